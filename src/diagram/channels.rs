@@ -1,0 +1,102 @@
+//! A model's channels, and how a data set's channels are matched to them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Diagrams;
+use crate::{Error, Result};
+
+/// What becomes of points whose death is infinite.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EssentialPoints {
+    /// Each becomes `[birth, birth]` in a channel of its own.
+    Keep,
+    /// They are left out, as in the paper.
+    Drop,
+}
+
+/// A model's channels, numbered from 0.
+///
+/// This fixes the model's shape and nothing else, so all folds of a cross-validation can share one
+/// list while each fits its own [`Preparation`](super::Preparation).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Channels(Vec<Channel>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Channel {
+    /// Its number in the training data.
+    number: u16,
+    name: Option<String>,
+    essential: bool,
+}
+
+impl Channels {
+    /// The channels in which `data` has points. It is an error if there are none.
+    pub fn of(data: &Diagrams, essential_points: EssentialPoints) -> Result<Self> {
+        let mut used = vec![[false; 2]; data.channel_span()];
+        for (&channel, [_, death]) in data.channels().iter().zip(data.points()) {
+            used[usize::from(channel)][usize::from(death.is_infinite())] = true;
+        }
+        let mut channels = Vec::new();
+        for (number, [finite, infinite]) in used.into_iter().enumerate() {
+            let name = data.channel_name(number);
+            let channel =
+                |essential| Channel { number: number as u16, name: name.map(str::to_owned), essential };
+            channels.extend(finite.then(|| channel(false)));
+            channels.extend((infinite && essential_points == EssentialPoints::Keep).then(|| channel(true)));
+        }
+        match (channels.is_empty(), data.points().is_empty()) {
+            (false, _) => Ok(Self(channels)),
+            (true, true) => Err(Error::input("every diagram is empty, so there is nothing to learn from")),
+            (true, false) => {
+                Err(Error::input("every point has an infinite death, and this recipe drops such points")
+                    .help("use the default recipe, which keeps them"))
+            }
+        }
+    }
+
+    /// The number of channels.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether there are no channels; never so for a list made by [`of`](Self::of).
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The channels' names, in the model's order.
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().map(Channel::to_string).collect()
+    }
+
+    /// For each channel of `data`, the model channels of its finite and its essential points.
+    ///
+    /// Channels match by name, or by number where either side has no names.
+    pub(super) fn matches(&self, data: &Diagrams) -> Vec<[Option<u32>; 2]> {
+        let mut matches = vec![[None; 2]; data.channel_span()];
+        for (index, channel) in self.0.iter().enumerate() {
+            let number = match (&channel.name, data.channel_names()) {
+                (Some(name), Some(names)) => names.iter().position(|other| other == name),
+                _ => Some(usize::from(channel.number)),
+            };
+            if let Some(kinds) = number.and_then(|number| matches.get_mut(number)) {
+                kinds[usize::from(channel.essential)] = Some(index as u32);
+            }
+        }
+        matches
+    }
+}
+
+impl fmt::Display for Channel {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(formatter, "{name}")?,
+            None => write!(formatter, "{}", self.number)?,
+        }
+        formatter.write_str(if self.essential { " (essential)" } else { "" })
+    }
+}

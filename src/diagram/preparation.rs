@@ -1,0 +1,245 @@
+//! From a data set's f64 points to a model's f32 inputs.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::range::RangeFinder;
+use super::{Channels, Diagrams};
+use crate::{Error, Result};
+
+/// How births and deaths become a model's coordinates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Coordinates {
+    /// Unchanged, as in the paper.
+    Raw,
+    /// One affine map per channel takes the training values, bar wild ones, onto [0, 1]. The
+    /// result does not depend on the data's units.
+    Robust,
+}
+
+impl Coordinates {
+    /// Coordinates are clamped to this size, so that they and their phases are finite in f32.
+    fn limit(self) -> f64 {
+        match self {
+            Self::Raw => 1e30,
+            Self::Robust => 1e3,
+        }
+    }
+}
+
+/// What one run learns about points from its training rows. It is saved with the weights.
+///
+/// ```
+/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
+///
+/// let data = ppe::Diagrams::from_diagrams([[(0, 2.0, 6.0)], [(0, 3.0, 4.0)]])?;
+/// let channels = Channels::of(&data, EssentialPoints::Keep)?;
+/// let preparation = Preparation::fit(Coordinates::Robust, &channels, &data, &[0])?;
+///
+/// let prepared = preparation.apply(&channels, &data)?;
+/// prepared.check(0..data.len())?;
+/// let (mut points, mut point_channels) = (Vec::new(), Vec::new());
+/// prepared.append(1, &mut points, &mut point_channels);
+/// assert_eq!(points, [[0.25, 0.5]]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Preparation {
+    coordinates: Coordinates,
+    /// One per model channel; none where the training rows had no point.
+    maps: Vec<Option<Affine>>,
+    /// Whether the training rows had a point with birth = death.
+    keeps_diagonal: bool,
+}
+
+/// Takes `x` to `(x - origin) / unit`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Affine {
+    origin: f64,
+    unit: f64,
+}
+
+impl Preparation {
+    /// Fits on the diagrams `rows` of `data`, and looks at no others.
+    pub fn fit(
+        coordinates: Coordinates,
+        channels: &Channels,
+        data: &Diagrams,
+        rows: &[usize],
+    ) -> Result<Self> {
+        data.check_rows(rows)?;
+        let matches = channels.matches(data);
+        let points = || {
+            rows.iter().flat_map(|&row| data.diagram(row).iter()).filter_map(|(channel, birth, death)| {
+                let channel = matches[usize::from(channel)][usize::from(death.is_infinite())]?;
+                Some((channel as usize, birth, death))
+            })
+        };
+
+        let mut value_counts = vec![0; channels.len()];
+        let mut keeps_diagonal = false;
+        points().for_each(|(channel, birth, death)| {
+            value_counts[channel] += 1 + usize::from(death.is_finite());
+            keeps_diagonal |= birth == death;
+        });
+        let maps = match coordinates {
+            Coordinates::Raw => value_counts
+                .iter()
+                .map(|&count| (count > 0).then_some(Affine { origin: 0.0, unit: 1.0 }))
+                .collect(),
+            Coordinates::Robust => {
+                let mut finders: Vec<_> = value_counts.into_iter().map(RangeFinder::new).collect();
+                points().for_each(|(channel, birth, death)| {
+                    finders[channel].add(birth);
+                    if death.is_finite() {
+                        finders[channel].add(death);
+                    }
+                });
+                maps_onto_unit_interval(&finders.into_iter().map(RangeFinder::finish).collect::<Vec<_>>())
+            }
+        };
+        Ok(Self { coordinates, maps, keeps_diagonal })
+    }
+
+    /// Matches the channels of `data` to the model's `channels`, ready to convert its diagrams.
+    pub fn apply<'a>(&self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
+        let sound = |map: &Affine| map.origin.is_finite() && map.unit.is_finite() && map.unit > 0.0;
+        if self.maps.len() != channels.len() || !self.maps.iter().flatten().all(sound) {
+            return Err(Error::input("the model's coordinate maps are damaged or belong to other channels")
+                .help("use an undamaged copy of the model, or train it again"));
+        }
+        let target =
+            |channel: Option<u32>| Some(Target { channel: channel?, map: self.maps[channel? as usize]? });
+        let targets = channels.matches(data).into_iter().map(|kinds| kinds.map(target)).collect();
+        Ok(Prepared {
+            data,
+            channels,
+            targets,
+            keeps_diagonal: self.keeps_diagonal,
+            limit: self.coordinates.limit(),
+        })
+    }
+}
+
+fn maps_onto_unit_interval(ranges: &[Option<(f64, f64)>]) -> Vec<Option<Affine>> {
+    let width = |(low, high): (f64, f64)| (high > low).then(|| (high - low).min(f64::MAX));
+    // A constant channel has no scale of its own, and any fixed one would bring units back. It
+    // borrows the widest; if all are constant, every value maps to 0.
+    let widest = ranges.iter().flatten().copied().filter_map(width).reduce(f64::max).unwrap_or(f64::MAX);
+    let map = |range: (f64, f64)| Affine { origin: range.0, unit: width(range).unwrap_or(widest) };
+    ranges.iter().map(|range| range.map(map)).collect()
+}
+
+/// A data set as seen through a [`Preparation`].
+///
+/// Its methods panic on a row that the data set does not have.
+#[derive(Clone, Debug)]
+pub struct Prepared<'a> {
+    data: &'a Diagrams,
+    channels: &'a Channels,
+    /// For each channel of the data, where its finite and its essential points go.
+    targets: Vec<[Option<Target>; 2]>,
+    keeps_diagonal: bool,
+    limit: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Target {
+    channel: u32,
+    map: Affine,
+}
+
+/// Why a point is left out.
+enum Reason {
+    Essential,
+    Diagonal,
+    UnseenChannel,
+}
+
+/// The points that a [`Prepared`] data set leaves out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// Essential points: the recipe drops them, or training had none in their channel.
+    pub essential: usize,
+    /// Points with birth = death, where training had none.
+    pub diagonal: usize,
+    /// Points in channels that training never saw.
+    pub unseen: usize,
+    /// The names of those channels.
+    pub unseen_channels: Vec<String>,
+}
+
+impl Prepared<'_> {
+    /// Appends the coordinates and model channel of each kept point of the diagram in `row`.
+    pub fn append(&self, row: usize, points: &mut Vec<[f32; 2]>, channels: &mut Vec<u32>) {
+        let diagram = self.data.diagram(row);
+        points.reserve(diagram.len());
+        channels.reserve(diagram.len());
+        for point @ (_, birth, death) in diagram.iter() {
+            if let Ok(Target { channel, map }) = self.target(point) {
+                let values = [birth, if death.is_finite() { death } else { birth }];
+                points.push(
+                    values.map(|x| ((x - map.origin) / map.unit).clamp(-self.limit, self.limit) as f32),
+                );
+                channels.push(channel);
+            }
+        }
+    }
+
+    /// How many points [`append`](Self::append) gives for `row`.
+    pub fn point_count(&self, row: usize) -> usize {
+        self.data.diagram(row).iter().filter(|&point| self.target(point).is_ok()).count()
+    }
+
+    /// Counts what is left out of `rows`. Cross-validation warns of unseen channels and goes on.
+    pub fn dropped(&self, rows: impl IntoIterator<Item = usize>) -> Dropped {
+        let mut dropped = Dropped::default();
+        let mut unseen = BTreeSet::new();
+        rows.into_iter().flat_map(|row| self.data.diagram(row).iter()).for_each(|point| {
+            match self.target(point) {
+                Ok(_) => {}
+                Err(Reason::Essential) => dropped.essential += 1,
+                Err(Reason::Diagonal) => dropped.diagonal += 1,
+                Err(Reason::UnseenChannel) => {
+                    dropped.unseen += 1;
+                    unseen.insert(usize::from(point.0));
+                }
+            }
+        });
+        let name =
+            |channel| self.data.channel_name(channel).map_or_else(|| channel.to_string(), str::to_owned);
+        dropped.unseen_channels = unseen.into_iter().map(name).collect();
+        dropped
+    }
+
+    /// Like [`dropped`](Self::dropped), for prediction: an unseen channel is an error.
+    pub fn check(&self, rows: impl IntoIterator<Item = usize>) -> Result<Dropped> {
+        let dropped = self.dropped(rows);
+        if dropped.unseen == 0 {
+            return Ok(dropped);
+        }
+        Err(Error::input(format!(
+            "the model never saw channel {:?}; its channels are {:?}",
+            dropped.unseen_channels[0],
+            self.channels.names()
+        ))
+        .help("make these diagrams the way the training diagrams were made, or train on data that has this channel"))
+    }
+
+    #[inline]
+    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target, Reason> {
+        if birth == death && !self.keeps_diagonal {
+            return Err(Reason::Diagonal);
+        }
+        let [finite, essential] = self.targets[usize::from(channel)];
+        if death.is_finite() {
+            finite.ok_or(Reason::UnseenChannel)
+        } else {
+            essential.ok_or(Reason::Essential)
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The range of a stream of values, leaving out wild ones.
+
+/// One value in this many, at each end, lies outside the bulk.
+const TAIL_SHARE: usize = 100;
+/// A value is wild if it lies more than this many widths of the bulk outside it. The factor is
+/// irrational so that whole-number data never falls on the fence, where rounding would decide.
+const FENCE: f64 = std::f64::consts::PI;
+/// Values closer than this, relative to their size, differ by rounding alone.
+const ROUNDING: f64 = 1e-13;
+
+/// Finds the exact robust range in one pass, holding only the two tails.
+pub(super) struct RangeFinder {
+    low: Tail,
+    /// Holds negated values.
+    high: Tail,
+}
+
+impl RangeFinder {
+    /// A finder for `count` values, all finite.
+    pub fn new(count: usize) -> Self {
+        // Two at least, since a wild point has two wild coordinates.
+        let outside = (count / TAIL_SHARE).max(2).min(count.saturating_sub(1) / 4);
+        Self { low: Tail::new(outside + 1), high: Tail::new(outside + 1) }
+    }
+
+    #[inline]
+    pub fn add(&mut self, value: f64) {
+        self.low.add(value);
+        self.high.add(-value);
+    }
+
+    /// The least and greatest value that is not wild; they are equal for constant values.
+    pub fn finish(self) -> Option<(f64, f64)> {
+        let (low, high) = (self.low.finish(), self.high.finish());
+        let (bulk_low, bulk_high) = (*low.last()?, -*high.last()?);
+        let tails = low.into_iter().chain(high.into_iter().map(|value| -value));
+        if !nearly_equal(bulk_low, bulk_high) {
+            let reach = FENCE * (bulk_high - bulk_low);
+            let tame = tails.filter(|value| (bulk_low - reach..=bulk_high + reach).contains(value));
+            return Some(
+                tame.fold((bulk_low, bulk_high), |(low, high), value| (low.min(value), high.max(value))),
+            );
+        }
+        // The bulk is one value, so the few others set the scale.
+        let others: Vec<_> = tails.filter(|&value| !nearly_equal(value, bulk_low)).collect();
+        let mut finder = Self::new(others.len());
+        others.into_iter().for_each(|value| finder.add(value));
+        let (low, high) = finder.finish().unwrap_or((bulk_low, bulk_low));
+        Some((low.min(bulk_low), high.max(bulk_low)))
+    }
+}
+
+fn nearly_equal(a: f64, b: f64) -> bool {
+    (a - b).abs() <= ROUNDING * a.abs().max(b.abs())
+}
+
+/// The `size` least values of a stream.
+struct Tail {
+    size: usize,
+    values: Vec<f64>,
+    bound: f64,
+}
+
+impl Tail {
+    fn new(size: usize) -> Self {
+        Self { size, values: Vec::new(), bound: f64::INFINITY }
+    }
+
+    #[inline]
+    fn add(&mut self, value: f64) {
+        if value < self.bound {
+            self.values.push(value);
+            if self.values.len() == 2 * self.size {
+                self.trim();
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        if self.values.len() >= self.size {
+            self.bound = *self.values.select_nth_unstable_by(self.size - 1, f64::total_cmp).1;
+            self.values.truncate(self.size);
+        }
+    }
+
+    /// The values, with the greatest last.
+    fn finish(mut self) -> Vec<f64> {
+        self.trim();
+        self.values
+    }
+}

@@ -1,0 +1,349 @@
+//! The ragged data set of diagrams.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use super::Categories;
+use crate::{Error, Result};
+
+/// Persistence diagrams, packed end to end, with what is known about them.
+///
+/// A point is `[birth, death]` in a channel, which is its homology dimension unless the channels
+/// are named. Births are finite. An infinite death marks an essential point. A diagram may be
+/// empty, and points may lie on or under the diagonal.
+///
+/// ```
+/// let mut diagrams = ppe::Diagrams::new();
+/// diagrams.push([(0, 0.0, f64::INFINITY), (0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// diagrams.push([])?;
+/// let diagrams = diagrams.with_labels(["ring", "nothing"])?;
+/// assert_eq!(diagrams.diagram(0).points[2], [0.4, 0.9]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagrams {
+    points: Vec<[f64; 2]>,
+    channels: Vec<u16>,
+    offsets: Vec<usize>,
+    labels: Option<Categories>,
+    ids: Option<Vec<String>>,
+    groups: Option<Categories>,
+    splits: Option<Categories>,
+    channel_names: Option<Vec<String>>,
+    origin: Option<String>,
+}
+
+/// One diagram, borrowed from [`Diagrams`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Diagram<'a> {
+    /// Each point's birth and death.
+    pub points: &'a [[f64; 2]],
+    /// Each point's channel.
+    pub channels: &'a [u16],
+}
+
+impl<'a> Diagram<'a> {
+    /// The number of points.
+    pub fn len(self) -> usize {
+        self.points.len()
+    }
+
+    /// Whether there are no points.
+    pub fn is_empty(self) -> bool {
+        self.points.is_empty()
+    }
+
+    /// The points as `(channel, birth, death)`.
+    pub fn iter(self) -> impl ExactSizeIterator<Item = (u16, f64, f64)> + 'a {
+        self.channels.iter().zip(self.points).map(|(&channel, &[birth, death])| (channel, birth, death))
+    }
+}
+
+impl Default for Diagrams {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Diagrams {
+    /// A set with no diagrams yet.
+    pub fn new() -> Self {
+        Self {
+            points: Vec::new(),
+            channels: Vec::new(),
+            offsets: vec![0],
+            labels: None,
+            ids: None,
+            groups: None,
+            splits: None,
+            channel_names: None,
+            origin: None,
+        }
+    }
+
+    /// A set of one diagram, from its points as `(channel, birth, death)`.
+    pub fn single(points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<Self> {
+        Self::from_diagrams([points])
+    }
+
+    /// A set of many diagrams, each given by its points as `(channel, birth, death)`.
+    pub fn from_diagrams(
+        diagrams: impl IntoIterator<Item = impl IntoIterator<Item = (u16, f64, f64)>>,
+    ) -> Result<Self> {
+        let mut set = Self::new();
+        diagrams.into_iter().try_for_each(|points| set.push(points))?;
+        Ok(set)
+    }
+
+    /// Takes packed arrays without copying: diagram `i` is points `offsets[i]..offsets[i + 1]`.
+    pub fn from_packed(points: Vec<[f64; 2]>, channels: Vec<u16>, offsets: Vec<usize>) -> Result<Self> {
+        let count = points.len();
+        if channels.len() != count {
+            return Err(Error::input(format!(
+                "`channels` has {} entries for {count} points",
+                channels.len()
+            ))
+            .help("give one channel per point"));
+        }
+        check_offsets(&offsets, count).map_err(|error| {
+            error.help(
+                "diagram i is points offsets[i]..offsets[i + 1]: start at 0 and end at the number of points",
+            )
+        })?;
+        let set = Self { points, channels, offsets, ..Self::new() };
+        set.iter().enumerate().try_for_each(|(row, diagram)| check_points(row, diagram.points))?;
+        Ok(set)
+    }
+
+    /// Adds a diagram, given by its points as `(channel, birth, death)`. An error changes nothing.
+    pub fn push(&mut self, points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<()> {
+        if self.labels.is_some() || self.ids.is_some() || self.groups.is_some() || self.splits.is_some() {
+            return Err(Error::input("cannot add a diagram to a set that has labels, ids, groups or splits")
+                .help("add all the diagrams first"));
+        }
+        let start = self.points.len();
+        for (channel, birth, death) in points {
+            self.points.push([birth, death]);
+            self.channels.push(channel);
+        }
+        let checked =
+            check_points(self.len(), &self.points[start..]).and_then(|()| match &self.channel_names {
+                Some(names) => check_named(&self.channels[start..], names),
+                None => Ok(()),
+            });
+        if checked.is_ok() {
+            self.offsets.push(self.points.len());
+        } else {
+            self.points.truncate(start);
+            self.channels.truncate(start);
+        }
+        checked
+    }
+
+    /// Gives each diagram a class: an integer or a string.
+    pub fn with_labels(mut self, labels: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        self.labels = Some(self.column("labels", labels)?);
+        Ok(self)
+    }
+
+    /// Gives each diagram the name under which it appears in outputs.
+    pub fn with_ids(mut self, ids: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        let ids: Vec<_> = ids.into_iter().map(|id| id.to_string()).collect();
+        self.check_column("ids", ids.len())?;
+        self.ids = Some(ids);
+        Ok(self)
+    }
+
+    /// Gives each diagram a group, such as the patient it comes from.
+    pub fn with_groups(mut self, groups: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        self.groups = Some(self.column("groups", groups)?);
+        Ok(self)
+    }
+
+    /// Gives each diagram a split, such as `train`, or a fold number.
+    pub fn with_splits(mut self, splits: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        self.splits = Some(self.column("splits", splits)?);
+        Ok(self)
+    }
+
+    /// Names channels 0, 1, and so on. A model matches named channels by name.
+    pub fn with_channel_names(mut self, names: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        let names: Vec<_> = names.into_iter().map(|name| name.to_string()).collect();
+        let mut seen = HashSet::new();
+        if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
+            return Err(Error::input(format!("two channels are named {name:?}"))
+                .help("give each channel its own name"));
+        }
+        check_named(&self.channels, &names)?;
+        self.channel_names = Some(names);
+        Ok(self)
+    }
+
+    /// Records how the diagrams were made. Sets made the same way have the same text.
+    #[must_use]
+    pub fn with_origin(mut self, origin: impl Into<String>) -> Self {
+        self.origin = Some(origin.into());
+        self
+    }
+
+    /// The number of diagrams.
+    pub fn len(&self) -> usize {
+        self.offsets.len() - 1
+    }
+
+    /// Whether there are no diagrams.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The diagram in `row`.
+    ///
+    /// # Panics
+    /// If `row` is not below [`len`](Self::len), as a slice does.
+    pub fn diagram(&self, row: usize) -> Diagram<'_> {
+        let span = self.offsets[row]..self.offsets[row + 1];
+        Diagram { points: &self.points[span.clone()], channels: &self.channels[span] }
+    }
+
+    /// The diagrams in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Diagram<'_>> {
+        (0..self.len()).map(|row| self.diagram(row))
+    }
+
+    /// The points of all diagrams.
+    pub fn points(&self) -> &[[f64; 2]] {
+        &self.points
+    }
+
+    /// The channel of each of [`points`](Self::points).
+    pub fn channels(&self) -> &[u16] {
+        &self.channels
+    }
+
+    /// Where each diagram starts in [`points`](Self::points), and where the last one ends.
+    pub fn offsets(&self) -> &[usize] {
+        &self.offsets
+    }
+
+    /// The classes, if given.
+    pub fn labels(&self) -> Option<&Categories> {
+        self.labels.as_ref()
+    }
+
+    /// The ids, if given.
+    pub fn ids(&self) -> Option<&[String]> {
+        self.ids.as_deref()
+    }
+
+    /// The id of the diagram in `row`; without ids, the row's number.
+    pub fn id(&self, row: usize) -> Cow<'_, str> {
+        self.ids().and_then(|ids| ids.get(row)).map_or_else(|| row.to_string().into(), Cow::from)
+    }
+
+    /// The groups, if given.
+    pub fn groups(&self) -> Option<&Categories> {
+        self.groups.as_ref()
+    }
+
+    /// The splits, if given.
+    pub fn splits(&self) -> Option<&Categories> {
+        self.splits.as_ref()
+    }
+
+    /// The names of channels 0, 1, and so on, if given.
+    pub fn channel_names(&self) -> Option<&[String]> {
+        self.channel_names.as_deref()
+    }
+
+    /// How the diagrams were made, if known.
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
+    }
+
+    /// A copy of `rows`, in that order. Classes, groups and splits keep their codes.
+    pub fn subset(&self, rows: &[usize]) -> Result<Self> {
+        self.check_rows(rows)?;
+        let part = |column: &Option<Categories>| column.as_ref().map(|column| column.subset(rows));
+        let mut subset = Self {
+            labels: part(&self.labels),
+            groups: part(&self.groups),
+            splits: part(&self.splits),
+            ids: self.ids().map(|ids| rows.iter().map(|&row| ids[row].clone()).collect()),
+            channel_names: self.channel_names.clone(),
+            origin: self.origin.clone(),
+            ..Self::new()
+        };
+        for diagram in rows.iter().map(|&row| self.diagram(row)) {
+            subset.points.extend_from_slice(diagram.points);
+            subset.channels.extend_from_slice(diagram.channels);
+            subset.offsets.push(subset.points.len());
+        }
+        Ok(subset)
+    }
+
+    pub(super) fn check_rows(&self, rows: &[usize]) -> Result<()> {
+        match rows.iter().find(|&&row| row >= self.len()) {
+            Some(row) => Err(Error::input(format!("there is no diagram {row} in a set of {}", self.len()))),
+            None => Ok(()),
+        }
+    }
+
+    /// One more than the highest channel in use.
+    pub(super) fn channel_span(&self) -> usize {
+        self.channels.iter().copied().max().map_or(0, |highest| usize::from(highest) + 1)
+    }
+
+    pub(super) fn channel_name(&self, channel: usize) -> Option<&str> {
+        self.channel_names().map(|names| names[channel].as_str())
+    }
+
+    fn column(&self, name: &str, values: impl IntoIterator<Item = impl Display>) -> Result<Categories> {
+        let column = Categories::new(values);
+        self.check_column(name, column.codes().len())?;
+        Ok(column)
+    }
+
+    fn check_column(&self, name: &str, length: usize) -> Result<()> {
+        if length == self.len() {
+            return Ok(());
+        }
+        Err(Error::input(format!("`{name}` has {length} entries for {} diagrams", self.len()))
+            .help("give one per diagram"))
+    }
+}
+
+fn check_offsets(offsets: &[usize], points: usize) -> Result<()> {
+    let fault = match (offsets.first(), offsets.last(), offsets.windows(2).position(|pair| pair[0] > pair[1]))
+    {
+        (None, ..) => "is empty".to_owned(),
+        (Some(first @ 1..), ..) => format!("starts at {first}"),
+        (.., Some(row)) => format!("falls from {} to {} at diagram {row}", offsets[row], offsets[row + 1]),
+        (_, Some(&last), _) if last != points => format!("ends at {last}, but there are {points} points"),
+        _ => return Ok(()),
+    };
+    Err(Error::input(format!("`offsets` {fault}")))
+}
+
+fn check_points(row: usize, points: &[[f64; 2]]) -> Result<()> {
+    let Some(index) = points.iter().position(|[birth, death]| !birth.is_finite() || death.is_nan()) else {
+        return Ok(());
+    };
+    let fault = match points[index] {
+        [birth, _] if !birth.is_finite() => format!("the birth is {birth}"),
+        _ => "the death is NaN".to_owned(),
+    };
+    Err(Error::input(format!("diagram {row}, point {index} (counting from 0): {fault}"))
+        .help("remove the point or give it a finite birth; a feature that never dies has death inf"))
+}
+
+fn check_named(channels: &[u16], names: &[String]) -> Result<()> {
+    match channels.iter().find(|&&channel| usize::from(channel) >= names.len()) {
+        Some(channel) => {
+            Err(Error::input(format!("channel {channel} is in use, but {} channels are named", names.len()))
+                .help("name every channel from 0 to the highest in use"))
+        }
+        None => Ok(()),
+    }
+}
