@@ -1,0 +1,203 @@
+//! One opened GPU: its context and the kernels loaded into it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{fmt, ptr};
+
+use cudarc::driver::sys::{self, CUfunction_attribute::*};
+use rayon::prelude::*;
+
+use super::cache::Cache;
+use super::driver::{self, Status};
+use super::{Capability, Card, Nvrtc, Source, Stream};
+use crate::{Error, Result};
+
+/// NVRTC recurses deeply on templates, and Rust's threads get only 2 MiB.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+/// A loaded kernel. It stays loaded until the process ends.
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) handle: sys::CUfunction,
+    name: Arc<str>,
+}
+
+// SAFETY: a function handle is valid on any thread, and its module is never unloaded.
+unsafe impl Send for Function {}
+// SAFETY: as above; launching does not change the function.
+unsafe impl Sync for Function {}
+
+impl Function {
+    /// The name of the kernel's entry.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A GPU that can run the kernels. It is opened once and kept until the process ends.
+pub struct Gpu {
+    card: Card,
+    context: sys::CUcontext,
+    nvrtc: Nvrtc,
+    target: Capability,
+    cache: Cache,
+    kernels: Mutex<HashMap<Source, Arc<Kernel>>>,
+    capture_gate: RwLock<()>,
+}
+
+// SAFETY: a context may be current on several threads at once, and the driver's calls are thread-safe.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+#[derive(Default)]
+struct Kernel {
+    function: OnceLock<Function>,
+    /// Makes threads that want the same kernel wait for one compilation.
+    building: Mutex<()>,
+}
+
+impl Gpu {
+    pub(in crate::device) fn open(index: usize) -> Result<Arc<Self>> {
+        static OPENED: Mutex<BTreeMap<usize, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+        let mut opened = lock(&OPENED);
+        if let Some(gpu) = opened.get(&index) {
+            return Ok(Arc::clone(gpu));
+        }
+        let card = Card::query(index)?;
+        if card.capability < Capability::OLDEST {
+            return Err(Error::device(format!("{card} is too old: the kernels need {}", Capability::OLDEST))
+                .help("use an RTX 30 series, an A100 or a later card, or --device cpu"));
+        }
+        let (nvrtc, target) = Nvrtc::find_for(driver::start()?, card.capability)?;
+        let mut context = ptr::null_mut();
+        // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
+        unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, card.handle) }
+            .or_error(format_args!("open {card}"))?;
+        let (cache, kernels, capture_gate) = (Cache::from_environment(), Mutex::default(), RwLock::default());
+        let gpu = Arc::new(Self { card, context, nvrtc, target, cache, kernels, capture_gate });
+        opened.insert(index, Arc::clone(&gpu));
+        Ok(gpu)
+    }
+
+    /// What the driver says about this GPU.
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// The product name.
+    pub fn name(&self) -> &str {
+        &self.card.name
+    }
+
+    /// The compute capability.
+    pub fn capability(&self) -> Capability {
+        self.card.capability
+    }
+
+    /// The number of streaming multiprocessors.
+    pub fn multiprocessors(&self) -> usize {
+        self.card.multiprocessors
+    }
+
+    /// The compiler that builds this GPU's kernels.
+    pub fn nvrtc(&self) -> &Nvrtc {
+        &self.nvrtc
+    }
+
+    /// A new stream that does not wait for the default stream.
+    pub fn stream(self: &Arc<Self>) -> Result<Stream> {
+        Stream::new(Arc::clone(self))
+    }
+
+    /// The kernel of each source: from memory, else from the disk cache, else compiled, in parallel.
+    pub fn load(&self, sources: &[Source]) -> Result<Vec<Function>> {
+        let kernels: Vec<Arc<Kernel>> = {
+            let mut known = lock(&self.kernels);
+            sources.iter().map(|source| Arc::clone(known.entry(source.clone()).or_default())).collect()
+        };
+        if let Some(functions) = kernels.iter().map(|kernel| kernel.function.get().cloned()).collect() {
+            return Ok(functions);
+        }
+        let compilers = rayon::ThreadPoolBuilder::new()
+            .num_threads(sources.len().min(rayon::current_num_threads()))
+            .stack_size(COMPILER_STACK_BYTES)
+            .build()
+            .map_err(|cause| Error::device(format!("cannot start threads to compile kernels: {cause}")))?;
+        let load_once = |(source, kernel): (&Source, &Arc<Kernel>)| {
+            let _building = lock(&kernel.building);
+            if let Some(function) = kernel.function.get() {
+                return Ok(function.clone());
+            }
+            let function = self.build(source)?;
+            Ok(kernel.function.get_or_init(|| function).clone())
+        };
+        compilers.install(|| sources.par_iter().zip(&kernels).with_max_len(1).map(load_once).collect())
+    }
+
+    fn build(&self, source: &Source) -> Result<Function> {
+        let key = self.nvrtc.fingerprint(source, self.target);
+        if let Some(function) = self.cache.read(key).and_then(|cubin| self.load_cubin(source, &cubin).ok()) {
+            return Ok(function);
+        }
+        let cubin = self.nvrtc.compile(source, self.target)?.cubin;
+        self.cache.write(key, &cubin);
+        self.load_cubin(source, &cubin)
+    }
+
+    fn load_cubin(&self, source: &Source, cubin: &[u8]) -> Result<Function> {
+        let name = CString::new(&*source.name).map_err(|cause| Error::input(cause.to_string()))?;
+        let action = format!("load kernel {}", source.name);
+        let (mut module, mut handle, mut static_bytes) = (ptr::null_mut(), ptr::null_mut(), 0);
+        let _bound = self.bind_between_captures()?;
+        // SAFETY: `cubin` is NVRTC's whole output, and each handle comes from the call before.
+        unsafe {
+            sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()).or_error(&action)?;
+            sys::cuModuleGetFunction(&mut handle, module, name.as_ptr()).or_error(&action)?;
+            sys::cuFuncGetAttribute(&mut static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+                .or_error(&action)?;
+            let dynamic_bytes = self.card.shared_bytes_per_block as i32 - static_bytes;
+            sys::cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
+                .or_error(&action)?;
+        }
+        Ok(Function { handle, name: source.name.as_str().into() })
+    }
+
+    pub(in crate::device) fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        let _bound = self.bind_between_captures()?;
+        // SAFETY: the context is bound and the outputs outlive the call.
+        unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }.or_error("read the GPU's free memory")?;
+        Ok(free)
+    }
+
+    /// Makes this GPU's context current on the calling thread.
+    pub(super) fn bind(&self) -> Result<()> {
+        // SAFETY: the context is never released.
+        unsafe { sys::cuCtxSetCurrent(self.context) }.or_error("use the GPU")
+    }
+
+    /// Binds for a call that may wait for the whole device, which would spoil another thread's capture.
+    pub(super) fn bind_between_captures(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        self.bind()?;
+        Ok(self.capture_gate.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Binds for a capture, holding back the callers of [`Self::bind_between_captures`].
+    pub(super) fn bind_for_capture(&self) -> Result<RwLockWriteGuard<'_, ()>> {
+        self.bind()?;
+        Ok(self.capture_gate.write().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gpu").field("card", &self.card).field("nvrtc", &self.nvrtc).finish_non_exhaustive()
+    }
+}
+
+/// Nothing behind these locks can be left half-changed, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

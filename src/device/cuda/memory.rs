@@ -1,0 +1,75 @@
+//! Memory on the GPU.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys;
+
+use super::Gpu;
+use super::driver::Status;
+use crate::device::{Bytes, Device, Reservation};
+use crate::{Error, Result};
+
+/// Uninitialised bytes on a GPU, aligned to 256. Dropping them waits for the work that is under way.
+#[derive(Debug)]
+pub struct Memory {
+    gpu: Arc<Gpu>,
+    address: u64,
+    len: usize,
+    _reservation: Reservation,
+}
+
+impl Memory {
+    /// Allocates `bytes`, which may be zero, and counts them against the device's limit.
+    pub fn new(device: &Device, bytes: usize) -> Result<Self> {
+        let gpu = Arc::clone(device.require_gpu()?);
+        let reservation = device.reserve(bytes)?;
+        let mut address = 0;
+        if bytes > 0 {
+            let _bound = gpu.bind_between_captures()?;
+            // SAFETY: the context is bound and `address` outlives the call.
+            unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }.or_error(format_args!(
+                "allocate {} on {}",
+                Bytes(bytes),
+                gpu.card()
+            ))?;
+        }
+        Ok(Self { gpu, address, len: bytes, _reservation: reservation })
+    }
+
+    /// The device address of the first byte; 0 if there are none.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The size in bytes.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the size is zero.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The address of the `bytes` at `offset`, if they all lie inside.
+    pub(super) fn span(&self, offset: usize, bytes: usize) -> Result<u64> {
+        if offset > self.len || bytes > self.len - offset {
+            let len = self.len;
+            return Err(Error::input(format!(
+                "{bytes} bytes at offset {offset} overrun a GPU buffer of {len}"
+            )));
+        }
+        Ok(self.address + offset as u64)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.len > 0
+            && let Ok(_bound) = self.gpu.bind_between_captures()
+        {
+            // SAFETY: the allocation is this value's own, and the driver lets enqueued work finish first.
+            unsafe { sys::cuMemFree_v2(self.address) };
+        }
+    }
+}
