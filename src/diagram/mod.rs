@@ -1,12 +1,26 @@
 //! Persistence diagrams: the data set, its file, its sources, and its preparation for a model.
 
+mod alpha;
+mod archive;
 mod categories;
 mod channels;
+mod components;
+mod graph;
+mod native;
+mod npy;
+mod orbit;
 mod preparation;
 mod range;
 mod set;
+mod sweep;
+mod tu;
 
+pub use alpha::alpha_persistence;
 pub use categories::Categories;
 pub use channels::{Channels, EssentialPoints};
+pub use graph::{Graph, HeatFiltration};
+pub use npy::write_matrix;
+pub use orbit::Orbits;
 pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
 pub use set::{Diagram, Diagrams};
+pub use tu::TuDataset;

@@ -4,8 +4,13 @@ use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt::Display;
 
+use rayon::prelude::*;
+
 use super::Categories;
 use crate::{Error, Result};
+
+/// A diagram's points as `(channel, birth, death)`.
+pub(super) type Points = Vec<(u16, f64, f64)>;
 
 /// Persistence diagrams, packed end to end, with what is known about them.
 ///
@@ -281,6 +286,23 @@ impl Diagrams {
             subset.offsets.push(subset.points.len());
         }
         Ok(subset)
+    }
+
+    /// Computes `count` diagrams on all cores, calling `progress` as each is done.
+    pub(super) fn compute(
+        count: usize,
+        diagram: &(dyn Fn(usize) -> Result<Points> + Sync),
+        progress: &(dyn Fn() + Sync),
+    ) -> Result<Self> {
+        // Working in rounds keeps the unpacked diagrams from doubling the memory.
+        let round = 256 * rayon::current_num_threads();
+        let mut set = Self::new();
+        for start in (0..count).step_by(round) {
+            let rows = (start..count.min(start + round)).into_par_iter().with_max_len(4);
+            let diagrams: Vec<_> = rows.map(|row| diagram(row).inspect(|_| progress())).collect();
+            diagrams.into_iter().try_for_each(|points| set.push(points?))?;
+        }
+        Ok(set)
     }
 
     pub(super) fn check_rows(&self, rows: &[usize]) -> Result<()> {

@@ -1,0 +1,164 @@
+//! Diagrams of graphs, filtered by the heat kernel signature.
+
+use nalgebra::{DMatrix, SymmetricEigen};
+
+use super::Diagrams;
+use super::sweep::Sweep;
+use crate::{Error, Result};
+
+/// Shorter lifetimes are the eigensolver's rounding, not topology.
+const ROUNDING: f64 = 1e-9;
+/// Beyond this, the time would magnify an eigenvalue's rounding past [`ROUNDING`].
+const MAX_TIME: f64 = 1e5;
+const MAX_TIMES: usize = 64;
+
+/// A simple undirected graph.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Graph {
+    nodes: usize,
+    edges: Vec<[u32; 2]>,
+}
+
+impl Graph {
+    /// The most nodes in one graph: the dense eigenproblem grows with their cube.
+    pub const MAX_NODES: usize = 8192;
+
+    /// A graph on nodes `0..nodes`. Directions, repeated edges and self-loops are ignored.
+    pub fn new(nodes: usize, edges: impl IntoIterator<Item = [u32; 2]>) -> Result<Self> {
+        if nodes > Self::MAX_NODES {
+            return Err(Error::input(format!("it has {nodes} nodes, and the limit is {}", Self::MAX_NODES))
+                .help("leave the graph out, or compute its diagram with another filtration in GUDHI"));
+        }
+        let mut edges: Vec<_> = edges.into_iter().map(|[a, b]| [a.min(b), a.max(b)]).collect();
+        if let Some([a, b]) = edges.iter().find(|&&[_, b]| b as usize >= nodes) {
+            return Err(Error::input(format!("edge {a}-{b} leaves a graph of {nodes} nodes"))
+                .help("number nodes from 0"));
+        }
+        edges.retain(|[a, b]| a != b);
+        edges.sort_unstable();
+        edges.dedup();
+        Ok(Self { nodes, edges })
+    }
+
+    /// The number of nodes.
+    pub fn nodes(&self) -> usize {
+        self.nodes
+    }
+
+    /// The distinct edges, sorted, each with its lower node first.
+    pub fn edges(&self) -> &[[u32; 2]] {
+        &self.edges
+    }
+
+    /// For each time t, the sum of exp(-t λ) ψ(node)² over the normalised Laplacian's eigenpairs.
+    fn heat_signatures(&self, times: &[f64]) -> Result<Vec<Vec<f64>>> {
+        if self.edges.is_empty() {
+            return Ok(vec![vec![1.0; self.nodes]; times.len()]);
+        }
+        let mut degrees = vec![0.0_f64; self.nodes];
+        self.edges.as_flattened().iter().for_each(|&node| degrees[node as usize] += 1.0);
+        // The solver's test for convergence is relative, so move the spectrum away from zero.
+        const SHIFT: f64 = 1.0;
+        let mut shifted = DMatrix::zeros(self.nodes, self.nodes);
+        for (node, &degree) in degrees.iter().enumerate() {
+            shifted[(node, node)] = SHIFT + degree.min(1.0);
+        }
+        // It reads the lower triangle only.
+        for [a, b] in self.edges.iter().map(|edge| edge.map(|node| node as usize)) {
+            shifted[(b, a)] = -(degrees[a] * degrees[b]).sqrt().recip();
+        }
+        let eigen = SymmetricEigen::try_new(shifted, f64::EPSILON, 100 * self.nodes)
+            .ok_or_else(|| Error::input("the eigenvalues of its Laplacian did not converge"))?;
+
+        let signature = |&time: &f64| {
+            let mut heights = vec![0.0; self.nodes];
+            for (value, vector) in
+                eigen.eigenvalues.iter().zip(eigen.eigenvectors.as_slice().chunks(self.nodes))
+            {
+                let weight = (-time * (value - SHIFT)).exp();
+                heights.iter_mut().zip(vector).for_each(|(height, entry)| *height += weight * entry * entry);
+            }
+            heights
+        };
+        Ok(times.iter().map(signature).collect())
+    }
+}
+
+/// How graphs become diagrams: persistence of the heat kernel signature at some diffusion times.
+///
+/// An edge enters at its higher end and no triangle is filled. Every node that is not the lowest
+/// of its component gives an ordinary point, on the diagonal unless it is a local minimum.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeatFiltration {
+    times: Vec<f64>,
+    extended: bool,
+}
+
+impl Default for HeatFiltration {
+    /// Extended persistence at times 1 and 10: channels Ord0, Rel1, Ext0 and Ext1 for each.
+    fn default() -> Self {
+        Self { times: vec![1.0, 10.0], extended: true }
+    }
+}
+
+impl HeatFiltration {
+    /// The paper's diagrams: the finite points of ordinary H0 at time 10.
+    pub fn paper() -> Self {
+        Self { times: vec![10.0], extended: false }
+    }
+
+    /// The same kind of persistence at other diffusion times.
+    pub fn with_times(self, times: &[f64]) -> Result<Self> {
+        let help = format!("give 1 to {MAX_TIMES} different times, each above 0 and at most {MAX_TIME}");
+        if !(1..=MAX_TIMES).contains(&times.len()) {
+            return Err(Error::input(format!("there are {} diffusion times", times.len())).help(help));
+        }
+        for (index, &time) in times.iter().enumerate() {
+            if !(time > 0.0 && time <= MAX_TIME) {
+                return Err(Error::input(format!("diffusion time {time} is out of range")).help(help));
+            }
+            if times[..index].contains(&time) {
+                return Err(Error::input(format!("diffusion time {time} is given twice")).help(help));
+            }
+        }
+        Ok(Self { times: times.to_vec(), ..self })
+    }
+
+    /// The diagram of each graph, on all cores. `progress` is called as each is done.
+    pub fn diagrams(&self, graphs: &[Graph], progress: impl Fn() + Sync) -> Result<Diagrams> {
+        let diagram =
+            |row: usize| self.diagram(&graphs[row]).map_err(|error| error.at(format!("graph {}", row + 1)));
+        let (persistence, kinds): (_, &[_]) = if self.extended {
+            ("extended", &["Ord0", "Rel1", "Ext0", "Ext1"])
+        } else {
+            ("ordinary", &["H0"])
+        };
+        let names =
+            self.times.iter().flat_map(|time| kinds.iter().map(move |kind| format!("{kind} t={time}")));
+        // Channels match by name, so the order of the times makes no difference to a model.
+        let mut times = self.times.clone();
+        times.sort_by(f64::total_cmp);
+        Diagrams::compute(graphs.len(), &diagram, &progress)?
+            .with_origin(format!(
+                "graphs: {persistence} persistence of the heat kernel signature at times {times:?}"
+            ))
+            .with_channel_names(names)
+    }
+
+    fn diagram(&self, graph: &Graph) -> Result<Vec<(u16, f64, f64)>> {
+        let mut points = Vec::new();
+        for (index, heights) in (0..).zip(graph.heat_signatures(&self.times)?) {
+            let first = if self.extended { 4 * index } else { index };
+            let sweep = Sweep::new(&heights, &graph.edges);
+            sweep.rising_merges(|birth, death| points.push((first, birth, death)));
+            if self.extended {
+                sweep.falling_merges(|birth, death| {
+                    points.extend((birth - death > ROUNDING).then_some((first + 1, birth, death)));
+                });
+                sweep.components(|birth, death| points.push((first + 2, birth, death)));
+                sweep.cycles(|birth, death| points.push((first + 3, birth, death)));
+            }
+        }
+        Ok(points)
+    }
+}

@@ -1,0 +1,168 @@
+//! The native data file: a ragged .npz.
+
+use std::io::{self, BufRead, Write};
+use std::path::Path;
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use super::Diagrams;
+use super::archive::Archive;
+use super::npy::{Array, write_array};
+use crate::{Error, Result, output};
+
+const FORMAT_VERSION: u64 = 1;
+const LAYOUT: &str = "make one with `ppe diagrams`, or np.savez(path, points=(N, 2), channels=(N,), offsets=(diagrams + 1,), labels=..)";
+
+impl Diagrams {
+    /// Reads the native .npz, as written by [`save`](Self::save) or by NumPy.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let archive = Archive::open(path, "a .npz file", LAYOUT)?;
+        Npz { names: archive.names(), archive }.diagrams().map_err(|error| error.at(path.display()))
+    }
+
+    /// Writes the native .npz. The same data always gives the same bytes.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        output::write(path.as_ref(), |out| self.write_npz(out))
+    }
+
+    fn write_npz(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut zip = ZipWriter::new_stream(FailOnce(Some(out)));
+        // Deflating f64 points saves little, and takes longer than computing them.
+        let options =
+            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        let mut add = |name: &str, write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
+            zip.start_file(format!("{name}.npy"), options)?;
+            write(&mut zip)
+        };
+
+        let (points, channels, offsets) = (self.points(), self.channels(), self.offsets());
+        add("format_version", &|out| write_array(out, "<i8", &[], [FORMAT_VERSION as i64]))?;
+        add("points", &|out| write_array(out, "<f8", &[points.len(), 2], points.as_flattened()))?;
+        add("channels", &|out| match self.channel_span() {
+            ..=256 => {
+                write_array(out, "|u1", &[channels.len()], channels.iter().map(|&channel| channel as u8))
+            }
+            _ => write_array(out, "<u2", &[channels.len()], channels),
+        })?;
+        add("offsets", &|out| {
+            write_array(out, "<i8", &[offsets.len()], offsets.iter().map(|&offset| offset as i64))
+        })?;
+        for (name, column) in
+            [("labels", self.labels()), ("groups", self.groups()), ("splits", self.splits())]
+        {
+            if let Some(column) = column {
+                add(name, &|out| write_list(out, &column.iter().collect::<Vec<_>>()))?;
+            }
+        }
+        for (name, list) in [("ids", self.ids()), ("channel_names", self.channel_names())] {
+            if let Some(list) = list {
+                add(name, &|out| write_list(out, &list.iter().map(String::as_str).collect::<Vec<_>>()))?;
+            }
+        }
+        if let Some(origin) = self.origin() {
+            add("origin", &|out| write_strings(out, &[], &[origin]))?;
+        }
+        zip.finish()?;
+        Ok(())
+    }
+}
+
+/// Discards all writes after one has failed. An abandoned `ZipWriter` tries to finish its archive,
+/// and would print to standard error if that failed too.
+struct FailOnce<'a>(Option<&'a mut dyn Write>);
+
+impl Write for FailOnce<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(out) = self.0.take() {
+            out.write_all(bytes)?;
+            self.0 = Some(out);
+        }
+        Ok(bytes.len())
+    }
+
+    /// The owner of the file flushes it.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes integers if that loses nothing ("007" must stay text), and strings otherwise.
+fn write_list(out: &mut dyn Write, texts: &[&str]) -> io::Result<()> {
+    let integer = |text: &&str| text.parse::<i64>().ok().filter(|number| number.to_string() == *text);
+    match texts.iter().map(integer).collect::<Option<Vec<_>>>() {
+        Some(integers) => write_array(out, "<i8", &[texts.len()], integers),
+        None => write_strings(out, &[texts.len()], texts),
+    }
+}
+
+fn write_strings(out: &mut dyn Write, shape: &[usize], texts: &[&str]) -> io::Result<()> {
+    let longest = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
+    write_array(out, &format!("<U{longest}"), shape, texts.iter().copied())
+}
+
+struct Npz {
+    archive: Archive,
+    names: Vec<String>,
+}
+
+impl Npz {
+    fn diagrams(&mut self) -> Result<Diagrams> {
+        // The version comes first: a newer file may have other arrays.
+        let version =
+            self.optional("format_version", |array| array.whole_numbers::<u64>("a whole number"))?;
+        if let Some(version) = version.filter(|version| version != &[FORMAT_VERSION]) {
+            return Err(Error::input(format!(
+                "its format version is {version:?}, but this ppe reads version {FORMAT_VERSION}"
+            ))
+            .help("update ppe"));
+        }
+        let offsets = self.required("offsets", |array| array.whole_numbers("a whole number from 0"))?;
+        let channels =
+            self.required("channels", |array| array.whole_numbers("a whole number from 0 to 65535"))?;
+        let points = self.required("points", |array| array.pairs())?;
+        let mut diagrams = Diagrams::from_packed(points, channels, offsets)?;
+
+        type Attach = fn(Diagrams, Vec<String>) -> Result<Diagrams>;
+        let lists: [(&str, Attach); 6] = [
+            ("labels", Diagrams::with_labels),
+            ("ids", Diagrams::with_ids),
+            ("groups", Diagrams::with_groups),
+            ("splits", Diagrams::with_splits),
+            ("channel_names", Diagrams::with_channel_names),
+            ("origin", |diagrams, lines| Ok(diagrams.with_origin(lines.join("\n")))),
+        ];
+        for (name, attach) in lists {
+            if let Some(texts) = self.optional(name, |array| array.texts())? {
+                diagrams = attach(diagrams, texts)?;
+            }
+        }
+        Ok(diagrams)
+    }
+
+    fn required<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(Array<&mut dyn BufRead>) -> Result<T>,
+    ) -> Result<T> {
+        self.optional(name, read)?.ok_or_else(|| {
+            let found: Vec<_> = self.names.iter().take(8).map(|name| name.trim_end_matches(".npy")).collect();
+            Error::input(format!("there is no array `{name}`; the file has {found:?}")).help(LAYOUT)
+        })
+    }
+
+    fn optional<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(Array<&mut dyn BufRead>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let member = format!("{name}.npy");
+        if !self.names.contains(&member) {
+            return Ok(None);
+        }
+        let values =
+            self.archive.member(&member).and_then(|(size, mut data)| read(Array::new(size, &mut data as _)?));
+        values.map(Some).map_err(|error| error.at(format!("array `{name}`")))
+    }
+}

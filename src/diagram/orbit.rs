@@ -1,0 +1,95 @@
+//! The ORBIT benchmark: orbits of the linked twist map, classed by its rate.
+
+use rand::Rng;
+use rand_pcg::Pcg64;
+
+use super::{Diagrams, alpha_persistence};
+use crate::{Error, Result};
+
+const MAX_POINTS: usize = 1_000_000;
+const MAX_TOTAL_POINTS: usize = 200_000_000;
+
+/// A set of orbits. The default is ORBIT5K.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Orbits {
+    per_class: usize,
+    points: usize,
+    seed: u64,
+}
+
+impl Default for Orbits {
+    fn default() -> Self {
+        Self { per_class: 1000, points: 1000, seed: 0 }
+    }
+}
+
+impl Orbits {
+    /// The map's rate in classes 0 to 4.
+    pub const RATES: [f64; 5] = [2.5, 3.5, 4.0, 4.1, 4.3];
+
+    /// `per_class` orbits for each rate, of `points` points each.
+    pub fn new(per_class: usize, points: usize, seed: u64) -> Result<Self> {
+        let total = per_class.saturating_mul(Self::RATES.len()).saturating_mul(points);
+        if per_class == 0 || !(2..=MAX_POINTS).contains(&points) || total > MAX_TOTAL_POINTS {
+            return Err(Error::input(format!("cannot make {per_class} orbits per class with {points} points each")).help(
+                format!("ask for at least one orbit, of 2 to {MAX_POINTS} points, and at most {MAX_TOTAL_POINTS} points in all"),
+            ));
+        }
+        Ok(Self { per_class, points, seed })
+    }
+
+    /// The number of orbits.
+    pub fn count(&self) -> usize {
+        self.per_class * Self::RATES.len()
+    }
+
+    /// Each orbit's [`alpha_persistence`], class after class, on all cores. `progress` is called
+    /// as each is done.
+    pub fn diagrams(&self, progress: impl Fn() + Sync) -> Result<Diagrams> {
+        Diagrams::compute(self.count(), &|row| alpha_persistence(&self.cloud(row)), &progress)?
+            .with_origin("planar clouds: alpha persistence, as radii")
+            .with_channel_names(["H0", "H1"])?
+            .with_labels((0..self.count()).map(|row| row / self.per_class))
+    }
+
+    fn cloud(&self, row: usize) -> Vec<[f64; 2]> {
+        let rate = Self::RATES[row / self.per_class];
+        let mut generator = numpy_generator([row as u32, self.seed as u32, (self.seed >> 32) as u32, 0]);
+        let (mut x, mut y): (f64, f64) = (generator.random(), generator.random());
+        let step = |_| {
+            x = (x + rate * y * (1.0 - y)).fract();
+            y = (y + rate * x * (1.0 - x)).fract();
+            [x, y]
+        };
+        (0..self.points).map(step).collect()
+    }
+}
+
+/// The generator that `numpy.random.default_rng(entropy)` gives.
+///
+/// The map is chaotic, so other programs can only be compared with this one if they start from the
+/// same bits. This follows NumPy's SeedSequence, whose output is fixed across versions.
+fn numpy_generator(entropy: [u32; 4]) -> Pcg64 {
+    let fold = |value: u32| value ^ (value >> 16);
+    let hasher = |mut constant: u32, multiplier: u32| {
+        move |value: u32| {
+            let masked = value ^ constant;
+            constant = constant.wrapping_mul(multiplier);
+            fold(masked.wrapping_mul(constant))
+        }
+    };
+    let mut hash = hasher(0x43b0_d7e5, 0x931e_8875);
+    let mut pool = entropy.map(&mut hash);
+    for source in 0..4 {
+        for target in (0..4).filter(|&target| target != source) {
+            let hashed = hash(pool[source]).wrapping_mul(0x4973_f715);
+            pool[target] = fold(pool[target].wrapping_mul(0xca01_f9dd).wrapping_sub(hashed));
+        }
+    }
+    let mut hash = hasher(0x8b51_f9dd, 0x58f3_8ded);
+    let [state, stream] = [(); 2].map(|()| {
+        let [a, b, c, d] = pool.map(&mut hash).map(u128::from);
+        b << 96 | a << 64 | d << 32 | c
+    });
+    Pcg64::new(state, stream)
+}
