@@ -3,6 +3,7 @@
 mod budget;
 mod choice;
 pub mod cuda;
+pub mod diagnosis;
 
 use std::{fmt, sync::Arc};
 
@@ -95,11 +96,17 @@ impl Device {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (&self.gpu, rayon::current_num_threads()) {
-            (Some(gpu), _) => write!(f, "{}", gpu.card()),
-            (None, 1) => write!(f, "cpu (1 thread)"),
-            (None, threads) => write!(f, "cpu ({threads} threads)"),
+        match &self.gpu {
+            Some(gpu) => write!(f, "{}", gpu.card()),
+            None => write!(f, "cpu ({})", cpu_threads()),
         }
+    }
+}
+
+fn cpu_threads() -> String {
+    match rayon::current_num_threads() {
+        1 => "1 thread".into(),
+        threads => format!("{threads} threads"),
     }
 }
 

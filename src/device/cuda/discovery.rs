@@ -22,7 +22,7 @@ impl Nvrtc {
     }
 
     /// The first copy whose output this driver and card can run, and the target to compile for.
-    pub(super) fn find_for(driver: Version, card: Capability) -> Result<(Self, Capability)> {
+    pub(in crate::device) fn find_for(driver: Version, card: Capability) -> Result<(Self, Capability)> {
         search(Some(driver), |nvrtc| {
             if nvrtc.version().major > driver.major {
                 let message = format!("{nvrtc} is newer than the driver, which supports CUDA {driver}");

@@ -4,7 +4,7 @@
 //! forbids graph capture and is switched for a whole context, is never involved. Every call binds the
 //! GPU's primary context to the calling thread.
 
-mod cache;
+pub(super) mod cache;
 mod discovery;
 pub(super) mod driver;
 mod event;

@@ -1,0 +1,23 @@
+//! `ppe doctor`: the devices found, what is missing and how to fix it.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use ppe::device::diagnosis::Diagnosis;
+use ppe::{Error, Result};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// Succeeds without a GPU too: the CPU is a device like any other.
+pub fn run(args: &Args) -> Result<()> {
+    let diagnosis = Diagnosis::run();
+    let report =
+        if args.json { format!("{:#}", serde_json::json!(diagnosis)) } else { diagnosis.to_string() };
+    writeln!(io::stdout(), "{report}")
+        .map_err(|cause| Error::io("write", Path::new("standard output"), cause))
+}
