@@ -1,4 +1,11 @@
-//! The CUDA layer: devices, the compiler and the emulator.
+//! The CUDA layer: devices, the compiler, the PTX wrappers and the emulator.
+
+#[path = "../support/emulator.rs"]
+mod emulator;
 
 mod device;
 mod device_nvrtc;
+mod driver_rules;
+mod planted_faults;
+mod probe;
+mod wrappers;

@@ -1,0 +1,18 @@
+// The primary context of each device.
+#pragma once
+#include <atomic>
+
+#include "status.h"
+
+namespace emulator {
+
+struct Context {
+    std::atomic<size_t> allocated_bytes = 0;
+    // As on a card, a kernel's fault fails every later call.
+    std::atomic<Status> fault = SUCCESS;
+};
+
+// The calling thread's. Throws if there is none, or if a kernel has faulted in it.
+Context& current_context();
+
+}  // namespace emulator

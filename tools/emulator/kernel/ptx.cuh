@@ -1,0 +1,52 @@
+// The second body of kernels/ptx.cuh, which says what each wrapper does.
+#pragma once
+
+#define DEVICE __device__ __forceinline__
+#define WRAPPER inline __attribute__((always_inline))
+#define CALLER int line = __builtin_LINE()
+
+typedef unsigned short bf16;
+
+WRAPPER char* shared_memory() { return emulator::position()->shared; }
+
+WRAPPER void sync_block(CALLER) { emulator::sync_block(line); }
+WRAPPER void sync_warp(CALLER) { emulator::sync_warp(line); }
+
+WRAPPER float shuffle_xor(float value, int lanes, CALLER) {
+    emulator::shuffle_xor(&value, lanes, line);
+    return value;
+}
+
+WRAPPER void mma_k16(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1, CALLER) {
+    emulator::mma_k16(d, a0, a1, a2, a3, b0, b1, line);
+}
+
+WRAPPER void mma_k8(float (&d)[4], unsigned a0, unsigned a1, unsigned b, CALLER) { emulator::mma_k8(d, a0, a1, b, line); }
+
+WRAPPER void ldmatrix_x4(unsigned (&d)[4], const void* row, CALLER) { emulator::ldmatrix(d, row, 4, false, line); }
+WRAPPER void ldmatrix_x4_trans(unsigned (&d)[4], const void* row, CALLER) { emulator::ldmatrix(d, row, 4, true, line); }
+WRAPPER void ldmatrix_x2(unsigned (&d)[2], const void* row, CALLER) { emulator::ldmatrix(d, row, 2, false, line); }
+WRAPPER void ldmatrix_x2_trans(unsigned (&d)[2], const void* row, CALLER) { emulator::ldmatrix(d, row, 2, true, line); }
+
+WRAPPER unsigned movmatrix_trans(unsigned block, CALLER) {
+    emulator::movmatrix(&block, line);
+    return block;
+}
+
+WRAPPER void cp_async_16(void* to, const void* from, bool live, CALLER) { emulator::cp_async_16(to, from, live, line); }
+template <int PENDING> WRAPPER void cp_async_wait() { emulator::cp_async_wait(PENDING); }
+
+WRAPPER uint4 load_constant(const uint4* from) { return *from; }
+
+using emulator::cp_async_commit;
+using emulator::fast_cos;
+using emulator::fast_exp2;
+using emulator::fast_log2;
+using emulator::fast_reciprocal;
+using emulator::fast_rsqrt;
+using emulator::fast_sin;
+using emulator::fast_sqrt;
+using emulator::pack_bf16;
+
+#undef CALLER
+#undef WRAPPER
