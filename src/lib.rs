@@ -3,7 +3,9 @@
 pub mod device;
 pub mod diagram;
 mod error;
+pub mod ops;
 pub mod output;
+pub mod tape;
 
 pub use device::{Device, DeviceChoice};
 pub use diagram::Diagrams;

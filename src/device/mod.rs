@@ -89,7 +89,7 @@ impl Device {
         self.gpu.as_ref()
     }
 
-    fn require_gpu(&self) -> Result<&Arc<cuda::Gpu>> {
+    pub(crate) fn require_gpu(&self) -> Result<&Arc<cuda::Gpu>> {
         self.gpu().ok_or_else(|| Error::device("GPU memory was asked of the CPU device"))
     }
 }

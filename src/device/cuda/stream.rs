@@ -33,6 +33,8 @@ pub struct Stream {
 
 // SAFETY: a stream may be used on any thread that has bound its context, which every method does.
 unsafe impl Send for Stream {}
+// SAFETY: the driver serialises calls on one stream, and `Stream` has no state of its own.
+unsafe impl Sync for Stream {}
 
 impl Stream {
     pub(super) fn new(gpu: Arc<Gpu>) -> Result<Self> {

@@ -1,0 +1,1 @@
+impl crate::ops::cpu::Stage for super::Sum {}

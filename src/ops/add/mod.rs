@@ -1,0 +1,44 @@
+//! The sum of two tensors.
+
+mod cpu;
+mod cuda;
+
+use super::work::Stage;
+use super::{Op, Recording, Rows, Var};
+use crate::Result;
+
+/// `a + b`, for tensors of one shape and precision.
+#[derive(Clone, Copy, Debug)]
+pub struct Add(pub Var, pub Var);
+
+/// `y = a + b`, or a copy of `a` in the precision of `y`. `b` has that precision, and may be `y`.
+pub(crate) struct Sum {
+    pub a: Var,
+    pub b: Option<Var>,
+    pub y: Var,
+}
+
+impl Op for Add {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self(a, b) = self;
+        recording.expect_own("add", [a, b])?;
+        a.expect_slabs("add's first operand")?;
+        b.expect("add's second operand", a.rows, a.cols, a.precision)?;
+        let y = recording.like(a);
+        recording.stage(Sum { a, b: Some(b), y });
+        Ok(recording.rule(y, move |recording, dy| {
+            recording.contribute(a, dy);
+            recording.hand_over(b, dy);
+        }))
+    }
+}
+
+impl Stage for Sum {
+    fn rows(&self) -> Rows {
+        self.y.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.a), self.b, Some(self.y)]
+    }
+}

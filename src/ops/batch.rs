@@ -1,0 +1,177 @@
+//! What one step works on: for each run that takes part, its sets and its settings.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::device::cuda::Memory;
+use crate::device::{Device, Reservation};
+use crate::{Error, Result};
+
+/// A point of a diagram, after the coordinate map.
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Point {
+    /// The first coordinate.
+    pub birth: f32,
+    /// The second coordinate.
+    pub death: f32,
+    /// The model's number for the point's channel.
+    pub channel: u32,
+}
+
+/// Points that stay on a device for many batches. Clones share them.
+#[derive(Clone)]
+pub struct Points {
+    pub(crate) len: usize,
+    pub(crate) store: Arc<PointStore>,
+}
+
+pub(crate) enum PointStore {
+    Host { points: Vec<Point>, _held: Reservation },
+    Gpu { memory: Memory, index: usize },
+}
+
+impl Points {
+    /// Moves `points` to `device`.
+    pub fn new(device: &Device, points: Vec<Point>) -> Result<Self> {
+        let (len, bytes) = (points.len(), size_of_val(points.as_slice()));
+        if u32::try_from(len).is_err() {
+            return Err(Error::input(format!("{len} points are more than the limit of {}", u32::MAX))
+                .help("use fewer diagrams, or fewer points of each"));
+        }
+        let store = match device.gpu() {
+            None => PointStore::Host { points, _held: device.reserve(bytes)? },
+            Some(gpu) => {
+                let memory = Memory::new(device, bytes)?;
+                gpu.stream()?.upload(&memory, 0, bytemuck::cast_slice(&points))?;
+                PointStore::Gpu { memory, index: gpu.card().index }
+            }
+        };
+        Ok(Self { len, store: Arc::new(store) })
+    }
+
+    /// Where they lie on their GPU.
+    pub(crate) fn address(&self) -> Option<u64> {
+        match &*self.store {
+            PointStore::Host { .. } => None,
+            PointStore::Gpu { memory, .. } => Some(memory.address()),
+        }
+    }
+
+    pub(crate) fn are_on(&self, device: &Device) -> bool {
+        let own = match &*self.store {
+            PointStore::Host { .. } => None,
+            PointStore::Gpu { index, .. } => Some(*index),
+        };
+        own == device.gpu().map(|gpu| gpu.card().index)
+    }
+}
+
+/// One set of a batch: a range of token rows, and what a loss needs to know of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Set {
+    pub(crate) rows: usize,
+    pub(crate) first_point: usize,
+    pub(crate) label: u32,
+    pub(crate) weight: f32,
+}
+
+impl Set {
+    /// A set of `rows` tokens, for tapes that start from an input.
+    pub fn of_rows(rows: usize) -> Self {
+        Self { rows, first_point: 0, label: 0, weight: 1.0 }
+    }
+
+    /// A diagram for [`Embed`](super::Embed): a CLS token, then these of the batch's points.
+    pub fn of_points(points: Range<usize>) -> Self {
+        Self { first_point: points.start, ..Self::of_rows(points.len().saturating_add(1)) }
+    }
+
+    /// Sets its class. The default is 0.
+    #[must_use]
+    pub fn label(self, label: u32) -> Self {
+        Self { label, ..self }
+    }
+
+    /// Sets its weight in the run's mean loss. The default is 1.
+    #[must_use]
+    pub fn weight(self, weight: f32) -> Self {
+        Self { weight, ..self }
+    }
+}
+
+/// One run's settings for one step. The default suits a tape that neither drops nor learns.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Step {
+    /// With `number`, decides the dropout masks.
+    pub seed: u64,
+    /// Counts the run's optimiser steps from 1.
+    pub number: u32,
+    /// The share of values that each dropout site zeroes, in `0..1`.
+    pub dropout: f32,
+    /// The learning rate.
+    pub rate: f32,
+    /// AdamW's weight decay.
+    pub decay: f32,
+    /// The largest norm of the run's whole gradient.
+    pub clip: f32,
+    /// The label smoothing of [`CrossEntropy`](super::CrossEntropy), in `0..=1`.
+    pub smoothing: f32,
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        Self { seed: 0, number: 1, dropout: 0.0, rate: 0.0, decay: 0.0, clip: f32::INFINITY, smoothing: 0.0 }
+    }
+}
+
+/// The sets of one step, run after run. A run that is left out costs nothing.
+#[derive(Clone, Default)]
+pub struct Batch {
+    pub(crate) runs: Vec<(usize, Step, Range<usize>)>,
+    pub(crate) sets: Vec<Set>,
+    pub(crate) resident: Option<Points>,
+    pub(crate) carried: Vec<Point>,
+}
+
+impl Batch {
+    /// An empty batch that carries its own points, if it needs any: see [`Self::points_mut`].
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// An empty batch whose sets refer to points that are already on the device.
+    pub fn over(points: &Points) -> Self {
+        Self { resident: Some(points.clone()), ..Self::default() }
+    }
+
+    /// The points that travel with a batch made by [`Self::new`].
+    pub fn points_mut(&mut self) -> &mut Vec<Point> {
+        &mut self.carried
+    }
+
+    /// Adds the sets of run number `run`. Runs are added in ascending order.
+    pub fn push_run(&mut self, run: usize, step: Step, sets: impl IntoIterator<Item = Set>) {
+        let first = self.sets.len();
+        self.sets.extend(sets);
+        if self.sets.len() > first {
+            self.runs.push((run, step, first..self.sets.len()));
+        }
+    }
+
+    /// Whether it has no sets.
+    pub fn is_empty(&self) -> bool {
+        self.sets.is_empty()
+    }
+
+    /// Forgets the runs and the carried points, and keeps the memory.
+    pub fn clear(&mut self) {
+        self.runs.clear();
+        self.sets.clear();
+        self.carried.clear();
+    }
+
+    pub(crate) fn point_count(&self) -> usize {
+        self.resident.as_ref().map_or(self.carried.len(), |points| points.len)
+    }
+}

@@ -1,0 +1,2 @@
+pub(crate) trait Stage {}
+pub(crate) trait Pass {}

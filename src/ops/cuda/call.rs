@@ -1,0 +1,75 @@
+//! From a kernel's C++ type and its fields to a source for NVRTC and a launch.
+
+use std::fmt::Display;
+
+use crate::device::cuda::{Function, Launch, Source};
+
+/// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
+pub(crate) struct Functor {
+    pub name: String,
+    /// The files of `kernels/` that define it.
+    pub files: Vec<&'static str>,
+    pub cuda_type: String,
+    pub fields: Vec<u64>,
+}
+
+impl Functor {
+    pub fn new(
+        file: &'static str,
+        name: &str,
+        template: &[&dyn Display],
+        fields: impl Into<Vec<u64>>,
+    ) -> Self {
+        let template: Vec<String> = template.iter().map(ToString::to_string).collect();
+        let cuda_type =
+            if template.is_empty() { name.into() } else { format!("{name}<{}>", template.join(", ")) };
+        Self { name: name.into(), files: vec![file], cuda_type, fields: fields.into() }
+    }
+
+    /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.
+    pub fn call(self, blocks: [usize; 2], threads: usize, resident: usize, shared_bytes: usize) -> Call {
+        let Self { name, files, cuda_type, fields } = self;
+        let (name, bytes) = (format!("ppe_{name}"), size_of_val(fields.as_slice()));
+        let includes: String = files.iter().map(|file| format!("#include \"{file}\"\n")).collect();
+        let text = format!(
+            "{includes}using Kernel = {cuda_type};\n\
+             static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
+             static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
+             static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\
+             extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) \
+             {name}(const __grid_constant__ Kernel kernel) {{ kernel.run(); }}\n"
+        );
+        Call { kernel: Kernel { source: Source { name, text }, shared_bytes }, blocks, threads, fields }
+    }
+}
+
+/// One specialised kernel of a tape.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// What NVRTC compiles.
+    pub source: Source,
+    /// The dynamic shared memory of one block.
+    pub shared_bytes: usize,
+}
+
+pub(crate) struct Call {
+    pub kernel: Kernel,
+    pub blocks: [usize; 2],
+    threads: usize,
+    fields: Vec<u64>,
+}
+
+impl Call {
+    /// `function` is the compiled `self.kernel`.
+    pub fn into_launch(self, function: Function) -> Launch {
+        // A count past 32 bits becomes one that the driver refuses.
+        let [x, y] = self.blocks.map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
+        Launch {
+            function,
+            grid: [x, y, 1],
+            threads: self.threads as u32,
+            shared_bytes: self.kernel.shared_bytes as u32,
+            arguments: self.fields,
+        }
+    }
+}

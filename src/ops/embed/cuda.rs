@@ -1,0 +1,16 @@
+use super::{Embed, Forward};
+use crate::ops::cuda::{Context, Functor, Stage};
+
+impl Stage for Forward {
+    fn lower(&self, context: &Context) -> Functor {
+        let Embed { frequencies, weight, table, channels } = self.embed;
+        let sizes =
+            [frequencies.offset, weight.offset, table.offset, table.cols, channels].map(|size| size as u64);
+        Functor::new(
+            "embed.cu",
+            "Embed",
+            &[&frequencies.rows, &weight.rows],
+            [&sizes[..], &[context.address(self.tokens), context.address(self.y)]].concat(),
+        )
+    }
+}

@@ -1,0 +1,131 @@
+//! Persistence Positional Encoding: from points to tokens.
+
+pub(super) mod cpu;
+mod cuda;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::add::Sum;
+use super::gradient::{Job, Operand};
+use super::work::Stage;
+use super::{COLUMN_MULTIPLE, Op, Param, Parameters, Precision, Recording, Rows, Var};
+use crate::{Error, Result};
+
+/// Turns each [`Set::of_points`](super::Set::of_points) into tokens in full precision: CLS, then
+/// `weight [cos 2πf·x, sin 2πf·x] + bias + channel` for each point `x`. The features never reach
+/// memory; the backward pass computes them again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Embed {
+    pub(crate) frequencies: Param,
+    pub(crate) weight: Param,
+    pub(crate) table: Param,
+    pub(crate) channels: usize,
+}
+
+impl Embed {
+    /// The column of [`Self::table`] that every point adds.
+    pub const BIAS_COLUMN: usize = 0;
+    /// The column that is the CLS token.
+    pub const CLS_COLUMN: usize = 1;
+    /// The column of channel 0; the other channels follow.
+    pub const FIRST_CHANNEL_COLUMN: usize = 2;
+
+    /// Adds the embedding's parameters. A point whose channel is not below `channels` adds no
+    /// channel vector, so 0 turns that embedding off.
+    pub fn new(
+        parameters: &mut Parameters,
+        width: usize,
+        frequencies: usize,
+        channels: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            frequencies: parameters.table(frequencies, 2)?,
+            weight: parameters.matrix(width, (2 * frequencies).next_multiple_of(COLUMN_MULTIPLE))?,
+            table: parameters.table(width, channels.saturating_add(Self::FIRST_CHANNEL_COLUMN + 1) & !1)?,
+            channels,
+        })
+    }
+
+    /// `[frequencies, 2]`, in turns per unit of birth and of death. They get no gradient.
+    pub fn frequencies(&self) -> Param {
+        self.frequencies
+    }
+
+    /// `[width, features]`. Columns `2j` and `2j + 1` take the cosine and the sine of frequency
+    /// `j`; any after the last frequency's are padding, and multiply zeros.
+    pub fn weight(&self) -> Param {
+        self.weight
+    }
+
+    /// `[width, kinds]`: the bias, CLS and the channels, one to a column, padded to an even count.
+    pub fn table(&self) -> Param {
+        self.table
+    }
+}
+
+/// One row of the gathered tokens, a tensor of four 32-bit columns.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Token {
+    pub birth: f32,
+    pub death: f32,
+    /// 1 for a point; 0 for CLS, which has no features and no bias.
+    pub is_point: f32,
+    /// Its own column of the table: CLS or its channel's. `NO_COLUMN` if it has none.
+    pub column: u32,
+}
+
+pub(crate) const NO_COLUMN: u32 = u32::MAX;
+
+/// Gathers `tokens` from the batch's points, and embeds them.
+struct Forward {
+    embed: Embed,
+    tokens: Var,
+    y: Var,
+}
+
+impl Op for Embed {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self { frequencies, weight, table, .. } = self;
+        recording.expect_table("the embedding's frequencies", frequencies, frequencies.rows, 2)?;
+        recording.expect_matrix("the embedding's weight", weight, weight.cols)?;
+        recording.expect_table("the embedding's table", table, weight.rows, table.cols)?;
+        recording.check(|batch| {
+            let points = batch.point_count();
+            match batch
+                .sets
+                .iter()
+                .position(|set| set.rows == 0 || set.first_point.saturating_add(set.rows - 1) > points)
+            {
+                Some(set) => {
+                    Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))
+                        .help("make the sets of an embedding with Set::of_points"))
+                }
+                None => Ok(()),
+            }
+        });
+        let tokens = recording.tensor(Rows::Tokens, size_of::<Token>() / 4, Precision::Full);
+        let y = recording.tensor(Rows::Tokens, weight.rows, Precision::Full);
+        recording.stage(Forward { embed: self, tokens, y });
+
+        Ok(recording.rule(y, move |recording, dy| {
+            let d_product = recording.tensor(Rows::Tokens, dy.cols, Precision::Half);
+            recording.stage(Sum { a: dy, b: None, y: d_product });
+            for (x, weight) in
+                [(Operand::Fourier { tokens, frequencies }, weight), (Operand::Kinds { tokens }, table)]
+            {
+                recording.jobs.push(Job::Product { dy: d_product, x, weight, bias: None });
+            }
+        }))
+    }
+}
+
+impl Stage for Forward {
+    fn rows(&self) -> Rows {
+        Rows::Tokens
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.tokens), Some(self.y)]
+    }
+}

@@ -1,0 +1,1 @@
+impl crate::ops::cpu::Pass for super::Gradients {}

@@ -1,0 +1,71 @@
+//! The gradients of all parameters, in one pass at the end of the backward work.
+//!
+//! These are the only sums across a run's rows. Their order depends on that run's row count alone.
+
+mod cpu;
+pub(crate) mod cuda;
+
+use std::ops::Range;
+
+use super::work::Pass;
+use super::{Param, Var};
+
+/// The right-hand side of a weight's gradient.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Operand {
+    /// A tensor in half precision.
+    Tensor(Var),
+    /// The Fourier features of the embedding's tokens.
+    Fourier { tokens: Var, frequencies: Param },
+    /// `is_point` in the bias column, and 1 in the token's own column.
+    Kinds { tokens: Var },
+}
+
+/// One contribution to a gradient. A parameter that was used twice has two.
+#[derive(Clone, Debug)]
+pub(crate) enum Job {
+    /// `weight` gets `dyᵀ x`. The bias gets the column sums of `dy`, and zeros in its frozen range.
+    Product { dy: Var, x: Operand, weight: Param, bias: Option<(Param, Range<usize>)> },
+    /// `table` gets the sum of a norm's bands.
+    Bands { bands: Var, table: Param },
+}
+
+impl Job {
+    fn params(&self) -> impl Iterator<Item = Param> {
+        let (first, second) = match self {
+            Self::Product { weight, bias, .. } => (*weight, bias.as_ref().map(|(bias, _)| *bias)),
+            Self::Bands { table, .. } => (*table, None),
+        };
+        [first].into_iter().chain(second)
+    }
+}
+
+/// Overwrites each run's flat gradient, for the parameters that have a job.
+#[derive(Clone)]
+pub(crate) struct Gradients {
+    pub jobs: Vec<Job>,
+}
+
+impl Gradients {
+    /// The parameters that get a gradient, in the order of the flat weights.
+    pub fn params(&self) -> Vec<Param> {
+        let mut params: Vec<Param> = self.jobs.iter().flat_map(Job::params).collect();
+        params.sort_by_key(|param| param.offset);
+        params.dedup();
+        params
+    }
+}
+
+impl Pass for Gradients {
+    fn tensors(&self) -> Vec<Option<Var>> {
+        let of = |job: &Job| match *job {
+            Job::Product {
+                dy,
+                x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x },
+                ..
+            } => [Some(dy), Some(x)],
+            Job::Bands { bands, .. } => [Some(bands), None],
+        };
+        self.jobs.iter().flat_map(of).collect()
+    }
+}

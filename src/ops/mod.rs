@@ -1,0 +1,47 @@
+//! The operations that a [`Tape`](crate::tape::Tape) records, and the values they work on.
+//!
+//! Every op serves a group of runs of one shape. Each run has its own [`Weights`] and its own
+//! sets in a [`Batch`]. Sets are packed end to end, so a tensor is a matrix with one row per token
+//! or one row per set. An op's folder holds its meaning and backward rule (`mod.rs`), its CPU code
+//! and its CUDA launch.
+
+mod adamw;
+mod add;
+mod attention;
+mod batch;
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+pub mod dropout;
+mod embed;
+mod feed_forward;
+mod first_rows;
+pub(crate) mod gradient;
+mod linear;
+mod loss;
+mod norm;
+mod parameters;
+pub(crate) mod plan;
+mod recording;
+mod tensor;
+pub(crate) mod weights;
+pub(crate) mod work;
+
+pub(crate) use adamw::AdamW;
+pub use add::Add;
+pub use attention::{Attention, HEAD_SIZES};
+pub(crate) use batch::PointStore;
+pub use batch::{Batch, Point, Points, Set, Step};
+pub use embed::Embed;
+pub use feed_forward::FeedForward;
+pub use first_rows::FirstRows;
+pub(crate) use gradient::Gradients;
+pub use linear::Linear;
+pub use loss::{CrossEntropy, SquaredError};
+pub use norm::{LayerNorm, MAX_NORM_WIDTH};
+pub use parameters::{Affine, Param, Parameters};
+pub use plan::Extent;
+pub(crate) use recording::Check;
+pub use recording::{Op, Recording};
+pub use tensor::{COLUMN_MULTIPLE, Precision, Rows, Var};
+pub(crate) use weights::Store;
+pub use weights::{Progress, Weights};

@@ -1,0 +1,171 @@
+//! What an op may do while it is recorded: make tensors, queue work, and leave a backward rule.
+
+use super::add::Sum;
+use super::dropout::Site;
+use super::gradient::Job;
+use super::work::{Chain, Pass, Stage, Target, Work};
+use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
+use crate::{Error, Result};
+
+/// Bounds a fused kernel's arguments and its time to compile.
+const MAX_CHAIN: usize = 8;
+
+/// An operation that a [`Tape`](crate::tape::Tape) can record.
+pub trait Op {
+    /// Checks the operands, queues the work and returns the result.
+    fn record(self, recording: &mut Recording) -> Result<Var>;
+}
+
+/// Queues the backward work, given the gradient of the op's result.
+type Rule = Box<dyn FnOnce(&mut Recording, Var) + Send>;
+/// Refuses a batch that an op cannot work on.
+pub(crate) type Check = Box<dyn Fn(&Batch) -> Result<()> + Send + Sync>;
+
+pub(crate) struct Tensor {
+    pub var: Var,
+    pub gradient: Option<Var>,
+    /// The caller reads or writes it, so its memory is never reused.
+    pub kept: bool,
+}
+
+/// The inside of a tape, as ops see it.
+pub struct Recording {
+    pub(crate) parameters: Parameters,
+    /// Whether ops save what their backward rules need.
+    pub(crate) training: bool,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) work: Vec<Work>,
+    pub(crate) rules: Vec<(Var, Rule)>,
+    pub(crate) checks: Vec<Check>,
+    /// Parameter gradients wait until the end of the backward pass, and share one launch.
+    pub(crate) jobs: Vec<Job>,
+    /// The results of losses. One that is minimised is given as its own gradient, to mean ones.
+    pub(crate) losses: Vec<Var>,
+    sites: Site,
+}
+
+impl Recording {
+    pub(crate) fn new(parameters: &Parameters, training: bool) -> Self {
+        Self {
+            parameters: parameters.clone(),
+            training,
+            tensors: Vec::new(),
+            work: Vec::new(),
+            rules: Vec::new(),
+            checks: Vec::new(),
+            jobs: Vec::new(),
+            losses: Vec::new(),
+            sites: 0,
+        }
+    }
+
+    pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
+        let var = Var { id: self.tensors.len(), rows, cols, precision };
+        self.tensors.push(Tensor { var, gradient: None, kept: false });
+        var
+    }
+
+    pub(crate) fn like(&mut self, var: Var) -> Var {
+        self.tensor(var.rows, var.cols, var.precision)
+    }
+
+    /// A tensor that only the backward pass reads; an inference tape has none.
+    pub(crate) fn saved(&mut self, rows: Rows, cols: usize, precision: Precision) -> Option<Var> {
+        self.training.then(|| self.tensor(rows, cols, precision))
+    }
+
+    /// The next dropout site, if `wanted`; an inference tape has none.
+    pub(crate) fn site(&mut self, wanted: bool) -> Option<Site> {
+        (wanted && self.training).then(|| {
+            self.sites += 1;
+            self.sites
+        })
+    }
+
+    pub(crate) fn stage(&mut self, stage: impl Stage + 'static) {
+        let (rows, norm_width) = (stage.rows(), stage.norm_width());
+        if let Some(Work::Chain(chain)) = self.work.last_mut()
+            && chain.rows == rows
+            && chain.stages.len() < MAX_CHAIN
+            && chain.norm_width.zip(norm_width).is_none_or(|(held, new)| held == new)
+        {
+            chain.norm_width = chain.norm_width.or(norm_width);
+            chain.stages.push(Box::new(stage));
+        } else {
+            self.work.push(Work::Chain(Chain { rows, norm_width, stages: vec![Box::new(stage)] }));
+        }
+    }
+
+    pub(crate) fn pass(&mut self, pass: impl Pass + 'static) {
+        self.work.push(Work::Pass(Box::new(pass)));
+    }
+
+    pub(crate) fn check(&mut self, check: impl Fn(&Batch) -> Result<()> + Send + Sync + 'static) {
+        self.checks.push(Box::new(check));
+    }
+
+    /// Leaves the backward rule of the op whose result is `y`, and returns `y`.
+    pub(crate) fn rule(&mut self, y: Var, rule: impl FnOnce(&mut Self, Var) + Send + 'static) -> Var {
+        self.rules.push((y, Box::new(rule)));
+        y
+    }
+
+    /// Where the next contribution to the gradient of `x` goes.
+    pub(crate) fn target(&mut self, x: Var) -> Target {
+        let held = self.tensors[x.id].gradient;
+        let var = held.unwrap_or_else(|| self.like(x));
+        self.tensors[x.id].gradient = Some(var);
+        Target { var, accumulate: held.is_some() }
+    }
+
+    /// Adds `gradient` to that of `x`, and leaves it as it is.
+    pub(crate) fn contribute(&mut self, x: Var, gradient: Var) {
+        let target = self.target(x);
+        self.stage(Sum { a: gradient, b: target.accumulate.then_some(target.var), y: target.var });
+    }
+
+    /// Adds `gradient` to that of `x`, without a copy where it can. The stage that is queued next
+    /// may still read it; later ones may find it changed.
+    pub(crate) fn hand_over(&mut self, x: Var, gradient: Var) {
+        if self.tensors[x.id].gradient.is_none() && !self.tensors[gradient.id].kept {
+            self.tensors[x.id].gradient = Some(gradient);
+        } else {
+            self.contribute(x, gradient);
+        }
+    }
+
+    /// Refuses tensors of another tape.
+    pub(crate) fn expect_own(&self, role: &str, vars: impl IntoIterator<Item = Var>) -> Result<()> {
+        if vars.into_iter().all(|var| self.tensors.get(var.id).is_some_and(|own| own.var == var)) {
+            return Ok(());
+        }
+        Err(Error::input(format!("{role} was given a tensor of another tape")))
+    }
+
+    /// Refuses a parameter that is not this tape's, or not a table of this shape.
+    pub(crate) fn expect_table(&self, role: &str, param: Param, rows: usize, cols: usize) -> Result<()> {
+        self.expect_param(role, param, Param { rows, cols, packed: false, ..param })
+    }
+
+    /// Refuses a parameter that is not this tape's, or not a matrix that takes `inputs` columns.
+    pub(crate) fn expect_matrix(&self, role: &str, param: Param, inputs: usize) -> Result<()> {
+        self.expect_param(role, param, Param { cols: inputs, packed: true, ..param })
+    }
+
+    pub(crate) fn expect_affine(&self, role: &str, affine: Affine, inputs: usize) -> Result<()> {
+        self.expect_matrix(&format!("{role}'s weight"), affine.weight, inputs)?;
+        self.expect_table(&format!("{role}'s bias"), affine.bias, 1, affine.weight.rows)
+    }
+
+    fn expect_param(&self, role: &str, param: Param, wanted: Param) -> Result<()> {
+        let describe =
+            |p: Param| format!("a {} x {} {}", p.rows, p.cols, if p.packed { "matrix" } else { "table" });
+        if !self.parameters.all().contains(&param) {
+            Err(Error::input(format!("{role} is not one of the tape's parameters")))
+        } else if param != wanted {
+            Err(Error::input(format!("{role} is {}, but must be {}", describe(param), describe(wanted))))
+        } else {
+            Ok(())
+        }
+    }
+}

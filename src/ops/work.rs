@@ -1,0 +1,45 @@
+//! The two kinds of work that ops put on a tape. Each has a CPU body and a CUDA launch.
+
+use super::{Rows, Var, cpu, cuda};
+
+/// Work in which each row depends on no other tile's rows. Neighbouring stages are fused: a tile
+/// goes through all of them while it is still in cache.
+pub(crate) trait Stage: cpu::Stage + cuda::Stage + Send + Sync {
+    /// The rows that it is tiled over.
+    fn rows(&self) -> Rows;
+
+    /// Every tensor that it reads or writes; `None` stands for an absent optional one.
+    fn tensors(&self) -> Vec<Option<Var>>;
+
+    /// The width of the rows that it normalises, if any. A GPU block spans exactly that width, so
+    /// stages that differ in it are not fused.
+    fn norm_width(&self) -> Option<usize> {
+        None
+    }
+}
+
+/// Work that reads across tiles.
+pub(crate) trait Pass: cpu::Pass + cuda::Pass + Send + Sync {
+    /// As [`Stage::tensors`].
+    fn tensors(&self) -> Vec<Option<Var>>;
+}
+
+pub(crate) enum Work {
+    Chain(Chain),
+    Pass(Box<dyn Pass>),
+}
+
+/// Fused stages.
+pub(crate) struct Chain {
+    pub rows: Rows,
+    pub norm_width: Option<usize>,
+    pub stages: Vec<Box<dyn Stage>>,
+}
+
+/// Where a backward stage puts a gradient.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Target {
+    pub var: Var,
+    /// Add to what is there, instead of overwriting it.
+    pub accumulate: bool,
+}

@@ -1,0 +1,231 @@
+//! A schedule on a GPU: its buffers at capacity, and its launches as one captured graph.
+
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use half::bf16;
+use half::slice::HalfFloatSliceExt;
+
+use super::program;
+use super::schedule::{Schedule, Slots};
+use crate::device::cuda::{Graph, Launch, Memory, Staging, Stream};
+use crate::ops::cuda::{Allocator, Call, Context, PlanLayout, fuse};
+use crate::ops::gradient::cuda::GradientBuffers;
+use crate::ops::plan::Plan;
+use crate::ops::weights::cuda::{Store, WeightAddresses};
+use crate::ops::work::Work;
+use crate::ops::{Batch, Extent, Points, Precision, Var, Weights};
+use crate::{Device, Error, Result};
+
+/// What the launches depend on, beside the work.
+pub(super) struct Setting {
+    pub multiprocessors: usize,
+    pub runs: usize,
+    pub capacity: Extent,
+    pub weights: WeightAddresses,
+}
+
+/// Allocates the plan, then each slot, then whatever the passes need; and lists the launches.
+pub(super) fn lower(
+    work: &[Work],
+    slots: &Slots,
+    setting: Setting,
+    allocator: &mut dyn Allocator,
+) -> Result<(Vec<Call>, Option<GradientBuffers>)> {
+    let Setting { multiprocessors, runs, capacity, weights } = setting;
+    let layout = PlanLayout::new(&capacity);
+    let plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
+    let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
+    let buffers =
+        slots.shapes.iter().map(|var| allocator.uninitialised(bytes(var))).collect::<Result<Vec<u64>>>()?;
+    let tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();
+
+    let mut context =
+        Context { allocator, multiprocessors, runs, capacity, plan, weights, tensors, gradients: None };
+    let mut calls = Vec::new();
+    for work in work {
+        match work {
+            Work::Chain(chain) => calls.push(fuse(chain, &context)),
+            Work::Pass(pass) => calls.extend(pass.lower(&mut context)?),
+        }
+    }
+    calls.retain(|call| !call.blocks.contains(&0));
+    Ok((calls, context.gradients))
+}
+
+/// Counts bytes, and allocates nothing.
+#[derive(Default)]
+pub(super) struct Tally(pub usize);
+
+impl Allocator for Tally {
+    fn uninitialised(&mut self, bytes: usize) -> Result<u64> {
+        self.0 = self.0.saturating_add(bytes);
+        Ok(0)
+    }
+
+    fn zeroed(&mut self, bytes: usize) -> Result<u64> {
+        self.uninitialised(bytes)
+    }
+
+    fn constant(&mut self, contents: &[u8]) -> Result<u64> {
+        self.uninitialised(contents.len())
+    }
+}
+
+struct Arena<'a> {
+    device: &'a Device,
+    stream: &'a Stream,
+    held: Vec<Memory>,
+}
+
+impl Arena<'_> {
+    fn hold(&mut self, bytes: usize, fill: impl FnOnce(&Stream, &Memory) -> Result<()>) -> Result<u64> {
+        let memory = Memory::new(self.device, bytes)?;
+        fill(self.stream, &memory)?;
+        let address = memory.address();
+        self.held.push(memory);
+        Ok(address)
+    }
+}
+
+impl Allocator for Arena<'_> {
+    fn uninitialised(&mut self, bytes: usize) -> Result<u64> {
+        self.hold(bytes, |_, _| Ok(()))
+    }
+
+    fn zeroed(&mut self, bytes: usize) -> Result<u64> {
+        self.hold(bytes, |stream, memory| stream.zero(memory, 0, bytes).and_then(|()| stream.synchronize()))
+    }
+
+    fn constant(&mut self, contents: &[u8]) -> Result<u64> {
+        self.hold(contents.len(), |stream, memory| stream.upload(memory, 0, contents))
+    }
+}
+
+pub(super) struct Executor {
+    store: Arc<Store>,
+    /// In the order of [`lower`].
+    memory: Vec<Memory>,
+    shapes: Vec<Var>,
+    gradients: Option<GradientBuffers>,
+    launches: Vec<Launch>,
+    /// Absent if there is nothing to launch.
+    graph: Option<Graph>,
+    layout: PlanLayout,
+    staging: Staging,
+    plan_bytes: Vec<u8>,
+    /// Keeps the points of queued steps alive.
+    points: Option<Points>,
+}
+
+impl Executor {
+    pub fn new(
+        schedule: &Schedule,
+        weights: &Weights,
+        store: &Arc<Store>,
+        capacity: &Extent,
+    ) -> Result<Self> {
+        let device = &weights.device;
+        let gpu = device.require_gpu()?;
+        let mut arena = Arena { device, stream: &store.stream, held: Vec::new() };
+        let setting = Setting {
+            multiprocessors: gpu.multiprocessors(),
+            runs: weights.runs,
+            capacity: *capacity,
+            weights: store.addresses,
+        };
+        let (calls, gradients) = lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
+        let sources: Vec<_> = calls.iter().map(|call| call.kernel.source.clone()).collect();
+        let functions = gpu.load(&sources)?;
+        let launches: Vec<Launch> =
+            calls.into_iter().zip(functions).map(|(call, f)| call.into_launch(f)).collect();
+        // Other threads may be using the weights' stream, so the capture has one of its own.
+        // SAFETY: each source asserts that its launch's fields, block and shared memory fit it. The
+        // fields point into `memory` and `store`, which live as long as the graph, and the kernels
+        // touch only the rows of a plan, which `Program` has checked and which fits `capacity`.
+        let graph =
+            (!launches.is_empty()).then(|| unsafe { gpu.stream()?.capture(&launches) }).transpose()?;
+        let layout = PlanLayout::new(capacity);
+        Ok(Self {
+            store: Arc::clone(store),
+            memory: arena.held,
+            shapes: schedule.slots.shapes.clone(),
+            gradients,
+            launches,
+            graph,
+            staging: Staging::new(device, layout.bytes())?,
+            layout,
+            plan_bytes: Vec::new(),
+            points: None,
+        })
+    }
+
+    fn slot(&self, slot: usize) -> (&Memory, Var) {
+        (&self.memory[1 + slot], self.shapes[slot])
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        // Queued work may still use the buffers. An error here has no one left to hear it.
+        let _ = self.store.stream.synchronize();
+    }
+}
+
+impl program::Executor for Executor {
+    fn load(&mut self, plan: &Plan, batch: &Batch) -> Result<()> {
+        let resident = batch.resident.as_ref().and_then(Points::address);
+        if resident.is_some() && self.points.as_ref().and_then(Points::address) != resident {
+            self.synchronize()?;
+            self.points.clone_from(&batch.resident);
+        }
+        let to = &self.memory[0];
+        self.layout.write(plan, &batch.carried, resident, to.address(), &mut self.plan_bytes);
+        self.staging.send(&self.store.stream, to, &self.plan_bytes)
+    }
+
+    fn run(&mut self, _: &Schedule, _: &Plan) -> Result<()> {
+        self.graph.as_ref().map_or(Ok(()), |graph| self.store.stream.replay(graph))
+    }
+
+    fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()> {
+        let (memory, var) = self.slot(slot);
+        let offset = first_row * var.cols * var.precision.gpu_bytes();
+        if var.precision == Precision::Full {
+            return self.store.stream.upload(memory, offset, cast_slice(values));
+        }
+        let mut halves = vec![bf16::ZERO; values.len()];
+        halves.convert_from_f32_slice(values);
+        self.store.stream.upload(memory, offset, cast_slice(&halves))
+    }
+
+    fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()> {
+        let (memory, var) = self.slot(slot);
+        if var.precision == Precision::Full {
+            return self.store.stream.download(memory, 0, cast_slice_mut(values));
+        }
+        let mut halves = vec![bf16::ZERO; values.len()];
+        self.store.stream.download(memory, 0, cast_slice_mut(&mut halves))?;
+        halves.convert_to_f32_slice(values);
+        Ok(())
+    }
+
+    fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()> {
+        let found = self.gradients.and_then(|gradients| {
+            let memory = self.memory.iter().find(|memory| memory.address() == gradients.values)?;
+            Some((memory, 4 * run * gradients.run_len as usize))
+        });
+        let (memory, offset) = found.ok_or_else(|| Error::input("the program has no backward pass"))?;
+        self.store.stream.download(memory, offset, cast_slice_mut(values))
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        self.store.stream.synchronize()
+    }
+
+    fn profile(&mut self, _: &Schedule, _: &Plan, repeats: usize) -> Result<Vec<(String, f32)>> {
+        // SAFETY: these are the launches of the graph, in its order, and a plan has been loaded.
+        let times = unsafe { self.store.stream.time_each(&self.launches, repeats) }?;
+        Ok(self.launches.iter().map(|launch| launch.function.name().to_owned()).zip(times).collect())
+    }
+}

@@ -1,0 +1,200 @@
+//! A small autograd tape for both devices.
+//!
+//! A [`Tape`] records [ops](crate::ops) once, without data, and plays their backward rules to
+//! record the gradient's work too. It compiles to a [`Program`], which runs on batch after batch;
+//! on a GPU each run of it is one CUDA graph.
+//!
+//! ```
+//! use ppe::ops::{Batch, CrossEntropy, Linear, Parameters, Precision, Rows, Set, Step, Weights};
+//! use ppe::tape::Tape;
+//!
+//! let mut parameters = Parameters::new();
+//! let head = parameters.affine(32, 32)?;
+//! let mut tape = Tape::training(&parameters);
+//! let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+//! let logits = tape.apply(Linear::new(x, head).full_precision())?;
+//! let loss = tape.apply(CrossEntropy { logits, classes: 2 })?;
+//! tape.minimise(loss)?;
+//!
+//! let weights = Weights::trainable(&ppe::Device::cpu(), &parameters, 1)?;
+//! let mut program = tape.compile(&weights)?;
+//! for number in 1..=20 {
+//!     let mut batch = Batch::new();
+//!     batch.push_run(0, Step { number, rate: 0.01, ..Step::default() }, [Set::of_rows(1).label(1)]);
+//!     program.load(&batch)?;
+//!     program.write(x, &[1.0; 32])?;
+//!     program.run()?;
+//! }
+//! assert!(program.read(loss)?[0] < 0.01);
+//! # Ok::<(), ppe::Error>(())
+//! ```
+
+mod cpu;
+mod cuda;
+mod program;
+mod schedule;
+
+pub use program::Program;
+use schedule::{Schedule, Slots};
+
+pub use crate::ops::cuda::Kernel;
+use crate::ops::weights::cuda::WeightAddresses;
+use crate::ops::{AdamW, Extent, Gradients, Op, Parameters, Precision, Recording, Rows, Var, Weights};
+use crate::{Device, Error, Result};
+
+/// Bounds an input's row, so that sizes cannot overflow.
+const MAX_INPUT_COLUMNS: usize = 1 << 20;
+
+/// A model's work, recorded once for a group of runs and any batch.
+pub struct Tape {
+    recording: Recording,
+    inputs: Vec<Var>,
+    /// Present once the backward pass has been recorded.
+    gradients: Option<Gradients>,
+    learns: bool,
+}
+
+impl Tape {
+    /// A tape that drops values where ops ask for it, and saves what a backward pass needs.
+    pub fn training(parameters: &Parameters) -> Self {
+        Self::new(parameters, true)
+    }
+
+    /// A tape without dropout or a backward pass.
+    pub fn inference(parameters: &Parameters) -> Self {
+        Self::new(parameters, false)
+    }
+
+    fn new(parameters: &Parameters, training: bool) -> Self {
+        Self {
+            recording: Recording::new(parameters, training),
+            inputs: Vec::new(),
+            gradients: None,
+            learns: false,
+        }
+    }
+
+    /// A tensor that the caller fills with [`Program::write`].
+    pub fn input(&mut self, rows: Rows, cols: usize, precision: Precision) -> Result<Var> {
+        if !(1..=MAX_INPUT_COLUMNS).contains(&cols) {
+            return Err(Error::input(format!(
+                "an input has {cols} columns; it must have from 1 to {MAX_INPUT_COLUMNS}"
+            )));
+        }
+        let var = self.recording.tensor(rows, cols, precision);
+        self.inputs.push(var);
+        self.output(var)
+    }
+
+    /// Records `op` and returns its result.
+    pub fn apply(&mut self, op: impl Op) -> Result<Var> {
+        self.expect_open()?;
+        op.record(&mut self.recording)
+    }
+
+    /// Keeps `var` for [`Program::read`]. The memory of other tensors is reused within a step.
+    pub fn output(&mut self, var: Var) -> Result<Var> {
+        self.recording.expect_own("output", [var])?;
+        self.recording.tensors[var.id].kept = true;
+        Ok(var)
+    }
+
+    /// Records the backward pass of each run's mean `loss`, and keeps `loss` as an output.
+    pub fn backward(&mut self, loss: Var) -> Result<()> {
+        if !self.recording.losses.contains(&loss) {
+            return Err(Error::input("backward was given a tensor that is not the result of a loss")
+                .help("start from any other tensor with backward_from"));
+        }
+        self.output(loss)?;
+        self.play_backward(loss, loss)
+    }
+
+    /// Records the backward pass from any tensor. Returns the input that takes its gradient.
+    pub fn backward_from(&mut self, y: Var) -> Result<Var> {
+        self.recording.expect_own("backward", [y])?;
+        let dy = self.input(y.rows, y.cols, y.precision)?;
+        self.play_backward(y, dy)?;
+        Ok(dy)
+    }
+
+    /// Records [`Self::backward`], then each run's gradient clip and AdamW step.
+    pub fn minimise(&mut self, loss: Var) -> Result<()> {
+        self.backward(loss)?;
+        let params = self.gradients.as_ref().map(Gradients::params).unwrap_or_default();
+        self.recording.pass(AdamW { params, loss });
+        self.learns = true;
+        Ok(())
+    }
+
+    /// The gradient of an input, as an output. The backward pass must have reached it.
+    pub fn gradient(&mut self, input: Var) -> Result<Var> {
+        let gradient = self.inputs.contains(&input).then(|| self.recording.tensors[input.id].gradient);
+        match gradient.flatten() {
+            Some(gradient) => self.output(gradient),
+            None => {
+                Err(Error::input("only an input that the backward pass has reached has a gradient to read"))
+            }
+        }
+    }
+
+    /// The memory that a program of this tape takes for a group of `runs`, beside the weights.
+    pub fn bytes(&self, device: &Device, runs: usize, extent: &Extent) -> Result<usize> {
+        let Some(gpu) = device.gpu() else {
+            let (slots, gradients) = (Slots::assign(&self.recording), self.gradients.as_ref());
+            return Ok(cpu::bytes(&slots, &self.recording.parameters, gradients, runs, extent));
+        };
+        self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
+    }
+
+    /// The kernels that a card with this many multiprocessors would run, in order. Needs no GPU.
+    pub fn kernels(&self, multiprocessors: usize, extent: &Extent) -> Result<Vec<Kernel>> {
+        self.dry_run(multiprocessors, extent.runs, extent).map(|(kernels, _)| kernels)
+    }
+
+    fn dry_run(&self, multiprocessors: usize, runs: usize, extent: &Extent) -> Result<(Vec<Kernel>, usize)> {
+        let weights = WeightAddresses { len: self.recording.parameters.len() as u64, ..Default::default() };
+        let (setting, mut tally) =
+            (cuda::Setting { multiprocessors, runs, capacity: *extent, weights }, cuda::Tally(0));
+        let (calls, _) =
+            cuda::lower(&self.recording.work, &Slots::assign(&self.recording), setting, &mut tally)?;
+        Ok((calls.into_iter().map(|call| call.kernel).collect(), tally.0))
+    }
+
+    /// Makes the program that runs this tape on `weights`, on their device.
+    pub fn compile(self, weights: &Weights) -> Result<Program> {
+        if weights.parameters != self.recording.parameters {
+            return Err(Error::input("the weights were made for other parameters than the tape"));
+        }
+        if self.learns {
+            weights.expect_trainable()?;
+        }
+        Ok(Program::new(Schedule::new(self), weights))
+    }
+
+    fn expect_open(&self) -> Result<()> {
+        match self.gradients {
+            None => Ok(()),
+            Some(_) => Err(Error::input("the tape has already recorded its backward pass")),
+        }
+    }
+
+    fn play_backward(&mut self, y: Var, dy: Var) -> Result<()> {
+        self.expect_open()?;
+        let recording = &mut self.recording;
+        if !recording.training {
+            return Err(
+                Error::input("an inference tape has no backward pass").help("start from Tape::training")
+            );
+        }
+        recording.tensors[y.id].gradient = Some(dy);
+        while let Some((result, rule)) = recording.rules.pop() {
+            if let Some(gradient) = recording.tensors[result.id].gradient {
+                rule(recording, gradient);
+            }
+        }
+        let gradients = Gradients { jobs: std::mem::take(&mut recording.jobs) };
+        recording.pass(gradients.clone());
+        self.gradients = Some(gradients);
+        Ok(())
+    }
+}
