@@ -6,7 +6,7 @@ use cudarc::driver::sys::{self, CUresult::*, CUstreamCaptureMode::CU_STREAM_CAPT
 use ppe::device::cuda::{Capability, Launch, Memory, Source, Staging};
 use ppe::{Device, ErrorKind};
 
-use crate::emulator::isolate;
+use crate::emulator::{folder, isolate};
 use crate::probe::Probe;
 
 #[test]
@@ -31,6 +31,34 @@ fn variables_choose_the_card() {
         assert_eq!(Memory::new(&device, 2 << 20).unwrap_err().kind(), ErrorKind::OutOfMemory);
         drop(first);
         Memory::new(&device, 2 << 20).unwrap();
+    });
+}
+
+/// Opening the GPU with that variable set must fail with that message.
+macro_rules! unusable {
+    ($($name:ident: $variable:literal = $value:literal => $message:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            isolate(&[($variable, $value), ("PPE_NVRTC", folder().to_str().unwrap())], || {
+                let error = Device::cuda(0).unwrap_err().to_string();
+                assert!(error.contains($message), "{error}");
+            });
+        }
+    )*};
+}
+
+unusable! {
+    no_card: "PPE_EMULATOR_DEVICES" = "0" => "sees no GPU";
+    old_card: "PPE_EMULATOR_CAPABILITY" = "7.5" => "sm_75) is too old";
+    old_driver: "PPE_EMULATOR_DRIVER" = "11.8" => "supports CUDA 11.8";
+    driver_behind_nvrtc: "PPE_EMULATOR_DRIVER" = "12.9" => "newer than the driver";
+}
+
+#[test]
+fn the_two_libraries_work_apart() {
+    let [driver, nvrtc] = ["driver-only", "nvrtc-only"].map(|half| folder().join(half).display().to_string());
+    isolate(&[("LD_LIBRARY_PATH", &driver), ("PPE_NVRTC", &nvrtc)], || {
+        assert_eq!(Probe::new("out[0] = in[0];", &[5], 1).run().unwrap(), [5]);
     });
 }
 

@@ -209,7 +209,7 @@ fn barriers_count_only_live_warps() {
 fn approximations() {
     on_any_gpu(|| {
         const INFINITY: f32 = f32::INFINITY;
-        // Each ends with a value that is flushed to zero, or that lies on the edge of the domain.
+        // Name, exact function, range, and two results that are exact: subnormals are flushed to zero.
         type Case = (&'static str, fn(f64) -> f64, (f32, f32), [(f32, f32); 2]);
         let cases: [Case; 7] = [
             ("exp2", f64::exp2, (-20.0, 20.0), [(-130.0, 0.0), (-INFINITY, 0.0)]),
@@ -237,5 +237,16 @@ fn approximations() {
             }
             assert_eq!(found[30..], edges.map(|(_, y)| y), "{name}");
         }
+    });
+}
+
+/// The emulator has its own body for these too.
+#[test]
+fn fmaxf_and_fminf_ignore_nan() {
+    on_any_gpu(|| {
+        let body = "const float a = __uint_as_float(in[i % 4]), b = __uint_as_float(in[(i + 1) % 4]);
+            if (i < 8) out[i] = __float_as_uint(i < 4 ? fmaxf(a, b) : fminf(a, b));";
+        let found = Probe::new(body, &[1.0, 3.0, f32::NAN, 2.0].map(f32::to_bits), 8).run().unwrap();
+        assert_eq!(found, [3.0, 3.0, 2.0, 2.0, 1.0, 3.0, 2.0, 1.0].map(f32::to_bits));
     });
 }

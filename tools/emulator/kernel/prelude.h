@@ -38,8 +38,8 @@ INTRINSIC float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
 INTRINSIC unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 INTRINSIC float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
-INTRINSIC float fmaxf(float a, float b) { return __builtin_fmaxf(a, b); }
-INTRINSIC float fminf(float a, float b) { return __builtin_fminf(a, b); }
+INTRINSIC float fmaxf(float a, float b) { return b != b ? a : a > b ? a : b; }
+INTRINSIC float fminf(float a, float b) { return b != b ? a : a < b ? a : b; }
 INTRINSIC float copysignf(float a, float b) { return __builtin_copysignf(a, b); }
 INTRINSIC float fabsf(float x) { return __builtin_fabsf(x); }
 INTRINSIC float rintf(float x) { return __builtin_rintf(x); }
