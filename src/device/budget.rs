@@ -27,6 +27,15 @@ impl Budget {
     }
 
     pub(super) fn reserve(self: &Arc<Self>, bytes: usize) -> Result<Reservation> {
+        self.reserve_for(bytes, || Ok(()))
+    }
+
+    /// Reserves `bytes` and calls `allocate`. If that fails, the bytes do not count towards the peak.
+    pub(super) fn reserve_for(
+        self: &Arc<Self>,
+        bytes: usize,
+        allocate: impl FnOnce() -> Result<()>,
+    ) -> Result<Reservation> {
         let add = |held: usize| held.checked_add(bytes).filter(|&total| total <= self.limit);
         let before = self.held.fetch_update(Relaxed, Relaxed, add).map_err(|held| {
             let (bytes, held, limit) = (Bytes(bytes), Bytes(held), Bytes(self.limit));
@@ -34,8 +43,10 @@ impl Budget {
             Error::new(ErrorKind::OutOfMemory, message)
                 .help("raise --max-memory, or lower --batch or --width")
         })?;
+        let reservation = Reservation { budget: Arc::clone(self), bytes };
+        allocate()?;
         self.peak.fetch_max(before + bytes, Relaxed);
-        Ok(Reservation { budget: Arc::clone(self), bytes })
+        Ok(reservation)
     }
 }
 

@@ -90,7 +90,7 @@ fn try_gpu(index: usize) -> Result<String> {
     let gpu = device.require_gpu()?;
     let text = r#"
         struct Arguments { unsigned* squares; };
-        extern "C" __global__ void square(Arguments a) { a.squares[threadIdx.x] = threadIdx.x * threadIdx.x; }
+        extern "C" __global__ void square(const Arguments a) { a.squares[threadIdx.x] = threadIdx.x * threadIdx.x; }
     "#;
     let function = gpu.load(&[Source { name: "square".into(), text: text.into() }])?.remove(0);
     let mut squares = [0u32; 32];

@@ -7,6 +7,8 @@ use ppe::device::Bytes;
 use ppe::device::cuda::{Function, Launch, Memory, Source, Staging, Stream};
 use ppe::{Device, DeviceChoice, ErrorKind};
 
+use crate::emulator::on_any_gpu;
+
 const WORDS: usize = 64;
 
 /// `sums[i] = factor * sums[i] + terms[i]`, so the result depends on the order of the launches. The terms
@@ -14,7 +16,7 @@ const WORDS: usize = 64;
 const ACCUMULATE: &str = r#"
     #include "ptx.cuh"
     struct Arguments { unsigned* sums; const unsigned* terms; unsigned factor, shared_words; };
-    extern "C" __global__ void accumulate(Arguments a) {
+    extern "C" __global__ void accumulate(const Arguments a) {
         unsigned* last = (unsigned*)shared_memory() + a.shared_words - 32;
         unsigned i = blockIdx.x * 32 + threadIdx.x;
         last[31 - threadIdx.x] = a.terms[i ^ 31];
@@ -119,142 +121,152 @@ fn a_missing_gpu_is_never_replaced_by_the_cpu() {
 }
 
 #[test]
-#[ignore = "needs a GPU or the emulator"]
 fn an_index_past_the_last_gpu_is_named() {
-    assert!(Device::cuda(99).unwrap_err().to_string().starts_with("there is no GPU cuda:99"));
+    on_any_gpu(|| {
+        assert!(Device::cuda(99).unwrap_err().to_string().starts_with("there is no GPU cuda:99"));
+    });
 }
 
 #[test]
-#[ignore = "needs a GPU or the emulator"]
 fn copies_keep_to_their_spans() {
-    let device = Device::cuda(0).unwrap();
-    let stream = device.gpu().unwrap().stream().unwrap();
-    let [first, second, empty] = [8, 8, 0].map(|bytes| Memory::new(&device, bytes).unwrap());
-    stream.upload(&first, 0, &[1, 2, 3, 4, 5, 6, 7, 8]).unwrap();
-    stream.upload(&second, 0, &[9; 8]).unwrap();
-    stream.upload(&first, 3, &[40]).unwrap();
-    stream.copy(&second, 2, &first, 1, 4).unwrap();
-    stream.zero(&second, 3, 1).unwrap();
-    let mut bytes = [0; 7];
-    stream.download(&second, 1, &mut bytes).unwrap();
-    assert_eq!(bytes, [9, 2, 0, 40, 5, 9, 9]);
+    on_any_gpu(|| {
+        let device = Device::cuda(0).unwrap();
+        let stream = device.gpu().unwrap().stream().unwrap();
+        let [first, second, empty] = [8, 8, 0].map(|bytes| Memory::new(&device, bytes).unwrap());
+        stream.upload(&first, 0, &[1, 2, 3, 4, 5, 6, 7, 8]).unwrap();
+        stream.upload(&second, 0, &[9; 8]).unwrap();
+        stream.upload(&first, 3, &[40]).unwrap();
+        stream.copy(&second, 2, &first, 1, 4).unwrap();
+        stream.zero(&second, 3, 1).unwrap();
+        let mut bytes = [0; 7];
+        stream.download(&second, 1, &mut bytes).unwrap();
+        assert_eq!(bytes, [9, 2, 0, 40, 5, 9, 9]);
 
-    stream.upload(&empty, 0, &[]).unwrap();
-    stream.download(&empty, 0, &mut []).unwrap();
-    stream.copy(&empty, 0, &first, 8, 0).unwrap();
-    stream.zero(&empty, 0, 0).unwrap();
-    for overrun in [
-        stream.upload(&first, 8, &[0]),
-        stream.download(&first, 2, &mut bytes),
-        stream.copy(&first, 0, &second, 1, 8),
-        stream.zero(&first, usize::MAX, 2),
-    ] {
-        assert_eq!(overrun.unwrap_err().kind(), ErrorKind::Input);
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn a_refused_allocation_holds_nothing() {
-    for (limit, bytes, cause) in
-        [(1 << 20, 2 << 20, "limit of 1.0 MiB"), (usize::MAX, 1 << 40, "1.0 TiB on cuda:0")]
-    {
-        let device = Device::cuda(0).unwrap().with_max_memory(limit);
-        let error = Memory::new(&device, bytes).unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::OutOfMemory);
-        assert!(error.to_string().contains(cause), "{error}");
-        let _fits = Memory::new(&device, 1 << 20).unwrap();
-        assert_eq!(device.peak_memory(), 1 << 20);
-    }
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn kernels_load_in_the_order_asked_and_errors_keep_the_log() {
-    let device = Device::cuda(0).unwrap();
-    let renamed = |name: &str| Source { name: name.into(), text: ACCUMULATE.replace("accumulate", name) };
-    let names = ["first", "second", "first"];
-    let functions = device.gpu().unwrap().load(&names.map(renamed)).unwrap();
-    assert_eq!(functions.iter().map(Function::name).collect::<Vec<_>>(), names);
-
-    let broken = Source { text: ACCUMULATE.replace("sync_block", "never_declared"), ..accumulate_source() };
-    let error = device.gpu().unwrap().load(&[renamed("first"), broken]).unwrap_err().to_string();
-    assert!(error.contains("cannot compile accumulate") && error.contains("never_declared"), "{error}");
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn a_graph_runs_only_when_replayed_and_on_any_thread() {
-    let work = Accumulator::new();
-    let nothing = Launch { grid: [0, 1, 1], ..work.step(7) };
-    // SAFETY: each thread touches one word of two buffers that outlive the graph.
-    let graph = unsafe { work.stream.capture(&[work.step(2), nothing, work.step(3)]) }.unwrap();
-    assert_eq!(work.sums(), times(0));
-    let replay_twice = move || {
-        work.stream.replay(&graph).unwrap();
-        work.stream.replay(&graph).unwrap();
-        work.sums()
-    };
-    assert_eq!(thread::spawn(replay_twice).join().unwrap(), times(28));
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn a_failed_capture_leaves_the_stream_usable() {
-    let work = Accumulator::new();
-    // SAFETY: the driver refuses a block of 2048 threads; the other launches stay inside their buffers.
-    unsafe {
-        let error =
-            work.stream.capture(&[work.step(1), Launch { threads: 2048, ..work.step(1) }]).unwrap_err();
-        assert!(error.to_string().starts_with("cannot launch accumulate"), "{error}");
-        work.stream.launch(&work.step(1)).unwrap();
-    }
-    assert_eq!(work.sums(), times(1));
-}
-
-#[test]
-#[ignore = "needs a GPU or the emulator"]
-fn threads_capture_while_others_allocate() {
-    let capture_often = || {
-        for _ in 0..10 {
-            let work = Accumulator::new();
-            // SAFETY: each thread touches one word of two buffers that outlive the graph.
-            let graph = unsafe { work.stream.capture(&vec![work.step(1); 20]) }.unwrap();
-            work.stream.replay(&graph).unwrap();
-            assert_eq!(work.sums(), times(20));
+        stream.upload(&empty, 0, &[]).unwrap();
+        stream.download(&empty, 0, &mut []).unwrap();
+        stream.copy(&empty, 0, &first, 8, 0).unwrap();
+        stream.zero(&empty, 0, 0).unwrap();
+        for overrun in [
+            stream.upload(&first, 8, &[0]),
+            stream.download(&first, 2, &mut bytes),
+            stream.copy(&first, 0, &second, 1, 8),
+            stream.zero(&first, usize::MAX, 2),
+        ] {
+            assert_eq!(overrun.unwrap_err().kind(), ErrorKind::Input);
         }
-    };
-    for thread in [(); 4].map(|()| thread::spawn(capture_often)) {
-        thread.join().unwrap();
-    }
+    });
 }
 
 #[test]
-#[ignore = "needs a GPU or the emulator"]
+fn a_refused_allocation_holds_nothing() {
+    on_any_gpu(|| {
+        for (limit, bytes, cause) in
+            [(1 << 20, 2 << 20, "limit of 1.0 MiB"), (usize::MAX, 1 << 40, "1.0 TiB on cuda:0")]
+        {
+            let device = Device::cuda(0).unwrap().with_max_memory(limit);
+            let error = Memory::new(&device, bytes).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::OutOfMemory);
+            assert!(error.to_string().contains(cause), "{error}");
+            let _fits = Memory::new(&device, 1 << 20).unwrap();
+            assert_eq!(device.peak_memory(), 1 << 20);
+        }
+    });
+}
+
+#[test]
+fn kernels_load_in_the_order_asked_and_errors_keep_the_log() {
+    on_any_gpu(|| {
+        let device = Device::cuda(0).unwrap();
+        let renamed = |name: &str| Source { name: name.into(), text: ACCUMULATE.replace("accumulate", name) };
+        let names = ["first", "second", "first"];
+        let functions = device.gpu().unwrap().load(&names.map(renamed)).unwrap();
+        assert_eq!(functions.iter().map(Function::name).collect::<Vec<_>>(), names);
+
+        let broken =
+            Source { text: ACCUMULATE.replace("sync_block", "never_declared"), ..accumulate_source() };
+        let error = device.gpu().unwrap().load(&[renamed("first"), broken]).unwrap_err().to_string();
+        assert!(error.contains("cannot compile accumulate") && error.contains("never_declared"), "{error}");
+    });
+}
+
+#[test]
+fn a_graph_runs_only_when_replayed_and_on_any_thread() {
+    on_any_gpu(|| {
+        let work = Accumulator::new();
+        let nothing = Launch { grid: [0, 1, 1], ..work.step(7) };
+        // SAFETY: each thread touches one word of two buffers that outlive the graph.
+        let graph = unsafe { work.stream.capture(&[work.step(2), nothing, work.step(3)]) }.unwrap();
+        assert_eq!(work.sums(), times(0));
+        let replay_twice = move || {
+            work.stream.replay(&graph).unwrap();
+            work.stream.replay(&graph).unwrap();
+            work.sums()
+        };
+        assert_eq!(thread::spawn(replay_twice).join().unwrap(), times(28));
+    });
+}
+
+#[test]
+fn a_failed_capture_leaves_the_stream_usable() {
+    on_any_gpu(|| {
+        let work = Accumulator::new();
+        // SAFETY: the driver refuses a block of 2048 threads; the other launches stay inside their buffers.
+        unsafe {
+            let error =
+                work.stream.capture(&[work.step(1), Launch { threads: 2048, ..work.step(1) }]).unwrap_err();
+            assert!(error.to_string().starts_with("cannot launch accumulate"), "{error}");
+            work.stream.launch(&work.step(1)).unwrap();
+        }
+        assert_eq!(work.sums(), times(1));
+    });
+}
+
+#[test]
+fn threads_capture_while_others_allocate() {
+    on_any_gpu(|| {
+        let capture_often = || {
+            for _ in 0..10 {
+                let work = Accumulator::new();
+                // SAFETY: each thread touches one word of two buffers that outlive the graph.
+                let graph = unsafe { work.stream.capture(&vec![work.step(1); 20]) }.unwrap();
+                work.stream.replay(&graph).unwrap();
+                assert_eq!(work.sums(), times(20));
+            }
+        };
+        for thread in [(); 4].map(|()| thread::spawn(capture_often)) {
+            thread.join().unwrap();
+        }
+    });
+}
+
+#[test]
 fn staged_uploads_arrive_in_order_when_the_ring_wraps() {
-    let work = Accumulator::new();
-    let mut staging = Staging::new(&work.device, 4 * WORDS).unwrap();
-    assert_eq!(
-        staging.send(&work.stream, &work.terms, &[0; 4 * WORDS + 1]).unwrap_err().kind(),
-        ErrorKind::Input
-    );
-    let mut expected = 0u32;
-    for term in 1..100 {
-        staging.send(&work.stream, &work.terms, cast_slice(&times(term))).unwrap();
-        // SAFETY: each thread touches one word of two live buffers.
-        unsafe { work.stream.launch(&work.step(3)) }.unwrap();
-        expected = expected.wrapping_mul(3).wrapping_add(term);
-    }
-    drop(staging);
-    assert_eq!(work.sums(), times(expected));
+    on_any_gpu(|| {
+        let work = Accumulator::new();
+        let mut staging = Staging::new(&work.device, 4 * WORDS).unwrap();
+        assert_eq!(
+            staging.send(&work.stream, &work.terms, &[0; 4 * WORDS + 1]).unwrap_err().kind(),
+            ErrorKind::Input
+        );
+        let mut expected = 0u32;
+        for term in 1..100 {
+            staging.send(&work.stream, &work.terms, cast_slice(&times(term))).unwrap();
+            // SAFETY: each thread touches one word of two live buffers.
+            unsafe { work.stream.launch(&work.step(3)) }.unwrap();
+            expected = expected.wrapping_mul(3).wrapping_add(term);
+        }
+        drop(staging);
+        assert_eq!(work.sums(), times(expected));
+    });
 }
 
 #[test]
-#[ignore = "needs a GPU or the emulator"]
 fn profiling_runs_a_warm_up_and_times_each_launch() {
-    let work = Accumulator::new();
-    // SAFETY: each thread touches one word of two live buffers.
-    let means = unsafe { work.stream.time_each(&[work.step(1), work.step(1)], 3) }.unwrap();
-    assert!(means.len() == 2 && means.iter().all(|&mean| mean >= 0.0), "{means:?}");
-    assert_eq!(work.sums(), times(8));
+    on_any_gpu(|| {
+        let work = Accumulator::new();
+        // SAFETY: each thread touches one word of two live buffers.
+        let means = unsafe { work.stream.time_each(&[work.step(1), work.step(1)], 3) }.unwrap();
+        assert!(means.len() == 2 && means.iter().all(|&mean| mean >= 0.0), "{means:?}");
+        assert_eq!(work.sums(), times(8));
+    });
 }

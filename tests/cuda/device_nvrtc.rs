@@ -45,7 +45,7 @@ fn spills_are_reported() {
     // 100 live values, where 1024 threads leave 64 registers each.
     let text = r#"
         struct Arguments { volatile float* values; };
-        extern "C" __global__ void __launch_bounds__(1024) reverse(Arguments a) {
+        extern "C" __global__ void __launch_bounds__(1024) reverse(const Arguments a) {
             float held[100];
             #pragma unroll
             for (int i = 0; i < 100; i++) held[i] = a.values[i];

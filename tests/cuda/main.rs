@@ -5,6 +5,7 @@ mod emulator;
 
 mod device;
 mod device_nvrtc;
+mod device_setup;
 mod driver_rules;
 mod planted_faults;
 mod probe;

@@ -22,17 +22,19 @@ impl Memory {
     /// Allocates `bytes`, which may be zero, and counts them against the device's limit.
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
         let gpu = Arc::clone(device.require_gpu()?);
-        let reservation = device.reserve(bytes)?;
         let mut address = 0;
-        if bytes > 0 {
+        let reservation = device.budget.reserve_for(bytes, || {
+            if bytes == 0 {
+                return Ok(());
+            }
             let _bound = gpu.bind_between_captures()?;
             // SAFETY: the context is bound and `address` outlives the call.
             unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }.or_error(format_args!(
                 "allocate {} on {}",
                 Bytes(bytes),
                 gpu.card()
-            ))?;
-        }
+            ))
+        })?;
         Ok(Self { gpu, address, len: bytes, _reservation: reservation })
     }
 

@@ -20,7 +20,7 @@ include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 /// A translation unit that may `#include` any file of `kernels/` by name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
-    /// The one `extern "C" __global__` function of `text`. It takes one struct by value.
+    /// The one `extern "C" __global__` function of `text`. It takes one `const` struct by value.
     pub name: String,
     /// CUDA C++17.
     pub text: String,
