@@ -3,6 +3,7 @@
 pub mod device;
 pub mod diagram;
 mod error;
+pub mod model;
 pub mod ops;
 pub mod output;
 pub mod tape;

@@ -1,0 +1,265 @@
+//! PPE on the tape.
+
+use std::collections::BTreeMap;
+
+use rand::SeedableRng;
+use rand_pcg::Pcg64Mcg;
+
+use super::Architecture;
+use super::layout::{Axis, Layout, Start, Tensor};
+use crate::ops::{
+    Affine, Attention, COLUMN_MULTIPLE, Embed, FeedForward, FirstRows, LayerNorm, Linear, Param, Parameters,
+    Var,
+};
+use crate::tape::Tape;
+use crate::{Error, Result};
+
+/// The deviation of the first CLS and channel vectors.
+const TOKEN_DEVIATION: f32 = 0.02;
+
+/// PPE's parameters, and the ops that use them. It holds no weights.
+///
+/// The kernels want sizes in multiples of 32 and heads of a few sizes, so a run's flat weights are
+/// padded with zeros, which training leaves at zero. [`Self::tensors`] gives them unpadded, named
+/// and shaped as PyTorch would; `docs/model-file.md` lists them.
+///
+/// ```
+/// use ppe::model::{Architecture, Network};
+/// use ppe::ops::{CrossEntropy, Weights};
+/// use ppe::tape::Tape;
+///
+/// let network = Network::new(&Architecture::new(32, 2, 2), 2, 5)?;
+/// let mut tape = Tape::training(network.parameters());
+/// let logits = network.logits(&mut tape, false)?;
+/// let loss = tape.apply(CrossEntropy { logits, classes: network.outputs() })?;
+/// tape.minimise(loss)?;
+///
+/// let weights = Weights::trainable(&ppe::Device::cpu(), network.parameters(), 1)?;
+/// weights.write(0, &network.initial_weights(7, 10.0))?;
+/// let program = tape.compile(&weights)?;
+/// assert_eq!(network.tensors(&weights.read(0)?)?["head.weight"].shape, [5, 32]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Network {
+    architecture: Architecture,
+    channels: usize,
+    outputs: usize,
+    parameters: Parameters,
+    layout: Layout,
+    embed: Embed,
+    layers: Vec<Layer>,
+    norm: Param,
+    head: Affine,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Layer {
+    attention_norm: Param,
+    /// The last layer asks for CLS alone, so its queries are apart.
+    readout_query: Option<Affine>,
+    /// Each token's query, unless that is apart, then its key and its value.
+    projection: Affine,
+    out: Affine,
+    feed_forward_norm: Param,
+    up: Affine,
+    down: Affine,
+}
+
+impl Network {
+    /// A network for points in `channels` channels, with `outputs` logits.
+    pub fn new(architecture: &Architecture, channels: usize, outputs: usize) -> Result<Self> {
+        architecture.check_for(channels, outputs)?;
+        let mut builder =
+            Builder { architecture: *architecture, parameters: Parameters::new(), layout: Layout::default() };
+        let embed = builder.embed(channels)?;
+        let layers = (0..architecture.layers).map(|index| builder.layer(index)).collect::<Result<_>>()?;
+        let norm = builder.norm("norm")?;
+        let head = builder.linear("head", outputs, architecture.width)?;
+        let Builder { architecture, parameters, layout } = builder;
+        Ok(Self { architecture, channels, outputs, parameters, layout, embed, layers, norm, head })
+    }
+
+    /// The sizes that it was made with.
+    pub fn architecture(&self) -> &Architecture {
+        &self.architecture
+    }
+
+    /// The number of channels.
+    pub fn channels(&self) -> usize {
+        self.channels
+    }
+
+    /// The number of logits.
+    pub fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// What its tapes and weights are made from.
+    pub fn parameters(&self) -> &Parameters {
+        &self.parameters
+    }
+
+    /// Records the network on the batch's [`Set::of_points`](crate::ops::Set::of_points), up to
+    /// each set's logits. Columns past [`Self::outputs`] are padding.
+    ///
+    /// With `dropout`, a training tape has four sites in each layer, in this order: attention's
+    /// probabilities, its output, the feed-forward block's hidden values, and its output.
+    pub fn logits(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
+        let cls = self.cls(tape, dropout)?;
+        tape.apply(Linear::new(cls, self.head).norm(self.norm).full_precision())
+    }
+
+    /// As [`Self::logits`], up to each set's encoding: the normalised CLS token.
+    pub fn encoding(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
+        let cls = self.cls(tape, dropout)?;
+        tape.apply(LayerNorm { x: cls, table: self.norm })
+    }
+
+    /// Flat weights from PyTorch's default distributions, with frequencies from a normal
+    /// distribution whose deviation is `frequency_scale`.
+    pub fn initial_weights(&self, seed: u64, frequency_scale: f32) -> Vec<f32> {
+        let mut weights = vec![0.0; self.parameters.len()];
+        self.layout.draw(&mut Pcg64Mcg::seed_from_u64(seed), &mut weights);
+        weights[self.embed.frequencies().range()].iter_mut().for_each(|value| *value *= frequency_scale);
+        weights
+    }
+
+    /// One run's flat weights, or their gradient, as named tensors.
+    pub fn tensors(&self, flat: &[f32]) -> Result<BTreeMap<String, Tensor>> {
+        if flat.len() != self.parameters.len() {
+            let (given, wanted) = (flat.len(), self.parameters.len());
+            return Err(Error::input(format!("{given} weights were given for a network of {wanted}")));
+        }
+        Ok(self.layout.gather(flat))
+    }
+
+    /// The inverse of [`Self::tensors`]. Every tensor must be there, with its shape, and no other.
+    pub fn flat_weights(&self, tensors: &BTreeMap<String, Tensor>) -> Result<Vec<f32>> {
+        self.layout.scatter(tensors, self.parameters.len())
+    }
+
+    fn cls(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
+        let heads = self.architecture.heads;
+        let inner = heads * self.architecture.padded_head_size();
+        let scale = (self.architecture.head_size() as f32).sqrt().recip();
+        let mut x = tape.apply(self.embed)?;
+        for layer in &self.layers {
+            let normed = |x, affine| Linear::new(x, affine).norm(layer.attention_norm);
+            let (attention, residual) = match layer.readout_query {
+                None => {
+                    let qkv = tape.apply(normed(x, layer.projection).frozen_bias(inner..2 * inner))?;
+                    (Attention::within(qkv, heads), x)
+                }
+                Some(query) => {
+                    let cls = tape.apply(FirstRows(x))?;
+                    let kv = tape.apply(normed(x, layer.projection).frozen_bias(0..inner))?;
+                    (Attention::readout(tape.apply(normed(cls, query))?, kv, heads), cls)
+                }
+            };
+            let attended = tape.apply(attention.scale(scale).dropout(dropout))?;
+            x = tape.apply(Linear::new(attended, layer.out).dropout(dropout).residual(residual))?;
+            let (norm, up, down) = (layer.feed_forward_norm, layer.up, layer.down);
+            x = tape.apply(FeedForward { x, norm, up, down, dropout })?;
+        }
+        Ok(x)
+    }
+}
+
+/// Adds each parameter together with the named tensors that lie in it.
+struct Builder {
+    architecture: Architecture,
+    parameters: Parameters,
+    layout: Layout,
+}
+
+impl Builder {
+    fn embed(&mut self, channels: usize) -> Result<Embed> {
+        let Architecture { width, frequencies, channel_embedding, .. } = self.architecture;
+        let channels = if channel_embedding { channels } else { 0 };
+        let embed = Embed::new(&mut self.parameters, width, frequencies, channels)?;
+        let (weight, table) = (embed.weight(), embed.table());
+        let token = Axis::plain(width).times(table.cols());
+        let (usual, small) = (Start::fan_in(2 * frequencies), Start::Normal(TOKEN_DEVIATION));
+        let layout = &mut self.layout;
+
+        let axes = [Axis::plain(2), Axis::plain(frequencies).times(2)];
+        layout.add("frequencies", embed.frequencies(), 0, &axes, Start::Normal(1.0));
+        let axes = [Axis::plain(width).times(weight.cols()), Axis::interleaved_halves(frequencies)];
+        layout.add("project.weight", weight, 0, &axes, usual);
+        layout.add("project.bias", table, Embed::BIAS_COLUMN, &[token], usual);
+        layout.add("cls", table, Embed::CLS_COLUMN, &[token], small);
+        if channel_embedding {
+            let axes = [Axis::plain(channels), token];
+            layout.add("channel.weight", table, Embed::FIRST_CHANNEL_COLUMN, &axes, small);
+        }
+        Ok(embed)
+    }
+
+    fn layer(&mut self, index: usize) -> Result<Layer> {
+        let architecture = self.architecture;
+        let (width, hidden) = (architecture.width, architecture.hidden_width());
+        let name = |part: &str| format!("layers.{index}.{part}");
+        let attention_norm = self.norm(&name("norm1"))?;
+        let (readout_query, projection) = if index + 1 == architecture.layers {
+            (Some(self.projection(index, &["query"])?), self.projection(index, &["key", "value"])?)
+        } else {
+            (None, self.projection(index, &["query", "key", "value"])?)
+        };
+
+        let (inner, heads) = self.heads();
+        let out = self.parameters.affine(width, inner)?;
+        let axes = [Axis::plain(width).times(inner), heads];
+        self.layout.add(name("out.weight"), out.weight, 0, &axes, Start::fan_in(width));
+        self.layout.add(name("out.bias"), out.bias, 0, &[Axis::plain(width)], Start::Constant(0.0));
+        Ok(Layer {
+            attention_norm,
+            readout_query,
+            projection,
+            out,
+            feed_forward_norm: self.norm(&name("norm2"))?,
+            up: self.linear(&name("up"), hidden, width)?,
+            down: self.linear(&name("down"), width, hidden)?,
+        })
+    }
+
+    /// One product that gives these parts of a layer's attention side by side.
+    fn projection(&mut self, layer: usize, parts: &[&str]) -> Result<Affine> {
+        let (width, (inner, heads)) = (self.architecture.width, self.heads());
+        let affine = self.parameters.affine(parts.len() * inner, width)?;
+        // Xavier's bound for all three parts as one matrix, as in `nn.MultiheadAttention`.
+        let start = Start::Uniform((6.0 / (4 * width) as f32).sqrt());
+        for (place, &part) in parts.iter().enumerate() {
+            let (name, axes) = (format!("layers.{layer}.{part}"), [heads.times(width), Axis::plain(width)]);
+            self.layout.add(format!("{name}.weight"), affine.weight, place * inner * width, &axes, start);
+            if part != "key" {
+                let zero = Start::Constant(0.0);
+                self.layout.add(format!("{name}.bias"), affine.bias, place * inner, &[heads], zero);
+            }
+        }
+        Ok(affine)
+    }
+
+    /// The width of all padded heads, and where the true values lie in it.
+    fn heads(&self) -> (usize, Axis) {
+        let (count, padded) = (self.architecture.heads, self.architecture.padded_head_size());
+        (count * padded, Axis::blocks(count, self.architecture.head_size(), padded))
+    }
+
+    fn linear(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<Affine> {
+        let [rows, cols] = [outputs, inputs].map(|size| size.next_multiple_of(COLUMN_MULTIPLE));
+        let (affine, start) = (self.parameters.affine(rows, cols)?, Start::fan_in(inputs));
+        let axes = [Axis::plain(outputs).times(cols), Axis::plain(inputs)];
+        self.layout.add(format!("{name}.weight"), affine.weight, 0, &axes, start);
+        self.layout.add(format!("{name}.bias"), affine.bias, 0, &[Axis::plain(outputs)], start);
+        Ok(affine)
+    }
+
+    fn norm(&mut self, name: &str) -> Result<Param> {
+        let width = self.architecture.width;
+        let (table, axes) = (self.parameters.norm(width)?, [Axis::plain(width)]);
+        self.layout.add(format!("{name}.weight"), table, 0, &axes, Start::Constant(1.0));
+        self.layout.add(format!("{name}.bias"), table, width, &axes, Start::Constant(0.0));
+        Ok(table)
+    }
+}
