@@ -16,6 +16,17 @@ pub fn check(path: &Path) -> Result<()> {
     }
 }
 
+/// Fails if writing `path` would replace the file `input`.
+pub fn check_differs(path: &Path, input: &Path) -> Result<()> {
+    match (fs::canonicalize(path), fs::canonicalize(input)) {
+        (Ok(written), Ok(read)) if written == read => {
+            Err(Error::input(format!("{} is both input and output", path.display()))
+                .help("choose another output file"))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Lets `contents` write a temporary file, then renames it to `path`.
 ///
 /// If anything fails, an earlier file at `path` stays as it was. A link is followed, and a pipe or

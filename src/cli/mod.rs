@@ -1,5 +1,6 @@
 //! The command line: parse, call the library, print.
 
+mod diagrams;
 mod doctor;
 
 use std::process::ExitCode;
@@ -12,11 +13,14 @@ use clap::Parser;
 enum Command {
     /// Show the devices found, what is missing and how to fix it
     Doctor(doctor::Args),
+    /// Make a data file of persistence diagrams from orbits or graphs
+    Diagrams(diagrams::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Doctor(args) => doctor::run(&args),
+        Command::Diagrams(args) => diagrams::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -1,7 +1,7 @@
 //! Zip archives, read within a size limit.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use zip::ZipArchive;
@@ -30,6 +30,7 @@ impl Archive {
         let zip = ZipArchive::new(BufReader::new(file)).map_err(|_| {
             Error::input(format!("not {expected}, or cut short")).at(path.display()).help(help)
         })?;
+        check_names(&zip, path).map_err(|cause| damaged(cause).at(path.display()))?;
         Ok(Self { zip, file_bytes: found.len() })
     }
 
@@ -49,8 +50,27 @@ impl Archive {
             return Err(Error::input(format!("it unpacks to {size} bytes, and the limit is {limit} GiB"))
                 .help("split the data into several files"));
         }
-        Ok((size, BufReader::with_capacity(1 << 16, std::io::Read::take(member, size + 1))))
+        Ok((size, BufReader::with_capacity(1 << 16, member.take(size + 1))))
     }
+}
+
+/// No checksum covers a member's name, and a damaged one would pass for an absent optional member.
+/// But each name is stored twice: in the index, and in the header before the member's data.
+fn check_names(zip: &ZipArchive<BufReader<File>>, path: &Path) -> io::Result<()> {
+    const NAME_AT: usize = 30;
+    let mut file = File::open(path)?;
+    for index in 0..zip.len() {
+        let entry = zip.by_index_data(index)?;
+        let name = entry.name_raw();
+        let mut header = vec![0; NAME_AT + name.len()];
+        file.seek(SeekFrom::Start(entry.header_start()))?;
+        file.read_exact(&mut header)?;
+        // The index may hold a name in another encoding than the header does.
+        if header[NAME_AT..].is_ascii() && !header.ends_with(name) {
+            return Err(io::Error::other(format!("member {index} has two names")));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn damaged(cause: impl std::fmt::Display) -> Error {

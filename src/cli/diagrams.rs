@@ -1,0 +1,130 @@
+//! `ppe diagrams`: make a data file from orbits or graphs.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use ppe::diagram::{HeatFiltration, Orbits, TuDataset};
+use ppe::{Diagrams, Error, Result};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    source: Source,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Source {
+    /// Generate orbits of five classes and take their alpha persistence (ORBIT5K by default)
+    Orbit {
+        #[command(flatten)]
+        output: Output,
+        /// Orbits in each class
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        per_class: usize,
+        /// Points in each orbit
+        #[arg(long, value_name = "N", default_value_t = 1000)]
+        points: usize,
+        /// Seed of the starting points
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+    },
+    /// Take the persistence of graphs under the heat kernel signature
+    Graphs {
+        /// A TUDataset zip archive or folder
+        path: PathBuf,
+        #[command(flatten)]
+        output: Output,
+        /// Which diagrams to make
+        #[arg(long, value_enum, default_value_t = Recipe::Default)]
+        recipe: Recipe,
+        /// Diffusion times in place of the recipe's, such as 0.1,10
+        #[arg(long, value_name = "T", num_args = 1.., value_delimiter = ',', allow_negative_numbers = true)]
+        times: Option<Vec<f64>>,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Output {
+    /// The data file to write
+    #[arg(short, long, value_name = "DATA.npz")]
+    output: PathBuf,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Recipe {
+    /// Extended persistence at times 1 and 10, in 8 channels
+    Default,
+    /// Ordinary H0 at time 10
+    Paper,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let start = Instant::now();
+    let (Source::Orbit { output, .. } | Source::Graphs { output, .. }) = &args.source;
+    ppe::output::check(&output.output)?;
+    let diagrams = match &args.source {
+        &Source::Orbit { per_class, points, seed, .. } => {
+            let orbits = Orbits::new(per_class, points, seed)?;
+            let bar = progress_bar(orbits.count());
+            orbits.diagrams(|| bar.inc(1))?
+        }
+        Source::Graphs { path, recipe, times, .. } => {
+            ppe::output::check_differs(&output.output, path)?;
+            let mut filtration = match recipe {
+                Recipe::Default => HeatFiltration::default(),
+                Recipe::Paper => HeatFiltration::paper(),
+            };
+            if let Some(times) = times {
+                filtration = filtration.with_times(times)?;
+            }
+            let dataset = TuDataset::read(path)?;
+            let bar = progress_bar(dataset.graphs.len());
+            dataset.diagrams(&filtration, || bar.inc(1))?
+        }
+    };
+    diagrams.save(&output.output)?;
+    writeln!(io::stdout(), "{}", summary(&diagrams, output, start.elapsed().as_secs_f64()))
+        .map_err(|cause| Error::io("write", Path::new("standard output"), cause))
+}
+
+fn progress_bar(diagrams: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} diagrams, {eta} left");
+    ProgressBar::new(diagrams as u64)
+        .with_style(style.expect("the template is well formed"))
+        .with_finish(ProgressFinish::AndClear)
+}
+
+fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
+    let (path, count, points) = (output.output.display(), diagrams.len(), diagrams.points().len());
+    let most = diagrams.iter().map(|diagram| diagram.len()).max().unwrap_or(0);
+    let channels = diagrams.channel_names().unwrap_or_default();
+    let classes = diagrams.labels().map_or(&[][..], |labels| labels.names());
+    if output.json {
+        let summary = serde_json::json!({
+            "output": path.to_string(),
+            "diagrams": count,
+            "points": points,
+            "most_points": most,
+            "channels": channels,
+            "classes": classes,
+            "origin": diagrams.origin(),
+            "seconds": seconds,
+        });
+        return format!("{summary:#}");
+    }
+    let classes = match classes.len() {
+        0 => "no labels".to_owned(),
+        1 => "1 class".to_owned(),
+        several => format!("{several} classes"),
+    };
+    let mean = points as f64 / count as f64;
+    format!(
+        "{path}: {count} diagrams, {classes}, {mean:.1} points on average, at most {most}\nchannels: {}",
+        channels.join(", ")
+    )
+}

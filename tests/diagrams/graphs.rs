@@ -1,0 +1,124 @@
+use std::fs;
+use std::path::Path;
+
+use ppe::diagram::{Graph, HeatFiltration, TuDataset};
+
+use crate::support::{
+    assert_matches_fixture, assert_refused, assert_same_points, damaged_copies, fixture, points_of,
+    read_bytes, zip_of,
+};
+
+/// A path of three nodes, a graph with no nodes, and one edge.
+const TABLES: [&str; 3] = ["1, 2\n2, 1\n2, 3\n3, 2\n4, 5\n5, 4\n", "1\n1\n1\n3\n3\n", "1\n-1\n1\n"];
+
+fn write_tables(folder: &Path, name: &str, tables: [&str; 3]) {
+    fs::create_dir_all(folder).unwrap();
+    for (part, text) in ["A", "graph_indicator", "graph_labels"].into_iter().zip(tables) {
+        fs::write(folder.join(format!("{name}_{part}.txt")), text).unwrap();
+    }
+}
+
+fn read_tables(tables: [&str; 3]) -> ppe::Result<TuDataset> {
+    let folder = tempfile::tempdir().unwrap();
+    write_tables(folder.path(), "T", tables);
+    TuDataset::read(folder.path())
+}
+
+#[test]
+fn both_recipes_equal_gudhi() {
+    let dataset = TuDataset::read(fixture("graphs.zip")).unwrap();
+    let paper = dataset.diagrams(&HeatFiltration::paper(), || ()).unwrap();
+    let default = dataset.diagrams(&HeatFiltration::default(), || ()).unwrap();
+    assert_matches_fixture(&paper, "graphs_paper.npz");
+    assert_matches_fixture(&default, "graphs_default.npz");
+    assert_eq!(paper.channel_names().unwrap(), ["H0 t=10"]);
+    assert_eq!(default.channel_names().unwrap()[3..5], ["Ext1 t=1", "Ord0 t=10"]);
+    assert_ne!(paper.origin(), default.origin());
+}
+
+#[test]
+fn other_times_follow_the_closed_form_of_a_triangle() {
+    let triangle = Graph::new(3, [[0, 1], [1, 2], [2, 0]]).unwrap();
+    let filtration = HeatFiltration::paper().with_times(&[0.5, 2.0]).unwrap();
+    // The eigenvalues are 0, 3/2 and 3/2.
+    let [early, late] = [0.5_f64, 2.0].map(|time| (1.0 + 2.0 * (-1.5 * time).exp()) / 3.0);
+    let expected = [(0, early, early), (0, early, early), (1, late, late), (1, late, late)];
+    assert_same_points(
+        "triangle",
+        &points_of(&filtration.diagrams(&[triangle], || ()).unwrap(), 0),
+        &expected,
+        0.0,
+    );
+}
+
+#[test]
+fn bad_times_and_graphs_are_refused() {
+    for (times, expected) in [
+        (&[][..], "0 diffusion times"),
+        (&[0.0], "out of range"),
+        (&[f64::NAN], "NaN"),
+        (&[1.0, 1.0], "given twice"),
+    ] {
+        assert_refused(HeatFiltration::default().with_times(times), expected);
+    }
+    assert_refused(Graph::new(2, [[0, 2]]), "edge 0-2 leaves a graph of 2 nodes");
+}
+
+#[test]
+fn a_folder_is_read_however_its_text_was_saved() {
+    let clean = read_tables(TABLES).unwrap();
+    let graphs = [(3, &[[0, 1], [1, 2]][..]), (0, &[]), (2, &[[0, 1]])];
+    assert_eq!(clean.graphs.iter().map(|graph| (graph.nodes(), graph.edges())).collect::<Vec<_>>(), graphs);
+    assert_eq!(clean.labels, Some(vec![1, -1, 1]));
+    for (from, to) in [("\n", "\r\n"), ("\n", "\n\n"), (", ", "\t"), (", ", ","), ("\n", ".0e+00\n")] {
+        let tables = TABLES.map(|text| format!("\u{feff}{}", text.replace(from, to).trim_end()));
+        assert_eq!(read_tables(tables.each_ref().map(String::as_str)).unwrap(), clean, "{to:?}");
+    }
+}
+
+#[test]
+fn a_nested_set_is_found_but_two_are_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_refused(TuDataset::read(&folder), "there is no NAME_A.txt");
+    let raw = folder.path().join("T/raw");
+    write_tables(&raw, "T", TABLES);
+    assert_eq!(TuDataset::read(&folder).unwrap(), read_tables(TABLES).unwrap());
+    fs::remove_file(raw.join("T_graph_labels.txt")).unwrap();
+    assert_eq!(TuDataset::read(&folder).unwrap().labels, None);
+    fs::remove_file(raw.join("T_graph_indicator.txt")).unwrap();
+    assert_refused(TuDataset::read(&folder), "there is no T/raw/T_graph_indicator.txt");
+    write_tables(folder.path(), "U", TABLES);
+    assert_refused(TuDataset::read(&folder), "several data sets");
+}
+
+#[test]
+fn inconsistent_tables_are_refused_with_their_line() {
+    let too_many_nodes = "1\n".repeat(Graph::MAX_NODES + 1);
+    for (table, text, expected) in [
+        (0, "1, 2\n0, 1\n", "T_A.txt, line 2: node 0 is named"),
+        (0, "1, 6\n", "node 6 is named, but there are 5 nodes"),
+        (0, "3, 4\n", "edge 3, 4 joins graph 1 to graph 3"),
+        (0, "1, 2\n2,", "line 2: \"2,\" is not two whole numbers"),
+        (0, "1, 2, 3\n", "is not two whole numbers"),
+        (1, "", "lists no nodes"),
+        (1, &too_many_nodes, "graph 1: it has 8193 nodes, and the limit is 8192"),
+        (2, "1\n-1\n", "T_graph_indicator.txt, line 4: graph 3 is named, but there are 2 labels"),
+        (2, "1\n0.5\n1\n", "T_graph_labels.txt, line 2: \"0.5\" is not one whole number"),
+    ] {
+        let mut tables = TABLES;
+        tables[table] = text;
+        assert_refused(read_tables(tables), expected);
+    }
+}
+
+#[test]
+fn a_damaged_archive_is_refused_or_harmless() {
+    assert_refused(TuDataset::read(fixture("clouds.json")), "not a zip archive");
+    assert_refused(read_bytes(&zip_of([("notes.txt", &b""[..])]), TuDataset::read), "there is no NAME_A.txt");
+    let whole = TuDataset::read(fixture("graphs.zip")).unwrap();
+    for (seed, copy) in damaged_copies(&fs::read(fixture("graphs.zip")).unwrap(), 1000).enumerate() {
+        if let Ok(dataset) = read_bytes(&copy, TuDataset::read) {
+            assert!(dataset == whole, "seed {seed}");
+        }
+    }
+}

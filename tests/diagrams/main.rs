@@ -1,0 +1,11 @@
+//! The data set, its file, its sources and its preparation.
+
+#[cfg(feature = "cli")]
+mod command;
+mod graphs;
+mod native;
+mod output;
+mod planar;
+mod preparation;
+mod set;
+mod support;

@@ -1,0 +1,125 @@
+"""Writes tests/fixtures/diagrams: small inputs, GUDHI's diagrams of them, and NumPy's own files.
+
+python tools/diagram_fixtures.py
+
+version_1.npz is left alone: ppe wrote it, and must go on reading it.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gudhi_diagrams import Array, cloud_diagram, graph_diagram, orbit_diagram, read_tu, save
+
+FOLDER = Path(__file__).parent.parent / "tests/fixtures/diagrams"
+SEED = 2**40 + 7  # fills both halves of a 64-bit seed
+
+
+def graphs() -> list[Array]:
+    rng = np.random.default_rng(0)
+    nothing = np.zeros((0, 0))
+    ring, path, star = np.roll(np.eye(6), 1, axis=1), np.eye(7, k=1), np.zeros((6, 6))
+    star[0] = 1
+    two_rings = np.kron(np.eye(2), ring)
+    special = [np.zeros((1, 1)), nothing, np.zeros((3, 3)), np.ones((2, 2)), np.ones((7, 7))]
+    densities = [(12, 0.1), (12, 0.3), (20, 0.08), (20, 0.25), (30, 0.05), (40, 0.04), (14, 0.5)]
+    drawn = [rng.random((nodes, nodes)) < density for nodes, density in densities]
+    return [*special, ring, path, star, two_rings, *drawn, nothing]
+
+
+def write_graphs() -> None:
+    """An archive with the oddities of published ones: loops, repeats, CRLF, `//` and macOS files."""
+    edges, owners = [], list[int]()
+    matrices = graphs()
+    for number, matrix in enumerate(matrices, 1):
+        first = len(owners) + 1
+        edges += [f"{u + first}, {v + first}" for u, v in np.argwhere(matrix + matrix.T)]
+        owners += [number] * len(matrix)
+    labels = [(-1, 1, 10, 2)[row % 4] for row in range(len(matrices))]
+    tables: dict[str, list[Any]] = {
+        "A": edges + edges[::5],
+        "graph_indicator": owners,
+        "graph_labels": labels,
+    }
+    with zipfile.ZipFile(FOLDER / "graphs.zip", "w") as archive:
+        for part, lines in tables.items():
+            text = "".join(f"{line}\r\n" for line in lines)
+            archive.writestr(zipfile.ZipInfo(f"TOY//TOY_{part}.txt"), text, zipfile.ZIP_DEFLATED)
+        archive.writestr(zipfile.ZipInfo("__MACOSX/TOY/._TOY_A.txt"), b"\0\5\26\7")
+    adjacencies, classes = read_tu(FOLDER / "graphs.zip")
+    for recipe in ("default", "paper"):
+        save(
+            FOLDER / f"graphs_{recipe}.npz", [graph_diagram(graph, recipe) for graph in adjacencies], classes
+        )
+
+
+def write_clouds() -> None:
+    rng = np.random.default_rng(1)
+    scattered = rng.random((30, 2))
+    grid = np.argwhere(np.ones((5, 4))).astype(float)
+    angles = np.arange(12) * np.pi / 6
+    along = rng.random((15, 1))
+    clouds = {
+        "one point": scattered[:1],
+        "scattered": scattered,
+        "duplicates": np.tile(scattered[:8], (3, 1)),
+        "near duplicates": np.r_[scattered[:12], np.nextafter(scattered[:12], 2), scattered[:6] + 1e-12],
+        "specks at the origin": np.r_[scattered[:10], scattered[10:20] * 1e-30, [[1e-300, 0], [0, 0]]],
+        "on a line": np.c_[along, along],
+        "nearly on a line": along * [0.3, 0.7] + 0.1,
+        "grid": grid,
+        "turned grid": grid @ [[0.6, 0.8], [-0.8, 0.6]],
+        "circle": np.c_[np.cos(angles), np.sin(angles)],
+        "collapsed orbit, r = 2.5": collapsed_orbit(2.5, 0)[::4],
+        "collapsed orbit, r = 4.1": collapsed_orbit(4.1, 27)[540:640],
+    }
+    lines = [json.dumps([name, cloud.tolist()]) for name, cloud in clouds.items()]
+    (FOLDER / "clouds.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
+    diagrams = [cloud_diagram(cloud.tolist()) for cloud in clouds.values()]
+    save(FOLDER / "clouds.npz", diagrams, np.array(list(clouds)))
+    save(FOLDER / "orbits.npz", [orbit_diagram(row, 2, 60, SEED) for row in range(10)], np.arange(10) // 2)
+
+
+def collapsed_orbit(rate: float, seed: int) -> Array:
+    """The twist map as some programs write it, with both updates at once. This one has attractors."""
+    x, y = np.random.default_rng(seed).random(2)
+    cloud = []
+    for _ in range(1000):
+        x, y = (x + rate * y * (1 - y)) % 1, (y + rate * x * (1 - x)) % 1
+        cloud.append((x, y))
+    return np.array(cloud)
+
+
+def write_numpy_files() -> None:
+    """One small data set in several of NumPy's types and layouts, then files that are refused."""
+    points = np.array([[0, 1.5], [0, np.inf], [2, 2], [4, 0.25]])
+    plain: dict[str, Any] = {
+        "points": points,
+        "channels": [0, 0, 1, 1],
+        "offsets": [0, 3, 3, 4],
+        "labels": [10, -1, 2],
+        "ids": ["007", "bé", "=1+1"],
+    }
+
+    def retyped(**types: str) -> dict[str, Any]:
+        return plain | {name: np.array(plain[name], dtype=dtype) for name, dtype in types.items()}
+
+    variants = {
+        "plain": plain,
+        "big_endian": retyped(points=">f4", channels=">u2", offsets=">i4", labels=">i2", ids=">U9"),
+        "floats": retyped(points="f2", channels="f8", offsets="f4", labels="f8"),
+        "narrow": retyped(channels="?", offsets="u1", labels="i1") | {"ids": np.char.encode(plain["ids"])},
+        "fortran": retyped(offsets="u8") | {"points": np.asfortranarray(points), "labels": [[10], [-1], [2]]},
+    }
+    for name, arrays in variants.items():
+        (np.savez if name == "plain" else np.savez_compressed)(FOLDER / f"numpy_{name}.npz", **arrays)
+    np.savez_compressed(FOLDER / "numpy_pickled.npz", **retyped(labels="O"))
+    np.save(FOLDER / "matrix.npy", np.arange(6, dtype=np.float32).reshape(2, 3) / 2)
+
+
+if __name__ == "__main__":
+    write_graphs()
+    write_clouds()
+    write_numpy_files()

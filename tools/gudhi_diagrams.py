@@ -1,0 +1,124 @@
+"""The diagrams of `ppe diagrams`, computed with GUDHI and NumPy.
+
+python tools/gudhi_diagrams.py orbit -o DATA.npz [--per-class N] [--points N] [--seed N]
+python tools/gudhi_diagrams.py graphs NAME.zip -o DATA.npz [--recipe default|paper]
+"""
+
+import argparse
+import multiprocessing
+import zipfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gudhi
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+ORBIT_RATES = (2.5, 3.5, 4.0, 4.1, 4.3)
+ROUNDING = 1e-9  # shorter lifetimes are rounding, not topology
+
+
+def read_tu(path: Path) -> tuple[list[Array], Array]:
+    """The adjacency matrices and labels of a TUDataset archive."""
+    with zipfile.ZipFile(path) as archive:
+
+        def table(part: str) -> Array:
+            member = next(name for name in archive.namelist() if name.endswith(f"_{part}.txt"))
+            return np.loadtxt(archive.open(member), delimiter=",", dtype=int)
+
+        edges, owner, labels = table("A") - 1, table("graph_indicator") - 1, table("graph_labels")
+    sizes = np.bincount(owner, minlength=len(labels))
+    first = np.cumsum(sizes) - sizes
+    graphs: list[Array] = [np.zeros((size, size)) for size in sizes]
+    for u, v in edges:
+        graph = owner[u]
+        a, b = u - first[graph], v - first[graph]
+        graphs[graph][a, b] = graphs[graph][b, a] = u != v
+    return graphs, labels
+
+
+def graph_diagram(adjacency: Array, recipe: str) -> Array:
+    """Rows of birth, death and channel. Per time: H0, or Ord0, Rel1, Ext0 and Ext1."""
+    if not len(adjacency):
+        return np.zeros((0, 3))
+    degree = adjacency.sum(1)
+    scale = np.where(degree > 0, degree, 1) ** -0.5
+    values, vectors = np.linalg.eigh(np.diag(degree > 0) - scale[:, None] * adjacency * scale)
+    rows = []
+    for index, time in enumerate([10] if recipe == "paper" else [1, 10]):
+        height = vectors**2 @ np.exp(-time * values)
+        tree = gudhi.SimplexTree()
+        for node, value in enumerate(height):
+            tree.insert([node], value)
+        for u, v in zip(*np.nonzero(np.triu(adjacency)), strict=True):
+            tree.insert([u, v], max(height[u], height[v]))
+        pairs = tree.persistence(min_persistence=-1, persistence_dim_max=True)
+        first = 4 * index
+        rows += [(b, d, first) for _, (b, d) in pairs if d < np.inf]
+        if recipe == "paper":
+            continue
+        if np.ptp(height) > ROUNDING:
+            tree.extend_filtration()
+            _, relative, *essential = tree.extended_persistence(min_persistence=-1)
+            rows += [(b, d, first + 1) for _, (b, d) in relative if b - d > ROUNDING]
+            rows += [(b, d, first + 2 + dim) for part in essential for dim, (b, d) in part]
+        else:  # GUDHI cannot extend a constant function
+            rows += [(b, b, first + 2 + dim) for dim, (b, d) in pairs if d == np.inf]
+    return np.array(rows).reshape(-1, 3)
+
+
+def cloud_diagram(cloud: Sequence[Sequence[float]]) -> Array:
+    """Rows of birth, death and dimension of the finite alpha persistence, as radii."""
+    pairs = gudhi.AlphaComplex(points=cloud).create_simplex_tree().persistence()
+    return np.array([(b**0.5, d**0.5, dim) for dim, (b, d) in pairs if d < np.inf]).reshape(-1, 3)
+
+
+def orbit(row: int, per_class: int, points: int, seed: int) -> list[tuple[float, float]]:
+    """One orbit of the linked twist map."""
+    rate = ORBIT_RATES[row // per_class]
+    x, y = map(float, np.random.default_rng([row, seed]).random(2))
+    cloud = []
+    for _ in range(points):
+        x = (x + rate * y * (1 - y)) % 1
+        y = (y + rate * x * (1 - x)) % 1
+        cloud.append((x, y))
+    return cloud
+
+
+def orbit_diagram(row: int, per_class: int, points: int, seed: int) -> Array:
+    return cloud_diagram(orbit(row, per_class, points, seed))
+
+
+def save(path: Path, diagrams: Sequence[Array], labels: Array) -> None:
+    rows = np.concatenate(diagrams)
+    offsets = np.cumsum([0, *map(len, diagrams)])
+    np.savez(path, points=rows[:, :2], channels=rows[:, 2].astype(np.uint8), offsets=offsets, labels=labels)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source", choices=["orbit", "graphs"])
+    parser.add_argument("archive", type=Path, nargs="?")
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--recipe", choices=["default", "paper"], default="default")
+    parser.add_argument("--per-class", type=int, default=1000)
+    parser.add_argument("--points", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    if args.source == "graphs":
+        graphs, labels = read_tu(args.archive)
+        diagrams = [graph_diagram(graph, args.recipe) for graph in graphs]
+    else:
+        labels = np.repeat(np.arange(len(ORBIT_RATES)), args.per_class)
+        job = partial(orbit_diagram, per_class=args.per_class, points=args.points, seed=args.seed)
+        with multiprocessing.Pool() as pool:
+            diagrams = pool.map(job, range(len(labels)))
+    save(args.output, diagrams, labels)
+
+
+if __name__ == "__main__":
+    main()
