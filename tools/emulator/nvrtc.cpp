@@ -74,8 +74,8 @@ std::pair<size_t, std::string> word_before(const std::string& text, size_t end) 
     return {start, text.substr(start, end - start)};
 }
 
-// Appends the entry's description, and passes its parameter by reference: a copy for each thread
-// would cost more than many kernels do.
+// Appends the entry's description, and passes a __grid_constant__ parameter by reference: a copy
+// for each thread would cost more than many kernels do.
 std::string with_entry(std::string source) {
     size_t open = source.find('(', source.find("__global__")), close = closing(source, open);
     std::string bounds = "()";
@@ -85,10 +85,9 @@ std::string with_entry(std::string source) {
         close = closing(source, open);
     }
     std::string name = word_before(source, open).second;
-    source.insert(word_before(source, close).first, "&");
-    return source + "\nextern \"C\" __attribute__((visibility(\"default\"))) const emulator::Entry emulator_entry = {\"" +
-           name + "\", (void (*)(const void*))" + name + ", emulator::parameter_bytes(" + name +
-           "), emulator::max_threads" + bounds + "};\n";
+    if (source.find("__grid_constant__", open) < close) source.insert(word_before(source, close).first, "&");
+    return source + "\nextern \"C\" __attribute__((visibility(\"default\"))) const emulator::Entry emulator_entry = " +
+           "emulator::describe<" + name + ">(\"" + name + "\", emulator::max_threads" + bounds + ");\n";
 }
 
 // Returns whether the compiler succeeded. Its messages go to the file `log`.

@@ -64,9 +64,13 @@ INTRINSIC float max(float a, float b) { return fmaxf(a, b); }
 
 namespace emulator {
 
-template <class Parameters> constexpr unsigned parameter_bytes(void (*)(const Parameters&)) {
+template <class Parameters> Parameters parameters_of(void (*)(Parameters));
+template <class Parameters> Parameters parameters_of(void (*)(const Parameters&));
+
+template <auto KERNEL> constexpr Entry describe(const char* name, unsigned max_threads) {
+    using Parameters = decltype(parameters_of(KERNEL));
     static_assert(sizeof(Parameters) <= 4096, "a kernel's parameters are limited to 4 KB");
-    return sizeof(Parameters);
+    return {name, [](const void* parameters) { KERNEL(*(const Parameters*)parameters); }, sizeof(Parameters), max_threads};
 }
 
 // Takes the arguments of __launch_bounds__.
