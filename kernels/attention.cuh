@@ -1,0 +1,236 @@
+// What both directions of set attention share.
+//   tokens    [rows, 3 INNER]   bf16 queries, keys and values; for a READOUT [rows, 2 INNER], no queries
+//   queries   [sets, INNER]     for a READOUT; otherwise `tokens` again
+//   weights   [rows]            if WEIGHTED; a row whose weight is not above 0 is loaded as zeros
+//   log_sums  [queries, HEADS]  log2 of the softmax's denominator, +inf for a query that gives zeros
+//
+// A team works on one head of one set. Each of its warps owns 16 BANDS rows of one side (queries or
+// keys) in registers, while the other side streams through shared memory, STEP rows at a time, in
+// two buffers. A long set's team is the block of four warps; a short set's team is a single warp.
+// Masks and key weights cost nothing in the inner loop: they are the scores' starting values.
+#pragma once
+#include "numeric.cuh"
+#include "plan.cuh"
+
+#define EACH_BAND(band) UNROLL for (int band = 0; band < BANDS; band++)
+
+// One head's columns of one set's rows.
+struct Rows {
+    const bf16* first;
+    int pitch;
+};
+
+// The queries or the keys of a set.
+struct Side {
+    int first_row, count;
+    const float* weights;  // null if all are 1
+
+    DEVICE bool live(int row) const { return row < count && (!weights || weights[first_row + row] > 0.0f); }
+    DEVICE float log_weight(int row) const { return !live(row) ? -infinity() : weights ? fast_log2(weights[first_row + row]) : 0.0f; }
+};
+
+// What the inner loop needs to know of a streamed row.
+struct Column {
+    float start;  // of its scores
+    unsigned factor;  // for the dropout
+    float overlap;
+};
+
+template <int HEAD, int BANDS> struct Fragments {
+    unsigned at[BANDS][HEAD / 8][2];
+
+    DEVICE Fragments(Rows rows, Side side, int first) {
+        const int lane = threadIdx.x % 32;
+        UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+            const int row = first + 8 * r + lane / 4;
+            const unsigned* from = (const unsigned*)(rows.first + (Word)row * rows.pitch) + lane % 4;
+            const bool live = side.live(row);
+            UNROLL for (int d = 0; d < HEAD / 8; d++) at[r / 2][d][r % 2] = live ? from[4 * d] : 0;
+        }
+    }
+};
+
+template <int HEAD, int BANDS> struct Sums {
+    float at[BANDS][HEAD / 8][4] = {};
+
+    // Stores the owned row 8r + g times `factor`. The whole warp must call it.
+    DEVICE void store(int r, bf16* row, bool exists, float factor) const {
+        const auto pair = [&](int d) { return pack_bf16(at[r / 2][d][r % 2 * 2] * factor, at[r / 2][d][r % 2 * 2 + 1] * factor); };
+        const int t = threadIdx.x % 4;
+        // Neighbouring lanes swap pairs, so that a row's four lanes fill a whole 32-byte sector.
+        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
+            const unsigned left = pair(d), right = pair(d + 1);
+            const unsigned other = __float_as_uint(shuffle_xor(__uint_as_float(t % 2 ? left : right), 1));
+            if (exists) ((uint2*)row)[2 * d + t % 2 * 2 + t / 2] = t % 2 ? make_uint2(other, right) : make_uint2(left, other);
+        }
+        if (HEAD / 8 % 2 && exists) ((unsigned*)row)[HEAD / 2 - 4 + t] = pair(HEAD / 8 - 1);
+    }
+};
+
+// STEP streamed rows of two matrices, in shared memory.
+template <int HEAD, int STEP> struct Buffer {
+    // An odd number of 16-byte pieces to a row keeps ldmatrix free of bank conflicts.
+    static constexpr int PITCH = (HEAD / 8 | 1) * 16, BYTES = STEP * (2 * PITCH + 12);
+    char* base;
+
+    DEVICE char* row(int matrix, int row) const { return base + (matrix * STEP + row) * PITCH; }
+    // For each pair of rows: both starts, then both factors.
+    DEVICE uint4* pairs() const { return (uint4*)(base + 2 * STEP * PITCH); }
+    DEVICE float* overlaps() const { return (float*)(pairs() + STEP / 2); }
+
+    DEVICE void put(int row, Column column) const {
+        unsigned* pair = (unsigned*)(pairs() + row / 2) + row % 2;
+        pair[0] = __float_as_uint(column.start), pair[2] = column.factor, overlaps()[row] = column.overlap;
+    }
+
+    // This lane's two columns of the scores for rows first..first+8.
+    DEVICE uint4 pair(int first) const { return pairs()[first / 2 + threadIdx.x % 4]; }
+    DEVICE float2 overlap_pair(int first) const { return ((const float2*)overlaps())[first / 2 + threadIdx.x % 4]; }
+
+    // scores += own (rows first..first+16 of the matrix)^T
+    template <int BANDS> DEVICE void score(float (&scores)[BANDS][2][4], const Fragments<HEAD, BANDS>& own, int matrix, int first) const {
+        const int lane = threadIdx.x % 32;
+        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
+            unsigned b[4];
+            ldmatrix_x4(b, row(matrix, first + lane % 8 + lane / 16 * 8) + (d + lane / 8 % 2) * 16);
+            EACH_BAND(band) {
+                const auto& a = own.at[band];
+                UNROLL for (int j = 0; j < 2; j++) mma_k16(scores[band][j], a[d][0], a[d][1], a[d + 1][0], a[d + 1][1], b[2 * j], b[2 * j + 1]);
+            }
+        }
+        if constexpr (HEAD / 8 % 2) {
+            constexpr int d = HEAD / 8 - 1;
+            unsigned b[2];
+            ldmatrix_x2(b, row(matrix, first + lane % 16) + d * 16);
+            EACH_BAND(band) {
+                UNROLL for (int j = 0; j < 2; j++) mma_k8(scores[band][j], own.at[band][d][0], own.at[band][d][1], b[j]);
+            }
+        }
+    }
+
+    // sums += shares (rows first..first+16 of the matrix)
+    template <int BANDS> DEVICE void mix(Sums<HEAD, BANDS>& sums, const float (&shares)[BANDS][2][4], int matrix, int first) const {
+        const int lane = threadIdx.x % 32;
+        unsigned a[BANDS][4];
+        EACH_BAND(band) {
+            UNROLL for (int i = 0; i < 4; i++) a[band][i] = pack_bf16(shares[band][i / 2][i % 2 * 2], shares[band][i / 2][i % 2 * 2 + 1]);
+        }
+        const auto add = [&](int d, unsigned b0, unsigned b1) {
+            EACH_BAND(band) mma_k16(sums.at[band][d], a[band][0], a[band][1], a[band][2], a[band][3], b0, b1);
+        };
+        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
+            unsigned b[4];
+            ldmatrix_x4_trans(b, row(matrix, first + lane % 16) + (d + lane / 16) * 16);
+            add(d, b[0], b[1]), add(d + 1, b[2], b[3]);
+        }
+        if constexpr (HEAD / 8 % 2) {
+            unsigned b[2];
+            ldmatrix_x2_trans(b, row(matrix, first + lane % 16) + (HEAD / 8 - 1) * 16);
+            add(HEAD / 8 - 1, b[0], b[1]);
+        }
+    }
+};
+
+// Gives 16 columns of scores their starting values.
+template <int BANDS> DEVICE void start_scores(float (&scores)[BANDS][2][4], const uint4 (&pairs)[2]) {
+    EACH_BAND(band) {
+        UNROLL for (int i = 0; i < 8; i++) scores[band][i / 4][i % 4] = __uint_as_float(i % 2 ? pairs[i / 4].y : pairs[i / 4].x);
+    }
+}
+
+template <int HEAD, int WARPS, int STEP_> struct Team {
+    static constexpr int STEP = STEP_, THREADS = 32 * WARPS;
+    using Rowset = Buffer<HEAD, STEP>;
+
+    Span span;
+    int head;
+    int first;  // the first row that this warp owns, within the set
+
+    static DEVICE int member() { return threadIdx.x % THREADS; }
+    static DEVICE Rowset buffer(int step) { return {shared_memory() + (threadIdx.x / THREADS * 2 + step % 2) * Rowset::BYTES}; }
+
+    // Starts the copy of a step's rows, and returns what `describe` says of this thread's row.
+    template <class Describe> static DEVICE Column request(int step, Rows a, Rows b, Side side, Describe describe) {
+        constexpr int PIECES = HEAD / 8;
+        UNROLL for (int done = 0; done < STEP * PIECES; done += THREADS) {
+            const int own = done + member(), row = own / PIECES, piece = own % PIECES;
+            if (STEP * PIECES % THREADS != 0 && own >= STEP * PIECES) break;
+            const bool live = side.live(step * STEP + row);
+            const Word from = live ? step * STEP + row : 0;
+            cp_async_16(buffer(step).row(0, row) + 16 * piece, a.first + from * a.pitch + 8 * piece, live);
+            cp_async_16(buffer(step).row(1, row) + 16 * piece, b.first + from * b.pitch + 8 * piece, live);
+        }
+        cp_async_commit();
+        return member() < STEP ? describe(step * STEP + member()) : Column{};
+    }
+
+    // Calls `use(buffer, live rows in it)` for each step of a side, with the next one on its way.
+    template <class Describe, class Use> static DEVICE void stream(Rows a, Rows b, Side side, Describe describe, Use use) {
+        if (side.count == 0) return;
+        Column column = request(0, a, b, side, describe);
+        KEEP_LOOP for (int step = 0; step * STEP < side.count; step++) {
+            if (member() < STEP) buffer(step).put(member(), column);
+            cp_async_wait<0>();
+            if (WARPS == 1) sync_warp();
+            else sync_block();
+            if ((step + 1) * STEP < side.count) column = request(step + 1, a, b, side, describe);
+            use(buffer(step), side.count - step * STEP);
+        }
+    }
+};
+
+// A step of 0 leaves out the code for that kind of set.
+template <int HEAD_, int HEADS_, bool READOUT, bool WEIGHTED, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
+struct AttentionShape {
+    static constexpr int HEAD = HEAD_, HEADS = HEADS_, BANDS = BANDS_, INNER = HEADS * HEAD, THREADS = 128;
+    static constexpr bool DROPOUT = DROPOUT_;
+    static constexpr int QUERY_PITCH = READOUT ? INNER : 3 * INNER, TOKEN_PITCH = READOUT ? 2 * INNER : 3 * INNER;
+    static constexpr int KEY_COLUMN = TOKEN_PITCH - 2 * INNER, VALUE_COLUMN = TOKEN_PITCH - INNER;
+    static constexpr int SHARED_BYTES = 2 * Buffer<HEAD, (LONG_STEP > 4 * SHORT_STEP ? LONG_STEP : 4 * SHORT_STEP)>::BYTES;
+
+    const Span *short_spans, *long_spans;
+    Word short_count, long_blocks;
+    const bf16 *queries, *tokens;
+    const float* weights;
+    float* log_sums;
+    float scale;
+    unsigned site;
+
+    DEVICE Side keys_of(const Span& span) const {
+        if (WEIGHTED) return {span.first_row, span.rows, weights};
+        return {span.first_row, span.rows, nullptr};
+    }
+    DEVICE Side queries_of(const Span& span) const { return READOUT ? Side{span.set, 1, nullptr} : keys_of(span); }
+    DEVICE Mask mask_of(const Span& span, int head) const { return span.mask.branch(site).branch(head); }
+
+    template <class T> static DEVICE T* corner(T* tensor, int pitch, Side side, int column, int head) {
+        return tensor + (Word)side.first_row * pitch + (column + head * HEAD);
+    }
+    static DEVICE Rows rows(const bf16* tensor, int pitch, Side side, int column, int head) {
+        return {corner(tensor, pitch, side, column, head), pitch};
+    }
+
+    // Calls `work(team)` if this thread's team has rows of the side that it owns.
+    template <bool OWNS_KEYS, class Work> DEVICE void dispatch(int block, Work work) const {
+        constexpr int PIECES = 2 / BANDS;  // teams for each head of a span
+        const int warp = threadIdx.x / 32;
+        const auto has_rows = [&](const Span& span, int first) {
+            return span.present && first < (OWNS_KEYS ? keys_of(span) : queries_of(span)).count;
+        };
+        if constexpr (LONG_STEP > 0) {
+            if (block < long_blocks) {
+                const Span span = long_spans[block / (HEADS * PIECES)];
+                const int first = span.offset + block / HEADS % PIECES * 64 * BANDS;
+                if (has_rows(span, first)) work(Team<HEAD, 4, LONG_STEP>{span, block % HEADS, first + warp * 16 * BANDS});
+                return;
+            }
+        }
+        if constexpr (SHORT_STEP > 0) {
+            const int team = (block - (int)long_blocks) * 4 + warp;
+            if (team / (HEADS * PIECES) >= short_count) return;
+            const Span span = short_spans[team / (HEADS * PIECES)];
+            const int first = span.offset + team / HEADS % PIECES * 16 * BANDS;
+            if (has_rows(span, first)) work(Team<HEAD, 1, SHORT_STEP>{span, team % HEADS, first});
+        }
+    }
+};

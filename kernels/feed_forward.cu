@@ -1,0 +1,110 @@
+// y = x + dropout(down(dropout(gelu(up(norm(x)))))), and the gradient of x.
+//   x, y, dy, dx     [rows, width]   f32; the block is as wide as the row
+//   operand, d_down  [rows, width]   bf16: norm(x), and dy after dropout
+//   hidden, slope    [rows, HIDDEN]  bf16; the backward stage turns slope into the gradient of up's output
+// The hidden values pass through shared memory one panel at a time. Warp w owns slab w of that
+// panel and of the result.
+#pragma once
+#include "norm.cuh"
+#include "product.cuh"
+
+// through(operand first^T) second^T, for packed matrices [HIDDEN, width] and [width, HIDDEN].
+template <class Tile, int HIDDEN, class Input, class Through>
+DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, Input input, Through through) {
+    using Hidden = Panels<Tile, HIDDEN>;
+    Feed<Tile, Tile::WIDTH, HIDDEN> widen;
+    Feed<Tile, HIDDEN, Tile::WIDTH> narrow;
+    widen.open(first, 0, 0);
+    publish<Tile>(Tile::operand(0), input());
+    typename Tile::Slab result = {};
+    KEEP_LOOP for (int panel = 0; panel < Hidden::COUNT; panel++) {
+        sync_block();  // operand 0 is there, and operand 1 is free
+        typename Tile::Slab hidden = {};
+        widen.multiply(Tile::operand(0), hidden);
+        narrow.open(second, panel, 0);
+        if (Hidden::has_slab(panel)) publish<Tile>(Tile::operand(1), through(Hidden::slab(panel), hidden));
+        sync_block();
+        narrow.multiply(Tile::operand(1), result);
+        // The last panel opens the first again, so that these registers are not live through the loop.
+        widen.open(first, 0, panel + 1 < Hidden::COUNT ? panel + 1 : panel);
+    }
+    return result;
+}
+
+// GELU and its derivative. The normal tail is Abramowitz and Stegun 7.1.25, good to 1.3e-5.
+DEVICE float2 gelu_and_slope(float x) {
+    const float bell = fast_exp2(x * x * (-0.5f * LOG2_E));
+    const float t = fast_reciprocal(fmaf(fabsf(x), 0.33267253f, 1.0f));
+    const float tail = fmaf(fmaf(0.3739278f, t, -0.0479399f), t, 0.1740121f) * t;
+    const float below = 0.5f + copysignf(fmaf(-tail, bell, 0.5f), x);
+    return make_float2(x * below, fmaf(x * 0.39894228f, bell, below));
+}
+
+template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {
+    Norm norm;
+    const float* x;
+    float* y;
+    Word up, up_bias, down, down_bias, hidden_site, outer_site;
+    bf16 *operand, *hidden, *slope;
+
+    template <class Tile> DEVICE void run(const Tile& tile) const {
+        const int own = tile.warp();
+        const auto input = [&] {
+            const auto halves = Tile::pack(norm.of(tile, x));
+            if (SAVES) tile.template store<Tile::WIDTH>(operand, own, halves);
+            return halves;
+        };
+        const auto activate = [&](int slab, typename Tile::Slab& sum) {
+            tile.add_bias(up_bias, slab, sum);
+            typename Tile::Packed halves;
+            Eight slopes;
+            tile.template each_with_dropout<DROPOUT>(hidden_site, slab, [&](int r, int c, float factor) {
+                const float2 gelu = gelu_and_slope(sum.row[r].at[c]);
+                sum.row[r].at[c] = gelu.x * factor, slopes.at[c] = gelu.y * factor;
+                if (c < 7) return;
+                halves.row[r] = sum.row[r].packed();
+                if (SAVES && tile.live(r)) slopes.store(tile.template place<HIDDEN>(slope, slab, r));
+            });
+            if (SAVES) tile.template store<HIDDEN>(hidden, slab, halves);
+            return halves;
+        };
+        auto sum = two_products<Tile, HIDDEN>(tile.packed + up, tile.packed + down, input, activate);
+        tile.add_bias(down_bias, own, sum);
+        tile.template drop<DROPOUT>(outer_site, own, sum);
+        tile.template add_from<Tile::WIDTH>(x, own, sum);
+        tile.template store<Tile::WIDTH>(y, own, sum);
+    }
+};
+
+template <int HIDDEN, bool DROPOUT> struct FeedBackward {
+    NormGradient norm;
+    const float* dy;
+    bf16 *d_down, *slope;
+    float* dx;
+    Word up, down, outer_site;
+
+    template <class Tile> DEVICE void run(const Tile& tile) const {
+        const int own = tile.warp();
+        const auto input = [&] {
+            auto gradient = tile.template load<Tile::WIDTH>(dy, own);
+            tile.template drop<DROPOUT>(outer_site, own, gradient);
+            const auto halves = Tile::pack(gradient);
+            tile.template store<Tile::WIDTH>(d_down, own, halves);
+            return halves;
+        };
+        const auto through_gelu = [&](int slab, typename Tile::Slab& gradient) {
+            auto halves = tile.template load_packed<HIDDEN>(slope, slab);
+            EACH_ROW(r) {
+                const Eight slopes = Eight::of(halves.row[r]);
+                EACH_COLUMN(c) gradient.row[r].at[c] *= slopes.at[c];
+                halves.row[r] = gradient.row[r].packed();
+            }
+            tile.template store<HIDDEN>(slope, slab, halves);
+            return halves;
+        };
+        auto gradient = two_products<Tile, HIDDEN>(tile.transposed + down, tile.transposed + up, input, through_gelu);
+        norm.pull_back(tile, gradient);
+        tile.template add_from<Tile::WIDTH>(dx, own, gradient);
+        tile.template store<Tile::WIDTH>(dx, own, gradient);
+    }
+};
