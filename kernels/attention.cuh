@@ -210,8 +210,8 @@ struct AttentionShape {
         return {corner(tensor, pitch, side, column, head), pitch};
     }
 
-    // Calls `work(team)` if this thread's team has rows of the side that it owns.
-    template <bool OWNS_KEYS, class Work> DEVICE void dispatch(int block, Work work) const {
+    // Calls `kernel.work(team)` if this thread's team has rows of the side that it owns.
+    template <bool OWNS_KEYS, class Kernel> DEVICE void dispatch(int block, const Kernel& kernel) const {
         constexpr int PIECES = 2 / BANDS;  // teams for each head of a span
         const int warp = threadIdx.x / 32;
         const auto has_rows = [&](const Span& span, int first) {
@@ -221,7 +221,7 @@ struct AttentionShape {
             if (block < long_blocks) {
                 const Span span = long_spans[block / (HEADS * PIECES)];
                 const int first = span.offset + block / HEADS % PIECES * 64 * BANDS;
-                if (has_rows(span, first)) work(Team<HEAD, 4, LONG_STEP>{span, block % HEADS, first + warp * 16 * BANDS});
+                if (has_rows(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 4, LONG_STEP>{span, block % HEADS, first + warp * 16 * BANDS});
                 return;
             }
         }
@@ -230,7 +230,7 @@ struct AttentionShape {
             if (team / (HEADS * PIECES) >= short_count) return;
             const Span span = short_spans[team / (HEADS * PIECES)];
             const int first = span.offset + team / HEADS % PIECES * 16 * BANDS;
-            if (has_rows(span, first)) work(Team<HEAD, 1, SHORT_STEP>{span, team % HEADS, first});
+            if (has_rows(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 1, SHORT_STEP>{span, team % HEADS, first});
         }
     }
 };

@@ -16,7 +16,7 @@ template <class Shape> struct AttentionBackward {
     const float* overlaps;
     bf16 *d_queries, *d_tokens;
 
-    template <bool OWNS_KEYS, class Team> DEVICE void pull_back(const Team& team) const {
+    template <bool OWNS_KEYS, class Team> DEVICE void work(const Team& team) const {
         const Side queries = shape.queries_of(team.span), keys = shape.keys_of(team.span);
         const Side own = OWNS_KEYS ? keys : queries, other = OWNS_KEYS ? queries : keys;
         const Mask mask = shape.mask_of(team.span, team.head);
@@ -87,7 +87,7 @@ template <class Shape> struct AttentionBackward {
     }
 
     DEVICE void run() const {
-        if (blockIdx.x % 2 == 0) shape.template dispatch<true>(blockIdx.x / 2, [&](const auto& team) { pull_back<true>(team); });
-        else shape.template dispatch<false>(blockIdx.x / 2, [&](const auto& team) { pull_back<false>(team); });
+        if (blockIdx.x % 2 == 0) shape.template dispatch<true>(blockIdx.x / 2, *this);
+        else shape.template dispatch<false>(blockIdx.x / 2, *this);
     }
 };

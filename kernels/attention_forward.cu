@@ -11,7 +11,7 @@ template <class Shape> struct AttentionForward {
     Shape shape;
     bf16* y;
 
-    template <class Team> DEVICE void attend(const Team& team) const {
+    template <bool, class Team> DEVICE void work(const Team& team) const {
         constexpr int GROUPS = Team::STEP / 16;
         const Side queries = shape.queries_of(team.span), keys = shape.keys_of(team.span);
         const Mask mask = shape.mask_of(team.span, team.head);
@@ -72,7 +72,5 @@ template <class Shape> struct AttentionForward {
         }
     }
 
-    DEVICE void run() const {
-        shape.template dispatch<false>(blockIdx.x, [&](const auto& team) { attend(team); });
-    }
+    DEVICE void run() const { shape.template dispatch<false>(blockIdx.x, *this); }
 };

@@ -17,7 +17,7 @@ DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, I
     widen.open(first, 0, 0);
     publish<Tile>(Tile::operand(0), input());
     typename Tile::Slab result = {};
-    KEEP_LOOP for (int panel = 0; panel < Hidden::COUNT; panel++) {
+    KEEP_LOOP for (int panel = 0;; panel++) {
         sync_block();  // operand 0 is there, and operand 1 is free
         typename Tile::Slab hidden = {};
         widen.multiply(Tile::operand(0), hidden);
@@ -25,8 +25,8 @@ DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, I
         if (Hidden::has_slab(panel)) publish<Tile>(Tile::operand(1), through(Hidden::slab(panel), hidden));
         sync_block();
         narrow.multiply(Tile::operand(1), result);
-        // The last panel opens the first again, so that these registers are not live through the loop.
-        widen.open(first, 0, panel + 1 < Hidden::COUNT ? panel + 1 : panel);
+        if (panel + 1 == Hidden::COUNT) break;
+        widen.open(first, 0, panel + 1);
     }
     return result;
 }

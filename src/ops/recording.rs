@@ -8,7 +8,7 @@ use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
 use crate::{Error, Result};
 
 /// Bounds a fused kernel's arguments and its time to compile.
-const MAX_CHAIN: usize = 8;
+const MAX_CHAIN: usize = 12;
 
 /// An operation that a [`Tape`](crate::tape::Tape) can record.
 pub trait Op {
