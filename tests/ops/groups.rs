@@ -1,0 +1,170 @@
+//! Whole networks on groups of runs, and the promise that a run's bits depend on that run alone.
+
+use std::collections::{HashMap, HashSet};
+
+use ppe::ops::{Extent, Precision, Rows};
+use rayon::ThreadPoolBuilder;
+
+use crate::harness::{
+    Matrix, Mode, Net, Product, Run, Runner, Shape, Tensor, assert_same_bits, check, device,
+};
+
+const SMALL: Shape = Shape { width: 64, heads: 4, hidden: 96, full_layers: 1 };
+/// Just wide enough for the large squares of the weights' gradients.
+const WIDE: Shape = Shape { width: 128, heads: 4, hidden: 128, full_layers: 1 };
+
+fn unequal_runs(net: &Net) -> Vec<Run> {
+    let mut runs = vec![net.draw(0, &[17, 1, 70, 5, 33, 2]), net.draw(1, &[3; 9]), net.draw(3, &[66, 8, 1])];
+    runs.iter_mut().for_each(|run| (run.step.rate, run.step.decay, run.step.clip) = (0.01, 0.1, 0.5));
+    runs
+}
+
+/// Two optimiser steps from fresh moments. Gives the second step's tensors, and the weights after it.
+fn train(net: &Net, runs: &[Run], extent: Option<&Extent>) -> Vec<Vec<Tensor>> {
+    let mut runner = Runner::new(net, Mode::Learn);
+    if let Some(extent) = extent {
+        runner.program.reserve(extent).unwrap();
+    }
+    runner.run(runs);
+    let mut found = runner.step(runs);
+    for (tensors, run) in found.iter_mut().zip(runs) {
+        let weights = runner.weights.read(run.index).unwrap();
+        tensors.push(Tensor::new("weights", None, Matrix::from_f32(weights.len(), &weights)));
+    }
+    found
+}
+
+fn assert_same_runs(what: &str, runs: &[Run], first: &[Vec<Tensor>], second: &[Vec<Tensor>]) {
+    for (index, run) in runs.iter().enumerate() {
+        assert_same_bits(what, run, &first[index], &second[index]);
+    }
+}
+
+#[test]
+fn a_transformer_matches_the_reference() {
+    let net = Net::transformer(SMALL);
+    check(&net, Mode::Loss, &net.draw_group());
+}
+
+#[test]
+fn an_inference_tape_drops_nothing() {
+    let net = Net::transformer(SMALL);
+    check(&net, Mode::Inference, &net.draw_group());
+}
+
+#[test]
+fn a_program_grows_and_shrinks_between_batches() {
+    let net = Net::transformer(SMALL);
+    let small = [net.draw(1, &[65, 4, 9, 1, 2, 7, 3, 3])];
+    let many_sets = [net.draw(0, &[2; 70]), net.draw(2, &[3, 66])];
+    let mut runner = Runner::new(&net, Mode::Loss);
+    let first = runner.check(&small);
+    for larger in [&unequal_runs(&net)[..], &many_sets] {
+        runner.check(larger);
+        assert_same_runs("a small batch, before and after a larger one", &small, &first, &runner.run(&small));
+    }
+}
+
+#[test]
+fn gradients_of_long_runs_are_summed_in_chunks_of_their_own() {
+    let mut net = Net::new("a normed product over long runs");
+    let x = net.input("x", Rows::Tokens, 32, Precision::Full);
+    let norm = Some(net.norm("linear", 32));
+    net.linear("linear", x, 32, Product { norm, dropout: true, ..Product::default() });
+    let runs = [net.draw(0, &[2100]), net.draw(1, &[5]), net.draw(2, &[1025]), net.draw(3, &[17_000])];
+    let mut runner = Runner::new(&net, Mode::Upstream);
+    let together = runner.check(&runs);
+    for (index, run) in runs.iter().enumerate().take(3) {
+        let alone = Runner::new(&net, Mode::Upstream).run(&runs[index..=index]);
+        assert_same_bits("beside a longer run, then alone", run, &together[index], &alone[0]);
+    }
+    // What the long run left in its later chunks must not be counted.
+    runner.check(&[net.draw(3, &[70])]);
+}
+
+#[test]
+fn a_run_gives_the_same_bits_again_alone_and_in_any_place_of_a_group() {
+    let net = Net::transformer(SMALL);
+    let runs = unequal_runs(&net);
+    let together = train(&net, &runs, None);
+    assert_same_runs("a group, twice", &runs, &together, &train(&net, &runs, None));
+    for (run, together) in runs.iter().zip(&together) {
+        let alone = train(&net, &[Run { index: 2, ..run.clone() }], None);
+        assert_same_bits("in a group, then alone", run, together, &alone[0]);
+    }
+}
+
+#[test]
+fn a_diverged_run_and_one_left_out_keep_their_weights_and_touch_no_other() {
+    let net = Net::transformer(SMALL);
+    let mut runs = unequal_runs(&net);
+    let healthy = train(&net, &runs, None);
+    let left_out = net.draw(2, &[4]);
+    runs[1].points[4].birth = f32::NAN;
+
+    let mut runner = Runner::new(&net, Mode::Learn);
+    runner.write_weights(std::slice::from_ref(&left_out));
+    runner.run(&runs);
+    let found = runner.step(&runs);
+    for index in [0, 2] {
+        let (_weights, expected) = healthy[index].split_last().unwrap();
+        assert_same_bits("beside a healthy run, then a diverged one", &runs[index], expected, &found[index]);
+    }
+    for run in [&runs[1], &left_out] {
+        let weights = Matrix::from_f32(1, &runner.weights.read(run.index).unwrap());
+        assert!(weights.values == run.weights, "the weights of run {} changed", run.index);
+    }
+    let progress = runner.weights.take_progress().unwrap();
+    let states: Vec<_> = progress.iter().map(|run| (run.diverged(), run.mean_loss().is_some())).collect();
+    assert_eq!(states, [(false, true), (true, false), (false, false), (false, true)]);
+
+    // The NaN that is still in the buffers, now in spare rows too, must not reach a later batch.
+    runner.check(&[net.draw(0, &[2, 65, 3, 3, 1, 6, 2, 4]), net.draw(2, &[1, 2]), net.draw(3, &[5])]);
+}
+
+#[test]
+fn reserved_room_changes_the_kernels_but_not_the_bits() {
+    let net = Net::transformer(WIDE);
+    let runs = [net.draw(0, &[66, 9, 1, 20])];
+    let lengths: Vec<usize> = runs[0].sets.iter().map(|set| set.len()).collect();
+    let multiprocessors = device().gpu().map_or(2, |gpu| gpu.multiprocessors());
+    let snug = train(&net, &runs, None);
+
+    let mut variants: HashMap<String, HashSet<String>> = HashMap::new();
+    let mut seen = HashSet::new();
+    for (repeats, group) in (0..10).map(|power| (1 << power, if power < 4 { 1 } else { 4 })) {
+        let population = lengths.repeat(repeats);
+        let extent = Extent::of_draws(&population, population.len(), group).carrying_points();
+        let kernels = net.tape(Mode::Learn).kernels(multiprocessors, &extent).unwrap();
+        let sources: Vec<_> = kernels.into_iter().map(|kernel| kernel.source).collect();
+        for source in &sources {
+            variants.entry(source.name.clone()).or_default().insert(source.text.clone());
+        }
+        if seen.insert(sources) {
+            let what = format!("no room reserved, then {extent:?}");
+            assert_same_runs(&what, &runs, &snug, &train(&net, &runs, Some(&extent)));
+        }
+    }
+    for (kernel, least) in [("Embed", 2), ("PartialGradients", 2)] {
+        let count =
+            variants.iter().filter(|(name, _)| name.contains(kernel)).map(|(_, texts)| texts.len()).max();
+        assert!(count >= Some(least), "the extents gave {count:?} variants of {kernel}, not {least}");
+    }
+}
+
+#[test]
+fn the_thread_count_does_not_change_the_bits() {
+    if device().is_cuda() {
+        return eprintln!("skipped: only the CPU device has threads");
+    }
+    let net = Net::transformer(SMALL);
+    let mut runs = unequal_runs(&net);
+    runs[0] = Run { step: runs[0].step, ..net.draw(0, &[300, 40, 7, 129].repeat(5)) };
+    let on = |threads| {
+        ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| train(&net, &runs, None))
+    };
+    let single = on(1);
+    for threads in [2, 3, 8] {
+        assert_same_runs(&format!("1 thread, then {threads}"), &runs, &single, &on(threads));
+    }
+}

@@ -1,0 +1,182 @@
+//! How near is near enough, and messages that say where it was not. NaN never passes.
+
+use std::fmt::Write;
+
+use ppe::ops::Rows;
+
+use super::reference::evaluate;
+use super::{Arithmetic, Matrix, Mode, Net, Run, device};
+
+/// What f32 rounding may add up to, as a share of a tensor's largest value.
+const F32_SHARE: f64 = 2e-5;
+/// A GPU may err this many times as much as plain bf16 arithmetic does.
+const BF16_FACTOR: f64 = 2.0;
+/// A set with this many rows is also judged alone: long sets have small values, whose errors would
+/// hide behind those of short sets.
+const ROWS_JUDGED_ALONE: usize = 15;
+
+/// One run's part of an output or a gradient.
+#[derive(Clone)]
+pub struct Tensor {
+    pub name: String,
+    /// `None` for a parameter's gradient.
+    pub rows: Option<Rows>,
+    pub matrix: Matrix,
+}
+
+impl Tensor {
+    pub fn new(name: &str, rows: Option<Rows>, matrix: Matrix) -> Self {
+        Self { name: name.into(), rows, matrix }
+    }
+
+    pub fn gradient(of: &str, rows: Option<Rows>, matrix: Matrix) -> Self {
+        Self::new(&format!("gradient of {of}"), rows, matrix)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Element {
+    /// The run's place in the batch, the row and the column.
+    place: [usize; 3],
+    found: f64,
+    exact: f64,
+    /// The error of plain bf16 arithmetic; 0 on the CPU.
+    plain_error: f64,
+}
+
+impl Element {
+    fn error(&self) -> f64 {
+        if self.found.is_finite() && self.exact.is_finite() {
+            (self.found - self.exact).abs()
+        } else {
+            f64::INFINITY
+        }
+    }
+}
+
+fn elements(run: usize, found: &Matrix, exact: &Matrix, plain: &Matrix) -> Vec<Element> {
+    assert_eq!((found.rows, found.cols), (exact.rows, exact.cols));
+    let element = |i: usize| Element {
+        place: [run, i / exact.cols, i % exact.cols],
+        found: found.values[i],
+        exact: exact.values[i],
+        plain_error: (plain.values[i] - exact.values[i]).abs(),
+    };
+    (0..exact.values.len()).map(element).collect()
+}
+
+fn largest(elements: &[Element], of: impl Fn(&Element) -> f64) -> f64 {
+    elements.iter().map(of).fold(0.0, f64::max)
+}
+
+fn root_mean_square(elements: &[Element], of: impl Fn(&Element) -> f64) -> f64 {
+    (elements.iter().map(|element| of(element).powi(2)).sum::<f64>() / elements.len().max(1) as f64).sqrt()
+}
+
+/// Describes the worst element if the root mean square error is too large, or with `each` if any one is.
+fn judge(
+    elements: &[Element],
+    slack: f64,
+    each: bool,
+    locate: &dyn Fn([usize; 3]) -> String,
+) -> Option<String> {
+    let worst = elements.iter().max_by(|a, b| a.error().total_cmp(&b.error()))?;
+    let limit = slack + BF16_FACTOR * largest(elements, |element| element.plain_error);
+    let mean_limit = slack + BF16_FACTOR * root_mean_square(elements, |element| element.plain_error);
+    let mean = root_mean_square(elements, Element::error);
+    if mean <= mean_limit && (!each || worst.error() <= limit) {
+        return None;
+    }
+    let wrong: Vec<&Element> = elements.iter().filter(|element| element.error() > limit).collect();
+    let mut message = format!(
+        "worst at {}: found {:.6e}, expected {:.6e}, error {:.2e} (limit {limit:.2e}); \
+         rms error {mean:.2e} (limit {mean_limit:.2e})",
+        locate(worst.place),
+        worst.found,
+        worst.exact,
+        worst.error(),
+    );
+    if let [first, .., last] = wrong[..] {
+        let (count, all, first, last) =
+            (wrong.len(), elements.len(), locate(first.place), locate(last.place));
+        write!(message, "\n    {count} of {all} are past the limit, from {first} to {last}").unwrap();
+    }
+    Some(message)
+}
+
+fn locate(run: &Run, rows: Option<Rows>, row: usize, col: usize) -> String {
+    let set = match rows {
+        Some(Rows::Tokens) => run
+            .sets
+            .iter()
+            .enumerate()
+            .find(|(_, set)| set.contains(&row))
+            .map(|(index, set)| format!(" (row {} of the {} of set {index})", row - set.start, set.len())),
+        Some(Rows::Sets) => Some(format!(" (a set of {} rows)", run.sets[row].len())),
+        None => None,
+    };
+    format!("run {} row {row}{} column {col}", run.index, set.unwrap_or_default())
+}
+
+/// Fails with every tensor that is too far from the reference.
+pub fn assert_matches_reference(net: &Net, mode: Mode, runs: &[Run], found: &[Vec<Tensor>]) {
+    let reference =
+        |arithmetic| runs.iter().map(|run| evaluate(net, run, mode, arithmetic)).collect::<Vec<_>>();
+    let exact = reference(Arithmetic::Exact);
+    let plain = if device().is_cuda() { reference(Arithmetic::Bf16) } else { exact.clone() };
+    assert_eq!((found.len(), found[0].len()), (exact.len(), exact[0].len()));
+
+    let mut faults = String::new();
+    for (t, Tensor { name, rows, .. }) in exact[0].iter().enumerate() {
+        let of_runs: Vec<Vec<Element>> = (0..runs.len())
+            .map(|r| elements(r, &found[r][t].matrix, &exact[r][t].matrix, &plain[r][t].matrix))
+            .collect();
+        let (all, cols) = (of_runs.concat(), exact[0][t].matrix.cols);
+        let slack = F32_SHARE * largest(&all, |element| element.exact.abs());
+        let locate = |[run, row, col]: [usize; 3]| locate(&runs[run], *rows, row, col);
+        let mut sets =
+            runs.iter().zip(&of_runs).filter(|_| *rows == Some(Rows::Tokens)).flat_map(|(run, own)| {
+                let long = run.sets.iter().filter(|set| set.len() >= ROWS_JUDGED_ALONE);
+                long.map(move |set| &own[set.start * cols..set.end * cols])
+            });
+        let fault = judge(&all, slack, true, &locate).or_else(|| {
+            sets.find_map(|set| judge(set, slack, false, &locate)).map(|fault| format!("in one set, {fault}"))
+        });
+        if let Some(fault) = fault {
+            write!(faults, "\n  {name}: {fault}").unwrap();
+        }
+    }
+    assert!(faults.is_empty(), "{} ({mode:?}) on {}:{faults}", net.name, device());
+}
+
+/// No element may be further from `expected` than `share` of its largest value.
+#[track_caller]
+pub fn assert_close(what: &str, found: &Matrix, expected: &Matrix, share: f64) {
+    let all = elements(0, found, expected, expected);
+    let slack = share * largest(&all, |element| element.exact.abs());
+    if let Some(fault) = judge(&all, slack, true, &|[_, row, col]| format!("row {row} column {col}")) {
+        panic!("{what} on {}: {fault}", device());
+    }
+}
+
+/// Both hold the same finite values, bit for bit.
+#[track_caller]
+pub fn assert_same_bits(what: &str, run: &Run, first: &[Tensor], second: &[Tensor]) {
+    assert_eq!(first.len(), second.len());
+    let mut faults = String::new();
+    for (Tensor { name, rows, matrix }, other) in first.iter().zip(second) {
+        let all = elements(0, &other.matrix, matrix, matrix);
+        let mut differing =
+            all.iter().filter(|e| e.found.to_bits() != e.exact.to_bits() || !e.found.is_finite());
+        if let Some(Element { place: [_, row, col], found, exact, .. }) = differing.next() {
+            let (count, place) = (1 + differing.count(), locate(run, *rows, *row, *col));
+            write!(
+                faults,
+                "\n  {name}: {count} of {} differ, first at {place}: {exact:e}, then {found:e}",
+                all.len()
+            )
+            .unwrap();
+        }
+    }
+    assert!(faults.is_empty(), "{what} on {}:{faults}", device());
+}

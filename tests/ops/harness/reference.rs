@@ -1,0 +1,200 @@
+//! What each op means, in terms of the f64 autograd.
+
+use std::collections::HashMap;
+use std::f64::consts::TAU;
+use std::ops::Range;
+
+use ppe::ops::dropout::{Mask, Site};
+use ppe::ops::{Affine, Embed, Param, Precision, Rows};
+
+use super::autograd::{Graph, Head, Value};
+use super::net::{Id, Role};
+use super::{Arithmetic, Attend, Matrix, Mode, Net, Node, Run, Tensor};
+
+/// The tensors that [`Runner::run`](super::Runner::run) gives for this run, in the same order.
+pub fn evaluate(net: &Net, run: &Run, mode: Mode, arithmetic: Arithmetic) -> Vec<Tensor> {
+    let mut graph = Graph::new(arithmetic);
+    let mut leaf = |param: Param| {
+        let values = run.weights[param.range()].to_vec();
+        graph.leaf(Matrix { rows: param.rows(), cols: param.cols(), values })
+    };
+    let params = net.parameters.all().iter().map(|&param| (param, leaf(param))).collect();
+    let mut pass = Pass { net, run, mode, graph, params, values: Vec::new(), sites: 0 };
+    let mut leaves = Vec::new();
+    for id in 0..net.nodes.len() {
+        let value = pass.node(id);
+        leaves.push(value);
+        let stored = if net.precision(id) == Precision::Half { pass.graph.stored(value) } else { value };
+        pass.values.push(stored);
+    }
+
+    let Pass { mut graph, params, values, .. } = pass;
+    let y = values[net.result()];
+    let mut tensors = vec![Tensor::new("result", Some(net.shapes[net.result()].0), graph.value(y).clone())];
+    match mode {
+        Mode::Inference => return tensors,
+        Mode::Upstream => graph.backward(y, run.upstream.clone()),
+        Mode::Loss | Mode::Learn => graph.backward(y, run.upstream.map(|_| 1.0)),
+    }
+    for (id, node) in net.nodes.iter().enumerate() {
+        if let Node::Input { name, role: Role::Values, .. } = node {
+            tensors.push(Tensor::gradient(name, Some(net.shapes[id].0), graph.gradient(leaves[id]).clone()));
+        }
+    }
+    for named in &net.named {
+        tensors.push(Tensor::gradient(&named.name, None, graph.gradient(params[&named.param]).clone()));
+    }
+    tensors
+}
+
+struct Pass<'a> {
+    net: &'a Net,
+    run: &'a Run,
+    mode: Mode,
+    graph: Graph,
+    params: HashMap<Param, Value>,
+    values: Vec<Value>,
+    sites: Site,
+}
+
+impl Pass<'_> {
+    fn node(&mut self, id: Id) -> Value {
+        let run = self.run;
+        match self.net.nodes[id].clone() {
+            Node::Input { .. } => self.graph.leaf(run.inputs[id].clone().unwrap()),
+            Node::Embed { embed, channels } => self.embed(embed, channels),
+            Node::Linear { x, affine, options } => {
+                let x = self.values[x];
+                let x = options.norm.map_or(x, |table| self.graph.norm(x, self.params[&table]));
+                let y = self.affine(x, affine, options.frozen_bias);
+                let y = self.dropped(y, options.dropout);
+                options.residual.map_or(y, |residual| self.graph.add(y, self.values[residual]))
+            }
+            Node::FeedForward { x, norm, up, down, dropout } => {
+                let normed = self.graph.norm(self.values[x], self.params[&norm]);
+                let raised = self.affine(normed, up, 0..0);
+                let factors = self.factors(raised, dropout);
+                let hidden = self.graph.gelu(raised, &factors);
+                let branch = self.affine(hidden, down, 0..0);
+                let branch = self.dropped(branch, dropout);
+                self.graph.add(branch, self.values[x])
+            }
+            Node::LayerNorm { x, table } => self.graph.norm(self.values[x], self.params[&table]),
+            Node::Attention { tokens, heads, options } => self.attention(id, tokens, heads, options),
+            Node::FirstRows(x) => {
+                let rows = run.sets.iter().map(|set| set.start).collect();
+                self.graph.select(self.values[x], rows, 0..self.net.shapes[x].1)
+            }
+            Node::Add(a, b) => self.graph.add(self.values[a], self.values[b]),
+            Node::CrossEntropy { logits, classes } => {
+                let smoothing = f64::from(run.step.smoothing);
+                let wanted = Matrix::from_fn(run.sets.len(), classes, |set, class| {
+                    smoothing / classes as f64
+                        + (1.0 - smoothing) * f64::from(run.labels[set] == class as u32)
+                });
+                let logits = self.columns(logits, 0..classes);
+                let losses = self.graph.cross_entropy(logits, wanted);
+                self.shares(losses)
+            }
+            Node::SquaredError { predictions, targets } => {
+                let targets = run.inputs[targets].as_ref().unwrap();
+                let predictions = self.columns(predictions, 0..targets.cols);
+                let losses = self.graph.squared_error(predictions, targets);
+                self.shares(losses)
+            }
+        }
+    }
+
+    fn columns(&mut self, x: Id, cols: Range<usize>) -> Value {
+        self.graph.select(self.values[x], (0..self.run.height(self.net.shapes[x].0)).collect(), cols)
+    }
+
+    fn shares(&mut self, losses: Value) -> Value {
+        let weights = Matrix::from_f32(1, &self.run.set_weights);
+        let total: f64 = weights.values.iter().sum();
+        self.graph.scaled(losses, weights.map(|weight| weight / total))
+    }
+
+    fn affine(&mut self, x: Value, affine: Affine, frozen: Range<usize>) -> Value {
+        let product = self.graph.product(x, self.params[&affine.weight]);
+        self.graph.biased(product, self.params[&affine.bias], frozen)
+    }
+
+    fn site(&mut self, dropout: bool) -> Option<Site> {
+        (dropout && self.mode != Mode::Inference).then(|| {
+            self.sites += 1;
+            self.sites
+        })
+    }
+
+    fn factors(&mut self, x: Value, dropout: bool) -> Matrix {
+        let mask = self.site(dropout).map(|site| Mask::of_rows(&self.run.step, site));
+        let Matrix { rows, cols, .. } = *self.graph.value(x);
+        Matrix::from_fn(rows, cols, |row, col| factor(mask, row, col))
+    }
+
+    fn dropped(&mut self, x: Value, dropout: bool) -> Value {
+        let factors = self.factors(x, dropout);
+        self.graph.scaled(x, factors)
+    }
+
+    fn embed(&mut self, embed: Embed, channels: usize) -> Value {
+        let (run, frequencies) = (self.run, &self.run.weights[embed.frequencies().range()]);
+        let mut features = Matrix::zeros(run.height(Rows::Tokens), embed.weight().cols());
+        let mut kinds = Matrix::zeros(features.rows, embed.table().cols());
+        for set in &run.sets {
+            kinds[(set.start, Embed::CLS_COLUMN)] = 1.0;
+            for row in set.clone().skip(1) {
+                let point = run.points[row];
+                kinds[(row, Embed::BIAS_COLUMN)] = 1.0;
+                if (point.channel as usize) < channels {
+                    kinds[(row, Embed::FIRST_CHANNEL_COLUMN + point.channel as usize)] = 1.0;
+                }
+                for (j, f) in frequencies.chunks(2).enumerate() {
+                    let phase = TAU * (f[0] * f64::from(point.birth) + f[1] * f64::from(point.death));
+                    (features[(row, 2 * j + 1)], features[(row, 2 * j)]) = phase.sin_cos();
+                }
+            }
+        }
+        let [waves, vectors] = [(features, embed.weight()), (kinds, embed.table())].map(|(x, weight)| {
+            let x = self.graph.leaf(x);
+            self.graph.product(x, self.params[&weight])
+        });
+        self.graph.add(waves, vectors)
+    }
+
+    fn attention(&mut self, id: Id, tokens: Id, heads: usize, options: Attend) -> Value {
+        let (run, inner, all) = (self.run, self.net.shapes[id].1, self.net.shapes[tokens].1);
+        let (size, site) = (inner / heads, self.site(options.dropout));
+        let weight =
+            |row: usize| options.weights.map_or(1.0, |id| run.inputs[id].as_ref().unwrap()[(row, 0)]);
+        let mut parts = Vec::new();
+        for (index, set) in run.sets.iter().enumerate() {
+            let keys: Vec<usize> = set.clone().filter(|&row| weight(row) > 0.0).collect();
+            let (queries, first_query) =
+                if options.queries.is_some() { (vec![index], index) } else { (keys.clone(), set.start) };
+            for head in 0..heads {
+                let mask = site.map(|site| Mask::of_attention(&run.step, site, index as u32, head as u32));
+                parts.push(Head {
+                    dropout: Matrix::from_fn(queries.len(), keys.len(), |query, key| {
+                        factor(mask, queries[query] - first_query, keys[key] - set.start)
+                    }),
+                    log_weights: keys.iter().map(|&row| weight(row).ln()).collect(),
+                    queries: queries.clone(),
+                    keys: keys.clone(),
+                    cols: head * size..(head + 1) * size,
+                });
+            }
+        }
+        let qkv = [
+            self.columns(options.queries.unwrap_or(tokens), 0..inner),
+            self.columns(tokens, all - 2 * inner..all - inner),
+            self.columns(tokens, all - inner..all),
+        ];
+        self.graph.attention(qkv, options.scale.map_or((size as f64).sqrt().recip(), f64::from), parts)
+    }
+}
+
+fn factor(mask: Option<Mask>, row: usize, col: usize) -> f64 {
+    mask.map_or(1.0, |mask| mask.factor(row as u32, col as u32).into())
+}

@@ -1,0 +1,13 @@
+//! The ops and the tape against a plain f64 reference. `PPE_TEST_DEVICE` is `cpu` (the default) or
+//! `cuda`; the tests are the same for both.
+
+mod harness;
+
+mod attention;
+mod dropout;
+mod groups;
+mod misuse;
+mod optimiser;
+mod reference;
+mod row_ops;
+mod sweep;
