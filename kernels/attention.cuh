@@ -7,7 +7,6 @@
 // A team works on one head of one set. Each of its warps owns 16 BANDS rows of one side (queries or
 // keys) in registers, while the other side streams through shared memory, STEP rows at a time, in
 // two buffers. A long set's team is the block of four warps; a short set's team is a single warp.
-// Masks and key weights cost nothing in the inner loop: they are the scores' starting values.
 #pragma once
 #include "numeric.cuh"
 #include "plan.cuh"
@@ -31,7 +30,7 @@ struct Side {
 
 // What the inner loop needs to know of a streamed row.
 struct Column {
-    float start;  // of its scores
+    float exponent;  // its term in the probabilities' log2
     unsigned factor;  // for the dropout
     float overlap;
 };
@@ -74,13 +73,13 @@ template <int HEAD, int STEP> struct Buffer {
     char* base;
 
     DEVICE char* row(int matrix, int row) const { return base + (matrix * STEP + row) * PITCH; }
-    // For each pair of rows: both starts, then both factors.
+    // For each pair of rows: both exponents, then both factors.
     DEVICE uint4* pairs() const { return (uint4*)(base + 2 * STEP * PITCH); }
     DEVICE float* overlaps() const { return (float*)(pairs() + STEP / 2); }
 
     DEVICE void put(int row, Column column) const {
         unsigned* pair = (unsigned*)(pairs() + row / 2) + row % 2;
-        pair[0] = __float_as_uint(column.start), pair[2] = column.factor, overlaps()[row] = column.overlap;
+        pair[0] = __float_as_uint(column.exponent), pair[2] = column.factor, overlaps()[row] = column.overlap;
     }
 
     // This lane's two columns of the scores for rows first..first+8.
@@ -131,13 +130,6 @@ template <int HEAD, int STEP> struct Buffer {
     }
 };
 
-// Gives 16 columns of scores their starting values.
-template <int BANDS> DEVICE void start_scores(float (&scores)[BANDS][2][4], const uint4 (&pairs)[2]) {
-    EACH_BAND(band) {
-        UNROLL for (int i = 0; i < 8; i++) scores[band][i / 4][i % 4] = __uint_as_float(i % 2 ? pairs[i / 4].y : pairs[i / 4].x);
-    }
-}
-
 template <int HEAD, int WARPS, int STEP_> struct Team {
     static constexpr int STEP = STEP_, THREADS = 32 * WARPS;
     using Rowset = Buffer<HEAD, STEP>;
@@ -180,10 +172,10 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
 };
 
 // A step of 0 leaves out the code for that kind of set.
-template <int HEAD_, int HEADS_, bool READOUT, bool WEIGHTED, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
+template <int HEAD_, int HEADS_, bool READOUT, bool WEIGHTED_, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
 struct AttentionShape {
     static constexpr int HEAD = HEAD_, HEADS = HEADS_, BANDS = BANDS_, INNER = HEADS * HEAD, THREADS = 128;
-    static constexpr bool DROPOUT = DROPOUT_;
+    static constexpr bool WEIGHTED = WEIGHTED_, DROPOUT = DROPOUT_;
     static constexpr int QUERY_PITCH = READOUT ? INNER : 3 * INNER, TOKEN_PITCH = READOUT ? 2 * INNER : 3 * INNER;
     static constexpr int KEY_COLUMN = TOKEN_PITCH - 2 * INNER, VALUE_COLUMN = TOKEN_PITCH - INNER;
     static constexpr int SHARED_BYTES = 2 * Buffer<HEAD, (LONG_STEP > 4 * SHORT_STEP ? LONG_STEP : 4 * SHORT_STEP)>::BYTES;

@@ -20,7 +20,7 @@ template <class Shape> struct AttentionBackward {
         const Side queries = shape.queries_of(team.span), keys = shape.keys_of(team.span);
         const Side own = OWNS_KEYS ? keys : queries, other = OWNS_KEYS ? queries : keys;
         const Mask mask = shape.mask_of(team.span, team.head);
-        const float to_log2 = shape.scale * LOG2_E, from_log2 = fast_reciprocal(to_log2);
+        const float to_log2 = shape.scale * LOG2_E;
         const float kept_scale = Shape::DROPOUT ? mask.scale : 1.0f, kept_share = fast_reciprocal(kept_scale);
         const Rows q = Shape::rows(shape.queries, Shape::QUERY_PITCH, queries, 0, team.head);
         const Rows d_out = Shape::rows(dy, Shape::INNER, queries, 0, team.head);
@@ -41,15 +41,12 @@ template <class Shape> struct AttentionBackward {
         UNROLL for (int r = 0; r < 2 * BANDS; r++) rows[r] = OWNS_KEYS ? of_key(first_row + 8 * r) : of_query(first_row + 8 * r);
         Sums<HEAD, BANDS> d_scored, d_values;
 
-        const auto describe = [&](int row) {
-            Column column = OWNS_KEYS ? of_query(row) : of_key(row);
-            column.start *= from_log2;
-            return column;
-        };
-        const auto absorb_group = [&](typename Team::Rowset buffer, int first) {
+        const auto describe = [&](int row) { return OWNS_KEYS ? of_query(row) : of_key(row); };
+        const auto absorb_group = [&](typename Team::Rowset buffer, int first, bool is_full) {
             const uint4 pairs[2] = {buffer.pair(first), buffer.pair(first + 8)};
-            float shares[BANDS][2][4], slopes[BANDS][2][4] = {};
-            start_scores(shares, pairs);
+            // Without weights, a key's term only masks spare keys, and owned ones are never stored.
+            const bool keys_matter = Shape::WEIGHTED || (!OWNS_KEYS && !is_full);
+            float shares[BANDS][2][4] = {}, slopes[BANDS][2][4] = {};
             buffer.score(shares, own_scored, 0, first);
             buffer.score(slopes, own_mixed, 1, first);
             UNROLL for (int j = 0; j < 2; j++) {
@@ -57,11 +54,13 @@ template <class Shape> struct AttentionBackward {
                 UNROLL for (int i = 0; i < 4 * BANDS; i++) {
                     const Column& row = rows[i / 2];
                     float &share = shares[i / 4][j][i % 4], &slope = slopes[i / 4][j][i % 4];
-                    const float chance = fast_exp2(fmaf(share, to_log2, row.start));
+                    const float passing = __uint_as_float(i % 2 ? pairs[j].y : pairs[j].x);
+                    const float exponent = fmaf(share, to_log2, OWNS_KEYS ? passing : row.exponent);
+                    const float chance = fast_exp2(keys_matter ? exponent + (OWNS_KEYS ? row.exponent : passing) : exponent);
                     const float overlap = !OWNS_KEYS ? row.overlap : i % 2 ? streamed.y : streamed.x;
                     const bool kept = !Shape::DROPOUT || mask.keeps(row.factor, i % 2 ? pairs[j].w : pairs[j].z);
                     share = kept ? chance : 0.0f;
-                    slope = fmaf(share, slope, chance * overlap);
+                    slope = Shape::DROPOUT ? fmaf(share, slope, chance * overlap) : chance * (slope + overlap);
                 }
             }
             buffer.mix(d_scored, slopes, 0, first);
@@ -71,9 +70,9 @@ template <class Shape> struct AttentionBackward {
             if (team.first >= own.count) return;
             // Without a branch between them, the groups of a full step overlap.
             if (Team::STEP > 32 && left >= Team::STEP) {
-                UNROLL for (int first = 0; first < Team::STEP; first += 16) absorb_group(buffer, first);
+                UNROLL for (int first = 0; first < Team::STEP; first += 16) absorb_group(buffer, first, true);
             } else {
-                KEEP_LOOP for (int first = 0; first < min(left, Team::STEP); first += 16) absorb_group(buffer, first);
+                KEEP_LOOP for (int first = 0; first < min(left, Team::STEP); first += 16) absorb_group(buffer, first, false);
             }
         });
 

@@ -25,13 +25,17 @@ template <class Shape> struct AttentionForward {
         // A finite start keeps "minus infinity minus itself" out of a step without a live key.
         UNROLL for (int r = 0; r < 2 * BANDS; r++) largest[r] = -1e30f, total[r] = 0.0f, factors[r] = mask.row(first_row + 8 * r);
 
+        // The forward pass adds the weights to the raw scores, before it takes their largest.
         const auto describe = [&](int key) { return Column{keys.log_weight(key) * from_log2, Shape::DROPOUT ? mask.col(key) : 0, 0.0f}; };
-        const auto absorb = [&](typename Team::Rowset buffer, int) {
+        const auto absorb = [&](typename Team::Rowset buffer, int left) {
             if (team.first >= queries.count) return;
-            float scores[GROUPS][BANDS][2][4], shift[2 * BANDS];
-            UNROLL for (int group = 0; group < GROUPS; group++) {
-                start_scores(scores[group], {buffer.pair(16 * group), buffer.pair(16 * group + 8)});
-                buffer.score(scores[group], q, 0, 16 * group);
+            float scores[GROUPS][BANDS][2][4] = {}, shift[2 * BANDS];
+            UNROLL for (int group = 0; group < GROUPS; group++) buffer.score(scores[group], q, 0, 16 * group);
+            if (Shape::WEIGHTED || left < Team::STEP) {
+                UNROLL for (int j = 0; j < 2 * GROUPS; j++) {
+                    const uint4 pair = buffer.pair(8 * j);
+                    UNROLL for (int i = 0; i < 4 * BANDS; i++) scores[j / 2][i / 4][j % 2][i % 4] += __uint_as_float(i % 2 ? pair.y : pair.x);
+                }
             }
             UNROLL for (int r = 0; r < 2 * BANDS; r++) {
                 float now = largest[r];
