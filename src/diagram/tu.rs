@@ -79,11 +79,6 @@ impl TuDataset {
             sizes[graph] = sizes[graph].saturating_add(1);
             Ok(())
         })?;
-        if nodes.is_empty() {
-            return Err(
-                Error::input(format!("{owners_file} lists no nodes")).help("copy or make the file again")
-            );
-        }
 
         let mut edges = vec![Vec::new(); sizes.len()];
         source.for_each_row(&edges_file, |[a, b]| {
@@ -171,8 +166,14 @@ impl Source {
         mut visit: impl FnMut([i64; N]) -> Result<()>,
     ) -> Result<()> {
         let text = self.text(name).map_err(|error| error.at(name))?;
-        for (number, line) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
-            let mut fields = line.split([',', ' ', '\t', '\r']).filter(|field| !field.is_empty()).peekable();
+        let text = text.trim_start_matches('\u{feff}');
+        if text.trim().is_empty() {
+            return Err(Error::input(format!("{name} is empty")).help("copy or make the file again"));
+        }
+        let line_end = if text.contains('\n') { '\n' } else { '\r' };
+        for (number, line) in (1..).zip(text.split(line_end)) {
+            let mut fields =
+                line.split([',', ';', '"', ' ', '\t', '\r']).filter(|field| !field.is_empty()).peekable();
             if fields.peek().is_none() {
                 continue;
             }
@@ -180,7 +181,7 @@ impl Source {
             let visited = match (row.contains(&None), fields.next()) {
                 (false, None) => visit(row.map(Option::unwrap_or_default)),
                 _ => {
-                    let shown: String = line.chars().take(60).collect();
+                    let shown: String = line.trim_end().chars().take(60).collect();
                     let wanted =
                         if N == 1 { "one whole number" } else { "two whole numbers with a comma between" };
                     Err(Error::input(format!("{shown:?} is not {wanted}"))

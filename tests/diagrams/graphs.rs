@@ -70,7 +70,15 @@ fn a_folder_is_read_however_its_text_was_saved() {
     let graphs = [(3, &[[0, 1], [1, 2]][..]), (0, &[]), (2, &[[0, 1]])];
     assert_eq!(clean.graphs.iter().map(|graph| (graph.nodes(), graph.edges())).collect::<Vec<_>>(), graphs);
     assert_eq!(clean.labels, Some(vec![1, -1, 1]));
-    for (from, to) in [("\n", "\r\n"), ("\n", "\n\n"), (", ", "\t"), (", ", ","), ("\n", ".0e+00\n")] {
+    for (from, to) in [
+        ("\n", "\r\n"),
+        ("\n", "\n\n"),
+        (", ", "\t"),
+        (", ", ";"),
+        ("\n", "\r"),
+        ("1", "\"1\""),
+        ("\n", ".0e+00\n"),
+    ] {
         let tables = TABLES.map(|text| format!("\u{feff}{}", text.replace(from, to).trim_end()));
         assert_eq!(read_tables(tables.each_ref().map(String::as_str)).unwrap(), clean, "{to:?}");
     }
@@ -100,7 +108,8 @@ fn inconsistent_tables_are_refused_with_their_line() {
         (0, "3, 4\n", "edge 3, 4 joins graph 1 to graph 3"),
         (0, "1, 2\n2,", "line 2: \"2,\" is not two whole numbers"),
         (0, "1, 2, 3\n", "is not two whole numbers"),
-        (1, "", "lists no nodes"),
+        (0, "\n", "T_A.txt is empty"),
+        (1, ",\n", "there are 0 nodes"),
         (1, &too_many_nodes, "graph 1: it has 8193 nodes, and the limit is 8192"),
         (2, "1\n-1\n", "T_graph_indicator.txt, line 4: graph 3 is named, but there are 2 labels"),
         (2, "1\n0.5\n1\n", "T_graph_labels.txt, line 2: \"0.5\" is not one whole number"),
