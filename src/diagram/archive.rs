@@ -57,16 +57,17 @@ impl Archive {
 /// No checksum covers a member's name, and a damaged one would pass for an absent optional member.
 /// But each name is stored twice: in the index, and in the header before the member's data.
 fn check_names(zip: &ZipArchive<BufReader<File>>, path: &Path) -> io::Result<()> {
-    const NAME_AT: usize = 30;
     let mut file = File::open(path)?;
     for index in 0..zip.len() {
         let entry = zip.by_index_data(index)?;
-        let name = entry.name_raw();
-        let mut header = vec![0; NAME_AT + name.len()];
+        // The header ends with the name's length and one more field; the name follows it.
+        let mut header = [0; 30];
         file.seek(SeekFrom::Start(entry.header_start()))?;
         file.read_exact(&mut header)?;
+        let mut name = vec![0; u16::from_le_bytes([header[26], header[27]]).into()];
+        file.read_exact(&mut name)?;
         // The index may hold a name in another encoding than the header does.
-        if header[NAME_AT..].is_ascii() && !header.ends_with(name) {
+        if name.is_ascii() && name != entry.name_raw() {
             return Err(io::Error::other(format!("member {index} has two names")));
         }
     }

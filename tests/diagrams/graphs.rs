@@ -76,7 +76,7 @@ fn a_folder_is_read_however_its_text_was_saved() {
         (", ", "\t"),
         (", ", ";"),
         ("\n", "\r"),
-        ("1", "\"1\""),
+        ("3", "\"3\""),
         ("\n", ".0e+00\n"),
     ] {
         let tables = TABLES.map(|text| format!("\u{feff}{}", text.replace(from, to).trim_end()));
