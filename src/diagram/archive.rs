@@ -66,8 +66,8 @@ fn check_names(zip: &ZipArchive<BufReader<File>>, path: &Path) -> io::Result<()>
         file.read_exact(&mut header)?;
         let mut name = vec![0; u16::from_le_bytes([header[26], header[27]]).into()];
         file.read_exact(&mut name)?;
-        // The index may hold a name in another encoding than the header does.
-        if name.is_ascii() && name != entry.name_raw() {
+        // A name that is not ASCII may be stored in two encodings.
+        if name != entry.name_raw() && (name.is_ascii() || entry.name_raw().is_ascii()) {
             return Err(io::Error::other(format!("member {index} has two names")));
         }
     }
