@@ -7,6 +7,7 @@ mod device;
 mod device_nvrtc;
 mod device_setup;
 mod driver_rules;
+mod nvrtc;
 mod planted_faults;
 mod probe;
 mod wrappers;

@@ -2,14 +2,19 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ppe::ops::HEAD_SIZES;
+use ppe::Device;
+use ppe::model::{Architecture, Network};
+use ppe::ops::{HEAD_SIZES, Point, Step};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64;
 use rayon::prelude::*;
 
 use crate::attention::Case;
-use crate::harness::{Mode, Net, Shape, check};
+use crate::harness::{Mode, Net, Shape, assert_close, check, device};
+use crate::network::Training;
 
 /// Checks every case, side by side, so that one run shows all that fail.
-pub fn check_all<T: Copy + Send + Sync + std::fmt::Debug>(cases: &[T], check: impl Fn(T) + Sync) {
+fn check_all<T: Copy + Send + Sync + std::fmt::Debug>(cases: &[T], check: impl Fn(T) + Sync) {
     let failed: Vec<&T> =
         cases.par_iter().filter(|&&case| catch_unwind(AssertUnwindSafe(|| check(case))).is_err()).collect();
     assert!(failed.is_empty(), "{} of {} cases failed: {failed:?}", failed.len(), cases.len());
@@ -61,5 +66,39 @@ fn transformers_of_every_width() {
     check_all(&(32..=512).step_by(32).map(shape).collect::<Vec<_>>(), |shape| {
         let net = Net::transformer(shape);
         check(&net, Mode::Loss, &net.draw_group());
+    });
+}
+
+/// The CPU stands in for the reference, which would be slow here, so the tolerance is a fixed one.
+#[test]
+#[ignore = "needs a GPU"]
+fn networks_of_the_search_space_agree_with_the_cpu() {
+    // bf16 keeps 8 bits; through five layers and back, 3 of them may go.
+    const SHARE: f64 = 1.0 / 32.0;
+    assert!(device().is_cuda(), "set PPE_TEST_DEVICE=cuda");
+    let sizes = [64, 128, 192, 256].into_iter().flat_map(|width| [2, 4, 8].map(|heads| (width, heads)));
+    let architecture = |(index, (width, heads)): (usize, _)| {
+        let mut architecture = Architecture::new(width, heads, 2 + index % 4);
+        architecture.frequencies = [64, 128, 256, 384][(index + index / 4) % 4];
+        architecture.channel_embedding = index % 2 == 0;
+        architecture
+    };
+    check_all(&sizes.enumerate().map(architecture).collect::<Vec<_>>(), |architecture| {
+        let (network, mut rng) = (Network::new(&architecture, 4, 5).unwrap(), Pcg64::seed_from_u64(1));
+        let point_counts = vec![16, 0, 1, 14, 15, 62, 63, 64, 300, 1100, 31, 5];
+        let point = |_| Point { birth: rng.random(), death: rng.random(), channel: rng.random_range(0..4) };
+        let training = Training {
+            weights: network.initial_weights(1, 10.0),
+            network,
+            points: (0..point_counts.iter().sum()).map(point).collect(),
+            labels: point_counts.iter().map(|count| *count as u32 % 5).collect(),
+            point_counts,
+            step: Step { dropout: 0.1, rate: 1e-4, decay: 0.01, clip: 1.0, ..Step::default() },
+            steps: 3,
+        };
+        let [found, expected] = [device(), Device::cpu()].map(|device| training.run(&device).unwrap());
+        for (name, expected) in &expected {
+            assert_close(&format!("{architecture:?}: {name}"), &found[name], expected, SHARE);
+        }
     });
 }

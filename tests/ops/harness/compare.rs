@@ -65,26 +65,43 @@ fn elements(run: usize, found: &Matrix, exact: &Matrix, plain: &Matrix) -> Vec<E
     (0..exact.values.len()).map(element).collect()
 }
 
-fn largest(elements: &[Element], of: impl Fn(&Element) -> f64) -> f64 {
-    elements.iter().map(of).fold(0.0, f64::max)
+/// The size of some errors.
+#[derive(Clone, Copy, Default)]
+pub struct Errors {
+    pub largest: f64,
+    pub root_mean_square: f64,
 }
 
-fn root_mean_square(elements: &[Element], of: impl Fn(&Element) -> f64) -> f64 {
-    (elements.iter().map(|element| of(element).powi(2)).sum::<f64>() / elements.len().max(1) as f64).sqrt()
+impl Errors {
+    fn of(elements: &[Element], value: impl Fn(&Element) -> f64) -> Self {
+        let squares: f64 = elements.iter().map(|element| value(element).powi(2)).sum();
+        Self {
+            largest: elements.iter().map(|element| value(element).abs()).fold(0.0, f64::max),
+            root_mean_square: (squares / elements.len().max(1) as f64).sqrt(),
+        }
+    }
+
+    fn plain(elements: &[Element]) -> Self {
+        Self::of(elements, |element| element.plain_error)
+    }
 }
 
-/// Describes the worst element if the root mean square error is too large, or with `each` if any one is.
+fn share_of_largest(share: f64, elements: &[Element]) -> f64 {
+    share * Errors::of(elements, |element| element.exact).largest
+}
+
+/// Describes the worst element if the errors are past `slack` plus what `plain` allows.
 fn judge(
     elements: &[Element],
     slack: f64,
-    each: bool,
+    plain: Errors,
     locate: &dyn Fn([usize; 3]) -> String,
 ) -> Option<String> {
     let worst = elements.iter().max_by(|a, b| a.error().total_cmp(&b.error()))?;
-    let limit = slack + BF16_FACTOR * largest(elements, |element| element.plain_error);
-    let mean_limit = slack + BF16_FACTOR * root_mean_square(elements, |element| element.plain_error);
-    let mean = root_mean_square(elements, Element::error);
-    if mean <= mean_limit && (!each || worst.error() <= limit) {
+    let [limit, mean_limit] =
+        [plain.largest, plain.root_mean_square].map(|error| slack + BF16_FACTOR * error);
+    let mean = Errors::of(elements, Element::error).root_mean_square;
+    if mean <= mean_limit && worst.error() <= limit {
         return None;
     }
     let wrong: Vec<&Element> = elements.iter().filter(|element| element.error() > limit).collect();
@@ -132,15 +149,19 @@ pub fn assert_matches_reference(net: &Net, mode: Mode, runs: &[Run], found: &[Ve
             .map(|r| elements(r, &found[r][t].matrix, &exact[r][t].matrix, &plain[r][t].matrix))
             .collect();
         let (all, cols) = (of_runs.concat(), exact[0][t].matrix.cols);
-        let slack = F32_SHARE * largest(&all, |element| element.exact.abs());
+        let slack = share_of_largest(F32_SHARE, &all);
+        let whole = Errors::plain(&all);
         let locate = |[run, row, col]: [usize; 3]| locate(&runs[run], *rows, row, col);
         let mut sets =
             runs.iter().zip(&of_runs).filter(|_| *rows == Some(Rows::Tokens)).flat_map(|(run, own)| {
                 let long = run.sets.iter().filter(|set| set.len() >= ROWS_JUDGED_ALONE);
                 long.map(move |set| &own[set.start * cols..set.end * cols])
             });
-        let fault = judge(&all, slack, true, &locate).or_else(|| {
-            sets.find_map(|set| judge(set, slack, false, &locate)).map(|fault| format!("in one set, {fault}"))
+        let fault = judge(&all, slack, whole, &locate).or_else(|| {
+            sets.find_map(|set| {
+                judge(set, slack, Errors { largest: whole.largest, ..Errors::plain(set) }, &locate)
+            })
+            .map(|fault| format!("in one set, {fault}"))
         });
         if let Some(fault) = fault {
             write!(faults, "\n  {name}: {fault}").unwrap();
@@ -149,12 +170,20 @@ pub fn assert_matches_reference(net: &Net, mode: Mode, runs: &[Run], found: &[Ve
     assert!(faults.is_empty(), "{} ({mode:?}) on {}:{faults}", net.name, device());
 }
 
+fn judge_matrix(found: &Matrix, expected: &Matrix, share: f64, plain: Errors) -> Option<String> {
+    let all = elements(0, found, expected, expected);
+    judge(&all, share_of_largest(share, &all), plain, &|[_, row, col]| format!("row {row} column {col}"))
+}
+
+/// Describes the fault if `found` errs by more than f32 rounding and twice `plain`.
+pub fn excess_error(found: &Matrix, expected: &Matrix, plain: Errors) -> Option<String> {
+    judge_matrix(found, expected, F32_SHARE, plain)
+}
+
 /// No element may be further from `expected` than `share` of its largest value.
 #[track_caller]
 pub fn assert_close(what: &str, found: &Matrix, expected: &Matrix, share: f64) {
-    let all = elements(0, found, expected, expected);
-    let slack = share * largest(&all, |element| element.exact.abs());
-    if let Some(fault) = judge(&all, slack, true, &|[_, row, col]| format!("row {row} column {col}")) {
+    if let Some(fault) = judge_matrix(found, expected, share, Errors::default()) {
         panic!("{what} on {}: {fault}", device());
     }
 }

@@ -12,7 +12,7 @@ use std::env;
 use std::sync::LazyLock;
 
 pub use autograd::Arithmetic;
-pub use compare::{Tensor, assert_close, assert_same_bits};
+pub use compare::{Errors, Tensor, assert_close, assert_same_bits, excess_error};
 pub use data::{EDGE_LENGTHS, Run};
 pub use matrix::Matrix;
 pub use net::{Attend, Net, Node, Product, Shape};

@@ -1,0 +1,137 @@
+//! The model's kernels under the real NVRTC, which needs no GPU: they compile, fit the shared
+//! memory of a consumer card, and keep their values in registers.
+
+use std::collections::HashSet;
+
+use ppe::Result;
+use ppe::device::cuda::{Capability, Nvrtc};
+use ppe::model::{Architecture, Network};
+use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
+use ppe::tape::{Kernel, Tape};
+use rayon::prelude::*;
+
+/// What one block may have on sm_86, sm_89 and sm_120.
+const MAX_SHARED_BYTES: usize = 99 << 10;
+/// Those of an RTX 3090.
+const MULTIPROCESSORS: usize = 82;
+/// Older versions compile only the base shape, for one target.
+const NEWEST_NVRTC: u32 = 13;
+
+/// One run of a few short and long sets, and fifty runs of many.
+fn extents() -> [Extent; 2] {
+    [(4, 1), (32, 50)].map(|(sets, runs)| Extent::of_draws(&[20, 50, 90, 300].repeat(8), sets, runs))
+}
+
+/// The kernels of training at these extents, and of inference at the last.
+fn network_kernels(architecture: Architecture, extents: &[Extent]) -> Result<Vec<Kernel>> {
+    let network = Network::new(&architecture, 4, 5)?;
+    let (mut training, mut inference) =
+        (Tape::training(network.parameters()), Tape::inference(network.parameters()));
+    let logits = network.logits(&mut training, true)?;
+    let loss = training.apply(CrossEntropy { logits, classes: network.outputs() })?;
+    training.minimise(loss)?;
+    network.logits(&mut inference, false)?;
+    let mut kernels = inference.kernels(MULTIPROCESSORS, &extents[extents.len() - 1])?;
+    for extent in extents {
+        kernels.extend(training.kernels(MULTIPROCESSORS, extent)?);
+    }
+    Ok(kernels)
+}
+
+/// Forward and backward with weights and dropout, which take the most registers.
+fn attention_kernels(head_size: usize, readout: bool) -> Result<Vec<Kernel>> {
+    let (mut tape, heads) = (Tape::training(&Parameters::new()), 4);
+    let tokens =
+        tape.input(Rows::Tokens, if readout { 2 } else { 3 } * heads * head_size, Precision::Half)?;
+    let attention = if readout {
+        Attention::readout(tape.input(Rows::Sets, heads * head_size, Precision::Half)?, tokens, heads)
+    } else {
+        Attention::within(tokens, heads)
+    };
+    let weights = tape.input(Rows::Tokens, 1, Precision::Full)?;
+    let y = tape.apply(attention.weights(weights).dropout(true))?;
+    tape.backward_from(y)?;
+    tape.kernels(MULTIPROCESSORS, &extents()[1])
+}
+
+/// What is wrong with the kernel, if anything.
+fn fault(nvrtc: &Nvrtc, kernel: &Kernel, target: Capability) -> Option<String> {
+    let compiled = match nvrtc.compile(&kernel.source, target) {
+        Ok(compiled) => compiled,
+        Err(error) => return Some(error.to_string()),
+    };
+    let resources = compiled.resources().expect(&compiled.log);
+    let static_bytes = compiled.log.split_once(" bytes smem").map_or(0, |(before, _)| {
+        before.rsplit(' ').next().and_then(|count| count.parse().ok()).expect(&compiled.log)
+    });
+    let shared_bytes = kernel.shared_bytes + static_bytes;
+    let spills = resources.spill_store_bytes + resources.spill_load_bytes > 0;
+    (spills || shared_bytes > MAX_SHARED_BYTES).then(|| {
+        let text = &kernel.source.text;
+        let name = text.lines().find_map(|line| line.strip_prefix("using Kernel = ")).unwrap_or(text);
+        format!("{target}: {name}\n    {resources:?}, {shared_bytes} bytes of shared memory")
+    })
+}
+
+fn check(nvrtc: &Nvrtc, mut kernels: Vec<Kernel>, targets: &[Capability]) {
+    let mut seen = HashSet::new();
+    kernels.retain(|kernel| seen.insert(kernel.source.clone()));
+    let jobs: Vec<_> =
+        targets.iter().flat_map(|&target| kernels.iter().map(move |kernel| (kernel, target))).collect();
+    assert!(!jobs.is_empty());
+    let faults: Vec<String> = jobs
+        .par_iter()
+        .with_max_len(1)
+        .filter_map(|&(kernel, target)| fault(nvrtc, kernel, target))
+        .collect();
+    assert!(
+        faults.is_empty(),
+        "{nvrtc}: {} of {} kernels fail\n{}",
+        faults.len(),
+        jobs.len(),
+        faults.join("\n")
+    );
+}
+
+fn check_with_newest(kernels: Vec<Kernel>, targets: &[Capability]) {
+    let nvrtc = Nvrtc::find().unwrap();
+    if nvrtc.version().major < NEWEST_NVRTC {
+        return eprintln!("skipped: this is checked with NVRTC {NEWEST_NVRTC}, not with {nvrtc}");
+    }
+    check(&nvrtc, kernels, targets);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_base_shape_on_sm_86() -> Result<()> {
+    check(&Nvrtc::find()?, network_kernels(Architecture::default(), &extents())?, &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_base_shape_on_the_other_targets() -> Result<()> {
+    let targets: Vec<_> =
+        Capability::TARGETS.into_iter().filter(|&target| target != Capability(86)).collect();
+    check_with_newest(network_kernels(Architecture::default(), &extents())?, &targets);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn other_shapes_on_sm_89() -> Result<()> {
+    let shapes = [(64, 8, 2), (256, 4, 5), (192, 4, 2), (512, 8, 2)];
+    let kernels = shapes
+        .map(|(width, heads, layers)| network_kernels(Architecture::new(width, heads, layers), &extents()));
+    check_with_newest(kernels.into_iter().collect::<Result<Vec<_>>>()?.concat(), &[Capability(89)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_head_size_on_sm_86() -> Result<()> {
+    let kernels =
+        HEAD_SIZES.into_iter().flat_map(|size| [false, true].map(|readout| attention_kernels(size, readout)));
+    check_with_newest(kernels.collect::<Result<Vec<_>>>()?.concat(), &[Capability(86)]);
+    Ok(())
+}
