@@ -19,6 +19,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// Training produced a non-finite loss.
     Diverged,
+    /// The caller's progress callback asked to stop.
+    Cancelled,
 }
 
 /// A failure, with its place and value, and a way out where there is one.

@@ -1,12 +1,13 @@
 //! `ppe diagrams`: make a data file from orbits or graphs.
 
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ppe::diagram::{HeatFiltration, Orbits, TuDataset};
-use ppe::{Diagrams, Error, Result};
+use ppe::{Diagrams, Result};
+
+use super::console;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -88,8 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     };
     diagrams.save(&output.output)?;
-    writeln!(io::stdout(), "{}", summary(&diagrams, output, start.elapsed().as_secs_f64()))
-        .map_err(|cause| Error::io("write", Path::new("standard output"), cause))
+    console::result(summary(&diagrams, output, start.elapsed().as_secs_f64()))
 }
 
 fn progress_bar(diagrams: usize) -> ProgressBar {

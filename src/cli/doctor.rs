@@ -1,10 +1,9 @@
 //! `ppe doctor`: the devices found, what is missing and how to fix it.
 
-use std::io::{self, Write};
-use std::path::Path;
-
+use ppe::Result;
 use ppe::device::diagnosis::Diagnosis;
-use ppe::{Error, Result};
+
+use super::console;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -18,6 +17,5 @@ pub fn run(args: &Args) -> Result<()> {
     let diagnosis = Diagnosis::run();
     let report =
         if args.json { format!("{:#}", serde_json::json!(diagnosis)) } else { diagnosis.to_string() };
-    writeln!(io::stdout(), "{report}")
-        .map_err(|cause| Error::io("write", Path::new("standard output"), cause))
+    console::result(report)
 }

@@ -1,7 +1,14 @@
 //! The command line: parse, call the library, print.
 
+mod console;
+mod cv;
+mod demo;
 mod diagrams;
 mod doctor;
+mod inference;
+mod options;
+mod progress;
+mod train;
 
 use std::process::ExitCode;
 
@@ -11,21 +18,36 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "ppe", version)]
 enum Command {
+    /// Make orbits, train on them, score the model and save it; needs no files
+    Demo(demo::Args),
     /// Show the devices found, what is missing and how to fix it
     Doctor(doctor::Args),
     /// Make a data file of persistence diagrams from orbits or graphs
     Diagrams(diagrams::Args),
+    /// Train a model on labelled diagrams
+    Train(train::Args),
+    /// Write each diagram's class and probabilities as CSV
+    Predict(inference::PredictArgs),
+    /// Write one vector for each diagram as .npy
+    Encode(inference::EncodeArgs),
+    /// Cross-validate: train and score every fold and seed
+    Cv(cv::Args),
 }
 
 pub fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Demo(args) => demo::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Diagrams(args) => diagrams::run(&args),
+        Command::Train(args) => train::run(&args),
+        Command::Predict(args) => inference::predict(&args),
+        Command::Encode(args) => inference::encode(&args),
+        Command::Cv(args) => cv::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error}");
+            console::note(format_args!("error: {error}"));
             ExitCode::FAILURE
         }
     }

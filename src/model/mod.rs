@@ -1,9 +1,173 @@
-//! The PPE network.
+//! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
+mod file;
+mod inference;
 mod layout;
 mod network;
+mod points;
+mod results;
+mod table;
+
+use std::fmt;
 
 pub use architecture::Architecture;
+use inference::{Output, Workspaces};
 pub use layout::Tensor;
 pub use network::Network;
+pub(crate) use points::append_points;
+pub use results::{Matrix, Predictions};
+pub(crate) use results::{largest, softmax};
+use serde::{Deserialize, Serialize};
+
+use crate::diagram::{Channels, Preparation, Prepared};
+use crate::ops::Weights;
+use crate::{Device, Diagrams, Result};
+
+/// A trained model on one device: one or more members of one shape, whose probabilities are averaged.
+///
+/// One model serves any number of threads. It keeps its compiled programs between calls.
+///
+/// ```
+/// let model = ppe::Model::load("tests/fixtures/model.v1.safetensors", ppe::Device::auto())?;
+/// let diagrams = ppe::Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// assert_eq!(model.encode(&diagrams)?.row(0).len(), model.encoding_width());
+/// println!("{}", model.predict(&diagrams)?.class(0));
+/// # Ok::<(), ppe::Error>(())
+/// ```
+pub struct Model {
+    description: Description,
+    network: Network,
+    /// One run for each member.
+    weights: Weights,
+    workspaces: Workspaces,
+}
+
+/// All of a model but its weights.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub architecture: Architecture,
+    pub channels: Channels,
+    pub classes: Vec<String>,
+    /// How the training diagrams were made.
+    pub origin: Option<String>,
+    pub members: Vec<Member>,
+    /// A record of the settings; inference does not read it.
+    pub training: serde_json::Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Member {
+    pub preparation: Preparation,
+}
+
+impl Description {
+    fn network(&self) -> Result<Network> {
+        Network::new(&self.architecture, self.channels.len(), self.classes.len())
+    }
+}
+
+impl Model {
+    /// `members` holds each member's flat weights.
+    pub(crate) fn new(description: Description, members: &[Vec<f32>], device: &Device) -> Result<Self> {
+        let network = description.network()?;
+        let weights = Weights::frozen(device, network.parameters(), members.len())?;
+        members.iter().enumerate().try_for_each(|(member, flat)| weights.write(member, flat))?;
+        Ok(Self { description, network, weights, workspaces: Workspaces::default() })
+    }
+
+    /// One row of [`Self::encoding_width`] values for each diagram: each member's normalised CLS
+    /// token, side by side.
+    pub fn encode(&self, diagrams: &Diagrams) -> Result<Matrix> {
+        let (width, columns) = (self.network.architecture().width, self.encoding_width());
+        let mut values = vec![0.0; diagrams.len() * columns];
+        self.infer(Output::Encoding, diagrams, &mut |row, member, encoding| {
+            values[row * columns + member * width..][..width].copy_from_slice(encoding);
+        })?;
+        Ok(Matrix::new(values, columns))
+    }
+
+    /// Each diagram's class probabilities.
+    pub fn predict(&self, diagrams: &Diagrams) -> Result<Predictions<'_>> {
+        let (classes, members) = (self.classes().len(), self.members() as f32);
+        let mut values = vec![0.0; diagrams.len() * classes];
+        self.infer(Output::Logits, diagrams, &mut |row, _, logits| {
+            for (mean, own) in values[row * classes..].iter_mut().zip(softmax(logits)) {
+                *mean += own / members;
+            }
+        })?;
+        Ok(Predictions::new(self.classes(), Matrix::new(values, classes)))
+    }
+
+    /// What a user should know before trusting the results for `diagrams`: that they were made in
+    /// another way than the training data, or that points are left out. A channel that the model
+    /// never saw is an error, here as in [`Self::predict`].
+    pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
+        let mut warnings = Vec::new();
+        if let (Some(trained), Some(given)) = (self.origin(), diagrams.origin())
+            && trained != given
+        {
+            warnings.push(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"));
+        }
+        for prepared in self.prepare(diagrams)? {
+            let dropped = prepared.check(0..diagrams.len())?;
+            let kinds = [(dropped.essential, "an infinite death"), (dropped.diagonal, "birth = death")];
+            for (count, kind) in kinds.into_iter().filter(|&(count, _)| count > 0) {
+                let warning =
+                    format!("points with {kind} are left out, as training used none ({count} here)");
+                if !warnings.contains(&warning) {
+                    warnings.push(warning);
+                }
+            }
+        }
+        Ok(warnings)
+    }
+
+    /// The class names, in the order of the probabilities.
+    pub fn classes(&self) -> &[String] {
+        &self.description.classes
+    }
+
+    /// The channels of the training data.
+    pub fn channels(&self) -> &Channels {
+        &self.description.channels
+    }
+
+    /// How the training diagrams were made, if known.
+    pub fn origin(&self) -> Option<&str> {
+        self.description.origin.as_deref()
+    }
+
+    /// The network that all members share.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
+    /// The number of members.
+    pub fn members(&self) -> usize {
+        self.description.members.len()
+    }
+
+    /// The length of a row of [`Self::encode`].
+    pub fn encoding_width(&self) -> usize {
+        self.members() * self.network.architecture().width
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Device {
+        self.weights.device()
+    }
+
+    /// `diagrams` as each member sees them.
+    fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Vec<Prepared<'a>>> {
+        let members = self.description.members.iter();
+        members.map(|member| member.preparation.apply(self.channels(), diagrams)).collect()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Model");
+        fields.field("description", &self.description).field("device", self.device()).finish_non_exhaustive()
+    }
+}

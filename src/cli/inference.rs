@@ -1,0 +1,104 @@
+//! `ppe predict` and `ppe encode`: a model file applied to diagrams.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use ppe::{Diagrams, Model, Result};
+use serde_json::json;
+
+use super::console;
+use super::options::{DeviceOptions, check_output};
+
+#[derive(Debug, clap::Args)]
+pub struct PredictArgs {
+    #[command(flatten)]
+    input: Input,
+    /// The table to write [default: standard output]
+    #[arg(short, long, value_name = "OUT.csv")]
+    output: Option<PathBuf>,
+    /// Print the summary as JSON
+    #[arg(long, requires = "output")]
+    json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct EncodeArgs {
+    #[command(flatten)]
+    input: Input,
+    /// The float32 matrix to write
+    #[arg(short, long, value_name = "OUT.npy")]
+    output: PathBuf,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct Input {
+    /// A model from `ppe train`
+    #[arg(value_name = "MODEL.safetensors")]
+    model: PathBuf,
+    /// Diagrams, made in the same way as the model's training data
+    #[arg(value_name = "DATA.npz")]
+    data: PathBuf,
+    #[command(flatten)]
+    device: DeviceOptions,
+}
+
+impl Input {
+    /// Also prints the warnings, and returns them.
+    fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
+        output.map_or(Ok(()), |output| check_output(output, [self.model.as_path(), &self.data]))?;
+        let model = Model::load(&self.model, self.device.open()?)?;
+        let data = Diagrams::load(&self.data)?;
+        let warnings = model.warnings(&data).map_err(|error| error.at(self.data.display()))?;
+        console::warn(&warnings);
+        Ok((model, data, warnings))
+    }
+}
+
+pub fn predict(args: &PredictArgs) -> Result<()> {
+    let start = Instant::now();
+    let (model, data, warnings) = args.input.load(args.output.as_deref())?;
+    let predictions = model.predict(&data)?;
+    let Some(output) = &args.output else {
+        return console::stream(|out| predictions.write_csv(&data, out));
+    };
+    ppe::output::write(output, |out| predictions.write_csv(&data, out))?;
+
+    let (path, accuracy) = (output.display(), predictions.accuracy(&data));
+    if args.json {
+        let summary = json!({
+            "output": path.to_string(),
+            "diagrams": data.len(),
+            "classes": model.classes(),
+            "accuracy": accuracy,
+            "warnings": warnings,
+            "device": model.device().to_string(),
+            "seconds": start.elapsed().as_secs_f64(),
+        });
+        return console::result(format_args!("{summary:#}"));
+    }
+    let score = accuracy.map(|accuracy| format!("; {} match the data's labels", console::percent(accuracy)));
+    console::result(format_args!("{path}: {} predictions{}", data.len(), score.unwrap_or_default()))
+}
+
+pub fn encode(args: &EncodeArgs) -> Result<()> {
+    let start = Instant::now();
+    let (model, data, warnings) = args.input.load(Some(&args.output))?;
+    model.encode(&data)?.save(&args.output)?;
+
+    let (path, columns) = (args.output.display(), model.encoding_width());
+    if args.json {
+        let summary = json!({
+            "output": path.to_string(),
+            "diagrams": data.len(),
+            "columns": columns,
+            "warnings": warnings,
+            "device": model.device().to_string(),
+            "seconds": start.elapsed().as_secs_f64(),
+        });
+        return console::result(format_args!("{summary:#}"));
+    }
+    console::result(format_args!("{path}: {} rows of {columns} values", data.len()))
+}

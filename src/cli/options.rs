@@ -1,0 +1,97 @@
+//! Options that several commands share.
+
+use std::path::{Path, PathBuf};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ppe::train::Recipe;
+use ppe::{Config, Device, DeviceChoice, Result};
+
+use super::console;
+
+#[derive(Debug, clap::Args)]
+pub struct DeviceOptions {
+    /// Where to run: auto, cpu, cuda or cuda:N
+    #[arg(long, default_value_t)]
+    device: DeviceChoice,
+    /// The most memory to take on the device, such as 8GB
+    #[arg(long, value_name = "SIZE", value_parser = parse_bytes)]
+    max_memory: Option<usize>,
+}
+
+impl DeviceOptions {
+    /// `auto` says which device it took.
+    pub fn open(&self) -> Result<Device> {
+        let device = self.device.open()?;
+        if self.device == DeviceChoice::Auto {
+            let hint = if device.is_cuda() { "" } else { "; `ppe doctor` says why no GPU is used" };
+            console::note(format_args!("device: {device}{hint}"));
+        }
+        Ok(device.with_max_memory(self.max_memory.unwrap_or(usize::MAX)))
+    }
+}
+
+fn parse_bytes(text: &str) -> Result<usize, String> {
+    let bytes = parse_size::parse_size(text).map_err(|_| "use a size such as 500MB, 8GB or 24GiB")?;
+    Ok(usize::try_from(bytes).unwrap_or(usize::MAX))
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Training")]
+pub struct TrainingOptions {
+    /// The settings to start from [default: default]
+    #[arg(long, value_parser = PossibleValuesParser::new(["default", "paper"]).try_map(|name| name.parse::<Recipe>()))]
+    recipe: Option<Recipe>,
+    /// Settings that replace the recipe's; the other options replace these
+    #[arg(long, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
+    /// Decides the splits, the first weights, the batches and the dropout [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The most epochs [default: by the recipe and the data's size]
+    #[arg(long, value_name = "N")]
+    epochs: Option<usize>,
+    /// Diagrams in each step [default: 16 or 64, by the recipe and the data's size]
+    #[arg(long, value_name = "N")]
+    batch: Option<usize>,
+    /// The highest learning rate [default: 0.0005]
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    rate: Option<f64>,
+    /// The model's width: a multiple of 32 up to 512 [default: 128]
+    #[arg(long, value_name = "N")]
+    width: Option<usize>,
+    /// Attention heads; they divide the width [default: 4]
+    #[arg(long, value_name = "N")]
+    heads: Option<usize>,
+    /// Transformer layers [default: 3]
+    #[arg(long, value_name = "N")]
+    layers: Option<usize>,
+    /// Runs that are averaged in one model [default: 1]
+    #[arg(long, value_name = "N")]
+    members: Option<usize>,
+}
+
+impl TrainingOptions {
+    pub fn file(&self) -> Option<&Path> {
+        self.config.as_deref()
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        let mut config = self.file().map(Config::load).transpose()?.unwrap_or_default();
+        config.recipe = self.recipe.unwrap_or(config.recipe);
+        config.seed = self.seed.unwrap_or(config.seed);
+        config.epochs = self.epochs.or(config.epochs);
+        config.batch = self.batch.or(config.batch);
+        config.rate = self.rate.or(config.rate);
+        config.width = self.width.or(config.width);
+        config.heads = self.heads.or(config.heads);
+        config.layers = self.layers.or(config.layers);
+        config.members = self.members.or(config.members);
+        Ok(config)
+    }
+}
+
+/// Fails now if `output` could not be written later, or would replace an input.
+pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    ppe::output::check(output)?;
+    inputs.into_iter().try_for_each(|input| ppe::output::check_differs(output, input))
+}

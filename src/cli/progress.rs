@@ -1,0 +1,78 @@
+//! Shows a training's progress, and says early how long it will take.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use ppe::train::Status;
+use ppe::{Device, Trainer};
+
+use super::console;
+
+const BAR_STEPS: u64 = 1000;
+const BAR_INTERVAL: Duration = Duration::from_millis(100);
+/// Without a terminal, progress is a line now and then.
+const LINE_INTERVAL: Duration = Duration::from_secs(30);
+const WORTH_ANNOUNCING: Duration = Duration::from_secs(30);
+const WORTH_SHORTENING: Duration = Duration::from_secs(3600);
+
+/// A trainer that reports on standard error. `shortcuts` names the options that shorten the work.
+pub fn trainer(device: &Device, shortcuts: &str) -> Trainer<'static> {
+    let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is well formed");
+    let bar = ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
+    let advice =
+        format!("to shorten it, lower {shortcuts}{}", if device.is_cuda() { "" } else { ", or use a GPU" });
+    let (mut announced, mut shown) = (false, Instant::now());
+    Trainer::new(device.clone()).on_progress(move |status| {
+        if let (false, Some(least), Some(most)) = (announced, status.least_time_left, status.time_left) {
+            announced = true;
+            bar.suspend(|| forecast(least, most, &advice).into_iter().for_each(console::note));
+        }
+        if shown.elapsed() >= if bar.is_hidden() { LINE_INTERVAL } else { BAR_INTERVAL } {
+            shown = Instant::now();
+            if bar.is_hidden() {
+                console::note(describe(status));
+            } else {
+                bar.set_position((status.fraction * BAR_STEPS as f64) as u64);
+                bar.set_message(describe(status));
+            }
+        }
+        ControlFlow::Continue(())
+    })
+}
+
+fn forecast(least: Duration, most: Duration, advice: &str) -> Option<String> {
+    let time = match [least, most].map(|time| HumanDuration(time).to_string()) {
+        [least, most] if least == most => format!("this will take about {most}"),
+        [least, most] => format!("this will take from about {least} to {most}, as runs may stop early"),
+    };
+    (most >= WORTH_ANNOUNCING)
+        .then(|| if most >= WORTH_SHORTENING { format!("{time}\n{advice}") } else { time })
+}
+
+fn describe(status: &Status) -> String {
+    let parts = [
+        (status.runs > 1).then(|| format!("{}/{} runs done", status.finished_runs, status.runs)),
+        Some(format!("epoch {}", status.epoch)),
+        status.validation_score.map(|score| format!("validation {}", console::percent(score))),
+        status.time_left.map(|time| format!("at most {} left", HumanDuration(time))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_forecast_grows_with_the_work() {
+        let say =
+            |least, most| forecast(Duration::from_secs(least), Duration::from_secs(most), "lower --epochs");
+        assert_eq!(say(1, 5), None);
+        assert_eq!(say(600, 600).unwrap(), "this will take about 10 minutes");
+        assert_eq!(
+            say(600, 3 * 3600).unwrap(),
+            "this will take from about 10 minutes to 3 hours, as runs may stop early\nlower --epochs"
+        );
+    }
+}

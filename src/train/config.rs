@@ -1,0 +1,208 @@
+//! What a user chooses: a recipe, and any settings that replace its own.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Settings, Ties};
+use crate::diagram::{Coordinates, EssentialPoints};
+use crate::model::Architecture;
+use crate::{Diagrams, Error, Result};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Diagrams with more points than this on average go in small batches.
+const LARGE_DIAGRAM_POINTS: usize = 500;
+/// So do data sets with fewer diagrams than this, under the default recipe.
+const SMALL_DATA_DIAGRAMS: usize = 1000;
+/// The default recipe trains for about this many steps, within its bounds on the epochs.
+const DEFAULT_STEPS: usize = 3000;
+
+/// A complete choice of settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Recipe {
+    /// Does not depend on the data's units, and fits its schedule to the data's size.
+    #[default]
+    Default,
+    /// The paper's: raw coordinates, no essential points, 50 epochs of warm-up in at most 300.
+    Paper,
+}
+
+impl FromStr for Recipe {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "default" => Ok(Self::Default),
+            "paper" => Ok(Self::Paper),
+            _ => Err(Error::input(format!("{text:?} is not a recipe")).help("use default or paper")),
+        }
+    }
+}
+
+/// A recipe, a seed, and the settings that replace the recipe's. Its fields are the keys of a
+/// configuration file; `docs/training.md` gives each recipe's values.
+///
+/// ```
+/// let mut config = ppe::Config::paper();
+/// config.epochs = Some(60);
+/// assert_eq!(config, "recipe = 'paper'\nepochs = 60".parse()?);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Config {
+    /// Gives every setting that is left out.
+    pub recipe: Recipe,
+    /// Decides the splits, the first weights, the batches and the dropout masks.
+    pub seed: u64,
+    /// See [`Architecture::width`].
+    pub width: Option<usize>,
+    /// See [`Architecture::heads`].
+    pub heads: Option<usize>,
+    /// See [`Architecture::layers`].
+    pub layers: Option<usize>,
+    /// See [`Architecture::feed_forward`].
+    pub feed_forward: Option<usize>,
+    /// See [`Architecture::frequencies`].
+    pub frequencies: Option<usize>,
+    /// See [`Architecture::channel_embedding`].
+    pub channel_embedding: Option<bool>,
+    /// See [`Settings::coordinates`].
+    pub coordinates: Option<Coordinates>,
+    /// See [`Settings::essential_points`].
+    pub essential_points: Option<EssentialPoints>,
+    /// See [`Settings::frequency_scale`].
+    pub frequency_scale: Option<f64>,
+    /// See [`Settings::dropout`].
+    pub dropout: Option<f64>,
+    /// See [`Settings::rate`].
+    pub rate: Option<f64>,
+    /// See [`Settings::decay`].
+    pub decay: Option<f64>,
+    /// See [`Settings::clip`].
+    pub clip: Option<f64>,
+    /// See [`Settings::smoothing`].
+    pub smoothing: Option<f64>,
+    /// See [`Settings::batch`].
+    pub batch: Option<usize>,
+    /// See [`Settings::epochs`].
+    pub epochs: Option<usize>,
+    /// See [`Settings::warmup`].
+    pub warmup: Option<f64>,
+    /// See [`Settings::patience`].
+    pub patience: Option<usize>,
+    /// See [`Settings::ties`].
+    pub ties: Option<Ties>,
+    /// See [`Settings::validation`].
+    pub validation: Option<f64>,
+    /// See [`Settings::members`].
+    pub members: Option<usize>,
+}
+
+impl Config {
+    /// The paper's recipe, unchanged.
+    pub fn paper() -> Self {
+        Self { recipe: Recipe::Paper, ..Self::default() }
+    }
+
+    /// Reads a TOML file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut text) = (path.as_ref(), String::new());
+        let help = "give a TOML file with lines such as `epochs = 50`";
+        File::open(path)
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+            .map_err(|cause| Error::io("read", path, cause).help(help))?;
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(Error::io("read", path, format!("it is over {MAX_FILE_BYTES} bytes long")).help(help));
+        }
+        text.parse().map_err(|error: Error| error.at(path.display()))
+    }
+
+    /// Every setting, checked. Of `data`, only the numbers of diagrams and of points matter.
+    pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
+        let (count, paper) = (data.len().max(1), self.recipe == Recipe::Paper);
+        let large_diagrams = data.points().len() / count > LARGE_DIAGRAM_POINTS;
+        let small_batches = large_diagrams || (!paper && count < SMALL_DATA_DIAGRAMS);
+        let batch = self.batch.unwrap_or(if small_batches { 16 } else { 64 });
+        let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(30, 150);
+        let epochs = self.epochs.unwrap_or(if paper { 300 } else { suited_epochs });
+
+        let standard = Architecture::default();
+        let architecture = Architecture {
+            width: self.width.unwrap_or(standard.width),
+            heads: self.heads.unwrap_or(standard.heads),
+            layers: self.layers.unwrap_or(standard.layers),
+            feed_forward: self.feed_forward,
+            frequencies: self.frequencies.unwrap_or(standard.frequencies),
+            channel_embedding: self.channel_embedding.unwrap_or(standard.channel_embedding),
+        };
+        let of_paper = Settings {
+            architecture,
+            coordinates: Coordinates::Raw,
+            essential_points: EssentialPoints::Drop,
+            frequency_scale: 10.0,
+            dropout: 0.1,
+            rate: 5e-4,
+            decay: 1e-4,
+            clip: 1.0,
+            smoothing: 0.0,
+            batch,
+            epochs,
+            // A shortened schedule keeps the paper's share of warm-up.
+            warmup: (epochs as f64 / 6.0).min(50.0),
+            patience: 20,
+            ties: Ties::First,
+            validation: 0.1,
+            members: 1,
+        };
+        let recipe = match self.recipe {
+            Recipe::Paper => of_paper,
+            Recipe::Default => Settings {
+                coordinates: Coordinates::Robust,
+                essential_points: EssentialPoints::Keep,
+                frequency_scale: 8.0,
+                warmup: epochs as f64 / 10.0,
+                patience: (epochs / 3).max(10),
+                ties: Ties::Loss,
+                ..of_paper
+            },
+        };
+        let settings = Settings {
+            coordinates: self.coordinates.unwrap_or(recipe.coordinates),
+            essential_points: self.essential_points.unwrap_or(recipe.essential_points),
+            frequency_scale: self.frequency_scale.unwrap_or(recipe.frequency_scale),
+            dropout: self.dropout.unwrap_or(recipe.dropout),
+            rate: self.rate.unwrap_or(recipe.rate),
+            decay: self.decay.unwrap_or(recipe.decay),
+            clip: self.clip.unwrap_or(recipe.clip),
+            smoothing: self.smoothing.unwrap_or(recipe.smoothing),
+            warmup: self.warmup.unwrap_or(recipe.warmup),
+            patience: self.patience.unwrap_or(recipe.patience),
+            ties: self.ties.unwrap_or(recipe.ties),
+            validation: self.validation.unwrap_or(recipe.validation),
+            members: self.members.unwrap_or(recipe.members),
+            ..recipe
+        };
+        settings.check().map(|()| settings)
+    }
+}
+
+impl FromStr for Config {
+    type Err = Error;
+
+    /// Parses the text of a TOML file.
+    fn from_str(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|cause| {
+            let start = cause.span().map_or(0, |span| span.start);
+            let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
+            Error::input(format!("line {line}: {}", cause.message()))
+                .help("write one setting to a line, such as `epochs = 50` or `recipe = \"paper\"`")
+        })
+    }
+}

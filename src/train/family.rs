@@ -1,0 +1,165 @@
+//! Runs that can share a tape, and how many of them fit on the device at once.
+
+use rayon::prelude::*;
+
+use super::Run;
+use crate::device::Bytes;
+use crate::diagram::{Channels, Preparation};
+use crate::model::Network;
+use crate::ops::{CrossEntropy, Extent, Point, Var, Weights};
+use crate::tape::Tape;
+use crate::{Device, Diagrams, Error, ErrorKind, Result};
+
+/// A run is scored on this many batches' worth of rows at once, which takes less memory than a
+/// training step and needs few waits for the device.
+const SCORING_BATCHES: usize = 4;
+/// Past this many tokens in a step, a larger group only takes more memory.
+const GPU_STEP_TOKENS: usize = 1 << 22;
+const CORE_STEP_TOKENS: usize = 1 << 12;
+const MAX_GROUP_RUNS: usize = 4096;
+
+/// A run, and its place among its family's coordinate maps.
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    pub run: &'a Run,
+    pub map: usize,
+}
+
+pub(super) struct Family<'a> {
+    pub data: &'a Diagrams,
+    pub device: &'a Device,
+    pub channels: Channels,
+    pub network: Network,
+    /// The distinct coordinate maps.
+    pub maps: Vec<Preparation>,
+    pub jobs: Vec<Job<'a>>,
+    dropout: bool,
+    /// The most tokens that each diagram can have.
+    tokens: Vec<usize>,
+}
+
+/// Whether two runs belong to one family.
+pub(super) fn related(a: &Run, b: &Run) -> bool {
+    // With and without dropout the kernels differ, and a run's bits may not depend on its company.
+    let tape =
+        |run: &Run| (run.settings.architecture, run.settings.essential_points, run.settings.dropout > 0.0);
+    tape(a) == tape(b)
+}
+
+/// The most rows of `run` that are scored at once.
+pub(super) fn scoring_rows(run: &Run) -> usize {
+    SCORING_BATCHES * run.settings.batch
+}
+
+impl<'a> Family<'a> {
+    /// `runs` are related, and there is at least one.
+    pub fn new(data: &'a Diagrams, classes: usize, runs: &[&'a Run], device: &'a Device) -> Result<Self> {
+        let settings = &runs[0].settings;
+        let channels = Channels::of(data, settings.essential_points)?;
+        let network = Network::new(&settings.architecture, channels.len(), classes)?;
+
+        let same_map =
+            |a: &&Run, b: &&Run| a.settings.coordinates == b.settings.coordinates && a.split == b.split;
+        let stretches: Vec<_> = runs.chunk_by(same_map).collect();
+        let fit = |stretch: &&[&Run]| {
+            let Run { settings, split, .. } = stretch[0];
+            Preparation::fit(
+                settings.coordinates,
+                &channels,
+                data,
+                &[split.train(), split.validation()].concat(),
+            )
+        };
+        let fitted: Vec<_> = stretches.par_iter().map(fit).collect::<Result<_>>()?;
+        let (mut maps, mut jobs) = (Vec::new(), Vec::new());
+        for (stretch, preparation) in stretches.into_iter().zip(fitted) {
+            let map = maps.iter().position(|known| *known == preparation).unwrap_or(maps.len());
+            maps.extend((map == maps.len()).then_some(preparation));
+            jobs.extend(stretch.iter().map(|&run| Job { run, map }));
+        }
+        let tokens = data.iter().map(|diagram| diagram.len() + 1).collect();
+        Ok(Self { data, device, channels, network, maps, jobs, dropout: settings.dropout > 0.0, tokens })
+    }
+
+    pub fn training_tape(&self) -> Result<Tape> {
+        let mut tape = Tape::training(self.network.parameters());
+        let logits = self.network.logits(&mut tape, self.dropout)?;
+        let loss = tape.apply(CrossEntropy { logits, classes: self.network.outputs() })?;
+        tape.minimise(loss)?;
+        Ok(tape)
+    }
+
+    /// With its logits.
+    pub fn scoring_tape(&self) -> Result<(Tape, Var)> {
+        let mut tape = Tape::inference(self.network.parameters());
+        let logits = self.network.logits(&mut tape, false)?;
+        tape.output(logits).map(|logits| (tape, logits))
+    }
+
+    pub fn training_extent(&self, jobs: &[Job]) -> Extent {
+        self.extent(jobs, |run| run.settings.batch.min(run.split.train().len()))
+    }
+
+    /// Absent if there is nothing to score.
+    pub fn scoring_extent(&self, jobs: &[Job]) -> Option<Extent> {
+        let rows =
+            |run: &Run| scoring_rows(run).min(run.split.validation().len().max(run.split.test().len()));
+        jobs.iter().any(|job| rows(job.run) > 0).then(|| self.extent(jobs, rows))
+    }
+
+    /// How many of the first `jobs` make the next group: at most `limit`, within the free memory,
+    /// and so that the groups come out even.
+    pub fn group_size(&self, jobs: &[Job], limit: usize) -> Result<usize> {
+        let step_tokens = match self.device.is_cuda() {
+            true => GPU_STEP_TOKENS,
+            false => CORE_STEP_TOKENS * rayon::current_num_threads(),
+        };
+        let mean_tokens = self.data.points().len() / self.data.len() + 1;
+        let run_tokens = mean_tokens * jobs[0].run.settings.batch.min(self.data.len());
+        let most = (step_tokens / run_tokens).clamp(1, MAX_GROUP_RUNS).min(limit).min(jobs.len());
+
+        let available = self.device.available_memory()?;
+        let alone = self.bytes(&jobs[..1])?;
+        if alone > available {
+            let (alone, available, device) = (Bytes(alone), Bytes(available), self.device);
+            let message =
+                format!("one run needs {alone} of memory, but {available} are available on {device}");
+            return Err(Error::new(ErrorKind::OutOfMemory, message)
+                .help("lower --batch, --width or --layers, or raise --max-memory if it is set"));
+        }
+        // The rest is for the driver's rounding, the kernels and the odd large batch.
+        let room = available - available / 16;
+        let (mut fits, mut too_many, mut size) = (1, most + 1, most);
+        while size > fits {
+            *if self.bytes(&jobs[..size])? <= room { &mut fits } else { &mut too_many } = size;
+            size = fits.midpoint(too_many);
+        }
+        Ok(jobs.len().div_ceil(jobs.len().div_ceil(fits)))
+    }
+
+    fn extent(&self, jobs: &[Job], rows: impl Fn(&Run) -> usize) -> Extent {
+        Extent::of_draws(&self.tokens, jobs.iter().map(|job| rows(job.run)).max().unwrap_or(0), jobs.len())
+    }
+
+    /// The device memory of `jobs` as one group.
+    fn bytes(&self, jobs: &[Job]) -> Result<usize> {
+        let (device, runs) = (self.device, jobs.len());
+        let scoring =
+            self.scoring_extent(jobs).map(|extent| self.scoring_tape()?.0.bytes(device, runs, &extent));
+        let parts = [
+            runs * Weights::trainable_bytes(device, self.network.parameters()),
+            maps_of(jobs).len() * self.data.points().len() * size_of::<Point>(),
+            self.training_tape()?.bytes(device, runs, &self.training_extent(jobs))?,
+            scoring.transpose()?.unwrap_or(0),
+        ];
+        Ok(parts.into_iter().fold(0, usize::saturating_add))
+    }
+}
+
+/// The distinct coordinate maps of `jobs`, in ascending order.
+pub(super) fn maps_of(jobs: &[Job]) -> Vec<usize> {
+    let mut maps: Vec<_> = jobs.iter().map(|job| job.map).collect();
+    maps.sort_unstable();
+    maps.dedup();
+    maps
+}

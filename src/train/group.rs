@@ -1,0 +1,178 @@
+//! Trains a group of runs in lockstep: every step of all of them is one run of one program.
+
+use rayon::prelude::*;
+
+use super::family::{Family, Job, maps_of, scoring_rows};
+use super::learner::Learner;
+use super::progress::Clock;
+use super::{Outcome, Seed};
+use crate::Result;
+use crate::model::{Matrix, append_points, softmax};
+use crate::ops::{Batch, Points, Set, Step, Var, Weights};
+use crate::tape::Program;
+
+pub(super) struct Group<'a> {
+    family: &'a Family<'a>,
+    jobs: &'a [Job<'a>],
+    learners: Vec<Learner<'a>>,
+    resident: Resident<'a>,
+    weights: Weights,
+    training: Program,
+    scoring: Program,
+    logits: Var,
+    batch: Batch,
+}
+
+/// Where the diagrams lie among the device's points, which hold one copy for each coordinate map.
+struct Resident<'a> {
+    labels: &'a [u32],
+    bounds: Vec<usize>,
+    /// For each run, where the bounds of its copy start.
+    copies: Vec<usize>,
+}
+
+impl<'a> Resident<'a> {
+    fn new(family: &Family, jobs: &[Job], labels: &'a [u32]) -> Result<(Self, Points)> {
+        let (data, maps) = (family.data, maps_of(jobs));
+        let (mut points, mut bounds) = (Vec::with_capacity(maps.len() * data.points().len()), vec![0]);
+        for &map in &maps {
+            let prepared = family.maps[map].apply(&family.channels, data)?;
+            append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
+        }
+        let copies = jobs.iter().map(|job| maps.partition_point(|&map| map < job.map) * data.len()).collect();
+        Ok((Self { labels, bounds, copies }, Points::new(family.device, points)?))
+    }
+
+    fn set(&self, run: usize, row: usize) -> Set {
+        let place = self.copies[run] + row;
+        Set::of_points(self.bounds[place]..self.bounds[place + 1]).label(self.labels[row])
+    }
+}
+
+impl<'a> Group<'a> {
+    /// Takes all of the group's memory, compiles its programs and draws its first weights.
+    pub fn new(family: &'a Family<'a>, jobs: &'a [Job<'a>], labels: &'a [u32]) -> Result<Self> {
+        let network = &family.network;
+        let weights = Weights::trainable(family.device, network.parameters(), jobs.len())?;
+        let (resident, points) = Resident::new(family, jobs, labels)?;
+        let mut training = family.training_tape()?.compile(&weights)?;
+        training.reserve(&family.training_extent(jobs))?;
+        let (tape, logits) = family.scoring_tape()?;
+        let mut scoring = tape.compile(&weights)?;
+        family.scoring_extent(jobs).map_or(Ok(()), |extent| scoring.reserve(&extent))?;
+
+        jobs.par_iter().enumerate().try_for_each(|(index, Job { run, .. })| {
+            let seed = Seed(run.seed).named("weights").0;
+            weights.write(index, &network.initial_weights(seed, run.settings.frequency_scale as f32))
+        })?;
+        let (learners, batch) =
+            (jobs.iter().map(|job| Learner::new(job.run)).collect(), Batch::over(&points));
+        Ok(Self { family, jobs, learners, resident, weights, training, scoring, logits, batch })
+    }
+
+    pub fn train(mut self, clock: &mut Clock) -> Result<Vec<Outcome>> {
+        let mut epoch = 0;
+        while self.learners.iter().any(Learner::is_live) {
+            epoch += 1;
+            clock.begin_epoch(
+                epoch,
+                self.learners.iter().map(Learner::remaining).sum(),
+                self.validation_score(),
+            );
+            self.queue_epoch(clock)?;
+            self.end_epoch()?;
+        }
+        self.finish()
+    }
+
+    fn validation_score(&self) -> Option<f64> {
+        let best = |learner: &Learner| learner.history[learner.best_epoch? - 1].validation_score;
+        super::mean(self.learners.iter().filter_map(best))
+    }
+
+    fn queue_epoch(&mut self, clock: &mut Clock) -> Result<()> {
+        for index in 0.. {
+            let mut diagrams = 0;
+            self.batch.clear();
+            for (run, learner) in self.learners.iter_mut().enumerate() {
+                if let Some((step, rows)) = learner.step(index) {
+                    self.batch.push_run(run, step, rows.iter().map(|&row| self.resident.set(run, row)));
+                    diagrams += rows.len();
+                }
+            }
+            if diagrams == 0 {
+                break;
+            }
+            self.training.load(&self.batch)?;
+            self.training.run()?;
+            clock.step(diagrams)?;
+        }
+        Ok(())
+    }
+
+    fn end_epoch(&mut self) -> Result<()> {
+        let logits =
+            self.score(|learner| if learner.is_live() { learner.run.split.validation() } else { &[] })?;
+        let results = self.weights.take_progress()?.into_iter().zip(logits);
+        for (run, (learner, (progress, logits))) in self.learners.iter_mut().zip(results).enumerate() {
+            if learner.is_live() && learner.end_epoch(progress.mean_loss(), logits, self.resident.labels) {
+                self.weights.snapshot(run)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<Vec<Outcome>> {
+        (0..self.jobs.len()).try_for_each(|run| self.weights.restore(run))?;
+        let logits = self.score(|learner| learner.run.split.test())?;
+        let mut outcomes = Vec::new();
+        for (run, (learner, logits)) in self.learners.into_iter().zip(logits).enumerate() {
+            let weights = learner.run.keep_weights.then(|| self.weights.read(run)).transpose()?;
+            let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
+            let best_epoch = learner.best_epoch.filter(|_| finite);
+            let probabilities =
+                |logits: Matrix| Matrix::new(logits.iter().flat_map(softmax).collect(), logits.columns());
+            outcomes.push(Outcome {
+                history: learner.history,
+                best_epoch,
+                diverged: learner.diverged || !finite,
+                preparation: self.family.maps[self.jobs[run].map].clone(),
+                test_probabilities: best_epoch.and(logits).map(probabilities),
+                weights: best_epoch.and(weights),
+            });
+        }
+        Ok(outcomes)
+    }
+
+    /// Each run's logits for its chosen rows; absent if any is not finite.
+    fn score(&mut self, choose: impl Fn(&Learner<'a>) -> &'a [usize]) -> Result<Vec<Option<Matrix>>> {
+        let classes = self.family.network.outputs();
+        let rows: Vec<_> = self.learners.iter().map(choose).collect();
+        // A run's rows are dealt out to its passes, since neighbours are often alike in size.
+        let passes: Vec<_> = rows
+            .iter()
+            .zip(self.jobs)
+            .map(|(rows, job)| rows.len().div_ceil(scoring_rows(job.run)))
+            .collect();
+        let mut logits: Vec<_> = rows.iter().map(|rows| vec![0.0; rows.len() * classes]).collect();
+        for pass in 0..passes.iter().copied().max().unwrap_or(0) {
+            let runs = || (0..rows.len()).filter(|&run| pass < passes[run]);
+            let places = |run: usize| (pass..rows[run].len()).step_by(passes[run]);
+            self.batch.clear();
+            for run in runs() {
+                let sets = places(run).map(|place| self.resident.set(run, rows[run][place]));
+                self.batch.push_run(run, Step::default(), sets);
+            }
+            self.scoring.load(&self.batch)?;
+            self.scoring.run()?;
+            let fetched = self.scoring.read(self.logits)?;
+            let targets = runs().flat_map(|run| places(run).map(move |place| (run, place)));
+            for ((run, place), padded) in targets.zip(fetched.chunks_exact(self.logits.cols())) {
+                logits[run][place * classes..][..classes].copy_from_slice(&padded[..classes]);
+            }
+        }
+        let finite =
+            |values: Vec<f32>| values.iter().all(|v| v.is_finite()).then(|| Matrix::new(values, classes));
+        Ok(logits.into_iter().map(finite).collect())
+    }
+}

@@ -1,0 +1,120 @@
+//! One run's state on the host: its batches, its scores, and when it stops.
+
+use rand::Rng;
+use rand_pcg::Pcg64Mcg;
+
+use super::progress::Remaining;
+use super::{Epoch, Run, Seed, Ties};
+use crate::model::{Matrix, largest};
+use crate::ops::Step;
+
+pub(super) struct Learner<'a> {
+    pub run: &'a Run,
+    /// The training rows; the epoch's steps shuffle them as they go.
+    order: Vec<usize>,
+    shuffler: Pcg64Mcg,
+    dropout_seed: u64,
+    steps_taken: usize,
+    pub history: Vec<Epoch>,
+    pub best_epoch: Option<usize>,
+    pub diverged: bool,
+}
+
+impl<'a> Learner<'a> {
+    pub fn new(run: &'a Run) -> Self {
+        Self {
+            run,
+            order: run.split.train().into(),
+            shuffler: Seed(run.seed).named("batches").generator(),
+            dropout_seed: Seed(run.seed).named("dropout").0,
+            steps_taken: 0,
+            history: Vec::new(),
+            best_epoch: None,
+            diverged: false,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        !self.diverged && self.history.len() < last_epoch(self.run, self.best_epoch)
+    }
+
+    pub fn remaining(&self) -> Remaining {
+        if !self.is_live() {
+            return Remaining::default();
+        }
+        remaining(self.run, self.history.len(), self.best_epoch)
+    }
+
+    /// The settings and the rows of this epoch's step number `index`, if the run has one.
+    pub fn step(&mut self, index: usize) -> Option<(Step, &[usize])> {
+        let (settings, count) = (&self.run.settings, self.order.len());
+        let places = index * settings.batch..count.min((index + 1) * settings.batch);
+        if !self.is_live() || places.is_empty() {
+            return None;
+        }
+        // Shuffling step by step keeps this work out of the gap between epochs, when a GPU is idle.
+        for place in places.clone() {
+            self.order.swap(place, self.shuffler.random_range(place..count));
+        }
+        let rate = settings.rate_at(self.steps_taken, count.div_ceil(settings.batch));
+        self.steps_taken += 1;
+        let step = Step {
+            seed: self.dropout_seed,
+            number: u32::try_from(self.steps_taken).unwrap_or(u32::MAX),
+            dropout: settings.dropout as f32,
+            rate: rate as f32,
+            decay: settings.decay as f32,
+            clip: settings.clip as f32,
+            smoothing: settings.smoothing as f32,
+        };
+        Some((step, &self.order[places]))
+    }
+
+    /// Takes an epoch's mean loss and validation logits, each absent unless it is finite. Returns
+    /// whether this is the best epoch so far.
+    pub fn end_epoch(&mut self, loss: Option<f32>, logits: Option<Matrix>, labels: &[u32]) -> bool {
+        let (Some(loss), Some(logits)) = (loss.filter(|loss| loss.is_finite()), logits) else {
+            self.diverged = true;
+            return false;
+        };
+        let (rows, mut correct, mut total) = (self.run.split.validation(), 0, 0.0);
+        for (logits, &row) in logits.iter().zip(rows) {
+            correct += usize::from(largest(logits) == labels[row] as usize);
+            total += cross_entropy(logits, labels[row] as usize);
+        }
+        let mean = |sum: f64| (!rows.is_empty()).then(|| sum / rows.len() as f64);
+        let epoch = Epoch { loss, validation_score: mean(correct as f64), validation_loss: mean(total) };
+
+        let beats = |best: Epoch| {
+            let wins_tie =
+                self.run.settings.ties == Ties::Loss && epoch.validation_loss < best.validation_loss;
+            epoch.validation_score > best.validation_score
+                || (epoch.validation_score == best.validation_score && wins_tie)
+        };
+        let is_best = rows.is_empty() || self.best_epoch.is_none_or(|best| beats(self.history[best - 1]));
+        self.history.push(epoch);
+        if is_best {
+            self.best_epoch = Some(self.history.len());
+        }
+        is_best
+    }
+}
+
+/// The work that `run` has left after `epochs`.
+pub(super) fn remaining(run: &Run, epochs: usize, best_epoch: Option<usize>) -> Remaining {
+    let until = |last: usize| (last - epochs) as f64 * run.split.train().len() as f64;
+    Remaining { runs: 1, least: until(last_epoch(run, best_epoch)), most: until(run.settings.epochs) }
+}
+
+fn last_epoch(run: &Run, best_epoch: Option<usize>) -> usize {
+    match run.split.validation() {
+        [] => run.settings.epochs,
+        _ => run.settings.last_epoch(best_epoch.unwrap_or(1)),
+    }
+}
+
+fn cross_entropy(logits: &[f32], label: usize) -> f64 {
+    let top = f64::from(logits[largest(logits)]);
+    let sum: f64 = logits.iter().map(|&logit| (f64::from(logit) - top).exp()).sum();
+    sum.ln() + (top - f64::from(logits[label]))
+}

@@ -1,0 +1,77 @@
+//! One run: what defines it, and what came of it.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::{Settings, Split};
+use crate::diagram::Preparation;
+use crate::model::Matrix;
+
+/// One network to train. Its result depends on these fields, the data and the kind of device alone.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Run {
+    /// How it trains. The split has already settled [`Settings::validation`].
+    pub settings: Settings,
+    /// Its rows. Runs that share one split also share the work of fitting a coordinate map.
+    pub split: Arc<Split>,
+    /// Decides its first weights, its batches and its dropout masks.
+    pub seed: u64,
+    /// Whether its weights are fetched from the device, for [`Outcome::weights`].
+    pub keep_weights: bool,
+}
+
+impl Run {
+    /// A run whose weights are not kept.
+    pub fn new(settings: Settings, split: Arc<Split>, seed: u64) -> Self {
+        Self { settings, split, seed, keep_weights: false }
+    }
+}
+
+/// The scores after one epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// The mean of the steps' losses, with dropout.
+    pub loss: f32,
+    /// The accuracy on the validation rows, if there are any.
+    pub validation_score: Option<f64>,
+    /// The mean cross-entropy on them.
+    pub validation_loss: Option<f64>,
+}
+
+/// What came of a [`Run`]. It holds no NaN.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Every epoch that ended with finite values.
+    pub history: Vec<Epoch>,
+    /// The epoch whose weights were kept, counting from 1. Absent if divergence left none.
+    pub best_epoch: Option<usize>,
+    /// Whether a value that was not finite stopped the run.
+    pub diverged: bool,
+    /// The coordinate map, fitted on the training and validation rows.
+    pub preparation: Preparation,
+    /// The best epoch's class probabilities for the test rows, in the split's order.
+    pub test_probabilities: Option<Matrix>,
+    /// The best epoch's flat weights, if the run asked for them.
+    pub weights: Option<Vec<f32>>,
+}
+
+impl Outcome {
+    /// The best epoch's accuracy on the validation rows.
+    pub fn validation_score(&self) -> Option<f64> {
+        self.history.get(self.best_epoch?.checked_sub(1)?)?.validation_score
+    }
+
+    /// Says what became of the run, if it diverged.
+    pub(crate) fn divergence(&self) -> Option<String> {
+        let fate = match self.best_epoch {
+            Some(epoch) => format!("keeps the weights of epoch {epoch}"),
+            None => "is left out".into(),
+        };
+        let epochs = self.history.len();
+        self.diverged.then(|| format!("diverged after {epochs} epochs and {fate}; a lower rate may help"))
+    }
+}

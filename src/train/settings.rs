@@ -1,0 +1,106 @@
+//! Every setting of a training, and the schedule that they give.
+
+use std::f64::consts::PI;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagram::{Coordinates, EssentialPoints};
+use crate::model::Architecture;
+use crate::{Error, Result};
+
+/// Which epoch is kept when several have the best validation accuracy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ties {
+    /// The first.
+    First,
+    /// The one with the least validation loss. Ties are the rule when there are few diagrams.
+    Loss,
+}
+
+/// Every setting of a training, from [`Config::settings`](super::Config::settings).
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The shape of the network.
+    #[serde(flatten)]
+    pub architecture: Architecture,
+    /// The coordinate map.
+    pub coordinates: Coordinates,
+    /// What becomes of points that never die.
+    pub essential_points: EssentialPoints,
+    /// The deviation of the Fourier frequencies, in turns per unit of the mapped coordinates.
+    pub frequency_scale: f64,
+    /// The share of values that each dropout site zeroes.
+    pub dropout: f64,
+    /// The highest learning rate.
+    pub rate: f64,
+    /// AdamW's weight decay.
+    pub decay: f64,
+    /// The largest norm of the gradient.
+    pub clip: f64,
+    /// The label smoothing.
+    pub smoothing: f64,
+    /// The diagrams in a step. An epoch's last step may have fewer.
+    pub batch: usize,
+    /// The most epochs; the rate reaches zero at their end.
+    pub epochs: usize,
+    /// The epochs over which the rate rises.
+    pub warmup: f64,
+    /// A run stops after this many epochs without a better one. Warm-up epochs do not count.
+    pub patience: usize,
+    /// Which of several best epochs is kept.
+    pub ties: Ties,
+    /// The share of the diagrams that choose the epoch and are not trained on. With 0, the last
+    /// epoch is kept.
+    pub validation: f64,
+    /// The runs, each with its own seed, that make up one model.
+    pub members: usize,
+}
+
+impl Settings {
+    /// Refuses values that cannot be trained with.
+    pub fn check(&self) -> Result<()> {
+        self.architecture.check()?;
+        let ranges = [
+            ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
+            ("dropout", self.dropout, 0.0, 0.99),
+            ("rate", self.rate, 0.0, 1e30),
+            ("decay", self.decay, 0.0, 1e30),
+            ("clip", self.clip, 1e-30, f64::INFINITY),
+            ("smoothing", self.smoothing, 0.0, 1.0),
+            ("batch", self.batch as f64, 1.0, 1e9),
+            ("epochs", self.epochs as f64, 1.0, 1e6),
+            ("warmup", self.warmup, 0.0, self.epochs as f64),
+            ("patience", self.patience as f64, 1.0, 1e9),
+            ("validation", self.validation, 0.0, 0.5),
+            ("members", self.members as f64, 1.0, 1000.0),
+        ];
+        let Some((name, value, low, high)) =
+            ranges.into_iter().find(|&(_, value, low, high)| !(low..=high).contains(&value))
+        else {
+            return Ok(());
+        };
+        let [value, low, high] = [value, low, high].map(|number| format!("{number:?}"));
+        let [value, low, high] = [&value, &low, &high].map(|text| text.trim_end_matches(".0"));
+        Err(Error::input(format!("the setting `{name}` is {value}"))
+            .help(format!("use a value from {low} to {high}")))
+    }
+
+    /// The learning rate of step `step`, counting from 0, when an epoch has `steps_per_epoch`: a
+    /// linear rise over the warm-up, then half a cosine down to zero.
+    pub fn rate_at(&self, step: usize, steps_per_epoch: usize) -> f64 {
+        let [warmup, end] = [self.warmup, self.epochs as f64].map(|epochs| epochs * steps_per_epoch as f64);
+        let step = step as f64;
+        if step < warmup {
+            return self.rate * ((step + 1.0) / warmup).min(1.0);
+        }
+        self.rate * (1.0 + (PI * ((step - warmup) / (end - warmup)).min(1.0)).cos()) / 2.0
+    }
+
+    /// The epoch, counting from 1, after which a run stops unless it finds a better one than `best`.
+    pub(super) fn last_epoch(&self, best: usize) -> usize {
+        (best.max(self.warmup.ceil() as usize) + self.patience).min(self.epochs)
+    }
+}
