@@ -1,41 +1,245 @@
+//! A schedule on the CPU. Each run goes through all the work in a workspace that the next run
+//! takes over, so a large group needs no more of them than there are threads.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use super::program;
 use super::schedule::{Schedule, Slots};
 use crate::Result;
-use crate::ops::plan::Plan;
-use crate::ops::{Batch, Extent, Gradients, Parameters, Weights};
-pub(super) fn bytes(_: &Slots, _: &Parameters, _: Option<&Gradients>, _runs: usize, _: &Extent) -> usize {
-    todo!()
+use crate::device::Reservation;
+use crate::ops::cpu::{Buffer, LANES, Place, Run, ScratchPool, zeroed};
+use crate::ops::plan::{Plan, TILE_ROWS};
+use crate::ops::weights::cpu::Store;
+use crate::ops::work::Work;
+use crate::ops::{Batch, Extent, Point, PointStore, Points, Rows, Weights};
+
+/// A step of fewer multiply-adds ends about as soon as a sleeping thread would start.
+const LEAST_SHARED_WORK: usize = 1 << 24;
+/// About what a pair of tokens costs in attention, in multiply-adds.
+const PAIR_WORK: usize = 256;
+
+/// The parts of a program's one buffer: kept tensors, workspaces, scratch, then gradients.
+pub(super) struct Layout {
+    /// By slot.
+    places: Vec<Place>,
+    first_workspace: usize,
+    workspace_len: usize,
+    workspaces: usize,
+    first_scratch: usize,
+    scratch_len: usize,
+    threads: usize,
+    first_gradient: usize,
+    gradient_len: usize,
+    len: usize,
+    carried_points: usize,
 }
-pub(super) struct Executor;
+
+impl Layout {
+    /// `gradient_len` is 0 without a backward pass.
+    pub fn new(work: &[Work], slots: &Slots, gradient_len: usize, runs: usize, capacity: &Extent) -> Self {
+        let (mut first_workspace, mut workspace_len) = (0, 0);
+        let claim = |end: &mut usize, count: usize, len: usize| {
+            std::mem::replace(end, end.saturating_add(count.saturating_mul(len)))
+        };
+        let places = slots.shapes.iter().zip(&slots.kept).map(|(var, &kept)| {
+            let rows = capacity.rows(var.rows);
+            if kept {
+                return Place::Whole(claim(&mut first_workspace, rows, var.cols));
+            }
+            let tiles = capacity.longest_run[var.rows as usize].div_ceil(TILE_ROWS);
+            Place::Workspace(claim(&mut workspace_len, tiles, TILE_ROWS * var.cols))
+        });
+        let places = places.collect();
+        let scratch_len = |work: &Work| match work {
+            Work::Chain(chain) => chain.stages.iter().map(|stage| stage.scratch_len()).max().unwrap_or(0),
+            Work::Pass(pass) => pass.scratch_len(),
+        };
+        let scratch_len = work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES);
+        let threads = rayon::current_num_threads();
+        let (workspaces, mut len) = (threads.min(capacity.runs), first_workspace);
+        claim(&mut len, workspaces, workspace_len);
+        let first_scratch = claim(&mut len, threads, scratch_len);
+        let first_gradient = claim(&mut len, runs, gradient_len);
+        Self {
+            places,
+            first_workspace,
+            workspace_len,
+            workspaces,
+            first_scratch,
+            scratch_len,
+            threads,
+            first_gradient,
+            gradient_len,
+            len,
+            carried_points: capacity.carried_points,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        Buffer::bytes(self.len).saturating_add(self.carried_points.saturating_mul(size_of::<Point>()))
+    }
+
+    fn gradient(&self, run: usize) -> Range<usize> {
+        let start = self.first_gradient + run * self.gradient_len;
+        start..start + self.gradient_len
+    }
+}
+
+pub(super) struct Executor {
+    store: Arc<Store>,
+    layout: Layout,
+    buffer: Buffer,
+    /// By tensor id.
+    places: Vec<Place>,
+    /// By slot.
+    cols: Vec<usize>,
+    scratch: ScratchPool,
+    resident: Option<Points>,
+    carried: (Box<[Point]>, Reservation),
+    /// About what a token costs, in multiply-adds.
+    token_work: usize,
+}
+
 impl Executor {
     pub fn new(
-        _: &Schedule,
-        _: &Weights,
-        _: &std::sync::Arc<crate::ops::weights::cpu::Store>,
-        _: &Extent,
+        schedule: &Schedule,
+        weights: &Weights,
+        store: &Arc<Store>,
+        capacity: &Extent,
     ) -> Result<Self> {
-        todo!()
+        let (slots, len) = (&schedule.slots, weights.parameters.len());
+        let gradient_len = schedule.gradients.as_ref().map_or(0, |_| len);
+        let layout = Layout::new(&schedule.work, slots, gradient_len, weights.runs, capacity);
+        let locks = (0..layout.threads).map(|_| Mutex::default()).collect();
+        Ok(Self {
+            store: Arc::clone(store),
+            buffer: Buffer::new(&weights.device, layout.len)?,
+            places: slots.of_tensor.iter().map(|&slot| layout.places[slot]).collect(),
+            cols: slots.shapes.iter().map(|var| var.cols).collect(),
+            scratch: ScratchPool { start: layout.first_scratch, len: layout.scratch_len, locks },
+            resident: None,
+            carried: zeroed(&weights.device, layout.carried_points)?,
+            token_work: len + 2 * gradient_len,
+            layout,
+        })
+    }
+
+    fn is_worth_sharing(&self, plan: &Plan) -> bool {
+        let work = plan.runs.iter().flat_map(|run| &plan.sets[run.range(Rows::Sets)]).map(|set| {
+            let rows = (set.rows as usize).max(1);
+            rows.saturating_mul(rows.saturating_mul(PAIR_WORK).saturating_add(self.token_work))
+        });
+        let has_pieces = plan.tiles.iter().any(|tiles| tiles.len() > 1);
+        self.layout.threads > 1 && has_pieces && work.fold(0, usize::saturating_add) >= LEAST_SHARED_WORK
+    }
+
+    /// Runs the schedule, and returns how many runs were under way at a time. Adds the nanoseconds
+    /// of each piece of work to `times`, unless that is empty.
+    fn execute(&mut self, schedule: &Schedule, plan: &Plan, times: &[AtomicU64]) -> usize {
+        let (this, layout, next) = (&*self, &self.layout, AtomicUsize::new(0));
+        let points = match this.resident.as_ref().map(|points| &*points.store) {
+            Some(PointStore::Host { points, .. }) => points,
+            _ => &*this.carried.0,
+        };
+        let is_shared = this.is_worth_sharing(plan);
+        let workspaces = if is_shared { layout.workspaces.min(plan.runs.len()) } else { 1 };
+        let serve = |workspace: usize| {
+            while let Some(record) = plan.runs.get(next.fetch_add(1, Relaxed)) {
+                let run = Run {
+                    plan,
+                    record,
+                    points,
+                    store: &this.store,
+                    buffer: &this.buffer,
+                    places: &this.places,
+                    workspace: layout.first_workspace + workspace * layout.workspace_len,
+                    gradient: layout.gradient(record.run as usize).start,
+                    scratch: &this.scratch,
+                    threads: if is_shared { layout.threads / workspaces } else { 0 },
+                };
+                for (index, work) in schedule.work.iter().enumerate() {
+                    let timer = times.get(index).map(|time| (time, Instant::now()));
+                    match work {
+                        Work::Chain(chain) => run.compute_chain(chain),
+                        Work::Pass(pass) => pass.compute(&run),
+                    }
+                    if let Some((time, start)) = timer {
+                        time.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+                    }
+                }
+            }
+        };
+        if is_shared {
+            // The scope moves the whole step into the pool, whose threads then stay awake.
+            rayon::scope(|_| (0..workspaces).into_par_iter().with_max_len(1).for_each(serve));
+        } else {
+            serve(0);
+        }
+        workspaces
+    }
+
+    /// `len` values of a kept tensor, from the start of `first_row` on.
+    fn kept(&mut self, slot: usize, first_row: usize, len: usize) -> &[Cell<f32>] {
+        let (Place::Whole(start) | Place::Workspace(start)) = self.layout.places[slot];
+        let start = start + first_row * self.cols[slot];
+        self.buffer.own_cells(start..start + len)
     }
 }
-impl super::program::Executor for Executor {
-    fn load(&mut self, _: &Plan, _: &Batch) -> Result<()> {
-        todo!()
+
+fn fetch(values: &mut [f32], cells: &[Cell<f32>]) {
+    values.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get());
+}
+
+impl program::Executor for Executor {
+    fn load(&mut self, _: &Plan, batch: &Batch) -> Result<()> {
+        self.resident.clone_from(&batch.resident);
+        self.carried.0[..batch.carried.len()].copy_from_slice(&batch.carried);
+        Ok(())
     }
-    fn run(&mut self, _: &Schedule, _: &Plan) -> Result<()> {
-        todo!()
+
+    fn run(&mut self, schedule: &Schedule, plan: &Plan) -> Result<()> {
+        self.execute(schedule, plan, &[]);
+        Ok(())
     }
-    fn write(&mut self, _: usize, _: usize, _: &[f32]) -> Result<()> {
-        todo!()
+
+    fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()> {
+        self.kept(slot, first_row, values.len())
+            .iter()
+            .zip(values)
+            .for_each(|(cell, &value)| cell.set(value));
+        Ok(())
     }
-    fn read(&mut self, _: usize, _: &mut [f32]) -> Result<()> {
-        todo!()
+
+    fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()> {
+        fetch(values, self.kept(slot, 0, values.len()));
+        Ok(())
     }
-    fn read_gradient(&mut self, _: usize, _: &mut [f32]) -> Result<()> {
-        todo!()
+
+    fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()> {
+        fetch(values, self.buffer.own_cells(self.layout.gradient(run)));
+        Ok(())
     }
+
     fn synchronize(&mut self) -> Result<()> {
-        todo!()
+        Ok(())
     }
-    fn profile(&mut self, _: &Schedule, _: &Plan, _: usize) -> Result<Vec<(String, f32)>> {
-        todo!()
+
+    fn profile(&mut self, schedule: &Schedule, plan: &Plan, repeats: usize) -> Result<Vec<(String, f32)>> {
+        let times: Vec<AtomicU64> = schedule.work.iter().map(|_| AtomicU64::new(0)).collect();
+        let overlap: usize = (0..repeats).map(|_| self.execute(schedule, plan, &times)).sum();
+        let names = schedule.work.iter().map(|work| match work {
+            Work::Chain(chain) => {
+                chain.stages.iter().map(|stage| stage.label()).collect::<Vec<_>>().join(" + ")
+            }
+            Work::Pass(pass) => pass.label(),
+        });
+        Ok(names.zip(times.into_iter().map(|time| time.into_inner() as f32 / 1e3 / overlap as f32)).collect())
     }
 }

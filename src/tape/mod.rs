@@ -140,8 +140,10 @@ impl Tape {
     /// The memory that a program of this tape takes for a group of `runs`, beside the weights.
     pub fn bytes(&self, device: &Device, runs: usize, extent: &Extent) -> Result<usize> {
         let Some(gpu) = device.gpu() else {
-            let (slots, gradients) = (Slots::assign(&self.recording), self.gradients.as_ref());
-            return Ok(cpu::bytes(&slots, &self.recording.parameters, gradients, runs, extent));
+            let Recording { work, parameters, .. } = &self.recording;
+            let gradient_len = self.gradients.as_ref().map_or(0, |_| parameters.len());
+            let slots = Slots::assign(&self.recording);
+            return Ok(cpu::Layout::new(work, &slots, gradient_len, runs, extent).bytes());
         };
         self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
     }

@@ -27,6 +27,8 @@ impl Schedule {
 pub(super) struct Slots {
     /// For each buffer, a tensor of its shape.
     pub shapes: Vec<Var>,
+    /// For each buffer, whether the caller reads or writes it.
+    pub kept: Vec<bool>,
     /// The buffer of each tensor, by its id.
     pub of_tensor: Vec<usize>,
 }
@@ -57,7 +59,7 @@ impl Slots {
 
         let mut order: Vec<Var> = recording.tensors.iter().map(|tensor| tensor.var).collect();
         order.sort_by_key(|var| lives[var.id].0);
-        let mut slots = Self { shapes: Vec::new(), of_tensor: vec![0; order.len()] };
+        let mut slots = Self { shapes: Vec::new(), kept: Vec::new(), of_tensor: vec![0; order.len()] };
         let mut busy_until: Vec<usize> = Vec::new();
         for var in order {
             let (first, last) = lives[var.id];
@@ -72,6 +74,7 @@ impl Slots {
             });
             (slots.of_tensor[var.id], busy_until[slot]) = (slot, last);
         }
+        slots.kept = busy_until.iter().map(|&last| last == usize::MAX).collect();
         slots
     }
 }

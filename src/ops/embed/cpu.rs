@@ -1,1 +1,101 @@
-impl crate::ops::cpu::Stage for super::Forward {}
+use std::cell::Cell;
+
+use fearless_simd::prelude::*;
+
+use super::{Embed, Forward, NO_COLUMN, Token};
+use crate::ops::Param;
+use crate::ops::cpu::math::{cos_sin, fraction_of_product};
+use crate::ops::cpu::{Block, Stage, Tile, load, splat, store, vectorised};
+use crate::ops::plan::TILE_ROWS;
+use crate::ops::weights::cpu::Values;
+
+/// The table's columns are slow to read, so a tile keeps this many of them as rows.
+const KEPT_KINDS: usize = 16;
+
+impl Token {
+    #[inline(always)]
+    pub fn read(tokens: Block, row: usize) -> Self {
+        let cells = tokens.row(row);
+        bytemuck::cast([cells[0].get(), cells[1].get(), cells[2].get(), cells[3].get()])
+    }
+
+    fn write(self, tokens: Block, row: usize) {
+        let values: [f32; 4] = bytemuck::cast(self);
+        tokens.row(row).iter().zip(values).for_each(|(cell, value)| cell.set(value));
+    }
+}
+
+/// Writes each token's Fourier features to its row of `features`.
+pub(crate) fn fourier(features: Block, tokens: Block, weights: &Values, frequencies: Param) {
+    let (pairs, padding) = (weights.padded(frequencies).as_chunks().0, 2 * frequencies.rows..features.cols());
+    vectorised!(|simd| for row in 0..tokens.rows() {
+        let Token { birth, death, is_point, .. } = Token::read(tokens, row);
+        for ([low, high], [first, second]) in
+            features.lanes(row).as_chunks().0.iter().zip(pairs.as_chunks().0)
+        {
+            let (of_birth, of_death) = load(simd, first).deinterleave(load(simd, second));
+            let (cos, sin) =
+                cos_sin(fraction_of_product(of_birth, birth) + fraction_of_product(of_death, death));
+            let values =
+                if is_point > 0.0 { cos.interleave(sin) } else { (splat(simd, 0.0), splat(simd, 0.0)) };
+            store(low, values.0);
+            store(high, values.1);
+        }
+    });
+    features.sub_cols(padding).fill(0.0);
+}
+
+impl Forward {
+    fn gather(&self, tile: &Tile, tokens: Block) {
+        let cls = Token { birth: 0.0, death: 0.0, is_point: 0.0, column: Embed::CLS_COLUMN as u32 };
+        let top = tile.plan.row_in_run as usize;
+        let places = tile.sets().flat_map(|(_, set)| {
+            (top.saturating_sub(tile.run.first_token(set))..set.rows as usize).map(move |place| (set, place))
+        });
+        for (row, (set, place)) in (0..tokens.rows()).zip(places) {
+            let token = place.checked_sub(1).map_or(cls, |index| {
+                let point = tile.run.points[set.first_point as usize + index];
+                let is_known = (point.channel as usize) < self.embed.channels;
+                let column =
+                    if is_known { point.channel + Embed::FIRST_CHANNEL_COLUMN as u32 } else { NO_COLUMN };
+                Token { birth: point.birth, death: point.death, is_point: 1.0, column }
+            });
+            token.write(tokens, row);
+        }
+    }
+}
+
+/// What the table adds to a token of this kind.
+fn look_up(table: Block, token: Token, sums: &[Cell<f32>]) {
+    for (row, sum) in sums.iter().enumerate() {
+        let kinds = table.row(row);
+        let bias = if token.is_point > 0.0 { kinds[Embed::BIAS_COLUMN].get() } else { 0.0 };
+        sum.set(bias + kinds.get(token.column as usize).map_or(0.0, Cell::get));
+    }
+}
+
+impl Stage for Forward {
+    fn compute(&self, tile: &Tile) {
+        let Embed { frequencies, weight, table, .. } = self.embed;
+        let (tokens, y, mut scratch) = (tile.of(self.tokens), tile.of(self.y), tile.scratch);
+        self.gather(tile, tokens);
+
+        let (kept, mut columns) = (scratch.take(KEPT_KINDS, y.cols()), [None; KEPT_KINDS]);
+        for row in 0..y.rows() {
+            let token = Token::read(tokens, row);
+            let slot = token.column as usize % KEPT_KINDS;
+            if columns[slot].replace(token.column) != Some(token.column) {
+                look_up(tile.weights.of(table), token, kept.row(slot));
+            }
+            y.row(row).iter().zip(kept.row(slot)).for_each(|(y, sum)| y.set(sum.get()));
+        }
+
+        let features = scratch.take(y.rows(), weight.cols);
+        fourier(features, tokens, &tile.weights, frequencies);
+        tile.weights.project(y, features, weight, y);
+    }
+
+    fn scratch_len(&self) -> usize {
+        KEPT_KINDS * self.y.cols + TILE_ROWS * self.embed.weight.cols
+    }
+}

@@ -1,2 +1,68 @@
-impl crate::ops::cpu::Stage for super::Forward {}
-impl crate::ops::cpu::Stage for super::Backward {}
+use super::{Backward, Forward};
+use crate::ops::cpu::math::gelu;
+use crate::ops::cpu::{Block, Dropout, Left, Stage, Tile, load, multiply, store, vectorised};
+use crate::ops::linear::cpu::propagate;
+use crate::ops::plan::TILE_ROWS;
+
+/// `hidden = dropout(gelu(x))`, and its derivative. Only a tape with slopes has dropout.
+fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: Option<Dropout>) {
+    vectorised!(|simd| for row in 0..x.rows() {
+        let pairs = x.lanes(row).iter().zip(hidden.lanes(row));
+        let Some(slope) = slope else {
+            for (x, hidden) in pairs {
+                store(hidden, gelu(load(simd, x)).0);
+            }
+            continue;
+        };
+        let row_hash = dropout.map_or(0, |dropout| dropout.row_hash(row));
+        for (vector, ((x, hidden), slope)) in pairs.zip(slope.lanes(row)).enumerate() {
+            let (mut value, mut derivative) = gelu(load(simd, x));
+            if let Some(dropout) = dropout {
+                let factors = dropout.factors(simd, row_hash, vector);
+                (value, derivative) = (value * factors, derivative * factors);
+            }
+            store(hidden, value);
+            store(slope, derivative);
+        }
+    });
+}
+
+impl Stage for Forward {
+    fn compute(&self, tile: &Tile) {
+        let (x, y, mut scratch) = (tile.of(self.norm.x), tile.of(self.y), tile.scratch);
+        let raised = scratch.take(x.rows(), self.up.weight.rows);
+        let (operand, hidden, slope) = match self.saved {
+            Some(saved) => (tile.of(saved.operand), tile.of(saved.hidden), Some(tile.of(saved.slope))),
+            None => (y, raised, None),
+        };
+        self.norm.normalise(tile, operand);
+        tile.weights.affine(raised, operand, self.up);
+        activate(raised, hidden, slope, Dropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch));
+        tile.weights.affine(y, hidden, self.down);
+        Dropout::apply(Dropout::new(tile, self.outer_site, y.cols(), &mut scratch), y, y, Some(x));
+    }
+
+    fn scratch_len(&self) -> usize {
+        (TILE_ROWS + 1) * self.up.weight.rows + self.y.cols
+    }
+}
+
+impl Stage for Backward {
+    fn compute(&self, tile: &Tile) {
+        let (d_down, slope, mut scratch) = (tile.of(self.d_down), tile.of(self.slope), tile.scratch);
+        let dropout = Dropout::new(tile, self.outer_site, d_down.cols(), &mut scratch);
+        Dropout::apply(dropout, d_down, tile.of(self.dy), None);
+        let d_hidden = scratch.take(slope.rows(), slope.cols());
+        multiply(d_hidden, Left::Plain(d_down), tile.weights.of(self.down), None);
+        vectorised!(|simd| for row in 0..slope.rows() {
+            for (slope, d_hidden) in slope.lanes(row).iter().zip(d_hidden.lanes(row)) {
+                store(slope, load(simd, slope) * load(simd, d_hidden));
+            }
+        });
+        propagate(tile, slope, self.up, Some(self.norm), self.dx, tile.scratch);
+    }
+
+    fn scratch_len(&self) -> usize {
+        TILE_ROWS * self.slope.cols.max(self.dy.cols) + self.dy.cols
+    }
+}

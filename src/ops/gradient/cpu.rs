@@ -1,1 +1,183 @@
-impl crate::ops::cpu::Pass for super::Gradients {}
+//! Each task owns some rows of one gradient and goes through the run's rows in order, so the bits
+//! do not depend on how a gradient is cut.
+
+use std::ops::Range;
+
+use super::{Gradients, Job, Operand};
+use crate::ops::cpu::{Block, Left, PANEL, Pass, Run, Scratch, load, multiply, splat, store, vectorised};
+use crate::ops::embed::cpu::fourier;
+use crate::ops::embed::{NO_COLUMN, Token};
+use crate::ops::norm::BAND_ROWS;
+use crate::ops::{Embed, Param, Var};
+
+/// The rows that are summed at a time, while they are in cache.
+const CHUNK_ROWS: usize = 64;
+/// Gradients are cut until each thread has about this many pieces.
+const PIECES_PER_THREAD: usize = 8;
+
+fn chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..rows).step_by(CHUNK_ROWS).map(move |top| top..rows.min(top + CHUNK_ROWS))
+}
+
+/// Adds the sum of the rows of `rows` to the one row of `sums`.
+fn add_rows(sums: Block, rows: Block) {
+    vectorised!(|simd| for (pair, [low, high]) in sums.lanes(0).as_chunks().0.iter().enumerate() {
+        let mut sums = [splat(simd, 0.0); 2];
+        for row in 0..rows.rows() {
+            let [low, high] = &rows.lanes(row).as_chunks().0[pair];
+            sums = [sums[0] + load(simd, low), sums[1] + load(simd, high)];
+        }
+        store(low, load(simd, low) + sums[0]);
+        store(high, load(simd, high) + sums[1]);
+    });
+}
+
+/// Adds `dyᵀ kinds` to `table`.
+fn add_kinds(table: Block, dy: Block, tokens: Block, mut scratch: Scratch) {
+    let sums = scratch.take(table.cols(), table.rows());
+    sums.fill(0.0);
+    vectorised!(|simd| for row in 0..dy.rows() {
+        let token = Token::read(tokens, row);
+        let bias = if token.is_point > 0.0 { Embed::BIAS_COLUMN as u32 } else { NO_COLUMN };
+        for kind in [bias, token.column] {
+            if kind != NO_COLUMN {
+                for (sum, dy) in sums.lanes(kind as usize).iter().zip(dy.lanes(row)) {
+                    store(sum, load(simd, sum) + load(simd, dy));
+                }
+            }
+        }
+    });
+    for row in 0..table.rows() {
+        for (kind, cell) in table.row(row).iter().enumerate() {
+            cell.set(cell.get() + sums.row(kind)[row].get());
+        }
+    }
+}
+
+/// One task's part of one job.
+struct Piece<'a> {
+    run: &'a Run<'a>,
+    /// The jobs before its own, which have finished if they share a parameter with it.
+    earlier: &'a [Job],
+}
+
+impl Piece<'_> {
+    fn tensor(&self, var: Var) -> Block<'_> {
+        // SAFETY: this pass only reads tensors.
+        unsafe { self.run.tensor(var) }
+    }
+
+    /// A range of the flat gradient of `param`, zeroed unless an earlier job has added to it.
+    fn sums(&self, param: Param, range: Range<usize>, cols: usize) -> Block<'_> {
+        // SAFETY: the pieces of a job are disjoint, and jobs that share a parameter run in turn.
+        let cells = unsafe { self.run.gradient(param) };
+        let sums = Block::new(&cells[range.clone()], range.len() / cols, cols);
+        if !self.earlier.iter().flat_map(Job::params).any(|used| used == param) {
+            sums.fill(0.0);
+        }
+        sums
+    }
+
+    fn bands(&self, bands: Var, table: Param) {
+        let (len, count) = (2 * table.cols, self.run.rows(bands.rows).div_ceil(BAND_ROWS));
+        let (sums, bands) =
+            (self.sums(table, 0..len, len), Block::new(self.tensor(bands).cells(), count, len));
+        chunks(count).for_each(|rows| add_rows(sums, bands.sub_rows(rows)));
+    }
+
+    fn product(
+        &self,
+        outputs: Range<usize>,
+        (dy, x): (Var, Operand),
+        weight: Param,
+        bias: Option<&(Param, Range<usize>)>,
+        scratch: Scratch,
+    ) {
+        let sums = self.sums(weight, outputs.start * weight.cols..outputs.end * weight.cols, weight.cols);
+        let dy = self.tensor(dy).sub_rows(0..self.run.rows(dy.rows)).sub_cols(outputs.clone());
+        let mut scratch = scratch;
+        let bias_sums = scratch.take(1, outputs.len());
+        bias_sums.fill(0.0);
+        for rows in chunks(dy.rows()) {
+            let (x, dy) = match x {
+                Operand::Tensor(x) => (self.tensor(x).sub_rows(rows.clone()), dy.sub_rows(rows)),
+                Operand::Fourier { tokens, frequencies } => {
+                    let features = { scratch }.take(rows.len(), weight.cols);
+                    fourier(
+                        features,
+                        self.tensor(tokens).sub_rows(rows.clone()),
+                        &self.run.weights(),
+                        frequencies,
+                    );
+                    (features, dy.sub_rows(rows))
+                }
+                Operand::Kinds { tokens } => return add_kinds(sums, dy, self.tensor(tokens), scratch),
+            };
+            multiply(sums, Left::Transposed(dy), x, Some(sums));
+            if bias.is_some() {
+                add_rows(bias_sums, dy);
+            }
+        }
+        if let Some((bias, frozen)) = bias {
+            let cells = self.sums(*bias, outputs.clone(), outputs.len()).row(0).iter().zip(bias_sums.row(0));
+            for (_, (cell, sum)) in outputs.zip(cells).filter(|(output, _)| !frozen.contains(output)) {
+                cell.set(cell.get() + sum.get());
+            }
+        }
+    }
+}
+
+impl Gradients {
+    fn shares_a_parameter(&self) -> bool {
+        let params = || self.jobs.iter().flat_map(Job::params);
+        params().enumerate().any(|(index, param)| params().take(index).any(|earlier| earlier == param))
+    }
+}
+
+impl Pass for Gradients {
+    fn compute(&self, run: &Run) {
+        let cost = |job: &Job| match job {
+            Job::Product { dy, weight, .. } => weight.range().len().saturating_mul(run.rows(dy.rows)),
+            Job::Bands { .. } => 0,
+        };
+        let total = self.jobs.iter().map(cost).fold(0, usize::saturating_add);
+        let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
+        let job = |index: usize| {
+            let (job, earlier) = (&self.jobs[index], &self.jobs[..index]);
+            match job {
+                Job::Bands { bands, table } => Piece { run, earlier }.bands(*bands, *table),
+                Job::Product { dy, x, weight, bias } => {
+                    let panels = weight.rows / PANEL;
+                    let pieces = (cost(job) / piece_cost).clamp(1, panels);
+                    run.spread(pieces, &|piece| {
+                        let outputs = panels * piece / pieces * PANEL..panels * (piece + 1) / pieces * PANEL;
+                        run.with_scratch(|scratch| {
+                            Piece { run, earlier }.product(
+                                outputs,
+                                (*dy, *x),
+                                *weight,
+                                bias.as_ref(),
+                                scratch,
+                            );
+                        });
+                    });
+                }
+            }
+        };
+        if self.shares_a_parameter() {
+            (0..self.jobs.len()).for_each(job);
+        } else {
+            run.spread(self.jobs.len(), &job);
+        }
+    }
+
+    fn scratch_len(&self) -> usize {
+        let of = |job: &Job| match job {
+            Job::Product { x: Operand::Tensor(_), weight, .. } => weight.rows,
+            Job::Product { x: Operand::Fourier { .. }, weight, .. } => weight.rows + CHUNK_ROWS * weight.cols,
+            Job::Product { x: Operand::Kinds { .. }, weight, .. } => weight.rows + weight.padded_len(),
+            Job::Bands { .. } => 0,
+        };
+        self.jobs.iter().map(of).max().unwrap_or(0)
+    }
+}

@@ -1,2 +1,64 @@
-impl crate::ops::cpu::Stage for super::Forward {}
-impl crate::ops::cpu::Stage for super::Backward {}
+use super::{Backward, Forward};
+use crate::ops::Param;
+use crate::ops::cpu::{Block, Dropout, Left, Scratch, Stage, Tile, multiply};
+use crate::ops::norm::NormGradient;
+use crate::ops::plan::TILE_ROWS;
+use crate::ops::work::Target;
+
+/// Takes the gradient of a product back through `weight` and the norm before it. A norm takes a
+/// tile of scratch.
+pub(crate) fn propagate(
+    tile: &Tile,
+    d_product: Block,
+    weight: Param,
+    norm: Option<NormGradient>,
+    dx: Target,
+    mut scratch: Scratch,
+) {
+    let (d_product, weight) = (Left::Plain(d_product), tile.weights.of(weight));
+    if let Some(norm) = norm {
+        let d_operand = scratch.take(tile.rows(), weight.cols());
+        multiply(d_operand, d_product, weight, None);
+        norm.propagate(tile, d_operand, dx);
+    } else {
+        let target = tile.of(dx.var);
+        multiply(target, d_product, weight, dx.accumulate.then_some(target));
+    }
+}
+
+impl Stage for Forward {
+    fn compute(&self, tile: &Tile) {
+        let (x, y, mut scratch) = (tile.of(self.x), tile.of(self.y), tile.scratch);
+        let saved = self.operand.map(|var| tile.of(var));
+        let operand = if let Some(norm) = self.norm {
+            let operand = saved.unwrap_or_else(|| scratch.take(x.rows(), x.cols()));
+            norm.normalise(tile, operand);
+            operand
+        } else {
+            saved.inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
+        };
+        tile.weights.affine(y, operand, self.affine);
+        let dropout = Dropout::new(tile, self.site, y.cols(), &mut scratch);
+        if dropout.is_some() || self.residual.is_some() {
+            Dropout::apply(dropout, y, y, self.residual.map(|var| tile.of(var)));
+        }
+    }
+
+    fn scratch_len(&self) -> usize {
+        self.norm.map_or(0, |_| TILE_ROWS * self.x.cols) + self.y.cols
+    }
+}
+
+impl Stage for Backward {
+    fn compute(&self, tile: &Tile) {
+        let (dy, mut scratch) = (tile.of(self.dy), tile.scratch);
+        let dropout = Dropout::new(tile, self.site, dy.cols(), &mut scratch);
+        let saved = self.d_product.map(|var| tile.of(var));
+        let d_product = saved.inspect(|&saved| Dropout::apply(dropout, saved, dy, None)).unwrap_or(dy);
+        propagate(tile, d_product, self.weight, self.norm, self.dx, scratch);
+    }
+
+    fn scratch_len(&self) -> usize {
+        self.norm.map_or(0, |_| TILE_ROWS * self.weight.cols) + self.dy.cols
+    }
+}

@@ -1,0 +1,169 @@
+//! One run's share of a step, as stages and passes see it.
+
+use std::cell::Cell;
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+
+use super::{Block, Buffer, LANES};
+use crate::ops::plan::{Plan, RunPlan, SetPlan, TILE_ROWS, TilePlan};
+use crate::ops::weights::cpu::{Store, Values};
+use crate::ops::work::Chain;
+use crate::ops::{Param, Point, Rows, Var};
+
+/// Where a tensor starts in a program's buffer.
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    /// It has the rows of every run, as the plan numbers them.
+    Whole(usize),
+    /// It has the rows of one run, this far into the workspace that the run was given.
+    Workspace(usize),
+}
+
+/// A piece of a program's buffer for each thread.
+pub(crate) struct ScratchPool {
+    pub start: usize,
+    pub len: usize,
+    pub locks: Vec<Mutex<()>>,
+}
+
+/// Stale memory that one task cuts its temporaries from.
+#[derive(Clone, Copy)]
+pub(crate) struct Scratch<'a>(&'a [Cell<f32>]);
+
+impl<'a> Scratch<'a> {
+    pub fn take(&mut self, rows: usize, cols: usize) -> Block<'a> {
+        let (own, rest) = self.0.split_at((rows * cols).next_multiple_of(LANES));
+        self.0 = rest;
+        Block::new(own, rows, cols)
+    }
+}
+
+/// No other run touches its rows, its workspace or its gradient.
+///
+/// A thread that waits in [`Self::spread`] may start any other job of the pool, even another
+/// program's on the same weights. So locks are taken inside tasks, never around them.
+pub(crate) struct Run<'a> {
+    pub plan: &'a Plan,
+    pub record: &'a RunPlan,
+    pub points: &'a [Point],
+    pub store: &'a Store,
+    pub buffer: &'a Buffer,
+    /// By tensor id.
+    pub places: &'a [Place],
+    pub workspace: usize,
+    pub gradient: usize,
+    pub scratch: &'a ScratchPool,
+    /// The threads that it has to itself, on average; 0 keeps all work on the calling thread.
+    pub threads: usize,
+}
+
+impl Run<'_> {
+    pub fn rows(&self, rows: Rows) -> usize {
+        self.record.rows[rows as usize] as usize
+    }
+
+    pub fn tiles(&self, rows: Rows) -> &[TilePlan] {
+        let range = self.record.range(rows);
+        &self.plan.tiles[rows as usize][range.start / TILE_ROWS..range.end.div_ceil(TILE_ROWS)]
+    }
+
+    pub fn sets(&self) -> &[SetPlan] {
+        &self.plan.sets[self.record.range(Rows::Sets)]
+    }
+
+    /// Where one of its sets starts, counted from the run's first token.
+    pub fn first_token(&self, set: &SetPlan) -> usize {
+        (set.first_row - self.record.first_row[Rows::Tokens as usize]) as usize
+    }
+
+    /// The run's rows of `var`, with the spare ones of its last tile.
+    ///
+    /// # Safety
+    /// No cell may be written by one task while another reads or writes it.
+    pub unsafe fn tensor(&self, var: Var) -> Block<'_> {
+        let start = match self.places[var.id] {
+            Place::Whole(start) => start + self.record.range(var.rows).start * var.cols,
+            Place::Workspace(start) => self.workspace + start,
+        };
+        let rows = self.rows(var.rows).next_multiple_of(TILE_ROWS);
+        // SAFETY: the caller's promise covers this run, and no other has these cells.
+        Block::new(unsafe { self.buffer.cells(start..start + rows * var.cols) }, rows, var.cols)
+    }
+
+    /// The gradient of `param`, with the zeros that follow it.
+    ///
+    /// # Safety
+    /// As [`Self::tensor`].
+    pub unsafe fn gradient(&self, param: Param) -> &[Cell<f32>] {
+        let start = self.gradient + param.offset;
+        // SAFETY: the caller's promise covers this run, and no other has these cells.
+        unsafe { self.buffer.cells(start..start + param.padded_len()) }
+    }
+
+    /// Locks the run's weights for reading.
+    pub fn weights(&self) -> Values<'_> {
+        self.store.values(self.record.run as usize)
+    }
+
+    /// Calls `task` with each number below `count`, on any threads.
+    pub fn spread(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if self.threads == 0 || count == 1 {
+            (0..count).for_each(task);
+        } else {
+            (0..count).into_par_iter().with_max_len(1).for_each(task);
+        }
+    }
+
+    /// Lends this thread's scratch memory to `task`, which must not spread.
+    pub fn with_scratch(&self, task: impl FnOnce(Scratch)) {
+        let ScratchPool { start, len, locks } = self.scratch;
+        let index = rayon::current_thread_index().unwrap_or(0) % locks.len();
+        let _guard = locks[index].lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the lock guards this piece.
+        task(Scratch(unsafe { self.buffer.cells(start + index * len..start + (index + 1) * len) }));
+    }
+
+    /// Takes each tile through all the stages.
+    pub fn compute_chain(&self, chain: &Chain) {
+        let tiles = self.tiles(chain.rows);
+        self.spread(tiles.len(), &|index| {
+            self.with_scratch(|scratch| {
+                let tile = Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch };
+                chain.stages.iter().for_each(|stage| stage.compute(&tile));
+            });
+        });
+    }
+}
+
+/// The rows that one task takes through a chain.
+pub(crate) struct Tile<'a> {
+    pub run: &'a Run<'a>,
+    pub plan: &'a TilePlan,
+    pub weights: Values<'a>,
+    pub scratch: Scratch<'a>,
+}
+
+impl Tile<'_> {
+    /// The number of live rows.
+    pub fn rows(&self) -> usize {
+        self.plan.rows as usize
+    }
+
+    /// Its live rows of a tensor whose rows are the chain's.
+    pub fn of(&self, var: Var) -> Block<'_> {
+        self.with_spare_rows(var).sub_rows(0..self.rows())
+    }
+
+    pub fn with_spare_rows(&self, var: Var) -> Block<'_> {
+        let first = self.plan.row_in_run as usize;
+        // SAFETY: within a chain, these rows are this tile's alone.
+        unsafe { self.run.tensor(var) }.sub_rows(first..first + TILE_ROWS)
+    }
+
+    /// The sets from the one that holds its first row on, each with its number in the run.
+    pub fn sets(&self) -> impl Iterator<Item = (usize, &SetPlan)> {
+        let first = self.plan.first_set as usize - self.run.record.range(Rows::Sets).start;
+        (first..).zip(&self.run.sets()[first..])
+    }
+}
