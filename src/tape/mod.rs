@@ -121,6 +121,9 @@ impl Tape {
     pub fn minimise(&mut self, loss: Var) -> Result<()> {
         self.backward(loss)?;
         let params = self.gradients.as_ref().map(Gradients::params).unwrap_or_default();
+        if params.is_empty() {
+            return Err(Error::input("the loss depends on no parameter"));
+        }
         self.recording.pass(AdamW { params, loss });
         self.learns = true;
         Ok(())

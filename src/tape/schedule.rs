@@ -11,16 +11,14 @@ pub(super) struct Schedule {
     /// The tensors that the caller may read or write.
     pub kept: Vec<Var>,
     pub gradients: Option<Gradients>,
-    /// Whether it changes the weights.
-    pub learns: bool,
 }
 
 impl Schedule {
     pub fn new(tape: Tape) -> Self {
-        let Tape { recording, gradients, learns, .. } = tape;
+        let Tape { recording, gradients, .. } = tape;
         let slots = Slots::assign(&recording);
         let kept = recording.tensors.iter().filter(|tensor| tensor.kept).map(|tensor| tensor.var).collect();
-        Self { work: recording.work, checks: recording.checks, slots, kept, gradients, learns }
+        Self { work: recording.work, checks: recording.checks, slots, kept, gradients }
     }
 }
 
