@@ -6,12 +6,10 @@ use ppe::ops::{Extent, Precision, Rows};
 use rayon::ThreadPoolBuilder;
 
 use crate::harness::{
-    Matrix, Mode, Net, Product, Run, Runner, Shape, Tensor, assert_same_bits, check, device,
+    Matrix, Mode, Net, Node, Product, Run, Runner, Shape, Tensor, assert_same_bits, check, device,
 };
 
 const SMALL: Shape = Shape { width: 64, heads: 4, hidden: 96, full_layers: 1 };
-/// Just wide enough for the large squares of the weights' gradients.
-const WIDE: Shape = Shape { width: 128, heads: 4, hidden: 128, full_layers: 1 };
 
 fn unequal_runs(net: &Net) -> Vec<Run> {
     let mut runs = vec![net.draw(0, &[17, 1, 70, 5, 33, 2]), net.draw(1, &[3; 9]), net.draw(3, &[66, 8, 1])];
@@ -122,34 +120,48 @@ fn a_diverged_run_and_one_left_out_keep_their_weights_and_touch_no_other() {
     runner.check(&[net.draw(0, &[2, 65, 3, 3, 1, 6, 2, 4]), net.draw(2, &[1, 2]), net.draw(3, &[5])]);
 }
 
-#[test]
-fn reserved_room_changes_the_kernels_but_not_the_bits() {
-    let net = Net::transformer(WIDE);
-    let runs = [net.draw(0, &[66, 9, 1, 20])];
-    let lengths: Vec<usize> = runs[0].sets.iter().map(|set| set.len()).collect();
-    let multiprocessors = device().gpu().map_or(2, |gpu| gpu.multiprocessors());
-    let snug = train(&net, &runs, None);
+/// Trains with each reserved extent that gives other kernels. Those named `kernel` must be among them.
+fn check_reserved_extents(net: &Net, kernel: &str) {
+    let lengths = [66, 9, 1, 20];
+    let mut runs = [net.draw(0, &lengths)];
+    runs[0].step.rate = 0.01;
+    let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
+    let snug = train(net, &runs, None);
 
     let mut variants: HashMap<String, HashSet<String>> = HashMap::new();
     let mut seen = HashSet::new();
-    for (repeats, group) in (0..10).map(|power| (1 << power, if power < 4 { 1 } else { 4 })) {
+    for repeats in (0..10).map(|power| 1_usize << power) {
         let population = lengths.repeat(repeats);
-        let extent = Extent::of_draws(&population, population.len(), group).carrying_points();
+        let extent = Extent::of_draws(&population, population.len(), repeats.div_ceil(16)).carrying_points();
         let kernels = net.tape(Mode::Learn).kernels(multiprocessors, &extent).unwrap();
         let sources: Vec<_> = kernels.into_iter().map(|kernel| kernel.source).collect();
-        for source in &sources {
+        for source in sources.iter().filter(|source| source.name.contains(kernel)) {
             variants.entry(source.name.clone()).or_default().insert(source.text.clone());
         }
         if seen.insert(sources) {
-            let what = format!("no room reserved, then {extent:?}");
-            assert_same_runs(&what, &runs, &snug, &train(&net, &runs, Some(&extent)));
+            let what = format!("{}: no room reserved, then {extent:?}", net.name);
+            assert_same_runs(&what, &runs, &snug, &train(net, &runs, Some(&extent)));
         }
     }
-    for (kernel, least) in [("Embed", 2), ("PartialGradients", 2)] {
-        let count =
-            variants.iter().filter(|(name, _)| name.contains(kernel)).map(|(_, texts)| texts.len()).max();
-        assert!(count >= Some(least), "the extents gave {count:?} variants of {kernel}, not {least}");
-    }
+    assert!(variants.values().any(|texts| texts.len() > 1), "every extent gave the same {kernel} kernel");
+}
+
+#[test]
+fn taller_tiles_give_the_same_bits() {
+    let shape = Shape { width: 128, heads: 4, hidden: 160, full_layers: 1 };
+    check_reserved_extents(&Net::transformer(shape), "FeedBackward");
+}
+
+#[test]
+fn larger_gradient_squares_give_the_same_bits() {
+    // Wide enough for large squares, with too few of them to fill the smallest card.
+    let mut net = Net::new("an embedding and one product");
+    let tokens = net.embed(128, 16, 3);
+    let norm = Some(net.norm("linear", 128));
+    let x = net.linear("linear", tokens, 160, Product { norm, full_precision: true, ..Product::default() });
+    let logits = net.push(Node::FirstRows(x));
+    net.push(Node::CrossEntropy { logits, classes: 160 });
+    check_reserved_extents(&net, "PartialGradients");
 }
 
 #[test]

@@ -11,15 +11,17 @@ use super::matrix::{Matrix, dot, softmax};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Arithmetic {
     Exact,
-    Bf16,
+    /// Rounds to the bf16 numbers, stretched by this factor. Every stretch has the same precision,
+    /// and makes other roundings.
+    Bf16(f64),
 }
 
 impl Arithmetic {
     pub fn round(self, matrix: &Matrix) -> Matrix {
-        match self {
-            Self::Exact => matrix.clone(),
-            Self::Bf16 => matrix.map(|value| bf16::from_f64(value).to_f64()),
-        }
+        let Self::Bf16(stretch) = self else { return matrix.clone() };
+        let nearest = |value: f64| bf16::from_f64(value).to_f64();
+        // What bf16 holds exactly, such as an input in half precision, has no error at any stretch.
+        matrix.map(|value| if nearest(value) == value { value } else { nearest(value / stretch) * stretch })
     }
 }
 

@@ -11,6 +11,9 @@ use super::{Arithmetic, Matrix, Mode, Net, Run, device};
 const F32_SHARE: f64 = 2e-5;
 /// A GPU may err this many times as much as plain bf16 arithmetic does.
 const BF16_FACTOR: f64 = 2.0;
+/// Plain bf16 arithmetic's error is the worst of this many draws of its roundings. One draw is no
+/// measure for a tensor of a few values: a second draw often errs twice as much as the first.
+const BF16_DRAWS: u32 = 8;
 /// A set with this many rows is also judged alone: long sets have small values, whose errors would
 /// hide behind those of short sets.
 const ROWS_JUDGED_ALONE: usize = 15;
@@ -135,39 +138,50 @@ fn locate(run: &Run, rows: Option<Rows>, row: usize, col: usize) -> String {
     format!("run {} row {row}{} column {col}", run.index, set.unwrap_or_default())
 }
 
+/// The verdicts on each part of tensor number `t`: all runs together, then each long set.
+fn verdicts(runs: &[Run], t: usize, [found, exact, plain]: [&[Vec<Tensor>]; 3]) -> Vec<Option<String>> {
+    let Tensor { name, rows, matrix } = &exact[0][t];
+    let of_runs: Vec<Vec<Element>> = (0..runs.len())
+        .map(|r| elements(r, &found[r][t].matrix, &exact[r][t].matrix, &plain[r][t].matrix))
+        .collect();
+    let all = of_runs.concat();
+    let (slack, whole) = (share_of_largest(F32_SHARE, &all), Errors::plain(&all));
+    let locate = |[run, row, col]: [usize; 3]| locate(&runs[run], *rows, row, col);
+    let mut verdicts = vec![judge(&all, slack, whole, &locate).map(|fault| format!("{name}: {fault}"))];
+    for (run, own) in runs.iter().zip(&of_runs).filter(|_| *rows == Some(Rows::Tokens)) {
+        for set in run.sets.iter().filter(|set| set.len() >= ROWS_JUDGED_ALONE) {
+            let set = &own[set.start * matrix.cols..set.end * matrix.cols];
+            let fault = judge(set, slack, Errors { largest: whole.largest, ..Errors::plain(set) }, &locate);
+            verdicts.push(fault.map(|fault| format!("{name}, in one set: {fault}")));
+        }
+    }
+    verdicts
+}
+
 /// Fails with every tensor that is too far from the reference.
 pub fn assert_matches_reference(net: &Net, mode: Mode, runs: &[Run], found: &[Vec<Tensor>]) {
     let reference =
         |arithmetic| runs.iter().map(|run| evaluate(net, run, mode, arithmetic)).collect::<Vec<_>>();
     let exact = reference(Arithmetic::Exact);
-    let plain = if device().is_cuda() { reference(Arithmetic::Bf16) } else { exact.clone() };
     assert_eq!((found.len(), found[0].len()), (exact.len(), exact[0].len()));
+    let against = |plain: &[Vec<Tensor>]| -> Vec<_> {
+        (0..exact[0].len()).map(|t| verdicts(runs, t, [found, &exact, plain])).collect()
+    };
 
-    let mut faults = String::new();
-    for (t, Tensor { name, rows, .. }) in exact[0].iter().enumerate() {
-        let of_runs: Vec<Vec<Element>> = (0..runs.len())
-            .map(|r| elements(r, &found[r][t].matrix, &exact[r][t].matrix, &plain[r][t].matrix))
-            .collect();
-        let (all, cols) = (of_runs.concat(), exact[0][t].matrix.cols);
-        let slack = share_of_largest(F32_SHARE, &all);
-        let whole = Errors::plain(&all);
-        let locate = |[run, row, col]: [usize; 3]| locate(&runs[run], *rows, row, col);
-        let mut sets =
-            runs.iter().zip(&of_runs).filter(|_| *rows == Some(Rows::Tokens)).flat_map(|(run, own)| {
-                let long = run.sets.iter().filter(|set| set.len() >= ROWS_JUDGED_ALONE);
-                long.map(move |set| &own[set.start * cols..set.end * cols])
-            });
-        let fault = judge(&all, slack, whole, &locate).or_else(|| {
-            sets.find_map(|set| {
-                judge(set, slack, Errors { largest: whole.largest, ..Errors::plain(set) }, &locate)
-            })
-            .map(|fault| format!("in one set, {fault}"))
-        });
-        if let Some(fault) = fault {
-            write!(faults, "\n  {name}: {fault}").unwrap();
+    let mut faults = against(&exact);
+    for draw in (0..BF16_DRAWS).filter(|_| device().is_cuda()) {
+        let stretch = (f64::from(draw) / f64::from(BF16_DRAWS)).exp2();
+        let verdicts = against(&reference(Arithmetic::Bf16(stretch)));
+        for (fault, verdict) in faults.iter_mut().flatten().zip(verdicts.into_iter().flatten()) {
+            *fault = fault.take().and(verdict);
+        }
+        if faults.iter().flatten().all(Option::is_none) {
+            break;
         }
     }
-    assert!(faults.is_empty(), "{} ({mode:?}) on {}:{faults}", net.name, device());
+    let faults: Vec<String> =
+        faults.into_iter().filter_map(|parts| parts.into_iter().flatten().next()).collect();
+    assert!(faults.is_empty(), "{} ({mode:?}) on {}:\n  {}", net.name, device(), faults.join("\n  "));
 }
 
 fn judge_matrix(found: &Matrix, expected: &Matrix, share: f64, plain: Errors) -> Option<String> {

@@ -131,5 +131,5 @@ fn uneven(rng: &mut Pcg64, rows: usize, cols: usize, precision: Precision) -> Ma
         let (mean, reach) = (rng.random_range(-0.5..0.5), rng.random_range(1.0..2.5));
         matrix.row_mut(row).fill_with(|| f64::from(mean + reach * rng.random_range(-1.0..1.0_f32)));
     }
-    if precision == Precision::Half { Arithmetic::Bf16.round(&matrix) } else { matrix }
+    if precision == Precision::Half { Arithmetic::Bf16(1.0).round(&matrix) } else { matrix }
 }
