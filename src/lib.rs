@@ -1,5 +1,6 @@
 //! Persistence Positional Encoding: learn from persistence diagrams on a GPU or the CPU.
 
+pub mod bench;
 pub mod device;
 pub mod diagram;
 mod error;

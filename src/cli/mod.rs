@@ -1,5 +1,6 @@
 //! The command line: parse, call the library, print.
 
+mod bench;
 mod console;
 mod cv;
 mod demo;
@@ -32,6 +33,8 @@ enum Command {
     Encode(inference::EncodeArgs),
     /// Cross-validate: train and score every fold and seed
     Cv(cv::Args),
+    /// Measure speed and memory on this machine
+    Bench(bench::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -43,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Predict(args) => inference::predict(&args),
         Command::Encode(args) => inference::encode(&args),
         Command::Cv(args) => cv::run(&args),
+        Command::Bench(args) => bench::run(&args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -87,7 +87,7 @@ impl Architecture {
     }
 
     /// The size of the kernels' heads. With any checked width, they fill whole slabs of columns.
-    pub(super) fn padded_head_size(&self) -> usize {
+    pub(crate) fn padded_head_size(&self) -> usize {
         let size = self.head_size();
         HEAD_SIZES.into_iter().find(|&native| native >= size).unwrap_or(size)
     }

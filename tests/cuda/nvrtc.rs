@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use ppe::Result;
+use ppe::bench::Limits;
 use ppe::device::cuda::{Capability, Nvrtc};
 use ppe::model::{Architecture, Network};
 use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
@@ -133,5 +134,12 @@ fn every_head_size_on_sm_86() -> Result<()> {
     let kernels =
         HEAD_SIZES.into_iter().flat_map(|size| [false, true].map(|readout| attention_kernels(size, readout)));
     check_with_newest(kernels.collect::<Result<Vec<_>>>()?.concat(), &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_rate_probes() -> Result<()> {
+    check(&Nvrtc::find()?, Limits::kernels(), &[Capability(86)]);
     Ok(())
 }

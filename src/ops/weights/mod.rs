@@ -9,7 +9,7 @@ use super::Parameters;
 use crate::{Device, Error, Result};
 
 /// A grid's second dimension counts the runs.
-const MAX_RUNS: usize = 65_535;
+pub(crate) const MAX_RUNS: usize = 65_535;
 
 /// What a run's optimiser steps have met since it was last asked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]

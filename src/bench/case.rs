@@ -1,0 +1,170 @@
+//! What to time, written as `WORK[:SHAPE[:BATCH[:RUNS]]]`.
+
+use std::{fmt, str::FromStr};
+
+use crate::model::Architecture;
+use crate::{Error, Result};
+
+/// Bounds the diagrams of one step, over all its runs.
+pub(super) const MAX_DIAGRAMS: usize = 1 << 20;
+/// Width, heads and layers.
+const SHAPES: [(&str, [usize; 3]); 3] =
+    [("small", [64, 8, 2]), ("base", [128, 4, 3]), ("large", [256, 4, 5])];
+
+/// A kind of work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// A whole training step: lay out and upload its plan, then forward, backward and optimiser.
+    Train,
+    /// The same for an encoding pass, on points that are on the device.
+    Encode,
+    /// `Model::encode`, from diagrams to vectors in host memory.
+    Model,
+    /// The gradient clip and AdamW.
+    Optimiser,
+    /// One op alone, as training runs it.
+    Op(Part, Direction),
+}
+
+/// An op of the network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// From points to tokens.
+    Embed,
+    /// The norm and the product that give queries, keys and values.
+    Linear,
+    /// Attention within each set.
+    Attention,
+    /// The feed-forward block.
+    FeedForward,
+}
+
+/// Which passes of an op are timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Forward, saving what the backward pass needs.
+    Forward,
+    /// Both, less the time of the forward pass: the tape fuses one into the other.
+    Backward,
+    /// Forward, then backward.
+    Both,
+}
+
+impl Work {
+    /// Every kind.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let ops =
+            [Part::Embed, Part::Linear, Part::Attention, Part::FeedForward].into_iter().flat_map(|part| {
+                [Direction::Forward, Direction::Backward, Direction::Both].map(|way| Self::Op(part, way))
+            });
+        [Self::Train, Self::Encode, Self::Model, Self::Optimiser].into_iter().chain(ops)
+    }
+}
+
+impl fmt::Display for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Train => "train",
+            Self::Encode => "encode",
+            Self::Model => "model",
+            Self::Optimiser => "optimiser",
+            Self::Op(Part::Embed, _) => "embed",
+            Self::Op(Part::Linear, _) => "linear",
+            Self::Op(Part::Attention, _) => "attention",
+            Self::Op(Part::FeedForward, _) => "feed-forward",
+        })?;
+        f.write_str(match self {
+            Self::Op(_, Direction::Forward) => ".forward",
+            Self::Op(_, Direction::Backward) => ".backward",
+            _ => "",
+        })
+    }
+}
+
+/// One thing to time, such as `train:base:64:50` or `attention.forward:128x8x1:16`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Case {
+    /// What is done.
+    pub work: Work,
+    /// The network, or the one that the op belongs to.
+    pub architecture: Architecture,
+    /// The diagrams of each run in one step.
+    pub batch: usize,
+    /// The runs of the group.
+    pub runs: usize,
+    /// The rate at every dropout site. Encoding has none.
+    pub dropout: f32,
+}
+
+impl Case {
+    /// One run of the base shape, with the paper's dropout.
+    pub fn new(work: Work, batch: usize) -> Self {
+        Self { work, architecture: Architecture::default(), batch, runs: 1, dropout: 0.1 }
+    }
+
+    /// Refuses what cannot be run.
+    pub fn check(&self) -> Result<()> {
+        let Self { work, batch, runs, dropout, .. } = *self;
+        if !(0.0..1.0).contains(&dropout) {
+            return Err(
+                Error::input(format!("the dropout rate is {dropout}")).help("use at least 0 and below 1")
+            );
+        }
+        if !(1..=MAX_DIAGRAMS).contains(&batch.saturating_mul(runs)) {
+            return Err(Error::input(format!("a step has {runs} runs of {batch} diagrams"))
+                .help(format!("use from 1 to {MAX_DIAGRAMS} diagrams in all")));
+        }
+        if work == Work::Model && runs > 1 {
+            return Err(Error::input(format!("the model case has {runs} runs")).help("leave RUNS out"));
+        }
+        self.architecture.check()
+    }
+}
+
+impl FromStr for Case {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut fields = text.splitn(4, ':');
+        let name = fields.next().unwrap_or_default();
+        let work = Work::all().find(|work| work.to_string() == name).ok_or_else(|| {
+            let names: Vec<_> = Work::all().map(|work| work.to_string()).collect();
+            Error::input(format!("{name:?} is not a kind of work")).help(format!("use {}", names.join(", ")))
+        })?;
+        let architecture = parse_shape(fields.next().unwrap_or("base"))?;
+        let mut count = |default: usize| {
+            fields.next().map_or(Ok(default), |field| {
+                field.parse().map_err(|_| {
+                    Error::input(format!("{field:?} is not a whole number"))
+                        .help("write a case as WORK[:SHAPE[:BATCH[:RUNS]]]")
+                })
+            })
+        };
+        let (batch, runs) = (count(64)?, count(1)?);
+        let case = Self { architecture, runs, ..Self::new(work, batch) };
+        case.check().map(|()| case)
+    }
+}
+
+fn parse_shape(text: &str) -> Result<Architecture> {
+    let named = SHAPES.iter().find(|(name, _)| *name == text).map(|(_, sizes)| *sizes);
+    let spelled =
+        || text.split('x').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok();
+    let [width, heads, layers] = named.or_else(spelled).ok_or_else(|| {
+        Error::input(format!("{text:?} is not a shape"))
+            .help("use small, base, large or WIDTHxHEADSxLAYERS, such as 192x8x3")
+    })?;
+    Ok(Architecture::new(width, heads, layers))
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Architecture { width, heads, layers, .. } = self.architecture;
+        match SHAPES.iter().find(|(_, sizes)| *sizes == [width, heads, layers]) {
+            Some((name, _)) => write!(f, "{}:{name}", self.work),
+            None => write!(f, "{}:{width}x{heads}x{layers}", self.work),
+        }?;
+        write!(f, ":{}:{}", self.batch, self.runs)
+    }
+}

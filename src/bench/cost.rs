@@ -1,0 +1,216 @@
+//! The least work that a case needs, counted from its shapes and not from what the kernels do.
+
+use std::ops::{Add, Mul};
+
+use serde::Serialize;
+
+use super::{Case, Direction, Limits, Part, Work};
+use crate::ops::Point;
+
+/// The bytes of an f32.
+const FULL: f64 = 4.0;
+
+/// What one pass of a workload cannot avoid.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Cost {
+    /// The multiplications and additions of matrix products, without padding.
+    pub operations: f64,
+    /// Exponentials, sines and cosines.
+    pub exponentials: f64,
+    /// The bytes of inputs, results and weights, each moved once.
+    pub bytes: f64,
+}
+
+/// The least time that a [`Cost`] takes at a device's [`Limits`].
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Floor {
+    /// The largest of the three quotients.
+    pub seconds: f64,
+    /// Which of them that is.
+    pub bound: Bound,
+}
+
+/// The resource that sets a [`Floor`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bound {
+    /// [`Cost::operations`].
+    Operations,
+    /// [`Cost::exponentials`].
+    Exponentials,
+    /// [`Cost::bytes`].
+    Bytes,
+}
+
+impl Cost {
+    /// The cost of `case` on sets of these `lengths`, over all runs. `half_bytes` is the size of a
+    /// product's operand on the device.
+    pub fn of(case: &Case, lengths: &[usize], half_bytes: usize) -> Self {
+        let architecture = &case.architecture;
+        let sizes = Sizes {
+            runs: case.runs as f64,
+            sets: lengths.len() as f64,
+            tokens: lengths.iter().map(|&length| length as f64).sum(),
+            pairs: lengths.iter().map(|&length| (length as f64).powi(2)).sum(),
+            width: architecture.width as f64,
+            hidden: architecture.hidden_width() as f64,
+            heads: architecture.heads as f64,
+            layers: architecture.layers as f64,
+            features: 2.0 * architecture.frequencies as f64,
+            half: half_bytes as f64,
+        };
+        match case.work {
+            Work::Train => sizes.train(),
+            Work::Encode | Work::Model => sizes.encode(),
+            Work::Optimiser => sizes.optimiser(),
+            Work::Op(part, direction) => sizes.op(part, direction),
+        }
+    }
+
+    /// Its floor on a device with these limits.
+    pub fn floor(&self, limits: &Limits) -> Floor {
+        let exponentials = limits.exponentials.map_or(0.0, |rate| self.exponentials / rate);
+        let first = Floor { seconds: self.operations / limits.operations, bound: Bound::Operations };
+        [(exponentials, Bound::Exponentials), (self.bytes / limits.bytes, Bound::Bytes)].into_iter().fold(
+            first,
+            |most, (seconds, bound)| if seconds > most.seconds { Floor { seconds, bound } } else { most },
+        )
+    }
+}
+
+impl Add for Cost {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            operations: self.operations + other.operations,
+            exponentials: self.exponentials + other.exponentials,
+            bytes: self.bytes + other.bytes,
+        }
+    }
+}
+
+impl Mul<f64> for Cost {
+    type Output = Self;
+
+    fn mul(self, times: f64) -> Self {
+        let Self { operations, exponentials, bytes } = self;
+        Self { operations: operations * times, exponentials: exponentials * times, bytes: bytes * times }
+    }
+}
+
+struct Sizes {
+    runs: f64,
+    sets: f64,
+    tokens: f64,
+    /// Of a query and a key in one set.
+    pairs: f64,
+    width: f64,
+    hidden: f64,
+    heads: f64,
+    layers: f64,
+    features: f64,
+    half: f64,
+}
+
+impl Sizes {
+    fn op(&self, part: Part, direction: Direction) -> Cost {
+        let Self { tokens, width, hidden, half, .. } = *self;
+        let (stream, operands) = (tokens * width * FULL, tokens * width * half);
+        // The matrices' size, then the bytes of the input and of the result.
+        let (weights, input, result) = match part {
+            Part::Embed => (self.features * width, self.point_bytes(), stream),
+            Part::Linear => (3.0 * width * width, stream, 3.0 * operands),
+            Part::Attention => (0.0, 3.0 * operands, operands),
+            Part::FeedForward => (2.0 * width * hidden, stream, stream),
+        };
+        let input_gradient = if part == Part::Embed { 0.0 } else { input };
+        let arithmetic = match part {
+            Part::Embed => self.embed(),
+            Part::Linear => Passes::of_products(tokens * weights, 0.0),
+            Part::Attention => self.attention(),
+            Part::FeedForward => Passes::of_products(tokens * weights, tokens * hidden),
+        };
+        let forward = Cost { bytes: input + result + self.runs * weights * half, ..arithmetic.forward };
+        let bytes = input + result + input_gradient + self.runs * weights * FULL;
+        let backward = Cost { bytes, ..arithmetic.backward };
+        match direction {
+            Direction::Forward => forward,
+            Direction::Backward => backward,
+            Direction::Both => forward + backward,
+        }
+    }
+
+    fn encode(&self) -> Cost {
+        let bytes = self.point_bytes() + self.weights() * self.half + self.sets * self.width * FULL;
+        Cost { bytes, ..self.network(|passes| passes.forward) }
+    }
+
+    fn train(&self) -> Cost {
+        // Each layer's input is kept for the backward pass; the weights are read by both passes.
+        let kept = 2.0 * self.layers * self.tokens * self.width * self.half;
+        let bytes = self.point_bytes() + kept + self.weights() * (2.0 * self.half + FULL);
+        Cost { bytes, ..self.network(|passes| passes.forward + passes.backward) } + self.optimiser()
+    }
+
+    /// Reads the gradient; reads and writes the weights and both moments.
+    fn optimiser(&self) -> Cost {
+        Cost { bytes: self.weights() * 7.0 * FULL, ..Cost::default() }
+    }
+
+    fn network(&self, pick: impl Fn(Passes) -> Cost) -> Cost {
+        let Self { sets, tokens, width, hidden, heads, .. } = *self;
+        let products = |rows: f64| pick(Passes::of_products(rows * self.layer_weights(), rows * hidden));
+        // With the key and value matrices folded into CLS's side, the last layer takes two dot
+        // products for each token and head.
+        let readout = pick(Passes::of_products(2.0 * tokens * heads * width, tokens * heads));
+        let layer = products(tokens) + pick(self.attention());
+        pick(self.embed()) + layer * (self.layers - 1.0) + readout + products(sets)
+    }
+
+    /// The backward pass makes the features again, and only the matrix has a gradient.
+    fn embed(&self) -> Passes {
+        let features = (self.tokens - self.sets) * self.features;
+        let forward = Passes::of_products(features * self.width, features).forward;
+        Passes { forward, backward: forward }
+    }
+
+    /// Two products forward; five backward, where the probabilities are made again.
+    fn attention(&self) -> Passes {
+        let products = |count: f64| Cost {
+            operations: count * 2.0 * self.pairs * self.width,
+            exponentials: self.pairs * self.heads,
+            bytes: 0.0,
+        };
+        Passes { forward: products(2.0), backward: products(5.0) }
+    }
+
+    fn layer_weights(&self) -> f64 {
+        self.width * (4.0 * self.width + 2.0 * self.hidden)
+    }
+
+    /// The entries of all runs' matrices.
+    fn weights(&self) -> f64 {
+        self.runs * (self.features * self.width + self.layers * self.layer_weights())
+    }
+
+    fn point_bytes(&self) -> f64 {
+        (self.tokens - self.sets) * size_of::<Point>() as f64
+    }
+}
+
+/// Arithmetic alone.
+struct Passes {
+    forward: Cost,
+    backward: Cost,
+}
+
+impl Passes {
+    /// Backward, each product has two gradients.
+    fn of_products(multiplications: f64, exponentials: f64) -> Self {
+        Self {
+            forward: Cost { operations: 2.0 * multiplications, exponentials, bytes: 0.0 },
+            backward: Cost { operations: 4.0 * multiplications, ..Cost::default() },
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The largest batch and group that fit in a given memory.
+
+use serde::Serialize;
+
+use super::recorded::Recorded;
+use super::{Case, Sample};
+use crate::{Device, Result};
+
+/// How far a training case could grow, by the memory estimate. Nothing is allocated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Fit {
+    /// The memory that was allowed.
+    pub bytes: usize,
+    /// The largest batch of one run; 0 if none fits.
+    pub batch: usize,
+    /// The largest group at the case's batch size; 0 if none fits.
+    pub runs: usize,
+}
+
+impl Fit {
+    /// Searches up to 2²⁰ diagrams and the largest group that there can be.
+    pub fn within(bytes: usize, device: &Device, sample: &Sample, case: &Case) -> Result<Self> {
+        case.check()?;
+        let step = Recorded::step(sample, case, true)?;
+        let fits = |batch, runs| Ok(step.training_bytes(device, sample, batch, runs)? <= bytes);
+        Ok(Self {
+            bytes,
+            batch: largest(super::case::MAX_DIAGRAMS, |batch| fits(batch, 1))?,
+            runs: largest(crate::ops::weights::MAX_RUNS, |runs| fits(case.batch, runs))?,
+        })
+    }
+}
+
+fn largest(limit: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    let (mut fitting, mut too_large) = (0, limit + 1);
+    while too_large - fitting > 1 {
+        let middle = fitting.midpoint(too_large);
+        *if fits(middle)? { &mut fitting } else { &mut too_large } = middle;
+    }
+    Ok(fitting)
+}

@@ -1,0 +1,138 @@
+//! The data that workloads draw their batches from.
+
+use rand::SeedableRng;
+use rand::seq::index;
+use rand_pcg::Pcg64Mcg;
+
+use super::{Case, Work, first_weights};
+use crate::diagram::{Channels, Coordinates, EssentialPoints, Orbits, Preparation};
+use crate::model::{Architecture, Description, Member, Network, append_points};
+use crate::ops::{Extent, Point, Set};
+use crate::{Device, Diagrams, Error, Model, Result};
+
+/// The typical batch is the median of this many.
+const DRAWS: usize = 101;
+/// Diagrams with more tokens than this on average get ORBIT5K's batch size.
+const LONG_SET: usize = 256;
+
+/// Diagrams, and their points as a network takes them.
+pub struct Sample {
+    pub(super) diagrams: Diagrams,
+    pub(super) channels: Channels,
+    preparation: Preparation,
+    pub(super) points: Vec<Point>,
+    bounds: Vec<usize>,
+    /// Each diagram's tokens: its points and CLS.
+    pub(super) lengths: Vec<usize>,
+}
+
+impl Sample {
+    /// Prepares `diagrams`. They need no labels.
+    pub fn new(diagrams: Diagrams) -> Result<Self> {
+        if diagrams.is_empty() {
+            return Err(Error::input("there are no diagrams to time"));
+        }
+        let rows: Vec<usize> = (0..diagrams.len()).collect();
+        let channels = Channels::of(&diagrams, EssentialPoints::Keep)?;
+        let preparation = Preparation::fit(Coordinates::Raw, &channels, &diagrams, &rows)?;
+        let prepared = preparation.apply(&channels, &diagrams)?;
+        let (mut points, mut bounds) = (Vec::with_capacity(diagrams.points().len()), vec![0]);
+        append_points(&prepared, &diagrams, 0..diagrams.len(), &mut points, &mut bounds);
+        let lengths = bounds.windows(2).map(|pair| 1 + pair[1] - pair[0]).collect();
+        Ok(Self { diagrams, channels, preparation, points, bounds, lengths })
+    }
+
+    /// 4,000 orbits with about 30 points in a diagram, the size of a molecule's.
+    pub fn short_orbits() -> Result<Self> {
+        Self::new(Orbits::new(800, 21, 0)?.diagrams(|| ())?)
+    }
+
+    /// 100 orbits like those of ORBIT5K, with about 1,900 points in a diagram.
+    pub fn long_orbits() -> Result<Self> {
+        Self::new(Orbits::new(20, 1000, 0)?.diagrams(|| ())?)
+    }
+
+    /// The paper's batch size for such diagrams, or less where a step would take `device` seconds.
+    pub fn usual_batch(&self, device: &Device) -> usize {
+        match (self.has_long_sets(), device.is_cuda()) {
+            (false, _) => 64,
+            (true, true) => 16,
+            (true, false) => 2,
+        }
+    }
+
+    /// The paper's ten folds of five seeds, or one fold where that would be slow.
+    pub fn usual_runs(&self, device: &Device) -> usize {
+        if device.is_cuda() && !self.has_long_sets() { 50 } else { 5 }
+    }
+
+    fn has_long_sets(&self) -> bool {
+        self.points.len() / self.lengths.len() > LONG_SET
+    }
+
+    /// Training alone and in a group, encoding on the device and through a model, and one diagram.
+    pub fn usual_cases(&self, device: &Device) -> Vec<Case> {
+        let (batch, runs) = (self.usual_batch(device), self.usual_runs(device));
+        vec![
+            Case::new(Work::Train, batch),
+            Case { runs, ..Case::new(Work::Train, batch) },
+            Case::new(Work::Encode, 4 * batch),
+            Case::new(Work::Model, 4 * batch),
+            Case::new(Work::Model, 1),
+        ]
+    }
+
+    /// The diagrams of `case`, run after run: of many seeded draws, the one with the median sum of
+    /// squared lengths. A run repeats a diagram only when it has taken all the others.
+    pub fn typical_rows(&self, case: &Case) -> Result<Vec<usize>> {
+        case.check()?;
+        let count = self.lengths.len();
+        let draw = |seed: usize| {
+            let (mut random, mut rows) = (Pcg64Mcg::seed_from_u64(seed as u64), Vec::new());
+            for _ in 0..case.runs {
+                rows.extend((0..count).cycle().take(case.batch / count * count));
+                rows.extend(index::sample(&mut random, count, case.batch % count));
+            }
+            rows
+        };
+        let mut seeds: Vec<usize> = (0..DRAWS).collect();
+        seeds.sort_by_cached_key(|&seed| {
+            draw(seed).into_iter().map(|row| (self.lengths[row] as u128).pow(2)).sum::<u128>()
+        });
+        Ok(draw(seeds[DRAWS / 2]))
+    }
+
+    /// The points and CLS tokens of [`Self::typical_rows`].
+    pub fn typical_tokens(&self, case: &Case) -> Result<usize> {
+        Ok(self.typical_rows(case)?.into_iter().map(|row| self.lengths[row]).sum())
+    }
+
+    pub(super) fn network(&self, architecture: &Architecture) -> Result<Network> {
+        let classes = self.diagrams.labels().map_or(0, |labels| labels.names().len());
+        Network::new(architecture, self.channels.len(), classes.max(2))
+    }
+
+    /// An untrained model, which is as fast as a trained one.
+    pub(super) fn model(&self, device: &Device, architecture: &Architecture) -> Result<Model> {
+        let network = self.network(architecture)?;
+        let description = Description {
+            architecture: *architecture,
+            channels: self.channels.clone(),
+            classes: (0..network.outputs()).map(|class| class.to_string()).collect(),
+            origin: None,
+            members: vec![Member { preparation: self.preparation.clone() }],
+            training: serde_json::Value::Null,
+        };
+        Model::new(description, &[first_weights(&network)], device)
+    }
+
+    pub(super) fn set(&self, row: usize) -> Set {
+        let label = self.diagrams.labels().map_or(0, |labels| labels.codes()[row]);
+        Set::of_points(self.bounds[row]..self.bounds[row + 1]).label(label)
+    }
+
+    /// The room that training reserves for any batch of this size, not only the typical one.
+    pub(super) fn extent(&self, batch: usize, runs: usize) -> Extent {
+        Extent::of_draws(&self.lengths.repeat(batch.div_ceil(self.lengths.len())), batch, runs)
+    }
+}

@@ -1,0 +1,194 @@
+//! `ppe bench`: speed and memory on this machine.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ppe::bench::{Case, Fit, Limits, Measurement, Sample, Work};
+use ppe::device::Bytes;
+use ppe::{Diagrams, Error, Result};
+use serde_json::{Value, json};
+
+use super::console;
+use super::options::DeviceOptions;
+
+/// Of the JSON report.
+const FORMAT_VERSION: u32 = 1;
+/// A 24 GiB card keeps the rest for its context and its display.
+const CARD_BYTES: usize = 24_000_000_000;
+const MAX_SECONDS: f64 = 3600.0;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The diagrams to draw batches from [default: generated ones, short and long]
+    #[arg(value_name = "DATA.npz")]
+    data: Option<PathBuf>,
+    /// What to time, such as train:base:64:50 [default: training, encoding and one diagram]
+    ///
+    /// WORK is train, encode, model (Model::encode), optimiser, or an op: embed, linear, attention
+    /// or feed-forward, with .forward or .backward for one pass. SHAPE is small, base, large or
+    /// WIDTHxHEADSxLAYERS. Fields that are left out are base:64:1.
+    #[arg(long = "case", value_name = "WORK[:SHAPE[:BATCH[:RUNS]]]", value_delimiter = ',')]
+    cases: Vec<Case>,
+    /// The dropout rate of training and of the ops [default: 0.1]
+    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
+    dropout: Option<f32>,
+    /// About how long to time each case
+    #[arg(long, value_name = "S", default_value = "0.5", value_parser = parse_seconds, allow_negative_numbers = true)]
+    seconds: Duration,
+    /// Also time each kernel launch
+    #[arg(long)]
+    profile: bool,
+    /// Time nothing; print the rows of each case's batch as JSON, for another program to time
+    #[arg(long, requires_all = ["data", "cases"])]
+    rows: bool,
+    #[command(flatten)]
+    device: DeviceOptions,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or(format!("use a number from 0 to {MAX_SECONDS}"))
+}
+
+struct Row<'a> {
+    data: &'a str,
+    case: Case,
+    outcome: Result<Measurement>,
+    fit: Option<Fit>,
+}
+
+/// A case that fails has its error in its row; the others still run.
+pub fn run(args: &Args) -> Result<()> {
+    let with_dropout = |mut case: Case| {
+        case.dropout = args.dropout.unwrap_or(case.dropout);
+        case.check().map(|()| case)
+    };
+    with_dropout(Case::new(Work::Train, 1))?;
+    let samples = match &args.data {
+        Some(path) => {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            vec![(name, Sample::new(Diagrams::load(path)?).map_err(|error| error.at(path.display()))?)]
+        }
+        None => vec![("short".into(), Sample::short_orbits()?), ("long".into(), Sample::long_orbits()?)],
+    };
+    if args.rows {
+        let rows = args.cases.iter().map(|case| samples[0].1.typical_rows(case));
+        return console::result(json!(rows.collect::<Result<Vec<_>>>()?));
+    }
+
+    let device = args.device.open()?;
+    let limits = Limits::measure(&device)?;
+    let mut rows = Vec::new();
+    for (data, sample) in &samples {
+        for case in if args.cases.is_empty() { sample.usual_cases(&device) } else { args.cases.clone() } {
+            let case = with_dropout(case)?;
+            console::note(format_args!("timing {case} on {data}"));
+            let outcome = Measurement::take(&device, &limits, sample, &case, args.seconds, args.profile);
+            let fit = (case.work == Work::Train).then(|| Fit::within(CARD_BYTES, &device, sample, &case));
+            rows.push(Row { data, case, outcome, fit: fit.transpose()? });
+        }
+    }
+
+    if args.json {
+        let report = json!({
+            "version": FORMAT_VERSION,
+            "ppe": env!("CARGO_PKG_VERSION"),
+            "device": device.to_string(),
+            "card": device.gpu().map(|gpu| gpu.card()),
+            "limits": limits,
+            "cases": rows.iter().map(Row::json).collect::<Vec<_>>(),
+        });
+        console::result(format_args!("{report:#}"))?;
+    } else {
+        let tables =
+            [speed_table(&rows), memory_table(&rows)].into_iter().chain(rows.iter().filter_map(profile));
+        let tables: Vec<_> = tables.collect();
+        console::result(format_args!("{device}\n{}\n\n{}", describe(&limits), tables.join("\n\n")))?;
+    }
+    let failure =
+        |row: Row| row.outcome.err().map(|error: Error| error.at(format!("{} on {}", row.case, row.data)));
+    rows.into_iter().find_map(failure).map_or(Ok(()), Err)
+}
+
+impl Row<'_> {
+    fn json(&self) -> Value {
+        let mut row = match &self.outcome {
+            Ok(measurement) => json!(measurement),
+            Err(error) => json!({ "error": error.to_string() }),
+        };
+        row["data"] = self.data.into();
+        row["case"] = self.case.to_string().into();
+        row["dropout"] = json!((f64::from(self.case.dropout) * 1e6).round() / 1e6);
+        row["fit"] = json!(self.fit);
+        row
+    }
+
+    fn cells(&self, figures: impl Fn(&Measurement) -> Vec<String>) -> Vec<String> {
+        let figures = self.outcome.as_ref().map_or_else(|_| vec!["failed".into()], figures);
+        [vec![self.data.into(), self.case.to_string()], figures].concat()
+    }
+}
+
+fn describe(limits: &Limits) -> String {
+    let exponentials = limits.exponentials.map(|rate| format!("{:.0} G exponentials/s, ", rate / 1e9));
+    let (operations, bytes) = (limits.operations / 1e9, limits.bytes / 1e9);
+    format!("limits: {operations:.0} GFLOP/s, {}{bytes:.0} GB/s", exponentials.unwrap_or_default())
+}
+
+fn speed_table(rows: &[Row]) -> String {
+    let figures = |m: &Measurement| {
+        vec![
+            m.tokens.to_string(),
+            format!("{:.4}", 1e3 * m.seconds),
+            console::percent(m.spread),
+            format!("{:.0}", m.diagrams_per_second),
+            format!("{:.0}", m.tokens_per_second),
+            console::percent(m.share_of_floor),
+            format!("{:?}", m.floor.bound).to_lowercase(),
+        ]
+    };
+    let head = ["data", "case", "tokens", "ms", "spread", "diagrams/s", "tokens/s", "of floor", "bound by"];
+    align(&head, rows.iter().map(|row| row.cells(figures)))
+}
+
+fn memory_table(rows: &[Row]) -> String {
+    let size = |bytes: Option<usize>| bytes.map_or("-".into(), |bytes| Bytes(bytes).to_string());
+    let cells = |row: &Row| {
+        row.cells(|Measurement { memory, start_seconds, .. }| {
+            let mut cells = vec![format!("{start_seconds:.2}")];
+            cells.extend([Some(memory.peak), memory.driver, memory.estimate].map(size));
+            cells.extend(row.fit.iter().flat_map(|fit| [fit.batch.to_string(), fit.runs.to_string()]));
+            cells
+        })
+    };
+    let head =
+        ["data", "case", "start s", "peak", "by driver", "estimate", "batch in 24 GB", "runs in 24 GB"];
+    align(&head, rows.iter().map(cells))
+}
+
+fn profile(row: &Row) -> Option<String> {
+    let launches = Some(&row.outcome.as_ref().ok()?.launches).filter(|launches| !launches.is_empty())?;
+    let total: f32 = launches.iter().map(|launch| launch.microseconds).sum();
+    let lines = launches.iter().enumerate().map(|(place, launch)| {
+        let share = console::percent(f64::from(launch.microseconds / total));
+        vec![place.to_string(), launch.name.clone(), format!("{:.1}", launch.microseconds), share]
+    });
+    let table = align(&["", "launch", "microseconds", "share"], lines);
+    Some(format!("{} on {}: {total:.1} microseconds, one launch at a time\n{table}", row.case, row.data))
+}
+
+/// Two columns of names to the left, then figures to the right.
+fn align(head: &[&str], body: impl Iterator<Item = Vec<String>>) -> String {
+    let lines: Vec<Vec<String>> =
+        [head.iter().map(|&name| name.into()).collect()].into_iter().chain(body).collect();
+    let width = |column| lines.iter().filter_map(|line| line.get(column)).map(String::len).max().unwrap_or(0);
+    let pad = |(column, cell): (usize, &String)| match (column, width(column)) {
+        (..2, width) => format!("{cell:<width$}"),
+        (_, width) => format!("{cell:>width$}"),
+    };
+    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
+    lines.iter().map(join).collect::<Vec<_>>().join("\n")
+}
