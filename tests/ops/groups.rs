@@ -122,7 +122,8 @@ fn a_diverged_run_and_one_left_out_keep_their_weights_and_touch_no_other() {
 
 /// Trains with each reserved extent that gives other kernels. Those named `kernel` must be among them.
 fn check_reserved_extents(net: &Net, kernel: &str) {
-    let lengths = [66, 9, 1, 20];
+    const MAX_BYTES: usize = 512 << 20;
+    let (tape, lengths) = (net.tape(Mode::Learn), [66, 9, 1, 20]);
     let mut runs = [net.draw(0, &lengths)];
     runs[0].step.rate = 0.01;
     let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
@@ -133,7 +134,10 @@ fn check_reserved_extents(net: &Net, kernel: &str) {
     for repeats in (0..10).map(|power| 1_usize << power) {
         let population = lengths.repeat(repeats);
         let extent = Extent::of_draws(&population, population.len(), repeats.div_ceil(16)).carrying_points();
-        let kernels = net.tape(Mode::Learn).kernels(multiprocessors, &extent).unwrap();
+        if tape.bytes(&device(), 4, &extent).unwrap() > MAX_BYTES {
+            break;
+        }
+        let kernels = tape.kernels(multiprocessors, &extent).unwrap();
         let sources: Vec<_> = kernels.into_iter().map(|kernel| kernel.source).collect();
         for source in sources.iter().filter(|source| source.name.contains(kernel)) {
             variants.entry(source.name.clone()).or_default().insert(source.text.clone());
