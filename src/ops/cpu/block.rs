@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::{LANES, Lanes, load, splat, store, vectorised};
+use super::{LANES, Lanes, Vector, load, splat, store, vectorised};
 
 /// Every one of its rows lies within `cells`.
 #[derive(Clone, Copy)]
@@ -58,6 +58,14 @@ impl<'a> Block<'a> {
         self.row(row).as_chunks().0
     }
 
+    /// # Safety
+    /// It must have this row and this vector.
+    #[inline(always)]
+    pub unsafe fn lanes_unchecked(self, row: usize, vector: usize) -> &'a Lanes {
+        // SAFETY: every row lies within the cells.
+        unsafe { &*self.cells.as_ptr().add(row * self.pitch + vector * LANES).cast() }
+    }
+
     #[inline(always)]
     pub fn sub_rows(self, rows: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.rows);
@@ -77,6 +85,7 @@ impl<'a> Block<'a> {
         Self { cells: self.row(0), rows, pitch: 0, ..self }
     }
 
+    #[inline]
     pub fn fill(self, value: f32) {
         for row in 0..self.rows {
             self.row(row).iter().for_each(|cell| cell.set(value));
@@ -106,11 +115,13 @@ impl<'a> Block<'a> {
             for j in 0..from.cols / LANES {
                 let mut square = [splat(simd, 0.0); LANES];
                 for (row, vector) in square.iter_mut().enumerate() {
-                    *vector = load(simd, &from.lanes(i * LANES + row)[j]);
+                    // SAFETY: the square lies within `from`.
+                    *vector = load(simd, unsafe { from.lanes_unchecked(i * LANES + row, j) });
                 }
                 // Four perfect shuffles swap the four bits of the row with those of the column.
-                for (row, vector) in shuffle(shuffle(shuffle(shuffle(square)))).into_iter().enumerate() {
-                    store(&self.lanes(j * LANES + row)[i], vector);
+                for (row, &vector) in shuffle(&shuffle(&shuffle(&shuffle(&square)))).iter().enumerate() {
+                    // SAFETY: the mirrored square lies within the mirrored shape.
+                    store(unsafe { self.lanes_unchecked(j * LANES + row, i) }, vector);
                 }
             }
         });
@@ -118,8 +129,8 @@ impl<'a> Block<'a> {
 }
 
 #[inline(always)]
-fn shuffle<S: Simd>(square: [super::Vector<S>; LANES]) -> [super::Vector<S>; LANES] {
-    let mut shuffled = square;
+fn shuffle<S: Simd>(square: &[Vector<S>; LANES]) -> [Vector<S>; LANES] {
+    let mut shuffled = *square;
     for i in 0..LANES / 2 {
         (shuffled[2 * i], shuffled[2 * i + 1]) = square[i].interleave(square[i + LANES / 2]);
     }

@@ -29,6 +29,18 @@ pub(crate) fn zeroed<T: Zeroable>(device: &Device, len: usize) -> Result<(Box<[T
     Ok((values, reservation))
 }
 
+/// Tiles read a few values from each of many rows, which with small pages overflows the TLB.
+#[cfg(target_os = "linux")]
+fn ask_for_huge_pages(cells: &[Cell<f32>]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let start = cells.as_ptr().cast::<u8>().cast_mut();
+    let skipped = start.addr().wrapping_neg() % HUGE_PAGE;
+    if let Some(len) = size_of_val(cells).checked_sub(skipped).filter(|&len| len >= HUGE_PAGE) {
+        // SAFETY: the range lies within `cells`, and this advice changes no value. It may be refused.
+        unsafe { libc::madvise(start.add(skipped).cast(), len / HUGE_PAGE * HUGE_PAGE, libc::MADV_HUGEPAGE) };
+    }
+}
+
 /// Values that start on a cache line, zeros at first, which threads divide among themselves.
 pub(crate) struct Buffer {
     cells: Box<[Cell<f32>]>,
@@ -47,6 +59,8 @@ impl Buffer {
     pub fn new(device: &Device, len: usize) -> Result<Self> {
         let (cells, _held) = zeroed::<Cell<f32>>(device, len.saturating_add(LANES))?;
         let start = (cells.as_ptr().addr() / size_of::<f32>()).wrapping_neg() % LANES;
+        #[cfg(target_os = "linux")]
+        ask_for_huge_pages(&cells);
         Ok(Self { cells, start, _held })
     }
 

@@ -5,7 +5,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Block, LANES, Lanes, load, splat, store, vectorised};
+use super::{Block, LANES, load, splat, store, vectorised};
 
 /// The columns that one pass over the left operand serves.
 pub(crate) const PANEL: usize = 2 * LANES;
@@ -18,6 +18,7 @@ pub(crate) enum Left<'a> {
 }
 
 /// `y = a b + addend`. The rows of `y` are whole vectors, and `addend` may be `y`.
+#[inline(always)]
 pub(crate) fn multiply(y: Block, a: Left, b: Block, addend: Option<Block>) {
     let (shape, a, steps) = match a {
         Left::Plain(a) => ((a.rows(), a.cols()), a, [a.pitch(), 1]),
@@ -25,8 +26,7 @@ pub(crate) fn multiply(y: Block, a: Left, b: Block, addend: Option<Block>) {
     };
     assert!(shape == (y.rows(), b.rows()) && b.cols() == y.cols() && y.cols().is_multiple_of(LANES));
     assert!(addend.is_none_or(|addend| (addend.rows(), addend.cols()) == (y.rows(), y.cols())));
-    let product = Product { y, a, steps, b, addend };
-    vectorised!(|simd| product.compute(simd));
+    Product { y, a, steps, b, addend }.compute();
 }
 
 /// As [`multiply`], where `panels` holds each [`PANEL`] columns of `b` below the ones before.
@@ -50,8 +50,13 @@ struct Product<'a> {
 }
 
 impl Product<'_> {
+    #[inline(never)]
+    fn compute(&self) {
+        vectorised!(|simd| self.compute_with(simd));
+    }
+
     #[inline(always)]
-    fn compute<S: Simd>(self, simd: S) {
+    fn compute_with<S: Simd>(self, simd: S) {
         let vectors = self.y.cols() / LANES;
         // The sums of a patch fill 16 of AVX-512's registers, 12 of AVX2's or 24 of NEON's.
         if const { S::f32s::LEN == LANES } {
@@ -71,57 +76,60 @@ impl Product<'_> {
     /// Every row of `VECTORS` vectors from number `first` on.
     #[inline(always)]
     fn strip<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S, first: usize) {
-        let mut row = 0;
-        while row + 4 < self.y.rows() {
-            self.patch::<S, ROWS, VECTORS>(simd, row, first);
-            row += ROWS;
+        let whole = self.y.rows() / ROWS;
+        for patch in 0..whole {
+            self.patch::<S, ROWS, VECTORS>(simd, patch * ROWS, ROWS, first);
         }
-        if row < self.y.rows() {
-            self.patch::<S, 4, VECTORS>(simd, row, first);
+        let mut top = whole * ROWS;
+        while top < self.y.rows() {
+            self.patch::<S, 4, VECTORS>(simd, top, (self.y.rows() - top).min(4), first);
+            top += 4;
         }
     }
 
+    /// Rows past the `live` ones repeat the last, and are not stored.
     #[inline(always)]
-    fn patch<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S, top: usize, first: usize) {
+    fn patch<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        top: usize,
+        live: usize,
+        first: usize,
+    ) {
         let Self { y, a, steps, b, addend } = self;
-        // Rows past the last repeat it, and are not stored.
-        let live = ROWS.min(y.rows() - top);
-        let starts: [_; ROWS] =
-            std::array::from_fn(|row| a.cells().as_ptr().wrapping_add((top + row.min(live - 1)) * steps[0]));
+        let corner = a.cells().as_ptr().wrapping_add(top * steps[0]);
         let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
         for depth in 0..b.rows() {
             let mut right = [splat(simd, 0.0); VECTORS];
             for (vector, right) in right.iter_mut().enumerate() {
                 // SAFETY: `b` has this row, and as many vectors as `y`.
-                *right = load(simd, unsafe { lanes(b, depth, first + vector) });
+                *right = load(simd, unsafe { b.lanes_unchecked(depth, first + vector) });
             }
-            for (sums, start) in sums.iter_mut().zip(starts) {
+            for (row, sums) in sums.iter_mut().enumerate() {
                 // SAFETY: `a` has a value for each row of `y` and each row of `b`.
-                let left = splat(simd, unsafe { (*start.add(depth * steps[1])).get() });
-                for (sum, right) in sums.iter_mut().zip(right) {
-                    *sum = left.mul_add(right, *sum);
+                let left = unsafe { &*corner.add(depth * steps[1] + row.min(live - 1) * steps[0]) };
+                for (sum, &right) in sums.iter_mut().zip(&right) {
+                    *sum = right.mul_add(left.get(), *sum);
                 }
             }
         }
-        for (row, sums) in sums.into_iter().enumerate() {
-            for (vector, mut sum) in sums.into_iter().enumerate() {
+        if let Some(addend) = addend {
+            for (row, sums) in sums.iter_mut().enumerate() {
+                for (vector, sum) in sums.iter_mut().enumerate() {
+                    // SAFETY: `addend` has the shape of `y`.
+                    *sum += load(simd, unsafe {
+                        addend.lanes_unchecked(top + row.min(live - 1), first + vector)
+                    });
+                }
+            }
+        }
+        for (row, sums) in sums.iter().enumerate() {
+            for (vector, &sum) in sums.iter().enumerate() {
                 if row < live {
-                    if let Some(addend) = addend {
-                        // SAFETY: `addend` has the shape of `y`.
-                        sum += load(simd, unsafe { lanes(addend, top + row, first + vector) });
-                    }
-                    // SAFETY: the row is live, and `compute` stays within the vectors of `y`.
-                    store(unsafe { lanes(y, top + row, first + vector) }, sum);
+                    // SAFETY: the row is live, and `compute_with` stays within the vectors of `y`.
+                    store(unsafe { y.lanes_unchecked(top + row, first + vector) }, sum);
                 }
             }
         }
     }
-}
-
-/// # Safety
-/// The block must have this row and this vector.
-#[inline(always)]
-unsafe fn lanes(block: Block<'_>, row: usize, vector: usize) -> &Lanes {
-    // SAFETY: every row of a block lies within its cells.
-    unsafe { &*block.cells().as_ptr().add(row * block.pitch() + vector * LANES).cast() }
 }

@@ -32,10 +32,18 @@ pub(crate) struct ScratchPool {
 pub(crate) struct Scratch<'a>(&'a [Cell<f32>]);
 
 impl<'a> Scratch<'a> {
+    #[inline]
     pub fn take(&mut self, rows: usize, cols: usize) -> Block<'a> {
         let (own, rest) = self.0.split_at((rows * cols).next_multiple_of(LANES));
         self.0 = rest;
         Block::new(own, rows, cols)
+    }
+
+    #[inline]
+    pub fn take_words(&mut self, len: usize) -> &'a [Cell<u32>] {
+        let cells = self.take(1, len).cells();
+        // SAFETY: both types have one layout, and any bits are a value of either.
+        unsafe { std::slice::from_raw_parts(cells.as_ptr().cast(), len) }
     }
 }
 
@@ -81,6 +89,7 @@ impl Run<'_> {
     ///
     /// # Safety
     /// No cell may be written by one task while another reads or writes it.
+    #[inline]
     pub unsafe fn tensor(&self, var: Var) -> Block<'_> {
         let start = match self.places[var.id] {
             Place::Whole(start) => start + self.record.range(var.rows).start * var.cols,

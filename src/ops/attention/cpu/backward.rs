@@ -4,6 +4,8 @@
 use std::ops::Range;
 
 use super::head::{Head, KEY_BLOCK, Keys, QUERY_BLOCK, Strips, blocks, scatter};
+use super::readout;
+use crate::ops::Var;
 use crate::ops::attention::Backward;
 use crate::ops::cpu::math::exp2;
 use crate::ops::cpu::{
@@ -17,12 +19,12 @@ const OVERLAP: usize = 1;
 const HASH: usize = 2;
 
 /// Turns a strip's scores into dropped probabilities, and the gradient of those into the scores'.
-fn differentiate(scores: Block, slopes: Block, keys: &Keys, mask: Option<Mask>, state: Block) {
+fn differentiate(scores: Block, slopes: Block, keys: Keys, mask: Option<Mask>, state: Block) {
     vectorised!(|simd| for vector in 0..scores.cols() / LANES {
         let (log_sum, overlap) =
             (load(simd, &state.lanes(LOG_SUM)[vector]), load(simd, &state.lanes(OVERLAP)[vector]));
         let query_hashes = hashes(simd, &state.lanes(HASH)[vector]);
-        for (key, (&bias, &hash)) in keys.biases[..scores.rows()].iter().zip(&keys.hashes).enumerate() {
+        for (key, (bias, hash)) in keys.iter().enumerate() {
             let (score, slope) = (&scores.lanes(key)[vector], &slopes.lanes(key)[vector]);
             let chance = exp2(load(simd, score) + bias - log_sum);
             let (mut dropped, mut d_chance) = (chance, load(simd, slope));
@@ -38,18 +40,22 @@ fn differentiate(scores: Block, slopes: Block, keys: &Keys, mask: Option<Mask>, 
 
 impl Backward {
     fn of_head(&self, head: Head, scratch: Scratch) {
-        // Otherwise the first block of queries writes every row.
-        if head.weights().is_some() || head.token_count() == 0 {
-            head.of_queries(self.d_queries.unwrap_or(self.d_tokens)).fill(0.0);
+        // Masked rows get no other gradient.
+        if head.weights().is_some() {
             head.of_keys(self.d_tokens).iter().for_each(|gradient| gradient.fill(0.0));
+            head.of_queries(self.d_queries.unwrap_or(self.d_tokens)).fill(0.0);
         }
-        blocks(head.query_count(), QUERY_BLOCK).for_each(|block| self.of_queries(head, block, scratch));
+        let Some(log_sums) = head.op.log_sums else { return };
+        if let Some(d_queries) = self.d_queries {
+            return readout::differentiate(self, head, log_sums, d_queries, scratch);
+        }
+        blocks(head.token_count(), QUERY_BLOCK)
+            .for_each(|block| self.of_queries(head, block, log_sums, scratch));
     }
 
-    fn of_queries(&self, head: Head, block: Range<usize>, mut scratch: Scratch) {
+    fn of_queries(&self, head: Head, block: Range<usize>, log_sums: Var, mut scratch: Scratch) {
         let (op, accumulate) = (head.op, block.start > 0);
-        let (live, mask) = (head.live_queries(block), head.mask());
-        let (rows, Some(log_sums)) = (live.rows(), op.log_sums) else { return };
+        let (rows, mask) = (head.live_queries(block, &mut scratch), head.mask());
         if rows.is_empty() {
             return;
         }
@@ -64,7 +70,7 @@ impl Backward {
                 .row(own)
                 .iter()
                 .zip(rows)
-                .for_each(|(cell, &row)| cell.set(from.row(row as usize)[0].get()));
+                .for_each(|(cell, row)| cell.set(from.row(row.get() as usize)[0].get()));
         }
         if let Some(mask) = mask {
             Head::hash_queries(mask, rows, state.row(HASH));
@@ -74,15 +80,16 @@ impl Backward {
         for key_block in blocks(head.token_count(), KEY_BLOCK) {
             let mut scratch = scratch;
             let Some(keys) = head.keys(key_block, mask, &mut scratch) else { continue };
-            let [scores, slopes] = [(); 2].map(|()| scratch.take(keys.keys.rows(), PANEL));
-            let [d_keys, d_values] = [(); 2].map(|()| scratch.take(keys.keys.rows(), queries.rows.cols()));
+            let [key_rows, value_rows] = head.copy(keys, &mut scratch);
+            let [scores, slopes] = [(); 2].map(|()| scratch.take(keys.rows.len(), PANEL));
+            let [d_keys, d_values] = [(); 2].map(|()| scratch.take(keys.rows.len(), queries.rows.cols()));
             for lanes in queries.lanes() {
                 let [scores, slopes] = [scores, slopes].map(|block| block.sub_cols(0..lanes.len()));
-                multiply(scores, Left::Plain(keys.keys), queries.strip(&lanes), None);
-                multiply(slopes, Left::Plain(keys.values), dy.strip(&lanes), None);
-                differentiate(scores, slopes, &keys, mask, state.sub_cols(lanes.clone()));
+                multiply(scores, Left::Plain(key_rows), queries.strip(&lanes), None);
+                multiply(slopes, Left::Plain(value_rows), dy.strip(&lanes), None);
+                differentiate(scores, slopes, keys, mask, state.sub_cols(lanes.clone()));
                 let d_queries = d_queries.strip(&lanes);
-                multiply(d_queries, Left::Transposed(keys.keys), slopes, has_keys.then_some(d_queries));
+                multiply(d_queries, Left::Transposed(key_rows), slopes, has_keys.then_some(d_queries));
                 let own = lanes.start..lanes.end.min(rows.len());
                 for (sums, left, right) in [(d_keys, slopes, queries), (d_values, scores, dy)] {
                     let (left, right) = (left.sub_cols(0..own.len()), right.rows.sub_rows(own.clone()));
@@ -91,13 +98,11 @@ impl Backward {
             }
             let [to_keys, to_values] = head.of_keys(self.d_tokens);
             // The copied queries hold the scale, and log2(e) with it.
-            scatter(to_keys, d_keys, keys.live.rows(), std::f32::consts::LN_2, accumulate);
-            scatter(to_values, d_values, keys.live.rows(), 1.0, accumulate);
+            scatter(to_keys, d_keys, keys.rows, std::f32::consts::LN_2, accumulate);
+            scatter(to_values, d_values, keys.rows, 1.0, accumulate);
             has_keys = true;
         }
-        if has_keys {
-            d_queries.scatter(head.of_queries(self.d_queries.unwrap_or(self.d_tokens)), rows, op.scale);
-        }
+        d_queries.scatter(head.of_queries(self.d_tokens), rows, op.scale);
     }
 }
 
@@ -107,8 +112,11 @@ impl Pass for Backward {
     }
 
     fn scratch_len(&self) -> usize {
+        if self.d_queries.is_some() {
+            return readout::SCRATCH_LEN;
+        }
         let size = self.forward.head_size;
-        let of_keys = Keys::scratch_len(size) + 2 * KEY_BLOCK * (PANEL + size.next_multiple_of(LANES));
-        3 * Strips::scratch_len(size) + 3 * QUERY_BLOCK + of_keys
+        let of_keys = Keys::SCRATCH_LEN + 2 * KEY_BLOCK * (size + PANEL + size.next_multiple_of(LANES));
+        3 * Strips::scratch_len(size) + 4 * QUERY_BLOCK + of_keys
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::head::{Head, KEY_BLOCK, Keys, QUERY_BLOCK, Strips, blocks};
+use super::readout;
 use crate::ops::attention::Forward;
 use crate::ops::cpu::math::exp2;
 use crate::ops::cpu::{
@@ -19,17 +20,17 @@ const HASH: usize = 2;
 
 /// Turns a strip's scores into dropped, unnormalised probabilities, and brings the state and the
 /// weighted sums so far, if there are any, to the new top score.
-fn soften(scores: Block, keys: &Keys, mask: Option<Mask>, state: Block, sums: Option<Block>) {
+fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Option<Block>) {
     vectorised!(|simd| for vector in 0..scores.cols() / LANES {
         let (old_top, total) = (&state.lanes(TOP)[vector], &state.lanes(SUM)[vector]);
         // Two chains hide the latency of the maximum.
         let mut tops = [load(simd, old_top); 2];
-        for (key, &bias) in keys.biases[..scores.rows()].iter().enumerate() {
+        for (key, (bias, _)) in keys.iter().enumerate() {
             tops = [tops[1], tops[0].max(load(simd, &scores.lanes(key)[vector]) + bias)];
         }
         let (top, query_hashes) = (tops[0].max(tops[1]), hashes(simd, &state.lanes(HASH)[vector]));
         let mut sum = splat(simd, 0.0);
-        for (key, (&bias, &hash)) in keys.biases[..scores.rows()].iter().zip(&keys.hashes).enumerate() {
+        for (key, (bias, hash)) in keys.iter().enumerate() {
             let score = &scores.lanes(key)[vector];
             let mut chance = exp2(load(simd, score) + bias - top);
             sum += chance;
@@ -61,15 +62,15 @@ fn divide(sums: Block, totals: Block) {
 }
 
 fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
-    let (op, live, mask) = (head.op, head.live_queries(block.clone()), head.mask());
-    let (y, log_sums, rows) =
-        (head.of_queries(op.y), op.log_sums.map(|var| head.statistic(var)), live.rows());
-    let give_zeros = || {
+    let (op, rows, mask) = (head.op, head.live_queries(block.clone(), &mut scratch), head.mask());
+    let (y, log_sums) = (head.of_queries(op.y), op.log_sums.map(|var| head.statistic(var)));
+    if rows.len() < block.len() {
         y.sub_rows(block.clone()).fill(0.0);
-        log_sums.inspect(|log_sums| log_sums.sub_rows(block.clone()).fill(f32::INFINITY));
-    };
+        log_sums.inspect(|log_sums| log_sums.sub_rows(block).fill(f32::INFINITY));
+    }
+    // A live query is its own live key, so the others have a denominator.
     if rows.is_empty() {
-        return give_zeros();
+        return;
     }
     let [queries, sums] = [(); 2].map(|()| Strips::new(rows.len(), op.head_size, &mut scratch));
     queries.gather(head.queries(), rows, head.score_factor());
@@ -82,47 +83,47 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
 
     let mut has_keys = false;
     for key_block in blocks(head.token_count(), KEY_BLOCK) {
-        let Some(keys) = head.keys(key_block, mask, &mut { scratch }) else { continue };
+        let mut scratch = scratch;
+        let Some(keys) = head.keys(key_block, mask, &mut scratch) else { continue };
+        let [key_rows, value_rows] = head.copy(keys, &mut scratch);
         for lanes in queries.lanes() {
-            let scores = scores.sub_rows(0..keys.keys.rows()).sub_cols(0..lanes.len());
+            let scores = scores.sub_rows(0..keys.rows.len()).sub_cols(0..lanes.len());
             let (sums, state) = (sums.strip(&lanes), state.sub_cols(lanes.clone()));
-            multiply(scores, Left::Plain(keys.keys), queries.strip(&lanes), None);
-            soften(scores, &keys, mask, state, has_keys.then_some(sums));
-            multiply(sums, Left::Transposed(keys.values), scores, has_keys.then_some(sums));
+            multiply(scores, Left::Plain(key_rows), queries.strip(&lanes), None);
+            soften(scores, keys, mask, state, has_keys.then_some(sums));
+            multiply(sums, Left::Transposed(value_rows), scores, has_keys.then_some(sums));
         }
         has_keys = true;
     }
 
-    if !has_keys || rows.len() < block.len() {
-        give_zeros();
-    }
-    if has_keys {
-        sums.lanes()
-            .for_each(|lanes| divide(sums.strip(&lanes), state.sub_rows(SUM..SUM + 1).sub_cols(lanes)));
-        sums.scatter(y, rows, 1.0);
-        if let Some(log_sums) = log_sums {
-            for ((&row, top), sum) in rows.iter().zip(state.row(TOP)).zip(state.row(SUM)) {
-                log_sums.row(row as usize)[0].set(top.get() + sum.get().log2());
-            }
+    sums.lanes().for_each(|lanes| divide(sums.strip(&lanes), state.sub_rows(SUM..SUM + 1).sub_cols(lanes)));
+    sums.scatter(y, rows, 1.0);
+    if let Some(log_sums) = log_sums {
+        for ((row, top), sum) in rows.iter().zip(state.row(TOP)).zip(state.row(SUM)) {
+            log_sums.row(row.get() as usize)[0].set(top.get() + sum.get().log2());
         }
     }
 }
 
 impl Pass for Forward {
     fn compute(&self, run: &Run) {
+        if self.queries.is_some() {
+            return self.spread(run, |_| 1, |head, _, scratch| readout::attend(head, scratch));
+        }
         self.spread(
             run,
-            |head| head.query_count().div_ceil(QUERY_BLOCK),
+            |head| head.token_count().div_ceil(QUERY_BLOCK),
             |head, part, scratch| {
-                attend(head, part * QUERY_BLOCK..head.query_count().min((part + 1) * QUERY_BLOCK), scratch);
+                attend(head, part * QUERY_BLOCK..head.token_count().min((part + 1) * QUERY_BLOCK), scratch);
             },
         );
     }
 
     fn scratch_len(&self) -> usize {
-        2 * Strips::scratch_len(self.head_size)
-            + Keys::scratch_len(self.head_size)
-            + 3 * QUERY_BLOCK
-            + KEY_BLOCK * PANEL
+        if self.queries.is_some() {
+            return readout::SCRATCH_LEN;
+        }
+        let of_keys = Keys::SCRATCH_LEN + KEY_BLOCK * (2 * self.head_size + PANEL);
+        2 * Strips::scratch_len(self.head_size) + 4 * QUERY_BLOCK + of_keys
     }
 }

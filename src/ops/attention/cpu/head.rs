@@ -6,18 +6,21 @@ use std::ops::Range;
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use super::HEAD_STEP;
 use crate::ops::attention::Forward;
-use crate::ops::cpu::{Block, LANES, PANEL, Run, Scratch, vectorised};
+use crate::ops::cpu::{Block, LANES, PANEL, Run, Scratch, Vector, splat, store, vectorised};
 use crate::ops::dropout::Mask;
 use crate::ops::{Rows, Var};
 
+/// Every head size is a multiple of this.
+pub(super) const HEAD_STEP: usize = 8;
 /// The queries that share one copy of the keys. They are worked on in strips of [`PANEL`].
-pub(super) const QUERY_BLOCK: usize = 256;
+pub(super) const QUERY_BLOCK: usize = 512;
 /// The keys whose scores against one strip stay in the first-level cache.
 pub(super) const KEY_BLOCK: usize = 64;
 
-type Step = [Cell<f32>; HEAD_STEP];
+const LANE_NUMBERS: [f32; LANES] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
+
+pub(super) type Step = [Cell<f32>; HEAD_STEP];
 
 #[inline(always)]
 pub(super) fn load_step<S: Simd>(simd: S, step: &Step) -> f32x8<S> {
@@ -25,59 +28,83 @@ pub(super) fn load_step<S: Simd>(simd: S, step: &Step) -> f32x8<S> {
 }
 
 #[inline(always)]
-fn store_step<S: Simd>(step: &Step, vector: f32x8<S>) {
+pub(super) fn store_step<S: Simd>(step: &Step, vector: f32x8<S>) {
     for (cell, value) in step.iter().zip(vector.to_array()) {
         cell.set(value);
     }
+}
+
+#[inline(always)]
+pub(super) fn dot<S: Simd>(simd: S, a: &[Step], b: &[Step]) -> f32 {
+    let mut sum = f32x8::splat(simd, 0.0);
+    for (a, b) in a.iter().zip(b) {
+        sum = load_step(simd, a).mul_add(load_step(simd, b), sum);
+    }
+    sum.reduce_sum()
 }
 
 pub(super) fn blocks(rows: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(size).map(move |top| top..rows.min(top + size))
 }
 
-/// The rows of a block that are not masked.
-pub(super) struct Live<const MOST: usize> {
-    rows: [u32; MOST],
-    count: usize,
+/// The rows of `block` that are not masked.
+fn live_rows<'a>(block: Range<usize>, weights: Option<Block>, scratch: &mut Scratch<'a>) -> &'a [Cell<u32>] {
+    let slots = scratch.take_words(block.len());
+    let Some(weights) = weights else {
+        slots.iter().zip(block.start as u32..).for_each(|(slot, row)| slot.set(row));
+        return slots;
+    };
+    let rows = block.filter(|&row| weights.row(row)[0].get() > 0.0);
+    &slots[..slots.iter().zip(rows).fold(0, |count, (slot, row)| {
+        slot.set(row as u32);
+        count + 1
+    })]
 }
 
-impl<const MOST: usize> Live<MOST> {
-    pub fn new(block: Range<usize>, weights: Option<Block>) -> Self {
-        let mut live = Self { rows: [0; MOST], count: block.len() };
-        if let Some(weights) = weights {
-            let rows = block.filter(|&row| weights.row(row)[0].get() > 0.0);
-            live.count = live.rows.iter_mut().zip(rows).map(|(slot, row)| *slot = row as u32).count();
-        } else {
-            live.rows
-                .iter_mut()
-                .zip(block.start as u32..block.end as u32)
-                .for_each(|(slot, row)| *slot = row);
+/// Runs the body with the number of steps in a head. Small numbers are constants, so loops unroll.
+macro_rules! for_head_size {
+    ($cols:expr, |$steps:ident| $body:expr) => {
+        match $cols / HEAD_STEP {
+            1 => {
+                let $steps = 1;
+                $body
+            }
+            2 => {
+                let $steps = 2;
+                $body
+            }
+            4 => {
+                let $steps = 4;
+                $body
+            }
+            $steps => $body,
         }
-        live
-    }
+    };
+}
+pub(super) use for_head_size;
 
-    pub fn rows(&self) -> &[u32] {
-        &self.rows[..self.count]
-    }
+#[inline(always)]
+pub(super) fn steps_of(block: Block<'_>, row: usize, count: usize) -> &[Step] {
+    &block.row(row).as_chunks().0[..count]
 }
 
 /// Copies `rows` of `from`, times `factor`, to the first rows and columns of `to`.
-pub(super) fn gather(to: Block, from: Block, rows: &[u32], factor: f32) {
-    vectorised!(|simd| for (index, &row) in rows.iter().enumerate() {
-        for (to, from) in to.row(index).as_chunks().0.iter().zip(from.row(row as usize).as_chunks().0) {
+pub(super) fn gather(to: Block, from: Block, rows: &[Cell<u32>], factor: f32) {
+    vectorised!(|simd| for_head_size!(from.cols(), |steps| for (index, row) in rows.iter().enumerate() {
+        for (to, from) in steps_of(to, index, steps).iter().zip(steps_of(from, row.get() as usize, steps)) {
             store_step(to, load_step(simd, from) * factor);
         }
-    });
+    }));
 }
 
 /// The reverse of [`gather`], which may add to what `to` holds.
-pub(super) fn scatter(to: Block, from: Block, rows: &[u32], factor: f32, accumulate: bool) {
-    vectorised!(|simd| for (index, &row) in rows.iter().enumerate() {
-        for (to, from) in to.row(row as usize).as_chunks().0.iter().zip(from.row(index).as_chunks().0) {
+pub(super) fn scatter(to: Block, from: Block, rows: &[Cell<u32>], factor: f32, accumulate: bool) {
+    vectorised!(|simd| for_head_size!(to.cols(), |steps| for (index, row) in rows.iter().enumerate() {
+        for (to, from) in steps_of(to, row.get() as usize, steps).iter().zip(steps_of(from, index, steps)) {
             let value = load_step(simd, from) * factor;
             store_step(to, if accumulate { value + load_step(simd, to) } else { value });
         }
-    });
+    }));
 }
 
 /// One row for each live query, and the same transposed, strip by strip.
@@ -107,6 +134,7 @@ impl<'a> Strips<'a> {
     }
 
     /// `[head size, lanes]`.
+    #[inline]
     pub fn strip(self, lanes: &Range<usize>) -> Block<'a> {
         self.padded_strip(lanes).sub_rows(0..self.head_size)
     }
@@ -117,14 +145,14 @@ impl<'a> Strips<'a> {
     }
 
     /// Fills both forms from `rows` of `from`, times `factor`. Spare queries are zeros.
-    pub fn gather(self, from: Block, rows: &[u32], factor: f32) {
+    pub fn gather(self, from: Block, rows: &[Cell<u32>], factor: f32) {
         gather(self.rows, from, rows, factor);
         self.rows.sub_rows(rows.len()..self.rows.rows()).fill(0.0);
         self.lanes().for_each(|lanes| self.padded_strip(&lanes).set_transpose(self.rows.sub_rows(lanes)));
     }
 
     /// Writes the strips, times `factor`, to `rows` of `to`.
-    pub fn scatter(self, to: Block, rows: &[u32], factor: f32) {
+    pub fn scatter(self, to: Block, rows: &[Cell<u32>], factor: f32) {
         self.lanes()
             .for_each(|lanes| self.rows.sub_rows(lanes.clone()).set_transpose(self.padded_strip(&lanes)));
         scatter(to, self.rows, rows, factor, false);
@@ -132,18 +160,23 @@ impl<'a> Strips<'a> {
 }
 
 /// The live keys of one block.
+#[derive(Clone, Copy)]
 pub(super) struct Keys<'a> {
-    pub live: Live<KEY_BLOCK>,
-    pub keys: Block<'a>,
-    pub values: Block<'a>,
-    /// log2 of each one's weight.
-    pub biases: [f32; KEY_BLOCK],
-    pub hashes: [u32; KEY_BLOCK],
+    pub rows: &'a [Cell<u32>],
+    /// log2 of each one's weight, then -∞ up to a whole vector.
+    pub biases: Block<'a>,
+    /// Stale without a mask.
+    pub hashes: Block<'a>,
 }
 
 impl Keys<'_> {
-    pub fn scratch_len(head_size: usize) -> usize {
-        2 * KEY_BLOCK * head_size
+    pub const SCRATCH_LEN: usize = 3 * KEY_BLOCK;
+
+    /// Each one's bias and hash.
+    #[inline(always)]
+    pub fn iter(self) -> impl Iterator<Item = (f32, u32)> {
+        let pairs = self.biases.row(0)[..self.rows.len()].iter().zip(self.hashes.row(0));
+        pairs.map(|(bias, hash)| (bias.get(), hash.get().to_bits()))
     }
 }
 
@@ -162,11 +195,8 @@ impl<'a> Head<'a> {
         self.run.sets()[self.set].rows as usize
     }
 
-    pub fn query_count(self) -> usize {
-        if self.op.queries.is_some() { 1 } else { self.token_count() }
-    }
-
     /// The set's rows of `var`.
+    #[inline]
     fn rows(self, var: Var) -> Block<'a> {
         let first = self.run.first_token(&self.run.sets()[self.set]);
         let rows = match var.rows {
@@ -178,22 +208,26 @@ impl<'a> Head<'a> {
     }
 
     /// Its columns of a tensor whose heads start at column `first`.
+    #[inline]
     fn part(self, var: Var, first: usize) -> Block<'a> {
         let start = first + self.index * self.op.head_size;
         self.rows(var).sub_cols(start..start + self.op.head_size)
     }
 
     /// Its part of the queries, the result, or the gradient of either.
+    #[inline]
     pub fn of_queries(self, var: Var) -> Block<'a> {
         self.part(var, 0)
     }
 
     /// Its keys and values, or their gradients.
+    #[inline]
     pub fn of_keys(self, var: Var) -> [Block<'a>; 2] {
         [2, 1].map(|parts| self.part(var, var.cols - parts * self.op.y.cols))
     }
 
     /// Its column of a `[queries, heads]` tensor.
+    #[inline]
     pub fn statistic(self, var: Var) -> Block<'a> {
         self.rows(var).sub_cols(self.index..self.index + 1)
     }
@@ -202,12 +236,13 @@ impl<'a> Head<'a> {
         self.of_queries(self.op.queries.unwrap_or(self.op.tokens))
     }
 
+    #[inline]
     pub fn weights(self) -> Option<Block<'a>> {
         self.op.weights.map(|var| self.rows(var))
     }
 
-    pub fn live_queries(self, block: Range<usize>) -> Live<QUERY_BLOCK> {
-        Live::new(block, self.weights().filter(|_| self.op.queries.is_none()))
+    pub fn live_queries<'s>(self, block: Range<usize>, scratch: &mut Scratch<'s>) -> &'s [Cell<u32>] {
+        live_rows(block, self.weights(), scratch)
     }
 
     /// What turns a dot product into a score in powers of two.
@@ -222,41 +257,50 @@ impl<'a> Head<'a> {
     }
 
     /// Writes the hashes of `queries` to the start of `cells`.
-    pub fn hash_queries(mask: Mask, queries: &[u32], cells: &[Cell<f32>]) {
-        vectorised!(|_| for (cell, &row) in cells.iter().zip(queries) {
-            cell.set(f32::from_bits(mask.row(row)));
+    pub fn hash_queries(mask: Mask, queries: &[Cell<u32>], cells: &[Cell<f32>]) {
+        vectorised!(|_| for (cell, row) in cells.iter().zip(queries) {
+            cell.set(f32::from_bits(mask.row(row.get())));
         });
     }
 
-    /// Copies the live keys of `block`, if there are any.
+    /// The live keys of `block`, if there are any.
+    #[inline]
     pub fn keys<'s>(
         self,
         block: Range<usize>,
         mask: Option<Mask>,
         scratch: &mut Scratch<'s>,
     ) -> Option<Keys<'s>> {
-        let live = Live::new(block, self.weights());
-        let rows = Some(live.rows()).filter(|rows| !rows.is_empty())?;
-        let [keys, values] = self.of_keys(self.op.tokens).map(|from| {
-            let copy = scratch.take(rows.len(), from.cols());
-            gather(copy, from, rows, 1.0);
-            copy
+        let weights = self.weights();
+        let rows = Some(live_rows(block, weights, scratch)).filter(|rows| !rows.is_empty())?;
+        let [biases, hashes] = [(); 2].map(|()| scratch.take(1, rows.len().next_multiple_of(LANES)));
+        vectorised!(|simd| {
+            for (lanes, first) in biases.lanes(0).iter().zip((0..).step_by(LANES)) {
+                let is_live = Vector::load_array(simd, LANE_NUMBERS).simd_lt((rows.len() - first) as f32);
+                store(lanes, is_live.select(splat(simd, 0.0), splat(simd, f32::NEG_INFINITY)));
+            }
+            if let Some(mask) = mask {
+                for (hash, row) in hashes.row(0).iter().zip(rows) {
+                    hash.set(f32::from_bits(mask.col(row.get())));
+                }
+            }
         });
-        let mut biases = [0.0; KEY_BLOCK];
-        if let Some(weights) = self.weights() {
-            biases
-                .iter_mut()
-                .zip(rows)
-                .for_each(|(bias, &row)| *bias = weights.row(row as usize)[0].get().log2());
+        if let Some(weights) = weights {
+            for (bias, row) in biases.row(0).iter().zip(rows) {
+                bias.set(weights.row(row.get() as usize)[0].get().log2());
+            }
         }
-        let mut hashes = [0; KEY_BLOCK];
-        if let Some(mask) = mask {
-            let hashes = &mut hashes;
-            vectorised!(|_| for (hash, &row) in hashes.iter_mut().zip(rows) {
-                *hash = mask.col(row);
-            });
-        }
-        Some(Keys { live, keys, values, biases, hashes })
+        Some(Keys { rows, biases, hashes })
+    }
+
+    /// Copies of these keys and of their values, which unlike the originals do not collide in cache.
+    #[inline]
+    pub fn copy<'s>(self, keys: Keys, scratch: &mut Scratch<'s>) -> [Block<'s>; 2] {
+        self.of_keys(self.op.tokens).map(|from| {
+            let copy = scratch.take(keys.rows.len(), from.cols());
+            gather(copy, from, keys.rows, 1.0);
+            copy
+        })
     }
 }
 
@@ -275,7 +319,7 @@ impl Forward {
                 task(Head { index: number % self.heads, ..first }, number / self.heads, scratch);
             };
             // The heads of a small set share cache lines, and are not worth a task each.
-            if first.query_count() * first.token_count() <= 4 * KEY_BLOCK * KEY_BLOCK {
+            if self.queries.is_some() || first.token_count() <= 2 * KEY_BLOCK {
                 run.with_scratch(|scratch| (0..count).for_each(|number| part(number, scratch)));
             } else {
                 run.spread(count, &|number| run.with_scratch(|scratch| part(number, scratch)));

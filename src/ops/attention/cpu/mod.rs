@@ -4,29 +4,22 @@
 mod backward;
 mod forward;
 mod head;
+mod readout;
 
-use fearless_simd::f32x8;
-use fearless_simd::prelude::*;
+use head::{HEAD_STEP, dot, for_head_size, steps_of};
 
 use super::Overlap;
 use crate::ops::cpu::{Stage, Tile, vectorised};
 
-/// Every head size is a multiple of this.
-const HEAD_STEP: usize = 8;
-
 impl Stage for Overlap {
     fn compute(&self, tile: &Tile) {
         let (y, dy, overlaps) = (tile.of(self.y), tile.of(self.dy), tile.of(self.overlaps));
-        let steps = y.cols() / overlaps.cols() / HEAD_STEP;
-        vectorised!(|simd| for row in 0..y.rows() {
-            let mut pairs = y.row(row).as_chunks().0.iter().zip(dy.row(row).as_chunks().0);
-            for overlap in overlaps.row(row) {
-                let mut sum = f32x8::splat(simd, 0.0);
-                for (y, dy) in pairs.by_ref().take(steps) {
-                    sum = head::load_step(simd, y).mul_add(head::load_step(simd, dy), sum);
-                }
-                overlap.set(sum.reduce_sum());
+        vectorised!(|simd| for_head_size!(y.cols() / overlaps.cols(), |steps| for row in 0..y.rows() {
+            let [y, dy] =
+                [y, dy].map(|block| steps_of(block, row, overlaps.cols() * steps).chunks_exact(steps));
+            for ((overlap, y), dy) in overlaps.row(row).iter().zip(y).zip(dy) {
+                overlap.set(dot(simd, y, dy));
             }
-        });
+        }));
     }
 }
