@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from .results import Machine, Record, Results
 from .rows import COLD, OURS, ROWS, Row
 
+NOISY = 0.25  # the range of the samples over their median
+
 
 @dataclass(frozen=True, order=True)
 class Time:
@@ -53,6 +55,8 @@ def notes(row: Row, records: dict[str, Record]) -> str:
         found.append("not run: " + ", ".join(absent))
     if len({record["tokens"] for record in records.values() if "tokens" in record}) > 1:
         found.append("**unequal batches**")
+    if noisy := [mode for mode, record in records.items() if record.get("spread", 0) > NOISY]:
+        found.append("noisy: " + ", ".join(noisy))
     scores = [f"{mode} {100 * r['mean']:.1f}%" for mode, r in records.items() if "mean" in r]
     return "; ".join(found + ["accuracy: " + ", ".join(scores)] * bool(scores))
 

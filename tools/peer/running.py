@@ -1,6 +1,5 @@
 """Mixed precision, CUDA graphs and timing."""
 
-import statistics
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -37,8 +36,8 @@ def graphed(step: Step, calls: int = 1) -> Step:
     return replay
 
 
-def median_seconds(step: Step, device: str, budget: float) -> float:
-    """The time of one call, by the method of `ppe bench`."""
+def sample_seconds(step: Step, device: str, budget: float) -> list[float]:
+    """The time of one call in each of a few samples, by the method of `ppe bench`."""
     synchronize = torch.get_device_module(device).synchronize
 
     def timed(repeats: int) -> float:
@@ -55,4 +54,4 @@ def median_seconds(step: Step, device: str, budget: float) -> float:
     samples: list[float] = []
     while len(samples) % 2 == 0 or (len(samples) < SAMPLES and sum(samples) < 4 * budget):
         samples.append(timed(repeats))
-    return statistics.median(samples) / repeats
+    return [sample / repeats for sample in samples]

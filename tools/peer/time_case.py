@@ -15,7 +15,7 @@ import torch
 from .cases import BACKENDS, WORK, Case
 from .data import Diagrams
 from .models import Shape
-from .running import graphed, median_seconds
+from .running import graphed, sample_seconds
 
 # A replay costs Python several microseconds and two launches for the random state, which is more
 # than a short op takes. Inside a step it would not pay that, so a graph holds many calls.
@@ -55,10 +55,12 @@ def main() -> None:
         if not sys.stdin.readline():
             return
 
-    seconds = median_seconds(step, args.device, args.seconds) / calls
+    samples = np.array(sample_seconds(step, args.device, args.seconds)) / calls
     if not step().isfinite().all():
         sys.exit("the results are not finite")
-    print(json.dumps({"seconds": seconds, "tokens": int(data.sizes[rows].sum()), "torch": torch.__version__}))
+    seconds = np.median(samples)
+    times = {"seconds": seconds, "spread": np.ptp(samples) / seconds}
+    print(json.dumps({**times, "tokens": int(data.sizes[rows].sum()), "torch": torch.__version__}))
 
 
 if __name__ == "__main__":
