@@ -85,6 +85,9 @@ template <int PENDING> DEVICE void cp_async_wait() { asm volatile("cp.async.wait
 // A load of memory that no thread of this launch writes, so the compiler may move it past stores.
 DEVICE uint4 load_constant(const uint4* from) { return __ldg(from); }
 
+// A hint to bring the line at `from` to the L2 cache.
+DEVICE void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
+
 #define APPROXIMATE(name, instruction)                              \
     DEVICE float name(float x) {                                    \
         float y;                                                    \

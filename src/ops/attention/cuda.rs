@@ -110,5 +110,6 @@ impl Stage for Overlap {
         let heads = self.overlaps.cols;
         let fields = [self.y, self.dy, self.overlaps].map(|var| context.address(var));
         Functor::new("attention_overlap.cu", "Overlap", &[&(self.y.cols / heads), &heads], fields)
+            .reading([Some(self.y)])
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use crate::device::cuda::{Function, Launch, Source};
+use crate::ops::Var;
 
 /// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
 pub(crate) struct Functor {
@@ -11,9 +12,15 @@ pub(crate) struct Functor {
     pub files: Vec<&'static str>,
     pub cuda_type: String,
     pub fields: Vec<u64>,
+    /// The large tensors that a stage reads, which its chain may ask for ahead of time.
+    pub reads: Vec<Var>,
 }
 
 impl Functor {
+    pub fn reading(self, reads: impl IntoIterator<Item = Option<Var>>) -> Self {
+        Self { reads: reads.into_iter().flatten().collect(), ..self }
+    }
+
     pub fn new(
         file: &'static str,
         name: &str,
@@ -23,16 +30,17 @@ impl Functor {
         let template: Vec<String> = template.iter().map(ToString::to_string).collect();
         let cuda_type =
             if template.is_empty() { name.into() } else { format!("{name}<{}>", template.join(", ")) };
-        Self { name: name.into(), files: vec![file], cuda_type, fields: fields.into() }
+        Self { name: name.into(), files: vec![file], cuda_type, fields: fields.into(), reads: Vec::new() }
     }
 
     /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.
     pub fn call(self, blocks: [usize; 2], threads: usize, resident: usize, shared_bytes: usize) -> Call {
-        let Self { name, files, cuda_type, fields } = self;
+        let Self { name, files, cuda_type, fields, .. } = self;
+        let swap = super::tune("SWAP", 0);
         let (name, bytes) = (format!("ppe_{name}"), size_of_val(fields.as_slice()));
         let includes: String = files.iter().map(|file| format!("#include \"{file}\"\n")).collect();
         let text = format!(
-            "{includes}using Kernel = {cuda_type};\n\
+            "#define TUNE_SWAP {swap}\n{includes}using Kernel = {cuda_type};\n\
              static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
              static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
              static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\

@@ -18,6 +18,7 @@ impl Stage for Forward {
             ]
             .concat(),
         )
+        .reading([Some(norm.x)])
     }
 }
 
@@ -35,5 +36,6 @@ impl Stage for Backward {
             ]
             .concat(),
         )
+        .reading([dy, slope, norm.x].map(Some))
     }
 }

@@ -27,6 +27,7 @@ impl Stage for Forward {
             ],
             [&norm.map(|norm| norm.fields(context)).unwrap_or_default()[..], &own].concat(),
         )
+        .reading([Some(x), residual])
     }
 }
 
@@ -54,5 +55,6 @@ impl Stage for Backward {
             ],
             [&norm.map(|norm| norm.fields(context)).unwrap_or_default()[..], &own].concat(),
         )
+        .reading([Some(dy), norm.map(|norm| norm.x), dx.accumulate.then_some(dx.var)])
     }
 }

@@ -37,6 +37,7 @@ WRAPPER void cp_async_16(void* to, const void* from, bool live, CALLER) { emulat
 template <int PENDING> WRAPPER void cp_async_wait() { emulator::cp_async_wait(PENDING); }
 
 WRAPPER uint4 load_constant(const uint4* from) { return *from; }
+WRAPPER void prefetch_l2(const void* from) { (void)*(const volatile char*)from; }
 
 using emulator::cp_async_commit;
 using emulator::fast_cos;
