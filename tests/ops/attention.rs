@@ -174,6 +174,16 @@ fn scores_far_beyond_the_range_of_exp() {
 }
 
 #[test]
+fn a_set_longer_than_a_block_of_queries() {
+    for case in [Case::within(16).dropping(), Case::within(16).weighted()] {
+        let net = case.net();
+        let mut run = net.draw(0, &[530]);
+        case.poison(&mut run);
+        check(&net, Mode::Upstream, &[run]);
+    }
+}
+
+#[test]
 fn batches_of_only_short_only_long_and_only_empty_sets() {
     let net = Case::within(32).net();
     for lengths in [&[3, 64, 33][..], &[128, 129, 65]] {

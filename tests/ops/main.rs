@@ -4,6 +4,7 @@
 mod harness;
 
 mod attention;
+mod cpu;
 mod dropout;
 mod groups;
 mod misuse;

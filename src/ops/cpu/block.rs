@@ -87,6 +87,9 @@ impl<'a> Block<'a> {
 
     #[inline]
     pub fn fill(self, value: f32) {
+        if self.pitch == self.cols {
+            return self.cells[..self.rows * self.cols].iter().for_each(|cell| cell.set(value));
+        }
         for row in 0..self.rows {
             self.row(row).iter().for_each(|cell| cell.set(value));
         }

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
+/// The values in a [`Vector`].
 pub(crate) const LANES: usize = 16;
 
 /// One register with AVX-512, two with AVX2 and four with NEON.

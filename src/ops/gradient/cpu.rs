@@ -91,11 +91,10 @@ impl Piece<'_> {
         (dy, x): (Var, Operand),
         weight: Param,
         bias: Option<&(Param, Range<usize>)>,
-        scratch: Scratch,
+        mut scratch: Scratch,
     ) {
         let sums = self.sums(weight, outputs.start * weight.cols..outputs.end * weight.cols, weight.cols);
         let dy = self.tensor(dy).sub_rows(0..self.run.rows(dy.rows)).sub_cols(outputs.clone());
-        let mut scratch = scratch;
         let bias_sums = scratch.take(1, outputs.len());
         bias_sums.fill(0.0);
         for rows in chunks(dy.rows()) {

@@ -109,7 +109,7 @@ pub(super) fn scatter(to: Block, from: Block, rows: &[Cell<u32>], factor: f32, a
 
 /// One row for each live query, and the same transposed, strip by strip.
 ///
-/// Rows are padded to whole vectors. The padding is stale, and reaches only other padding.
+/// Rows are padded to whole vectors.
 #[derive(Clone, Copy)]
 pub(super) struct Strips<'a> {
     pub rows: Block<'a>,
@@ -144,10 +144,12 @@ impl<'a> Strips<'a> {
         self.transposed.sub_rows(top..top + self.rows.cols()).sub_cols(0..lanes.len())
     }
 
-    /// Fills both forms from `rows` of `from`, times `factor`. Spare queries are zeros.
+    /// Fills both forms from `rows` of `from`, times `factor`. Spare queries and the padding are
+    /// zeros, since stale bits may be subnormal numbers, which are slow to multiply.
     pub fn gather(self, from: Block, rows: &[Cell<u32>], factor: f32) {
+        let filled = if self.head_size == self.rows.cols() { rows.len() } else { 0 };
+        self.rows.sub_rows(filled..self.rows.rows()).fill(0.0);
         gather(self.rows, from, rows, factor);
-        self.rows.sub_rows(rows.len()..self.rows.rows()).fill(0.0);
         self.lanes().for_each(|lanes| self.padded_strip(&lanes).set_transpose(self.rows.sub_rows(lanes)));
     }
 

@@ -79,8 +79,8 @@ pub(super) fn attend(head: Head, scratch: Scratch) {
     for block in blocks(head.token_count(), KEY_BLOCK) {
         let mut scratch = scratch;
         let Some(keys) = head.keys(block, mask, &mut scratch) else { continue };
-        let (shares, fade, sum);
-        shares = dots(query, key_rows, keys, &mut scratch);
+        let shares = dots(query, key_rows, keys, &mut scratch);
+        let (fade, sum);
         (top, fade, sum) = vectorised!(|simd| {
             let (mut tops, mut sums) = (splat(simd, top), splat(simd, 0.0));
             for vector in 0..shares.lanes(0).len() {
