@@ -11,11 +11,19 @@ use super::console::{self, percent};
 use super::options::DeviceOptions;
 use super::progress;
 
-const ORBIT_POINTS: usize = 300;
-const TRAINING_PER_CLASS: usize = 300;
+const ORBIT_POINTS: usize = 500;
+const TRAINING_PER_CLASS: usize = 400;
 const TEST_PER_CLASS: usize = 100;
-/// Small enough for two cores.
-const CONFIG: &str = "width = 64\nlayers = 1\nepochs = 10";
+/// Chosen on validation scores, for two cores. With one layer, the cost is linear in the points.
+const CONFIG: &str = "
+width = 32
+layers = 1
+frequencies = 32
+frequency_scale = 1.0
+dropout = 0.0
+rate = 3e-3
+batch = 16
+epochs = 12";
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
