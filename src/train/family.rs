@@ -13,9 +13,9 @@ use crate::{Device, Diagrams, Error, ErrorKind, Result};
 /// A run is scored on this many batches' worth of rows at once, which takes less memory than a
 /// training step and needs few waits for the device.
 const SCORING_BATCHES: usize = 4;
-/// Past this many tokens in a step, a larger group only takes more memory.
+/// Past this many tokens in a step, a larger group only takes more memory and reports less often.
 const GPU_STEP_TOKENS: usize = 1 << 22;
-const CORE_STEP_TOKENS: usize = 1 << 12;
+const CORE_STEP_TOKENS: usize = 1 << 16;
 const MAX_GROUP_RUNS: usize = 4096;
 
 /// A run, and its place among its family's coordinate maps.
@@ -110,13 +110,13 @@ impl<'a> Family<'a> {
     /// How many of the first `jobs` make the next group: at most `limit`, within the free memory,
     /// and so that the groups come out even.
     pub fn group_size(&self, jobs: &[Job], limit: usize) -> Result<usize> {
-        let step_tokens = match self.device.is_cuda() {
-            true => GPU_STEP_TOKENS,
-            false => CORE_STEP_TOKENS * rayon::current_num_threads(),
-        };
         let mean_tokens = self.data.points().len() / self.data.len() + 1;
         let run_tokens = mean_tokens * jobs[0].run.settings.batch.min(self.data.len());
-        let most = (step_tokens / run_tokens).clamp(1, MAX_GROUP_RUNS).min(limit).min(jobs.len());
+        let worthwhile = match self.device.is_cuda() {
+            true => (GPU_STEP_TOKENS / run_tokens).max(1),
+            false => (CORE_STEP_TOKENS / run_tokens).max(1) * rayon::current_num_threads(),
+        };
+        let most = worthwhile.min(MAX_GROUP_RUNS).min(limit).min(jobs.len());
 
         let available = self.device.available_memory()?;
         let alone = self.bytes(&jobs[..1])?;
