@@ -1,0 +1,52 @@
+//! The program on machines whose GPU cannot be used. These tests build the emulator themselves.
+
+#[path = "../support/emulator.rs"]
+mod emulator;
+
+use std::process::Command;
+
+use crate::program::{Folder, succeeds};
+
+const TRAIN: &str = "train toy.npz -o model.safetensors --config tiny.toml --epochs 1";
+
+fn on_emulator(folder: &Folder, arguments: &str, (variable, value): (&str, &str)) -> Command {
+    let mut command = folder.command(arguments);
+    command
+        .env("LD_LIBRARY_PATH", emulator::folder())
+        .env("PPE_NVRTC", emulator::folder())
+        .env(variable, value);
+    command
+}
+
+#[test]
+fn cuda_never_falls_back_and_auto_does() {
+    let folder = Folder::new();
+    for (setting, words) in [
+        (("PPE_EMULATOR_DEVICES", "0"), "sees no GPU"),
+        (("PPE_EMULATOR_CAPABILITY", "7.5"), "sm_75) is too old"),
+        (("PPE_NVRTC", "/no/such/libnvrtc.so"), "cannot load NVRTC"),
+    ] {
+        folder.refuses_command(&mut on_emulator(&folder, &format!("{TRAIN} --device cuda"), setting), words);
+        let printed = succeeds(&mut on_emulator(&folder, &format!("{TRAIN} --device auto"), setting));
+        assert!(printed.err.starts_with("device: cpu"), "{}", printed.err);
+    }
+}
+
+#[test]
+fn no_driver() {
+    let folder = Folder::new();
+    let mut doctor = Command::new(crate::program::binary());
+    if !succeeds(doctor.arg("doctor").env_remove("LD_LIBRARY_PATH")).out.contains("no NVIDIA driver") {
+        return eprintln!("SKIPPED: this machine has a driver");
+    }
+    let mut train = folder.command(&format!("{TRAIN} --device cuda"));
+    folder.refuses_command(train.env_remove("LD_LIBRARY_PATH"), "no NVIDIA driver");
+}
+
+#[test]
+fn a_card_with_too_little_memory() {
+    let folder = Folder::new();
+    let mut train =
+        on_emulator(&folder, "train toy.npz -o new --device cuda", ("PPE_EMULATOR_MEMORY_MB", "4"));
+    folder.refuses_command(&mut train, "one run needs");
+}

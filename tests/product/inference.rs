@@ -1,0 +1,157 @@
+//! A diagram's output depends on that diagram alone.
+
+use std::thread;
+
+use ppe::{Device, Diagrams, ErrorKind, Model};
+
+use crate::support::{
+    FIXTURE, Point, assert_close, assert_refused, device, fast_device, fit, labelled, on_threads, rounding,
+    toy, toy_points,
+};
+
+fn model(device: Device) -> Model {
+    Model::load(FIXTURE, device).unwrap()
+}
+
+fn encode(model: &Model, diagrams: &[Vec<Point>]) -> Vec<f32> {
+    model.encode(&Diagrams::from_diagrams(diagrams.to_vec()).unwrap()).unwrap().into_values()
+}
+
+#[test]
+fn neither_the_batch_nor_the_order_of_the_points_matters() {
+    let (model, mut diagrams) = (model(device()), toy_points(5, 3));
+    diagrams.insert(2, Vec::new());
+    diagrams.insert(1, toy_points(30, 3).concat());
+    let together = encode(&model, &diagrams);
+    for (diagram, wanted) in diagrams.iter().zip(together.chunks(model.encoding_width())) {
+        let reversed = diagram.iter().rev().copied().collect();
+        assert_close(&encode(&model, &[reversed]), wanted, rounding(model.device()));
+    }
+    let rows: Vec<_> = together.chunks(model.encoding_width()).collect();
+    assert!(rows[0].iter().zip(rows[2]).any(|(a, b)| (a - b).abs() > 0.5));
+}
+
+#[test]
+fn no_diagrams_give_no_rows() {
+    let model = model(device());
+    assert_eq!(model.encode(&Diagrams::new()).unwrap().rows(), 0);
+    assert_eq!(model.predict(&Diagrams::new()).unwrap().probabilities().rows(), 0);
+}
+
+#[test]
+fn many_chunks_on_any_number_of_threads_give_each_row_its_own_output() {
+    let (model, distinct) = (model(fast_device()), toy_points(7, 3));
+    let wanted = encode(&model, &distinct).repeat(5000);
+    let many: Vec<_> = distinct.iter().cycle().take(35_000).cloned().collect();
+    for threads in [1, 20] {
+        assert_close(&on_threads(threads, || encode(&model, &many)), &wanted, rounding(model.device()));
+    }
+}
+
+#[test]
+fn little_memory_makes_smaller_chunks_and_too_little_is_an_error() {
+    let (roomy, diagrams) = (device(), toy_points(150, 3));
+    let roomy_model = model(roomy.clone());
+    let weights = roomy.peak_memory();
+    let wanted = on_threads(1, || encode(&roomy_model, &diagrams));
+    let tight = device().with_max_memory(weights.midpoint(roomy.peak_memory()));
+    assert_close(&on_threads(1, || encode(&model(tight), &diagrams)), &wanted, rounding(&roomy));
+
+    let starved = model(device().with_max_memory(weights + 1000)).encode(&toy(150, 3));
+    assert_refused(starved, ErrorKind::OutOfMemory, "raise --max-memory");
+}
+
+#[test]
+fn later_calls_reuse_the_first_ones_memory() {
+    let device = device().with_max_memory(1 << 26);
+    let (model, diagrams) = (model(device.clone()), toy_points(2, 3));
+    let (unused, first) = (device.available_memory().unwrap(), encode(&model, &diagrams));
+    let (held, peak) = (device.available_memory().unwrap(), device.peak_memory());
+    assert!(encode(&model, &diagrams) == first && held < unused);
+    assert_eq!((device.available_memory().unwrap(), device.peak_memory()), (held, peak));
+}
+
+#[test]
+fn one_model_serves_many_threads() {
+    fn shareable<T: Send + Sync>(value: T) -> T {
+        value
+    }
+    let (model, diagrams) = (&shareable(model(device())), toy_points(4, 3));
+    let wanted: Vec<_> = diagrams.chunks(1).map(|diagram| encode(model, diagram)).collect();
+    thread::scope(|scope| {
+        for (diagram, wanted) in diagrams.chunks(1).zip(&wanted) {
+            scope.spawn(move || (0..3).for_each(|_| assert!(encode(model, diagram) == *wanted)));
+        }
+    });
+}
+
+#[test]
+fn an_ensemble_starts_with_the_single_model() {
+    let data = toy(12, 2);
+    let [single, pair] =
+        [1, 2].map(|members| fit(&device(), &data, &format!("epochs = 2\nmembers = {members}")));
+    let [alone, beside] = [&single, &pair].map(|model| model.encode(&data).unwrap());
+    assert_eq!((alone.columns(), beside.columns()), (32, 64));
+    for (alone, beside) in alone.iter().zip(beside.iter()) {
+        assert_close(alone, &beside[..32], rounding(single.device()));
+        assert!(beside[..32] != beside[32..]);
+    }
+}
+
+#[test]
+fn points_on_the_diagonal_are_data_only_if_training_had_some() {
+    let (plain, mut points) = (toy_points(1, 2), toy_points(12, 2));
+    let padded = [[&plain[0][..], &[(0, 0.5, 0.5); 3]].concat()];
+    let without = model(device());
+    assert!(encode(&without, &padded) == encode(&without, &plain));
+    let warnings = without.warnings(&Diagrams::from_diagrams(padded.clone()).unwrap()).unwrap();
+    assert_eq!(warnings, ["points with birth = death are left out, as training used none (3 here)"]);
+
+    points[5].push((0, 0.2, 0.2));
+    let with = fit(&device(), &labelled(points, 2), "epochs = 1");
+    assert!(encode(&with, &padded) != encode(&with, &plain));
+}
+
+#[test]
+fn an_essential_point_counts_unless_the_recipe_is_the_papers() {
+    let (data, with) = (toy(12, 2), toy_points(1, 2));
+    let without = [with[0][1..].to_vec()];
+    for (recipe, counts) in [("default", true), ("paper", false)] {
+        let model = fit(&fast_device(), &data, &format!("recipe = '{recipe}'\nepochs = 1"));
+        assert_eq!(encode(&model, &with) != encode(&model, &without), counts);
+        assert_eq!(model.channels().names().contains(&"0 (essential)".into()), counts);
+    }
+}
+
+#[test]
+fn an_unseen_channel_is_refused_and_the_model_still_works() {
+    let model = model(device());
+    let foreign = Diagrams::from_diagrams([[(0, 0.0, 1.0)], [(2, 0.0, 1.0)]]).unwrap();
+    assert_refused(model.predict(&foreign), ErrorKind::Input, "never saw channel \"2\"");
+    assert_eq!(model.predict(&toy(3, 3)).unwrap().accuracy(&toy(3, 3)), Some(1.0));
+}
+
+#[test]
+fn a_model_accepts_every_diagram_that_it_was_fitted_on() {
+    // Each diagram has a channel of its own, so some channels are only in the validation rows.
+    let data = labelled((0..10).map(|row| vec![(row, 0.0, 1.0)]).collect(), 2);
+    assert_eq!(fit(&Device::cpu(), &data, "epochs = 1").warnings(&data).unwrap(), [""; 0]);
+}
+
+#[test]
+fn extreme_coordinates_give_finite_outputs() {
+    let extreme = [vec![(0, -f64::MAX, f64::MAX), (1, 1e-320, 1e300)]];
+    let raw = fit(&device(), &toy(8, 2), "epochs = 1\ncoordinates = 'raw'");
+    for model in [raw, model(device())] {
+        assert!(encode(&model, &extreme).iter().all(|value| value.is_finite()));
+    }
+}
+
+#[test]
+fn diagrams_of_another_origin_get_a_warning() {
+    let warnings = model(Device::cpu()).warnings(&toy(3, 3).with_origin("squared radii")).unwrap();
+    assert_eq!(
+        warnings,
+        ["the model was trained on \"toy diagrams\", but these diagrams are \"squared radii\""]
+    );
+}

@@ -1,0 +1,21 @@
+//! Training, models and studies, through the library and the program.
+//!
+//! `PPE_TEST_DEVICE` is `cpu` (the default) or `cuda`. `PPE_BIN` names the program, if the tests
+//! have been copied away from the build. Paths are relative to the repository's root.
+
+#[cfg(feature = "cli")]
+mod bad_input;
+#[cfg(feature = "cli")]
+mod commands;
+mod config;
+mod cross_validation;
+#[cfg(feature = "cli")]
+mod emulated;
+mod groups;
+mod inference;
+mod model_file;
+mod network;
+#[cfg(feature = "cli")]
+mod program;
+mod support;
+mod training;

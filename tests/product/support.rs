@@ -1,0 +1,103 @@
+//! The devices, data and settings that the tests share.
+
+use std::env;
+use std::fmt::Debug;
+use std::sync::{Arc, LazyLock};
+
+use ppe::train::{Outcome, Run, Split};
+use ppe::{Config, Device, DeviceChoice, Diagrams, Error, ErrorKind, Model, Result, Trainer};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+pub const FIXTURE: &str = "tests/fixtures/model.v1.safetensors";
+/// The one shape that runs on the emulator, where each shape takes seconds to compile.
+pub const TINY: &str =
+    "width = 32\nheads = 2\nlayers = 2\nfrequencies = 16\nfrequency_scale = 1.0\nrate = 3e-3\n";
+
+pub type Point = (u16, f64, f64);
+
+pub fn device_name() -> String {
+    env::var("PPE_TEST_DEVICE").unwrap_or_else(|_| "cpu".into())
+}
+
+/// The device under test, with a memory account of its own.
+pub fn device() -> Device {
+    static DEVICE: LazyLock<Device> =
+        LazyLock::new(|| device_name().parse().and_then(DeviceChoice::open).unwrap());
+    DEVICE.clone().with_max_memory(usize::MAX)
+}
+
+/// For work that is too much for the emulator, the CPU takes its place.
+pub fn fast_device() -> Device {
+    if device().to_string().contains("emulated") { Device::cpu() } else { device() }
+}
+
+/// How far rounding may move a probability or a value of an encoding.
+pub fn rounding(device: &Device) -> f32 {
+    if device.is_cuda() { 0.03 } else { 1e-4 }
+}
+
+/// The tiny shape, with further lines of TOML.
+pub fn tiny(settings: &str) -> Config {
+    format!("{TINY}{settings}").parse().unwrap()
+}
+
+/// Diagram `row` has class `row % classes`, which sets the death of its one point in channel 1.
+pub fn toy_points(count: usize, classes: usize) -> Vec<Vec<Point>> {
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let diagram = |row: usize| {
+        let mut points = vec![(0, 0.0, f64::INFINITY)];
+        points.extend((0..1 + row % 5).map(|_| (0, 0.0, random.random_range(0.1..1.0))));
+        let death = 0.4 + 0.5 * (row % classes) as f64 / classes as f64;
+        points.push((1, random.random_range(0.1..0.12), death + random.random_range(0.0..0.02)));
+        points
+    };
+    (0..count).map(diagram).collect()
+}
+
+pub fn labelled(points: Vec<Vec<Point>>, classes: usize) -> Diagrams {
+    let labels = (0..points.len()).map(|row| row % classes);
+    Diagrams::from_diagrams(points).unwrap().with_labels(labels).unwrap()
+}
+
+pub fn toy(count: usize, classes: usize) -> Diagrams {
+    labelled(toy_points(count, classes), classes)
+}
+
+/// A run that keeps its weights, on consecutive training, validation and test rows from `first` on.
+pub fn run(data: &Diagrams, settings: &str, seed: u64, first: usize, sizes: [usize; 3]) -> Run {
+    let mut rows = (first..).map(|row| row % data.len());
+    let [train, validation, test] = sizes.map(|size| rows.by_ref().take(size).collect());
+    let split = Arc::new(Split::new(train, validation, test).unwrap());
+    let mut run = Run::new(tiny(settings).settings(data).unwrap(), split, seed);
+    run.keep_weights = true;
+    run
+}
+
+pub fn train(device: &Device, data: &Diagrams, runs: &[Run]) -> Vec<Outcome> {
+    Trainer::new(device.clone()).train(data, runs).unwrap()
+}
+
+pub fn fit(device: &Device, data: &Diagrams, settings: &str) -> Model {
+    Trainer::new(device.clone()).fit(data, &tiny(settings)).unwrap().model
+}
+
+/// Runs `work` with this many threads.
+pub fn on_threads<T: Send>(threads: usize, work: impl FnOnce() -> T + Send) -> T {
+    rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(work)
+}
+
+#[track_caller]
+pub fn assert_close(a: &[f32], b: &[f32], tolerance: f32) {
+    assert_eq!(a.len(), b.len());
+    for (place, (a, b)) in a.iter().zip(b).enumerate() {
+        assert!((a - b).abs() <= tolerance, "value {place}: {a} and {b} differ by more than {tolerance}");
+    }
+}
+
+#[track_caller]
+pub fn assert_refused(result: Result<impl Debug>, kind: ErrorKind, words: &str) -> Error {
+    let error = result.expect_err(words);
+    assert!(error.kind() == kind && error.to_string().contains(words), "{:?}: {error}", error.kind());
+    error
+}
