@@ -1,4 +1,12 @@
 //! Persistence Positional Encoding: learn from persistence diagrams on a GPU or the CPU.
+//!
+//! |To|Start at|
+//! |-|-|
+//! |hold diagrams, or read them|[`Diagrams`]|
+//! |encode or classify them with a trained model|[`Model`]|
+//! |train a model|[`Trainer`] and [`Config`]|
+//! |get an honest score|[`CrossValidation`]|
+//! |build another model on the kernels|[`tape`] and [`ops`]|
 
 pub mod bench;
 pub mod device;
@@ -17,3 +25,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use model::Model;
 pub use study::CrossValidation;
 pub use train::{Config, Trainer};
+
+/// Compiles the Rust examples of the manual.
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
+struct Manual;
