@@ -5,16 +5,18 @@ python tools/diagram_fixtures.py
 version_1.npz is left alone: ppe wrote it, and must go on reading it.
 """
 
+import gzip
 import json
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gudhi_diagrams import Array, cloud_diagram, graph_diagram, orbit_diagram, read_tu, save
+from gudhi_diagrams import Array, cloud_diagram, graph_diagram, orbit_diagram, read_ogb, read_tu, save
 
 FOLDER = Path(__file__).parent.parent / "tests/fixtures/diagrams"
 SEED = 2**40 + 7  # fills both halves of a 64-bit seed
+OGB_TIMES = (0.001, 3.0, 500.0)
 
 
 def graphs() -> list[Array]:
@@ -55,6 +57,32 @@ def write_graphs() -> None:
         )
 
 
+def write_ogb() -> None:
+    """An archive laid out as the published ones are. Its graphs span several blocks of nodes."""
+    rng = np.random.default_rng(2)
+    sizes, counts = [1, 15, 16, 17, 33, 70, 5], [0, 16, 30, 14, 40, 72, 0]
+    edges = np.concatenate([rng.integers(n, size=(m, 2)) for n, m in zip(sizes, counts, strict=True)])
+    tables: dict[str, Any] = {
+        "raw/edge": [f"{u},{v}" for u, v in edges],
+        "raw/edge-feat": ["0,0,1"] * len(edges),
+        "raw/num-node-list": sizes,
+        "raw/num-edge-list": counts,
+        "raw/graph-label": [0, 1, 0, 0, 1, 1, 0],
+        "mapping/mol": ["smiles,mol_id"],
+        "split/scaffold/train": [4, 0, 3],
+        "split/scaffold/valid": [1, 6],
+        "split/scaffold/test": [2, 5],
+    }
+    with zipfile.ZipFile(FOLDER / "ogb.zip", "w") as archive:
+        for name, lines in tables.items():
+            text = "".join(f"{line}\n" for line in lines)
+            archive.writestr(zipfile.ZipInfo(f"toy/{name}.csv.gz"), gzip.compress(text.encode(), mtime=0))
+        archive.writestr(zipfile.ZipInfo("toy/RELEASE_v1.txt"), "")
+    adjacencies, labels, splits = read_ogb(FOLDER / "ogb.zip")
+    diagrams = [graph_diagram(graph, "default", OGB_TIMES) for graph in adjacencies]
+    save(FOLDER / "ogb_times.npz", diagrams, labels, splits=splits)
+
+
 def write_clouds() -> None:
     rng = np.random.default_rng(1)
     scattered = rng.random((30, 2))
@@ -79,7 +107,9 @@ def write_clouds() -> None:
     (FOLDER / "clouds.json").write_text("[\n" + ",\n".join(lines) + "\n]\n")
     diagrams = [cloud_diagram(cloud.tolist()) for cloud in clouds.values()]
     save(FOLDER / "clouds.npz", diagrams, np.array(list(clouds)))
-    save(FOLDER / "orbits.npz", [orbit_diagram(row, 2, 60, SEED) for row in range(10)], np.arange(10) // 2)
+    for name, noise in {"orbits": 0, "orbits_noisy": 0.25}.items():
+        diagrams = [orbit_diagram(row, 2, 60, SEED, noise) for row in range(10)]
+        save(FOLDER / f"{name}.npz", diagrams, np.arange(10) // 2)
 
 
 def collapsed_orbit(rate: float, seed: int) -> Array:
@@ -121,5 +151,6 @@ def write_numpy_files() -> None:
 
 if __name__ == "__main__":
     write_graphs()
+    write_ogb()
     write_clouds()
     write_numpy_files()

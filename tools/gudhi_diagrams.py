@@ -1,10 +1,12 @@
 """The diagrams of `ppe diagrams`, computed with GUDHI and NumPy.
 
-python tools/gudhi_diagrams.py orbit -o DATA.npz [--per-class N] [--points N] [--seed N]
-python tools/gudhi_diagrams.py graphs NAME.zip -o DATA.npz [--recipe default|paper]
+python tools/gudhi_diagrams.py orbit -o DATA.npz [--per-class N] [--points N] [--seed N] [--noise F]
+python tools/gudhi_diagrams.py graphs NAME.zip -o DATA.npz [--recipe default|paper] [--times T ...]
+python tools/gudhi_diagrams.py clouds CLOUDS.npz -o DATA.npz
 """
 
 import argparse
+import gzip
 import multiprocessing
 import zipfile
 from collections.abc import Sequence
@@ -28,7 +30,7 @@ def read_tu(path: Path) -> tuple[list[Array], Array]:
 
         def table(part: str) -> Array:
             member = next(name for name in archive.namelist() if name.endswith(f"_{part}.txt"))
-            return np.loadtxt(archive.open(member), delimiter=",", dtype=int)
+            return np.loadtxt(archive.open(member), delimiter=",", dtype=int, ndmin=1)
 
         edges, owner, labels = table("A") - 1, table("graph_indicator") - 1, table("graph_labels")
     sizes = np.bincount(owner, minlength=len(labels))
@@ -41,7 +43,32 @@ def read_tu(path: Path) -> tuple[list[Array], Array]:
     return graphs, labels
 
 
-def graph_diagram(adjacency: Array, recipe: str) -> Array:
+def read_ogb(path: Path) -> tuple[list[Array], Array, Array]:
+    """The adjacency matrices, labels and splits of an OGB archive with one task and one split."""
+    with zipfile.ZipFile(path) as archive:
+
+        def table(part: str) -> Array:
+            member = next(name for name in archive.namelist() if name.endswith(f"/{part}.csv.gz"))
+            return np.loadtxt(gzip.open(archive.open(member)), delimiter=",", dtype=int)
+
+        sizes, labels = table("num-node-list"), table("graph-label")
+        edge_lists = np.split(table("edge"), np.cumsum(table("num-edge-list"))[:-1])
+        splits = np.full(len(sizes), "unused")
+        for part in ("train", "valid", "test"):
+            splits[table(part)] = part
+    graphs: list[Array] = [np.zeros((size, size)) for size in sizes]
+    for graph, edges in zip(graphs, edge_lists, strict=True):
+        u, v = edges.T
+        graph[u, v] = graph[v, u] = u != v
+    return graphs, labels, splits
+
+
+def is_ogb(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        return any(name.endswith("num-node-list.csv.gz") for name in archive.namelist())
+
+
+def graph_diagram(adjacency: Array, recipe: str, times: Sequence[float] = ()) -> Array:
     """Rows of birth, death and channel. Per time: H0, or Ord0, Rel1, Ext0 and Ext1."""
     if not len(adjacency):
         return np.zeros((0, 3))
@@ -49,7 +76,7 @@ def graph_diagram(adjacency: Array, recipe: str) -> Array:
     scale = np.where(degree > 0, degree, 1) ** -0.5
     values, vectors = np.linalg.eigh(np.diag(degree > 0) - scale[:, None] * adjacency * scale)
     rows = []
-    for index, time in enumerate([10] if recipe == "paper" else [1, 10]):
+    for index, time in enumerate(times or ([10] if recipe == "paper" else [1, 10])):
         height = vectors**2 @ np.exp(-time * values)
         tree = gudhi.SimplexTree()
         for node, value in enumerate(height):
@@ -57,7 +84,7 @@ def graph_diagram(adjacency: Array, recipe: str) -> Array:
         for u, v in zip(*np.nonzero(np.triu(adjacency)), strict=True):
             tree.insert([u, v], max(height[u], height[v]))
         pairs = tree.persistence(min_persistence=-1, persistence_dim_max=True)
-        first = 4 * index
+        first = index if recipe == "paper" else 4 * index
         rows += [(b, d, first) for _, (b, d) in pairs if d < np.inf]
         if recipe == "paper":
             continue
@@ -77,10 +104,9 @@ def cloud_diagram(cloud: Sequence[Sequence[float]]) -> Array:
     return np.array([(b**0.5, d**0.5, dim) for dim, (b, d) in pairs if d < np.inf]).reshape(-1, 3)
 
 
-def orbit(row: int, per_class: int, points: int, seed: int) -> list[tuple[float, float]]:
+def orbit(rate: float, points: int, rng: np.random.Generator) -> list[tuple[float, float]]:
     """One orbit of the linked twist map."""
-    rate = ORBIT_RATES[row // per_class]
-    x, y = map(float, np.random.default_rng([row, seed]).random(2))
+    x, y = map(float, rng.random(2))
     cloud = []
     for _ in range(points):
         x = (x + rate * y * (1 - y)) % 1
@@ -89,35 +115,60 @@ def orbit(row: int, per_class: int, points: int, seed: int) -> list[tuple[float,
     return cloud
 
 
-def orbit_diagram(row: int, per_class: int, points: int, seed: int) -> Array:
-    return cloud_diagram(orbit(row, per_class, points, seed))
+def with_noise(rows: Array, share: float, rng: np.random.Generator) -> Array:
+    """The diagram, with a share of its points drawn from its bounding box instead."""
+    rows = rows[rows[:, 1] - rows[:, 0] >= ROUNDING]
+    rows = rows[np.lexsort((rows[:, :2] @ [1, np.pi], rows[:, 2]))]
+    low, high = rows[:, :2].min(0, initial=np.inf), rows[:, :2].max(0, initial=-np.inf)
+    draws = rng.random((len(rows), 3))
+    replaced = np.argsort(draws[:, 0])[: round(share * len(rows))]
+    rows[replaced, :2] = low + draws[replaced, 1:] * (high - low)
+    return rows
 
 
-def save(path: Path, diagrams: Sequence[Array], labels: Array) -> None:
+def orbit_diagram(row: int, per_class: int, points: int, seed: int, noise: float = 0) -> Array:
+    rng = np.random.default_rng([row, seed])
+    rows = cloud_diagram(orbit(ORBIT_RATES[row // per_class], points, rng))
+    return with_noise(rows, noise, rng) if noise else rows
+
+
+def save(path: Path, diagrams: Sequence[Array], labels: Array, **others: Any) -> None:
     rows = np.concatenate(diagrams)
+    points, channels = rows[:, :2], rows[:, 2].astype(np.uint8)
     offsets = np.cumsum([0, *map(len, diagrams)])
-    np.savez(path, points=rows[:, :2], channels=rows[:, 2].astype(np.uint8), offsets=offsets, labels=labels)
+    np.savez(path, points=points, channels=channels, offsets=offsets, labels=labels, **others)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("source", choices=["orbit", "graphs"])
-    parser.add_argument("archive", type=Path, nargs="?")
+    parser.add_argument("source", choices=["orbit", "graphs", "clouds"])
+    parser.add_argument("path", type=Path, nargs="?")
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--recipe", choices=["default", "paper"], default="default")
+    parser.add_argument("--times", type=float, nargs="+", default=[])
     parser.add_argument("--per-class", type=int, default=1000)
     parser.add_argument("--points", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--noise", type=float, default=0)
     args = parser.parse_args()
+    others = {}
     if args.source == "graphs":
-        graphs, labels = read_tu(args.archive)
-        diagrams = [graph_diagram(graph, args.recipe) for graph in graphs]
+        if is_ogb(args.path):
+            graphs, labels, others["splits"] = read_ogb(args.path)
+        else:
+            graphs, labels = read_tu(args.path)
+        diagrams = [graph_diagram(graph, args.recipe, args.times) for graph in graphs]
+    elif args.source == "clouds":
+        with np.load(args.path) as data, multiprocessing.Pool() as pool:
+            diagrams, labels = pool.map(cloud_diagram, data["points"].astype(float)), data["labels"]
     else:
         labels = np.repeat(np.arange(len(ORBIT_RATES)), args.per_class)
-        job = partial(orbit_diagram, per_class=args.per_class, points=args.points, seed=args.seed)
+        job = partial(
+            orbit_diagram, per_class=args.per_class, points=args.points, seed=args.seed, noise=args.noise
+        )
         with multiprocessing.Pool() as pool:
             diagrams = pool.map(job, range(len(labels)))
-    save(args.output, diagrams, labels)
+    save(args.output, diagrams, labels, **others)
 
 
 if __name__ == "__main__":

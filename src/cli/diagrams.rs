@@ -1,10 +1,11 @@
 //! `ppe diagrams`: make a data file from orbits or graphs.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ppe::diagram::{HeatFiltration, Orbits, TuDataset};
+use ppe::diagram::{GraphDataset, HeatFiltration, OgbChoice, Orbits};
 use ppe::{Diagrams, Result};
 
 use super::console;
@@ -30,10 +31,13 @@ enum Source {
         /// Seed of the starting points
         #[arg(long, value_name = "N", default_value_t = 0)]
         seed: u64,
+        /// The share of each diagram's points to replace by uniform draws from its bounding box
+        #[arg(long, value_name = "F", default_value_t = 0.0, allow_negative_numbers = true)]
+        noise: f64,
     },
     /// Take the persistence of graphs under the heat kernel signature
     Graphs {
-        /// A TUDataset zip archive or folder
+        /// The zip archive or folder of a TUDataset or of an OGB graph set
         path: PathBuf,
         #[command(flatten)]
         output: Output,
@@ -43,6 +47,12 @@ enum Source {
         /// Diffusion times in place of the recipe's, such as 0.1,10
         #[arg(long, value_name = "T", num_args = 1.., value_delimiter = ',', allow_negative_numbers = true)]
         times: Option<Vec<f64>>,
+        /// For an OGB set with several labels per graph: the column to take, from 0
+        #[arg(long, value_name = "N")]
+        task: Option<usize>,
+        /// For an OGB set with several splits: the folder under split/ to take
+        #[arg(long, value_name = "NAME")]
+        split: Option<String>,
     },
 }
 
@@ -69,12 +79,12 @@ pub fn run(args: &Args) -> Result<()> {
     let (Source::Orbit { output, .. } | Source::Graphs { output, .. }) = &args.source;
     ppe::output::check(&output.output)?;
     let diagrams = match &args.source {
-        &Source::Orbit { per_class, points, seed, .. } => {
-            let orbits = Orbits::new(per_class, points, seed)?;
+        &Source::Orbit { per_class, points, seed, noise, .. } => {
+            let orbits = Orbits::new(per_class, points, seed)?.with_noise(noise)?;
             let bar = progress_bar(orbits.count());
             orbits.diagrams(|| bar.inc(1))?
         }
-        Source::Graphs { path, recipe, times, .. } => {
+        Source::Graphs { path, recipe, times, task, split, .. } => {
             ppe::output::check_differs(&output.output, path)?;
             let mut filtration = match recipe {
                 Recipe::Default => HeatFiltration::default(),
@@ -83,7 +93,10 @@ pub fn run(args: &Args) -> Result<()> {
             if let Some(times) = times {
                 filtration = filtration.with_times(times)?;
             }
-            let dataset = TuDataset::read(path)?;
+            let mut choice = OgbChoice::default();
+            (choice.task, choice.split) = (*task, split.clone());
+            let dataset = GraphDataset::read_choosing(path, &choice)?;
+            console::warn(&dataset.warnings);
             let bar = progress_bar(dataset.graphs.len());
             dataset.diagrams(&filtration, || bar.inc(1))?
         }
@@ -104,6 +117,11 @@ fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
     let most = diagrams.iter().map(|diagram| diagram.len()).max().unwrap_or(0);
     let channels = diagrams.channel_names().unwrap_or_default();
     let classes = diagrams.labels().map_or(&[][..], |labels| labels.names());
+    let splits = diagrams.splits().map_or_else(Vec::new, |splits| {
+        let mut sizes: Vec<_> = splits.names().iter().map(|name| (name, 0)).collect();
+        splits.codes().iter().for_each(|&code| sizes[code as usize].1 += 1);
+        sizes
+    });
     if output.json {
         let summary = serde_json::json!({
             "output": path.to_string(),
@@ -112,6 +130,7 @@ fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
             "most_points": most,
             "channels": channels,
             "classes": classes,
+            "splits": BTreeMap::from_iter(splits),
             "origin": diagrams.origin(),
             "seconds": seconds,
         });
@@ -123,8 +142,10 @@ fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
         several => format!("{several} classes"),
     };
     let mean = points as f64 / count as f64;
+    let splits: Vec<_> = splits.iter().map(|(name, size)| format!("{name} {size}")).collect();
+    let splits = if splits.is_empty() { String::new() } else { format!("\nsplits: {}", splits.join(", ")) };
     format!(
-        "{path}: {count} diagrams, {classes}, {mean:.1} points on average, at most {most}\nchannels: {}",
+        "{path}: {count} diagrams, {classes}, {mean:.1} points on average, at most {most}\nchannels: {}{splits}",
         channels.join(", ")
     )
 }

@@ -2,11 +2,24 @@
 
 use spade::{DelaunayTriangulation, Point2, Triangulation};
 
+use super::Diagrams;
 use super::components::Components;
+use super::set::Points;
 use crate::{Error, Result};
 
 /// A hole whose squared radii are closer than this, relatively, is a right triangle's rounding.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
+
+pub(super) const ORIGIN: &str = "planar clouds: alpha persistence, as radii";
+
+/// A set of `count` results of [`alpha_persistence`], computed on all cores.
+pub(super) fn diagrams(
+    count: usize,
+    diagram: &(dyn Fn(usize) -> Result<Points> + Sync),
+    progress: &(dyn Fn() + Sync),
+) -> Result<Diagrams> {
+    Diagrams::compute(count, diagram, progress)?.with_origin(ORIGIN).with_channel_names(["H0", "H1"])
+}
 
 /// The finite points of H0 (channel 0) and H1 (channel 1), as `(channel, birth, death)`.
 ///

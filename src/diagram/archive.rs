@@ -9,7 +9,7 @@ use zip::ZipArchive;
 use crate::{Error, Result};
 
 /// The most that one member may unpack to.
-const MAX_MEMBER_BYTES: u64 = 16 << 30;
+pub(super) const MAX_MEMBER_BYTES: u64 = 16 << 30;
 /// Deflate cannot shrink anything by more than this factor.
 const MAX_COMPRESSION: u64 = 1032;
 

@@ -1,14 +1,13 @@
 //! Diagrams of graphs, filtered by the heat kernel signature.
 
-use nalgebra::{DMatrix, SymmetricEigen};
-
 use super::Diagrams;
+use super::heat::HeatKernel;
 use super::sweep::Sweep;
 use crate::{Error, Result};
 
-/// Shorter lifetimes are the eigensolver's rounding, not topology.
+/// Shorter lifetimes are rounding, not topology.
 const ROUNDING: f64 = 1e-9;
-/// Beyond this, the time would magnify an eigenvalue's rounding past [`ROUNDING`].
+/// Beyond this, the time would magnify the rounding past [`ROUNDING`].
 const MAX_TIME: f64 = 1e5;
 const MAX_TIMES: usize = 64;
 
@@ -20,15 +19,12 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// The most nodes in one graph: the dense eigenproblem grows with their cube.
-    pub const MAX_NODES: usize = 8192;
+    /// The most nodes in one graph: its time grows with nodes times edges.
+    pub const MAX_NODES: usize = 100_000;
 
     /// A graph on nodes `0..nodes`. Directions, repeated edges and self-loops are ignored.
     pub fn new(nodes: usize, edges: impl IntoIterator<Item = [u32; 2]>) -> Result<Self> {
-        if nodes > Self::MAX_NODES {
-            return Err(Error::input(format!("it has {nodes} nodes, and the limit is {}", Self::MAX_NODES))
-                .help("leave the graph out, or compute its diagram with another filtration in GUDHI"));
-        }
+        Self::check_size(nodes)?;
         let mut edges: Vec<_> = edges.into_iter().map(|[a, b]| [a.min(b), a.max(b)]).collect();
         if let Some([a, b]) = edges.iter().find(|&&[_, b]| b as usize >= nodes) {
             return Err(Error::input(format!("edge {a}-{b} leaves a graph of {nodes} nodes"))
@@ -50,37 +46,12 @@ impl Graph {
         &self.edges
     }
 
-    /// For each time t, the sum of exp(-t λ) ψ(node)² over the normalised Laplacian's eigenpairs.
-    fn heat_signatures(&self, times: &[f64]) -> Result<Vec<Vec<f64>>> {
-        if self.edges.is_empty() {
-            return Ok(vec![vec![1.0; self.nodes]; times.len()]);
+    pub(super) fn check_size(nodes: usize) -> Result<()> {
+        if nodes <= Self::MAX_NODES {
+            return Ok(());
         }
-        let mut degrees = vec![0.0_f64; self.nodes];
-        self.edges.as_flattened().iter().for_each(|&node| degrees[node as usize] += 1.0);
-        // The solver's test for convergence is relative, so move the spectrum away from zero.
-        const SHIFT: f64 = 1.0;
-        let mut shifted = DMatrix::zeros(self.nodes, self.nodes);
-        for (node, &degree) in degrees.iter().enumerate() {
-            shifted[(node, node)] = SHIFT + degree.min(1.0);
-        }
-        // It reads the lower triangle only.
-        for [a, b] in self.edges.iter().map(|edge| edge.map(|node| node as usize)) {
-            shifted[(b, a)] = -(degrees[a] * degrees[b]).sqrt().recip();
-        }
-        let eigen = SymmetricEigen::try_new(shifted, f64::EPSILON, 100 * self.nodes)
-            .ok_or_else(|| Error::input("the eigenvalues of its Laplacian did not converge"))?;
-
-        let signature = |&time: &f64| {
-            let mut heights = vec![0.0; self.nodes];
-            for (value, vector) in
-                eigen.eigenvalues.iter().zip(eigen.eigenvectors.as_slice().chunks(self.nodes))
-            {
-                let weight = (-time * (value - SHIFT)).exp();
-                heights.iter_mut().zip(vector).for_each(|(height, entry)| *height += weight * entry * entry);
-            }
-            heights
-        };
-        Ok(times.iter().map(signature).collect())
+        Err(Error::input(format!("it has more nodes than the limit of {}", Self::MAX_NODES))
+            .help("leave the graph out, or compute its diagram with another filtration in GUDHI"))
     }
 }
 
@@ -126,8 +97,8 @@ impl HeatFiltration {
 
     /// The diagram of each graph, on all cores. `progress` is called as each is done.
     pub fn diagrams(&self, graphs: &[Graph], progress: impl Fn() + Sync) -> Result<Diagrams> {
-        let diagram =
-            |row: usize| self.diagram(&graphs[row]).map_err(|error| error.at(format!("graph {}", row + 1)));
+        let kernel = HeatKernel::new(&self.times);
+        let diagram = |row: usize| Ok(self.diagram(&kernel, &graphs[row]));
         let (persistence, kinds): (_, &[_]) = if self.extended {
             ("extended", &["Ord0", "Rel1", "Ext0", "Ext1"])
         } else {
@@ -145,9 +116,9 @@ impl HeatFiltration {
             .with_channel_names(names)
     }
 
-    fn diagram(&self, graph: &Graph) -> Result<Vec<(u16, f64, f64)>> {
-        let mut points = Vec::new();
-        for (index, heights) in (0..).zip(graph.heat_signatures(&self.times)?) {
+    fn diagram(&self, kernel: &HeatKernel, graph: &Graph) -> Vec<(u16, f64, f64)> {
+        let mut points = Vec::with_capacity(self.times.len() * graph.nodes);
+        for (index, heights) in (0..).zip(kernel.signatures(graph.nodes, &graph.edges)) {
             let first = if self.extended { 4 * index } else { index };
             let sweep = Sweep::new(&heights, &graph.edges);
             sweep.rising_merges(|birth, death| points.push((first, birth, death)));
@@ -159,6 +130,6 @@ impl HeatFiltration {
                 sweep.cycles(|birth, death| points.push((first + 3, birth, death)));
             }
         }
-        Ok(points)
+        points
     }
 }

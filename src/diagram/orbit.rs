@@ -3,23 +3,27 @@
 use rand::Rng;
 use rand_pcg::Pcg64;
 
-use super::{Diagrams, alpha_persistence};
+use super::set::Points;
+use super::{Diagrams, alpha, alpha_persistence};
 use crate::{Error, Result};
 
 const MAX_POINTS: usize = 1_000_000;
 const MAX_TOTAL_POINTS: usize = 200_000_000;
+/// Whether a shorter-lived point exists depends on rounding.
+const SHORTEST_LIFETIME: f64 = 1e-9;
 
 /// A set of orbits. The default is ORBIT5K.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Orbits {
     per_class: usize,
     points: usize,
     seed: u64,
+    noise: f64,
 }
 
 impl Default for Orbits {
     fn default() -> Self {
-        Self { per_class: 1000, points: 1000, seed: 0 }
+        Self { per_class: 1000, points: 1000, seed: 0, noise: 0.0 }
     }
 }
 
@@ -35,7 +39,18 @@ impl Orbits {
                 format!("ask for at least one orbit, of 2 to {MAX_POINTS} points, and at most {MAX_TOTAL_POINTS} points in all"),
             ));
         }
-        Ok(Self { per_class, points, seed })
+        Ok(Self { per_class, points, seed, noise: 0.0 })
+    }
+
+    /// Replaces this share of each diagram's points by uniform draws from the diagram's bounding
+    /// box. They keep their channels. A larger share replaces the same points and more.
+    pub fn with_noise(self, share: f64) -> Result<Self> {
+        if !(0.0..=1.0).contains(&share) {
+            return Err(
+                Error::input(format!("the noise is {share}")).help("give a share of the points, from 0 to 1")
+            );
+        }
+        Ok(Self { noise: share, ..self })
     }
 
     /// The number of orbits.
@@ -46,15 +61,23 @@ impl Orbits {
     /// Each orbit's [`alpha_persistence`], class after class, on all cores. `progress` is called
     /// as each is done.
     pub fn diagrams(&self, progress: impl Fn() + Sync) -> Result<Diagrams> {
-        Diagrams::compute(self.count(), &|row| alpha_persistence(&self.cloud(row)), &progress)?
-            .with_origin("planar clouds: alpha persistence, as radii")
-            .with_channel_names(["H0", "H1"])?
-            .with_labels((0..self.count()).map(|row| row / self.per_class))
+        let mut diagrams = alpha::diagrams(self.count(), &|row| self.diagram(row), &progress)?;
+        if self.noise > 0.0 {
+            diagrams = diagrams.with_origin(format!("{}, with noise {}", alpha::ORIGIN, self.noise));
+        }
+        diagrams.with_labels((0..self.count()).map(|row| row / self.per_class))
     }
 
-    fn cloud(&self, row: usize) -> Vec<[f64; 2]> {
-        let rate = Self::RATES[row / self.per_class];
+    fn diagram(&self, row: usize) -> Result<Points> {
         let mut generator = numpy_generator([row as u32, self.seed as u32, (self.seed >> 32) as u32, 0]);
+        let mut points = alpha_persistence(&self.cloud(Self::RATES[row / self.per_class], &mut generator))?;
+        if self.noise > 0.0 {
+            replace_by_noise(&mut points, self.noise, &mut generator);
+        }
+        Ok(points)
+    }
+
+    fn cloud(&self, rate: f64, generator: &mut Pcg64) -> Vec<[f64; 2]> {
         let (mut x, mut y): (f64, f64) = (generator.random(), generator.random());
         let step = |_| {
             x = (x + rate * y * (1.0 - y)).fract();
@@ -62,6 +85,23 @@ impl Orbits {
             [x, y]
         };
         (0..self.points).map(step).collect()
+    }
+}
+
+/// The points are put in an order that no rounding can change, so that another program can draw the same noise.
+fn replace_by_noise(points: &mut Points, share: f64, generator: &mut Pcg64) {
+    points.retain(|(_, birth, death)| death - birth >= SHORTEST_LIFETIME);
+    let place = |&(_, birth, death): &(u16, f64, f64)| birth + std::f64::consts::PI * death;
+    points.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(place(a).total_cmp(&place(b))));
+    let (mut low, mut high) = ([f64::INFINITY; 2], [f64::NEG_INFINITY; 2]);
+    for &(_, birth, death) in &*points {
+        (low, high) = ([low[0].min(birth), low[1].min(death)], [high[0].max(birth), high[1].max(death)]);
+    }
+    let replaced = (share * points.len() as f64).round_ties_even() as usize;
+    let mut draws: Vec<_> = points.iter_mut().map(|point| (generator.random::<[f64; 3]>(), point)).collect();
+    draws.sort_by(|(a, _), (b, _)| a[0].total_cmp(&b[0]));
+    for ([_, x, y], (_, birth, death)) in draws.into_iter().take(replaced) {
+        (*birth, *death) = (low[0] + x * (high[0] - low[0]), low[1] + y * (high[1] - low[1]));
     }
 }
 

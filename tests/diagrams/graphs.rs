@@ -1,7 +1,7 @@
 use std::fs;
 use std::path::Path;
 
-use ppe::diagram::{Graph, HeatFiltration, TuDataset};
+use ppe::diagram::{Categories, Graph, GraphDataset, HeatFiltration};
 
 use crate::support::{
     assert_matches_fixture, assert_refused, assert_same_points, damaged_copies, fixture, points_of,
@@ -18,15 +18,15 @@ fn write_tables(folder: &Path, name: &str, tables: [&str; 3]) {
     }
 }
 
-fn read_tables(tables: [&str; 3]) -> ppe::Result<TuDataset> {
+fn read_tables(tables: [&str; 3]) -> ppe::Result<GraphDataset> {
     let folder = tempfile::tempdir().unwrap();
     write_tables(folder.path(), "T", tables);
-    TuDataset::read(folder.path())
+    GraphDataset::read(folder.path())
 }
 
 #[test]
 fn both_recipes_equal_gudhi() {
-    let dataset = TuDataset::read(fixture("graphs.zip")).unwrap();
+    let dataset = GraphDataset::read(fixture("graphs.zip")).unwrap();
     let paper = dataset.diagrams(&HeatFiltration::paper(), || ()).unwrap();
     let default = dataset.diagrams(&HeatFiltration::default(), || ()).unwrap();
     assert_matches_fixture(&paper, "graphs_paper.npz");
@@ -52,6 +52,24 @@ fn other_times_follow_the_closed_form_of_a_triangle() {
 }
 
 #[test]
+fn a_large_ring_follows_its_closed_form_at_every_allowed_time() {
+    // The first is spread over threads, and the second takes thousands of terms.
+    for (nodes, times) in [(3001, &[1e-300, 1e-3, 1.0, 10.0][..]), (201, &[300.0, 1e5])] {
+        let ring = Graph::new(nodes as usize, (0..nodes).map(|node| [node, (node + 1) % nodes])).unwrap();
+        let diagrams = HeatFiltration::default().with_times(times).unwrap().diagrams(&[ring], || ()).unwrap();
+        let mut expected = Vec::new();
+        for (index, time) in (0..).zip(times) {
+            let value = |k| 2.0 * (std::f64::consts::PI * f64::from(k) / f64::from(nodes)).sin().powi(2);
+            let height = (0..nodes).map(|k| (-time * value(k)).exp()).sum::<f64>() / f64::from(nodes);
+            // All heights tie, so rounding must leave no Rel1 point.
+            let kinds = (1..nodes).map(|_| 0).chain([2, 3]);
+            expected.extend(kinds.map(|kind| (4 * index + kind, height, height)));
+        }
+        assert_same_points("ring", &points_of(&diagrams, 0), &expected, 0.0);
+    }
+}
+
+#[test]
 fn bad_times_and_graphs_are_refused() {
     for (times, expected) in [
         (&[][..], "0 diffusion times"),
@@ -69,7 +87,7 @@ fn a_folder_is_read_however_its_text_was_saved() {
     let clean = read_tables(TABLES).unwrap();
     let graphs = [(3, &[[0, 1], [1, 2]][..]), (0, &[]), (2, &[[0, 1]])];
     assert_eq!(clean.graphs.iter().map(|graph| (graph.nodes(), graph.edges())).collect::<Vec<_>>(), graphs);
-    assert_eq!(clean.labels, Some(vec![1, -1, 1]));
+    assert_eq!(clean.labels, Some(Categories::new([1, -1, 1])));
     for (from, to) in [
         ("\n", "\r\n"),
         ("\n", "\n\n"),
@@ -87,16 +105,16 @@ fn a_folder_is_read_however_its_text_was_saved() {
 #[test]
 fn a_nested_set_is_found_but_two_are_refused() {
     let folder = tempfile::tempdir().unwrap();
-    assert_refused(TuDataset::read(&folder), "there is no NAME_A.txt");
+    assert_refused(GraphDataset::read(&folder), "there is no NAME_A.txt");
     let raw = folder.path().join("T/raw");
     write_tables(&raw, "T", TABLES);
-    assert_eq!(TuDataset::read(&folder).unwrap(), read_tables(TABLES).unwrap());
+    assert_eq!(GraphDataset::read(&folder).unwrap(), read_tables(TABLES).unwrap());
     fs::remove_file(raw.join("T_graph_labels.txt")).unwrap();
-    assert_eq!(TuDataset::read(&folder).unwrap().labels, None);
+    assert_eq!(GraphDataset::read(&folder).unwrap().labels, None);
     fs::remove_file(raw.join("T_graph_indicator.txt")).unwrap();
-    assert_refused(TuDataset::read(&folder), "there is no T/raw/T_graph_indicator.txt");
+    assert_refused(GraphDataset::read(&folder), "there is no T/raw/T_graph_indicator.txt");
     write_tables(folder.path(), "U", TABLES);
-    assert_refused(TuDataset::read(&folder), "several data sets");
+    assert_refused(GraphDataset::read(&folder), "several data sets");
 }
 
 #[test]
@@ -110,7 +128,7 @@ fn inconsistent_tables_are_refused_with_their_line() {
         (0, "1, 2, 3\n", "is not two whole numbers"),
         (0, "\n", "T_A.txt is empty"),
         (1, ",\n", "there are 0 nodes"),
-        (1, &too_many_nodes, "graph 1: it has 8193 nodes, and the limit is 8192"),
+        (1, &too_many_nodes, "line 100001: graph 1: it has more nodes than the limit of 100000"),
         (2, "1\n-1\n", "T_graph_indicator.txt, line 4: graph 3 is named, but there are 2 labels"),
         (2, "1\n0.5\n1\n", "T_graph_labels.txt, line 2: \"0.5\" is not one whole number"),
     ] {
@@ -122,11 +140,14 @@ fn inconsistent_tables_are_refused_with_their_line() {
 
 #[test]
 fn a_damaged_archive_is_refused_or_harmless() {
-    assert_refused(TuDataset::read(fixture("clouds.json")), "not a zip archive");
-    assert_refused(read_bytes(&zip_of([("notes.txt", &b""[..])]), TuDataset::read), "there is no NAME_A.txt");
-    let whole = TuDataset::read(fixture("graphs.zip")).unwrap();
+    assert_refused(GraphDataset::read(fixture("clouds.json")), "not a zip archive");
+    assert_refused(
+        read_bytes(&zip_of([("notes.txt", &b""[..])]), GraphDataset::read),
+        "there is no NAME_A.txt",
+    );
+    let whole = GraphDataset::read(fixture("graphs.zip")).unwrap();
     for (seed, copy) in damaged_copies(&fs::read(fixture("graphs.zip")).unwrap(), 1000).enumerate() {
-        if let Ok(dataset) = read_bytes(&copy, TuDataset::read) {
+        if let Ok(dataset) = read_bytes(&copy, GraphDataset::read) {
             assert!(dataset == whole, "seed {seed}");
         }
     }

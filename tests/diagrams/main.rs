@@ -4,6 +4,7 @@
 mod command;
 mod graphs;
 mod native;
+mod ogb;
 mod output;
 mod planar;
 mod preparation;

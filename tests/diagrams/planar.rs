@@ -26,6 +26,22 @@ fn orbits_equal_those_of_numpy_and_gudhi() {
 }
 
 #[test]
+fn noise_equals_that_of_numpy_and_is_recorded() {
+    let with_noise = |share| Orbits::new(2, 60, (1 << 40) + 7).unwrap().with_noise(share);
+    let [clean, noisy] = [0.0, 0.25].map(|share| with_noise(share).unwrap().diagrams(|| ()).unwrap());
+    assert_matches_fixture(&noisy, "orbits_noisy.npz");
+    assert_eq!(noisy.origin().unwrap(), format!("{}, with noise 0.25", clean.origin().unwrap()));
+    for row in 0..clean.len() {
+        let (clean, noisy) = (points_of(&clean, row), points_of(&noisy, row));
+        let replaced = noisy.iter().filter(|point| !clean.contains(point)).count();
+        assert!(clean.len() == noisy.len() && (4 * replaced).abs_diff(clean.len()) <= 2);
+    }
+    for share in [-0.1, 1.5, f64::NAN] {
+        assert_refused(with_noise(share), "from 0 to 1");
+    }
+}
+
+#[test]
 fn a_square_has_one_hole() {
     let square = alpha_persistence(&[[0.0, 0.0], [2.0, 0.0], [2.0, 2.0], [0.0, 2.0]]).unwrap();
     assert_eq!(square, [(0, 0.0, 1.0), (0, 0.0, 1.0), (0, 0.0, 1.0), (1, 1.0, 2.0_f64.sqrt())]);

@@ -51,7 +51,7 @@ pub fn points_of(diagrams: &Diagrams, row: usize) -> Vec<Point> {
 #[track_caller]
 pub fn assert_matches_fixture(ours: &Diagrams, name: &str) {
     let reference = Diagrams::load(fixture(name)).unwrap();
-    assert_eq!(ours.labels(), reference.labels());
+    assert_eq!((ours.labels(), ours.splits()), (reference.labels(), reference.splits()));
     for row in 0..reference.len() {
         assert_same_points(
             &format!("{name}, row {row}"),
