@@ -15,9 +15,13 @@ use crate::network::Training;
 
 /// Checks every case, side by side, so that one run shows all that fail.
 fn check_all<T: Copy + Send + Sync + std::fmt::Debug>(cases: &[T], check: impl Fn(T) + Sync) {
-    let failed: Vec<&T> =
-        cases.par_iter().filter(|&&case| catch_unwind(AssertUnwindSafe(|| check(case))).is_err()).collect();
-    assert!(failed.is_empty(), "{} of {} cases failed: {failed:?}", failed.len(), cases.len());
+    // The pool's threads print into whichever test started them, so the messages are gathered here.
+    let fault = |&case: &T| {
+        let panic = catch_unwind(AssertUnwindSafe(|| check(case))).err()?;
+        Some(panic.downcast::<String>().map_or_else(|_| format!("{case:?}"), |message| *message))
+    };
+    let faults: Vec<String> = cases.par_iter().filter_map(fault).collect();
+    assert!(faults.is_empty(), "{} of {} cases failed:\n{}", faults.len(), cases.len(), faults.join("\n"));
 }
 
 fn attention_cases() -> Vec<Case> {
