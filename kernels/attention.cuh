@@ -40,11 +40,10 @@ template <int HEAD, int BANDS> struct Fragments {
 
     DEVICE Fragments(Rows rows, Side side, int first) {
         const int lane = threadIdx.x % 32;
+        const unsigned* from = (const unsigned*)(rows.first + (Word)(first + lane / 4) * rows.pitch) + lane % 4;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
-            const int row = first + 8 * r + lane / 4;
-            const unsigned* from = (const unsigned*)(rows.first + (Word)row * rows.pitch) + lane % 4;
-            const bool live = side.live(row);
-            UNROLL for (int d = 0; d < HEAD / 8; d++) at[r / 2][d][r % 2] = live ? from[4 * d] : 0;
+            const bool live = side.live(first + lane / 4 + 8 * r);
+            UNROLL for (int d = 0; d < HEAD / 8; d++) at[r / 2][d][r % 2] = live ? from[4 * r * rows.pitch + 4 * d] : 0;
         }
     }
 };
@@ -143,14 +142,18 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
 
     // Starts the copy of a step's rows, and returns what `describe` says of this thread's row.
     template <class Describe> static DEVICE Column request(int step, Rows a, Rows b, Side side, Describe describe) {
-        constexpr int PIECES = HEAD / 8;
-        UNROLL for (int done = 0; done < STEP * PIECES; done += THREADS) {
-            const int own = done + member(), row = own / PIECES, piece = own % PIECES;
-            if (STEP * PIECES % THREADS != 0 && own >= STEP * PIECES) break;
-            const bool live = side.live(step * STEP + row);
-            const Word from = live ? step * STEP + row : 0;
-            cp_async_16(buffer(step).row(0, row) + 16 * piece, a.first + from * a.pitch + 8 * piece, live);
-            cp_async_16(buffer(step).row(1, row) + 16 * piece, b.first + from * b.pitch + 8 * piece, live);
+        // LANES threads share a row, so that all of a thread's copies lie at fixed distances.
+        constexpr int PIECES = HEAD / 8, LANES = PIECES % 8 == 0 ? 8 : PIECES % 4 == 0 ? 4 : PIECES % 2 == 0 ? 2 : 1;
+        const int own_row = member() / LANES, own_piece = member() % LANES, first = step * STEP + own_row;
+        char* to = buffer(step).row(0, own_row) + 16 * own_piece;
+        const bf16 *from_a = a.first + ((Word)first * a.pitch + 8 * own_piece), *from_b = b.first + ((Word)first * b.pitch + 8 * own_piece);
+        UNROLL for (int row = 0; row < STEP; row += THREADS / LANES) {
+            if (THREADS / LANES > STEP && own_row >= STEP) break;
+            const bool live = side.live(first + row);
+            UNROLL for (int piece = 0; piece < PIECES; piece += LANES) {
+                cp_async_16(to + row * Rowset::PITCH + 16 * piece, from_a + row * a.pitch + 8 * piece, live);
+                cp_async_16(to + (STEP + row) * Rowset::PITCH + 16 * piece, from_b + row * b.pitch + 8 * piece, live);
+            }
         }
         cp_async_commit();
         return member() < STEP ? describe(step * STEP + member()) : Column{};
@@ -205,7 +208,7 @@ struct AttentionShape {
     // Calls `kernel.work(team)` if this thread's team has rows of the side that it owns.
     template <bool OWNS_KEYS, class Kernel> DEVICE void dispatch(int block, const Kernel& kernel) const {
         constexpr int PIECES = 2 / BANDS;  // teams for each head of a span
-        const int warp = threadIdx.x / 32;
+        const int warp = uniform(threadIdx.x / 32);
         const auto has_rows = [&](const Span& span, int first) {
             return span.present && first < (OWNS_KEYS ? keys_of(span) : queries_of(span)).count;
         };

@@ -77,11 +77,11 @@ template <class Shape> struct AttentionBackward {
         });
 
         constexpr int PITCH = OWNS_KEYS ? Shape::TOKEN_PITCH : Shape::QUERY_PITCH;
-        bf16* corner = Shape::corner(OWNS_KEYS ? d_tokens : d_queries, PITCH, own, OWNS_KEYS ? Shape::KEY_COLUMN : 0, team.head);
+        bf16* corner = Shape::corner(OWNS_KEYS ? d_tokens : d_queries, PITCH, own, OWNS_KEYS ? Shape::KEY_COLUMN : 0, team.head) + (Word)first_row * PITCH;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
             const int row = first_row + 8 * r;
-            d_scored.store(r, corner + (Word)row * PITCH, row < own.count, shape.scale * kept_scale);
-            if (OWNS_KEYS) d_values.store(r, corner + (Word)row * PITCH + Shape::INNER, row < own.count, kept_scale);
+            d_scored.store(r, corner + 8 * r * PITCH, row < own.count, shape.scale * kept_scale);
+            if (OWNS_KEYS) d_values.store(r, corner + 8 * r * PITCH + Shape::INNER, row < own.count, kept_scale);
         }
     }
 

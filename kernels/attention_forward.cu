@@ -62,13 +62,13 @@ template <class Shape> struct AttentionForward {
         Team::stream(Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head),
                      Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::VALUE_COLUMN, team.head), keys, describe, absorb);
 
-        bf16* corner = Shape::corner(y, Shape::INNER, queries, 0, team.head);
+        bf16* corner = Shape::corner(y, Shape::INNER, queries, 0, team.head) + (Word)first_row * Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
             const int row = first_row + 8 * r;
             const float sum = quad_sum(total[r]);
             const bool exists = row < queries.count, silent = sum == 0.0f || !queries.live(row);
             const float kept_scale = Shape::DROPOUT ? mask.scale : 1.0f;
-            sums.store(r, corner + (Word)row * Shape::INNER, exists, silent ? 0.0f : kept_scale * fast_reciprocal(sum));
+            sums.store(r, corner + 8 * r * Shape::INNER, exists, silent ? 0.0f : kept_scale * fast_reciprocal(sum));
             if (shape.log_sums && exists && threadIdx.x % 4 == 0) {
                 const float log_sum = silent ? infinity() : largest[r] * to_log2 + fast_log2(sum);
                 shape.log_sums[(Word)(queries.first_row + row) * Shape::HEADS + team.head] = log_sum;

@@ -21,8 +21,10 @@ DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, I
         sync_block();  // operand 0 is there, and operand 1 is free
         typename Tile::Slab hidden = {};
         widen.multiply(Tile::operand(0), hidden);
-        narrow.open(second, panel, 0);
+        // A short tile has the registers to load weights during the activation, and needs to.
+        if (Tile::BANDS == 1) narrow.open(second, panel, 0);
         if (Hidden::has_slab(panel)) publish<Tile>(Tile::operand(1), through(Hidden::slab(panel), hidden));
+        if (Tile::BANDS > 1) narrow.open(second, panel, 0);
         sync_block();
         narrow.multiply(Tile::operand(1), result);
         if (panel + 1 == Hidden::COUNT) break;

@@ -30,10 +30,12 @@ struct Norm {
     template <class Tile> DEVICE typename Tile::Slab of(const Tile& tile, const float* x) const {
         auto slab = tile.template load<Tile::WIDTH>(x, tile.warp());
         const Eight gain = tile.weights(table, tile.warp()), shift = tile.weights(table + Tile::WIDTH, tile.warp());
+        const Word own_row = tile.first_row + tile.row(0);
+        const float* origins = x + own_row * Tile::WIDTH;
         float2 means[2 * Tile::BANDS];
         EACH_ROW(r) {
             // Measured from the row's first value, the squares do not cancel when the mean is large.
-            const float origin = tile.live(r) ? x[(Word)(tile.first_row + tile.row(r)) * Tile::WIDTH] : 0.0f;
+            const float origin = tile.live(r) ? origins[8 * r * Tile::WIDTH] : 0.0f;
             means[r] = make_float2(0.0f, 0.0f);
             EACH_COLUMN(c) {
                 const float value = slab.row[r].at[c] -= origin;
@@ -44,10 +46,8 @@ struct Norm {
         EACH_ROW(r) {
             const float mean = means[r].x;
             const float scale = fast_rsqrt(fabsf(fmaf(-mean, mean, means[r].y)) + 1e-5f), offset = -mean * scale;
-            if (moments && tile.column(tile.warp()) == 0 && tile.live(r)) {
-                const int row = tile.first_row + tile.row(r);
-                moments[row] = make_float2(mean + x[(Word)row * Tile::WIDTH], scale);
-            }
+            if (moments && tile.column(tile.warp()) == 0 && tile.live(r))
+                (moments + own_row)[8 * r] = make_float2(mean + origins[8 * r * Tile::WIDTH], scale);
             EACH_COLUMN(c) slab.row[r].at[c] = fmaf(fmaf(slab.row[r].at[c], scale, offset), gain.at[c], shift.at[c]);
         }
         return slab;
@@ -73,12 +73,14 @@ struct NormGradient {
     template <class Tile> DEVICE void pull_back(const Tile& tile, typename Tile::Slab& gradient) const {
         auto standard = tile.template load<Tile::WIDTH>(x, tile.warp());
         const Eight gain = tile.weights(table, tile.warp());
+        const float2* own_moments = moments + (tile.first_row + tile.row(0));
+        float* own_sums = bands + (Word)(tile.first_row / 8 + tile.lane() / 16) * Tile::WIDTH + (tile.column(tile.warp()) + tile.lane() / 4 % 4 * 2);
         float scale[2 * Tile::BANDS];
         float2 means[2 * Tile::BANDS];
         UNROLL for (int band = 0; band < Tile::BANDS; band++) {
             float sums[16] = {};
             UNROLL for (int r = 2 * band; r < 2 * band + 2; r++) {
-                const float2 moment = tile.live(r) ? moments[tile.first_row + tile.row(r)] : make_float2(0.0f, 0.0f);
+                const float2 moment = tile.live(r) ? own_moments[8 * r] : make_float2(0.0f, 0.0f);
                 scale[r] = moment.y;
                 means[r] = make_float2(0.0f, 0.0f);
                 EACH_COLUMN(c) {
@@ -90,8 +92,7 @@ struct NormGradient {
                 }
             }
             fold<8>(sums, 16), fold<4>(sums, 8), fold<2>(sums, 4);
-            float* row = bands + ((Word)(tile.first_row / 16 + band) * 2 + tile.lane() / 16) * Tile::WIDTH;
-            *(float2*)(row + tile.column(tile.warp()) + tile.lane() / 4 % 4 * 2) = make_float2(sums[0], sums[1]);
+            *(float2*)(own_sums + 2 * band * Tile::WIDTH) = make_float2(sums[0], sums[1]);
         }
         row_means<Tile>(means);
         EACH_ROW(r) {

@@ -17,6 +17,9 @@ DEVICE char* shared_memory() {
 DEVICE void sync_block() { __syncthreads(); }
 DEVICE void sync_warp() { __syncwarp(); }
 
+// A value on which all 32 lanes agree. Knowing that, the compiler keeps one copy and no branch on it diverges.
+DEVICE int uniform(int value) { return __shfl_sync(0xffffffffu, value, 0); }
+
 // `value` of the lane whose index differs by the bits of `lanes`. All 32 lanes must call it.
 DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(0xffffffffu, value, lanes); }
 

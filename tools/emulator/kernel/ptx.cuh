@@ -36,6 +36,7 @@ WRAPPER unsigned movmatrix_trans(unsigned block, CALLER) {
 WRAPPER void cp_async_16(void* to, const void* from, bool live, CALLER) { emulator::cp_async_16(to, from, live, line); }
 template <int PENDING> WRAPPER void cp_async_wait() { emulator::cp_async_wait(PENDING); }
 
+WRAPPER int uniform(int value) { return value; }
 WRAPPER uint4 load_constant(const uint4* from) { return *from; }
 WRAPPER void prefetch_l2(const void* from) { (void)*(const volatile char*)from; }
 
