@@ -5,6 +5,7 @@
 
 #[cfg(feature = "cli")]
 mod bad_input;
+mod bench;
 #[cfg(feature = "cli")]
 mod commands;
 mod config;
