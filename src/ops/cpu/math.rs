@@ -27,6 +27,7 @@ pub(crate) fn exp2<S: Simd>(x: Vector<S>) -> Vector<S> {
     /// Adding it leaves the nearest integer, with the exponent's bias, in the lowest bits.
     const ROUNDER: f32 = 12_582_912.0 + 127.0;
     /// The minimax fit on [-1/2, 1/2].
+    #[expect(clippy::approx_constant, reason = "the fitted slope is near ln 2, not equal to it")]
     const FIT: [f32; 6] = [0.001_326_474_2, 0.009_671_518, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
     let rounded = x + ROUNDER;
     let power: Vector<S> = (rounded.bitcast::<u32x16<S>>() << 23).bitcast();
