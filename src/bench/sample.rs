@@ -120,6 +120,7 @@ impl Sample {
             channels: self.channels.clone(),
             classes: (0..network.outputs()).map(|class| class.to_string()).collect(),
             origin: None,
+            range: None,
             members: vec![Member { preparation: self.preparation.clone() }],
             training: serde_json::Value::Null,
         };

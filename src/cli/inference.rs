@@ -41,6 +41,9 @@ struct Input {
     /// Diagrams, made in the same way as the model's training data
     #[arg(value_name = "DATA.npz")]
     data: PathBuf,
+    /// Go on even if the diagrams are recorded as made with other settings than the training data
+    #[arg(long)]
+    ignore_origin: bool,
     #[command(flatten)]
     device: DeviceOptions,
 }
@@ -50,8 +53,13 @@ impl Input {
     fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
         output.map_or(Ok(()), |output| check_output(output, [self.model.as_path(), &self.data]))?;
         let model = Model::load(&self.model, self.device.open()?)?;
-        let data = Diagrams::load(&self.data)?;
-        let warnings = model.warnings(&data).map_err(|error| error.at(self.data.display()))?;
+        let mut data = Diagrams::load(&self.data)?;
+        let mut warnings = Vec::new();
+        if let (true, Some(origin)) = (self.ignore_origin, model.origin()) {
+            warnings.extend(model.origin_conflict(&data));
+            data = data.with_origin(origin);
+        }
+        warnings.extend(model.warnings(&data).map_err(|error| error.at(self.data.display()))?);
         console::warn(&warnings);
         Ok((model, data, warnings))
     }

@@ -68,6 +68,9 @@ pub struct TrainingOptions {
     /// Runs that are averaged in one model [default: 1]
     #[arg(long, value_name = "N")]
     members: Option<usize>,
+    /// Keep each channel's N longest-lived points, here and at prediction [default: all]
+    #[arg(long, value_name = "N")]
+    max_points: Option<usize>,
 }
 
 impl TrainingOptions {
@@ -86,6 +89,7 @@ impl TrainingOptions {
         config.heads = self.heads.or(config.heads);
         config.layers = self.layers.or(config.layers);
         config.members = self.members.or(config.members);
+        config.max_points = self.max_points.or(config.max_points);
         Ok(config)
     }
 }

@@ -73,10 +73,17 @@ impl Channels {
         self.0.iter().map(Channel::to_string).collect()
     }
 
-    /// For each channel of `data`, the model channels of its finite and its essential points.
-    ///
+    /// The named channels that `data`, if it names its own, does not have.
+    pub(crate) fn absent_from(&self, data: &Diagrams) -> Vec<&str> {
+        let Some(given) = data.channel_names() else { return Vec::new() };
+        let names = self.0.iter().filter_map(|channel| channel.name.as_ref());
+        let mut absent: Vec<_> = names.filter(|name| !given.contains(name)).map(String::as_str).collect();
+        absent.dedup();
+        absent
+    }
+
     /// Channels match by name, or by number where either side has no names.
-    pub(super) fn matches(&self, data: &Diagrams) -> Vec<[Option<u32>; 2]> {
+    pub(super) fn matches(&self, data: &Diagrams) -> Matches {
         let mut matches = vec![[None; 2]; data.channel_span()];
         for (index, channel) in self.0.iter().enumerate() {
             let number = match (&channel.name, data.channel_names()) {
@@ -87,7 +94,23 @@ impl Channels {
                 kinds[usize::from(channel.essential)] = Some(index as u32);
             }
         }
-        matches
+        Matches(matches)
+    }
+}
+
+/// For each channel of a data set, the model channels of its finite and its essential points.
+pub(super) struct Matches(pub Vec<[Option<u32>; 2]>);
+
+impl Matches {
+    /// Visits the birth and any finite death of `point` with its model channel, if it has one.
+    #[inline]
+    pub fn values(&self, (channel, birth, death): (u16, f64, f64), mut visit: impl FnMut(usize, f64)) {
+        if let Some(channel) = self.0[usize::from(channel)][usize::from(death.is_infinite())] {
+            visit(channel as usize, birth);
+            if death.is_finite() {
+                visit(channel as usize, death);
+            }
+        }
     }
 }
 

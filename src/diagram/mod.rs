@@ -2,6 +2,7 @@
 
 mod alpha;
 mod archive;
+mod cap;
 mod categories;
 mod channels;
 mod components;
@@ -17,9 +18,11 @@ mod preparation;
 mod range;
 mod set;
 mod sweep;
+mod training_range;
 mod tu;
 
 pub use alpha::alpha_persistence;
+pub(crate) use cap::capped_sizes;
 pub use categories::Categories;
 pub use channels::{Channels, EssentialPoints};
 pub use graph::{Graph, HeatFiltration};
@@ -28,3 +31,4 @@ pub use npy::write_matrix;
 pub use orbit::Orbits;
 pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
 pub use set::{Diagram, Diagrams};
+pub(crate) use training_range::TrainingRange;

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::range::RangeFinder;
-use super::{Channels, Diagrams};
+use super::range::robust_ranges;
+use super::{Channels, Diagram, Diagrams, cap};
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.
@@ -53,6 +53,9 @@ pub struct Preparation {
     maps: Vec<Option<Affine>>,
     /// Whether the training rows had a point with birth = death.
     keeps_diagonal: bool,
+    /// The most finite points that a diagram keeps in each channel.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    max_points: Option<usize>,
 }
 
 /// Takes `x` to `(x - origin) / unit`.
@@ -63,6 +66,9 @@ struct Affine {
 }
 
 impl Preparation {
+    /// The most points that one diagram may give a model. Attention's time grows with their square.
+    pub const MAX_POINTS: usize = 1 << 18;
+
     /// Fits on the diagrams `rows` of `data`, and looks at no others.
     pub fn fit(
         coordinates: Coordinates,
@@ -70,57 +76,69 @@ impl Preparation {
         data: &Diagrams,
         rows: &[usize],
     ) -> Result<Self> {
-        data.check_rows(rows)?;
-        let matches = channels.matches(data);
-        let points = || {
-            rows.iter().flat_map(|&row| data.diagram(row).iter()).filter_map(|(channel, birth, death)| {
-                let channel = matches[usize::from(channel)][usize::from(death.is_infinite())]?;
-                Some((channel as usize, birth, death))
-            })
-        };
+        Self::fit_capped(coordinates, None, channels, data, rows)
+    }
 
-        let mut value_counts = vec![0; channels.len()];
-        let mut keeps_diagonal = false;
-        points().for_each(|(channel, birth, death)| {
-            value_counts[channel] += 1 + usize::from(death.is_finite());
-            keeps_diagonal |= birth == death;
-        });
+    /// As [`Self::fit`], but with `max_points` each diagram keeps only that many finite points in
+    /// each channel: those of largest absolute lifetime. Essential points are never cut.
+    pub fn fit_capped(
+        coordinates: Coordinates,
+        max_points: Option<usize>,
+        channels: &Channels,
+        data: &Diagrams,
+        rows: &[usize],
+    ) -> Result<Self> {
+        data.check_rows(rows)?;
+        if max_points == Some(0) {
+            return Err(Error::input("a cap of 0 keeps no points").help("keep at least one"));
+        }
+        cap::check_sizes(data, max_points)?;
+        let (matches, diagrams) = (channels.matches(data), || rows.iter().map(|&row| data.diagram(row)));
+        let keeps_diagonal =
+            diagrams().any(|diagram| diagram.points.iter().any(|[birth, death]| birth == death));
         let maps = match coordinates {
-            Coordinates::Raw => value_counts
-                .iter()
-                .map(|&count| (count > 0).then_some(Affine { origin: 0.0, unit: 1.0 }))
-                .collect(),
-            Coordinates::Robust => {
-                let mut finders: Vec<_> = value_counts.into_iter().map(RangeFinder::new).collect();
-                points().for_each(|(channel, birth, death)| {
-                    finders[channel].add(birth);
-                    if death.is_finite() {
-                        finders[channel].add(death);
-                    }
-                });
-                maps_onto_unit_interval(&finders.into_iter().map(RangeFinder::finish).collect::<Vec<_>>())
+            Coordinates::Raw => {
+                let (mut maps, unchanged) = (vec![None; channels.len()], Affine { origin: 0.0, unit: 1.0 });
+                let points = diagrams().flat_map(Diagram::iter);
+                points.for_each(|point| matches.values(point, |channel, _| maps[channel] = Some(unchanged)));
+                maps
             }
+            Coordinates::Robust => maps_onto_unit_interval(&robust_ranges(channels.len(), |ranges| {
+                let mut add = |point| matches.values(point, |channel, value| ranges.add(channel, value));
+                diagrams().for_each(|diagram| for_each_capped(diagram, max_points, &mut add));
+            })),
         };
-        Ok(Self { coordinates, maps, keeps_diagonal })
+        Ok(Self { coordinates, maps, keeps_diagonal, max_points })
     }
 
     /// Matches the channels of `data` to the model's `channels`, ready to convert its diagrams.
     pub fn apply<'a>(&self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
         let sound = |map: &Affine| map.origin.is_finite() && map.unit.is_finite() && map.unit > 0.0;
-        if self.maps.len() != channels.len() || !self.maps.iter().flatten().all(sound) {
+        let fits = self.maps.len() == channels.len() && self.max_points != Some(0);
+        if !fits || !self.maps.iter().flatten().all(sound) {
             return Err(Error::input("the model's coordinate maps are damaged or belong to other channels")
                 .help("use an undamaged copy of the model, or train it again"));
         }
+        cap::check_sizes(data, self.max_points)?;
         let target =
             |channel: Option<u32>| Some(Target { channel: channel?, map: self.maps[channel? as usize]? });
-        let targets = channels.matches(data).into_iter().map(|kinds| kinds.map(target)).collect();
+        let targets = channels.matches(data).0.into_iter().map(|kinds| kinds.map(target)).collect();
         Ok(Prepared {
             data,
             channels,
             targets,
             keeps_diagonal: self.keeps_diagonal,
+            max_points: self.max_points,
             limit: self.coordinates.limit(),
         })
+    }
+}
+
+#[inline]
+fn for_each_capped(diagram: Diagram, max_points: Option<usize>, visit: impl FnMut((u16, f64, f64))) {
+    match max_points {
+        None => diagram.iter().for_each(visit),
+        Some(most) => cap::longest_lived(diagram, most).into_iter().for_each(visit),
     }
 }
 
@@ -143,6 +161,7 @@ pub struct Prepared<'a> {
     /// For each channel of the data, where its finite and its essential points go.
     targets: Vec<[Option<Target>; 2]>,
     keeps_diagonal: bool,
+    max_points: Option<usize>,
     limit: f64,
 }
 
@@ -159,7 +178,7 @@ enum Reason {
     UnseenChannel,
 }
 
-/// The points that a [`Prepared`] data set leaves out.
+/// The points that a [`Prepared`] data set leaves out, apart from those that its cap cuts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dropped {
@@ -179,7 +198,7 @@ impl Prepared<'_> {
         let diagram = self.data.diagram(row);
         points.reserve(diagram.len());
         channels.reserve(diagram.len());
-        for point @ (_, birth, death) in diagram.iter() {
+        for_each_capped(diagram, self.max_points, |point @ (_, birth, death)| {
             if let Ok(Target { channel, map }) = self.target(point) {
                 let values = [birth, if death.is_finite() { death } else { birth }];
                 points.push(
@@ -187,12 +206,13 @@ impl Prepared<'_> {
                 );
                 channels.push(channel);
             }
-        }
+        });
     }
 
     /// How many points [`append`](Self::append) gives for `row`.
     pub fn point_count(&self, row: usize) -> usize {
-        self.data.diagram(row).iter().filter(|&point| self.target(point).is_ok()).count()
+        let usable = || self.data.diagram(row).iter().filter(|&point| self.target(point).is_ok());
+        usable().count() - cap::cut_count(usable(), self.max_points)
     }
 
     /// Counts what is left out of `rows`. Cross-validation warns of unseen channels and goes on.

@@ -8,8 +8,37 @@ const FENCE: f64 = std::f64::consts::PI;
 /// Values closer than this, relative to their size, differ by rounding alone.
 const ROUNDING: f64 = 1e-13;
 
+/// For each of `channels`, the least and greatest of its values that is not wild. `values` gives
+/// each finite value with its channel, and is called twice.
+pub(super) fn robust_ranges(
+    channels: usize,
+    mut values: impl FnMut(&mut RangeFinders),
+) -> Vec<Option<(f64, f64)>> {
+    let mut finders = RangeFinders { counts: vec![0; channels], finders: Vec::new() };
+    values(&mut finders);
+    finders.finders = finders.counts.iter().copied().map(RangeFinder::new).collect();
+    values(&mut finders);
+    finders.finders.into_iter().map(RangeFinder::finish).collect()
+}
+
+/// Counts the values in the first pass, and ranks them in the second.
+pub(super) struct RangeFinders {
+    counts: Vec<usize>,
+    finders: Vec<RangeFinder>,
+}
+
+impl RangeFinders {
+    #[inline]
+    pub fn add(&mut self, channel: usize, value: f64) {
+        match self.finders.get_mut(channel) {
+            Some(finder) => finder.add(value),
+            None => self.counts[channel] += 1,
+        }
+    }
+}
+
 /// Finds the exact robust range in one pass, holding only the two tails.
-pub(super) struct RangeFinder {
+struct RangeFinder {
     low: Tail,
     /// Holds negated values.
     high: Tail,
@@ -17,20 +46,20 @@ pub(super) struct RangeFinder {
 
 impl RangeFinder {
     /// A finder for `count` values, all finite.
-    pub fn new(count: usize) -> Self {
+    fn new(count: usize) -> Self {
         // Two at least, since a wild point has two wild coordinates.
         let outside = (count / TAIL_SHARE).max(2).min(count.saturating_sub(1) / 4);
         Self { low: Tail::new(outside + 1), high: Tail::new(outside + 1) }
     }
 
     #[inline]
-    pub fn add(&mut self, value: f64) {
+    fn add(&mut self, value: f64) {
         self.low.add(value);
         self.high.add(-value);
     }
 
     /// The least and greatest value that is not wild; they are equal for constant values.
-    pub fn finish(self) -> Option<(f64, f64)> {
+    fn finish(self) -> Option<(f64, f64)> {
         let (low, high) = (self.low.finish(), self.high.finish());
         let (bulk_low, bulk_high) = (*low.last()?, -*high.last()?);
         let tails = low.into_iter().chain(high.into_iter().map(|value| -value));
@@ -50,7 +79,7 @@ impl RangeFinder {
     }
 }
 
-fn nearly_equal(a: f64, b: f64) -> bool {
+pub(super) fn nearly_equal(a: f64, b: f64) -> bool {
     (a - b).abs() <= ROUNDING * a.abs().max(b.abs())
 }
 

@@ -15,8 +15,13 @@ use crate::{Device, Diagrams, Error, ErrorKind, Result, output};
 const FORMAT_VERSION: u64 = 1;
 /// The only key, because safetensors writes several in a random order.
 const METADATA_KEY: &str = "ppe";
-/// The header's length as a u64, and the brace that opens it.
-const OPENING_BYTES: usize = 9;
+/// The header's length is a u64.
+const LENGTH_BYTES: usize = 8;
+/// That, and the brace that opens the header.
+const OPENING_BYTES: usize = LENGTH_BYTES + 1;
+/// The limit of safetensors itself.
+const MAX_HEADER_BYTES: u32 = 100_000_000;
+const REPLACE: &str = "use an undamaged copy of the model, or train it again";
 
 #[derive(Serialize)]
 struct Metadata<'a> {
@@ -36,21 +41,25 @@ impl Model {
         let path = path.as_ref();
         let unreadable =
             |cause| Error::io("read", path, cause).help("give a model file that `ppe train` wrote");
-        let (mut file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
-        // A foreign file may be huge, so its opening is checked before the rest is read.
-        (&mut file).take(OPENING_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)?;
-        check_opening(&bytes).map_err(|error| error.at(path.display()))?;
-        file.read_to_end(&mut bytes).map_err(unreadable)?;
+        let (file, mut bytes) = (File::open(path).map_err(unreadable)?, Vec::new());
+        let read = |bytes: &mut Vec<u8>, most: u64| (&file).take(most).read_to_end(bytes).map_err(unreadable);
+        let placed = |error: Error| error.at(path.display());
+        // A foreign or damaged file may be huge, so each part is checked before the next is read.
+        read(&mut bytes, OPENING_BYTES as u64)?;
+        let header_end = header_end(&bytes).map_err(placed)?;
+        read(&mut bytes, header_end.saturating_sub(OPENING_BYTES) as u64)?;
+        let most = description(&bytes).and_then(|found| most_weight_bytes(&found)).map_err(placed)?;
+        if read(&mut bytes, most + 1)? as u64 > most {
+            return Err(placed(damaged("it is longer than its header allows")));
+        }
         Self::from_bytes(&bytes, device)
             .map_err(|error| if error.kind() == ErrorKind::Input { error.at(path.display()) } else { error })
     }
 
     /// As [`Self::load`], from the contents of a model file.
     pub fn from_bytes(bytes: &[u8], device: Device) -> Result<Self> {
-        check_opening(bytes)?;
         let description = description(bytes)?;
-        let members = flat_members(bytes, &description)
-            .map_err(|error| error.help("use an undamaged copy of the model, or train it again"))?;
+        let members = flat_members(bytes, &description).map_err(|error| error.help(REPLACE))?;
         let model = Self::new(description, &members, &device)?;
         // This checks the coordinate maps now, not at the first call.
         model.prepare(&Diagrams::new())?;
@@ -85,11 +94,23 @@ impl Model {
     }
 }
 
-fn check_opening(bytes: &[u8]) -> Result<()> {
-    match bytes.get(4..OPENING_BYTES) {
-        Some([0, 0, 0, 0, b'{']) => Ok(()),
-        _ => Err(foreign("it is not a safetensors file")),
+/// From the opening of a file.
+fn header_end(bytes: &[u8]) -> Result<usize> {
+    let Some(&[a, b, c, d, 0, 0, 0, 0, b'{']) = bytes.get(..OPENING_BYTES) else {
+        return Err(foreign("it is not a safetensors file"));
+    };
+    match u32::from_le_bytes([a, b, c, d]) {
+        length @ ..=MAX_HEADER_BYTES => Ok(LENGTH_BYTES + length as usize),
+        length => {
+            Err(damaged(format!("it claims a header of {length} bytes, and the limit is {MAX_HEADER_BYTES}")))
+        }
     }
+}
+
+/// The tensors are the flat weights without their padding.
+fn most_weight_bytes(description: &Description) -> Result<u64> {
+    let values = description.network().map_err(|error| error.help(REPLACE))?.parameters().len();
+    Ok(size_of::<f32>() as u64 * values as u64 * description.members.len() as u64)
 }
 
 fn foreign(reason: &str) -> Error {
@@ -97,12 +118,13 @@ fn foreign(reason: &str) -> Error {
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::input(format!("the model is cut short or damaged: {cause}"))
-        .help("use an undamaged copy of the model, or train it again")
+    Error::input(format!("the model is cut short or damaged: {cause}")).help(REPLACE)
 }
 
 fn description(bytes: &[u8]) -> Result<Description> {
-    let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
+    let header =
+        bytes.get(LENGTH_BYTES..header_end(bytes)?).ok_or_else(|| damaged("it ends in its header"))?;
+    let header: safetensors::tensor::Metadata = serde_json::from_slice(header).map_err(damaged)?;
     let text = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
     let text = text.ok_or_else(|| foreign("it is a safetensors file of another program"))?;
     let Version { format_version } = serde_json::from_str(text).map_err(damaged)?;

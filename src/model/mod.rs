@@ -20,9 +20,9 @@ pub use results::{Matrix, Predictions};
 pub(crate) use results::{largest, softmax};
 use serde::{Deserialize, Serialize};
 
-use crate::diagram::{Channels, Preparation, Prepared};
+use crate::diagram::{Channels, Preparation, Prepared, TrainingRange};
 use crate::ops::Weights;
-use crate::{Device, Diagrams, Result};
+use crate::{Device, Diagrams, Error, Result};
 
 /// A trained model on one device: one or more members of one shape, whose probabilities are averaged.
 ///
@@ -51,6 +51,8 @@ pub(crate) struct Description {
     pub classes: Vec<String>,
     /// How the training diagrams were made.
     pub origin: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<TrainingRange>,
     pub members: Vec<Member>,
     /// A record of the settings; inference does not read it.
     pub training: serde_json::Value,
@@ -99,16 +101,12 @@ impl Model {
         Ok(Predictions::new(self.classes(), Matrix::new(values, classes)))
     }
 
-    /// What a user should know before trusting the results for `diagrams`: that they were made in
-    /// another way than the training data, or that points are left out. A channel that the model
-    /// never saw is an error, here as in [`Self::predict`].
+    /// What a user should know before trusting the results for `diagrams`: that they lie far from
+    /// the training data, that they lack a channel, or that points are left out. Diagrams of
+    /// another origin, or with a channel that the model never saw, are an error, here as in
+    /// [`Self::predict`].
     pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
         let mut warnings = Vec::new();
-        if let (Some(trained), Some(given)) = (self.origin(), diagrams.origin())
-            && trained != given
-        {
-            warnings.push(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"));
-        }
         for prepared in self.prepare(diagrams)? {
             let dropped = prepared.check(0..diagrams.len())?;
             let kinds = [(dropped.essential, "an infinite death"), (dropped.diagonal, "birth = death")];
@@ -120,7 +118,20 @@ impl Model {
                 }
             }
         }
+        let absent = self.channels().absent_from(diagrams).into_iter();
+        warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
+        warnings.extend(
+            self.description.range.iter().filter_map(|range| range.warning(self.channels(), diagrams)),
+        );
         Ok(warnings)
+    }
+
+    /// Says how both were made, if `diagrams` are recorded as made in another way than the training
+    /// data. To use them all the same, give them the model's [`origin`](Self::origin).
+    pub fn origin_conflict(&self, diagrams: &Diagrams) -> Option<String> {
+        let (trained, given) =
+            self.origin().zip(diagrams.origin()).filter(|(trained, given)| trained != given)?;
+        Some(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"))
     }
 
     /// The class names, in the order of the probabilities.
@@ -160,6 +171,11 @@ impl Model {
 
     /// `diagrams` as each member sees them.
     fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Vec<Prepared<'a>>> {
+        if let Some(conflict) = self.origin_conflict(diagrams) {
+            return Err(Error::input(conflict).help(
+                "make them with the same settings, or pass --ignore-origin if the difference is meant",
+            ));
+        }
         let members = self.description.members.iter();
         members.map(|member| member.preparation.apply(self.channels(), diagrams)).collect()
     }

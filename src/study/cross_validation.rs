@@ -119,7 +119,7 @@ impl CrossValidation {
         let channels = Channels::of(data, settings.essential_points)?;
         let of_folds =
             by_fold.par_iter().map(|(split, outcomes)| fold_warnings(data, &channels, split, outcomes));
-        let mut warnings = data_warnings(data, labels);
+        let mut warnings = data_warnings(data, labels, &settings);
         for (fold, own) in of_folds.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
             warnings.extend(own.iter().map(|warning| format!("fold {fold}: {warning}")));
         }

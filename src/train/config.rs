@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::{Settings, Ties};
-use crate::diagram::{Coordinates, EssentialPoints};
+use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
 use crate::model::Architecture;
 use crate::{Diagrams, Error, Result};
 
@@ -77,6 +77,8 @@ pub struct Config {
     pub coordinates: Option<Coordinates>,
     /// See [`Settings::essential_points`].
     pub essential_points: Option<EssentialPoints>,
+    /// See [`Settings::max_points`].
+    pub max_points: Option<usize>,
     /// See [`Settings::frequency_scale`].
     pub frequency_scale: Option<f64>,
     /// See [`Settings::dropout`].
@@ -127,7 +129,8 @@ impl Config {
     /// Every setting, checked. Of `data`, only the numbers of diagrams and of points matter.
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
         let (count, paper) = (data.len().max(1), self.recipe == Recipe::Paper);
-        let large_diagrams = data.points().len() / count > LARGE_DIAGRAM_POINTS;
+        let large_diagrams =
+            capped_sizes(data, self.max_points).sum::<usize>() / count > LARGE_DIAGRAM_POINTS;
         let small_batches = large_diagrams || (!paper && count < SMALL_DATA_DIAGRAMS);
         let batch = self.batch.unwrap_or(if small_batches { 16 } else { 64 });
         let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(30, 150);
@@ -146,6 +149,7 @@ impl Config {
             architecture,
             coordinates: Coordinates::Raw,
             essential_points: EssentialPoints::Drop,
+            max_points: self.max_points,
             frequency_scale: 10.0,
             dropout: 0.1,
             rate: 5e-4,

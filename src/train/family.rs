@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Run;
 use crate::device::Bytes;
-use crate::diagram::{Channels, Preparation};
+use crate::diagram::{Channels, Preparation, capped_sizes};
 use crate::model::Network;
 use crate::ops::{CrossEntropy, Extent, Point, Var, Weights};
 use crate::tape::Tape;
@@ -43,7 +43,7 @@ pub(super) fn related(a: &Run, b: &Run) -> bool {
     // With and without dropout the kernels differ, and a run's bits may not depend on its company.
     let tape =
         |run: &Run| (run.settings.architecture, run.settings.essential_points, run.settings.dropout > 0.0);
-    tape(a) == tape(b)
+    tape(a) == tape(b) && a.settings.max_points == b.settings.max_points
 }
 
 /// The most rows of `run` that are scored at once.
@@ -63,12 +63,8 @@ impl<'a> Family<'a> {
         let stretches: Vec<_> = runs.chunk_by(same_map).collect();
         let fit = |stretch: &&[&Run]| {
             let Run { settings, split, .. } = stretch[0];
-            Preparation::fit(
-                settings.coordinates,
-                &channels,
-                data,
-                &[split.train(), split.validation()].concat(),
-            )
+            let rows = [split.train(), split.validation()].concat();
+            Preparation::fit_capped(settings.coordinates, settings.max_points, &channels, data, &rows)
         };
         let fitted: Vec<_> = stretches.par_iter().map(fit).collect::<Result<_>>()?;
         let (mut maps, mut jobs) = (Vec::new(), Vec::new());
@@ -77,8 +73,13 @@ impl<'a> Family<'a> {
             maps.extend((map == maps.len()).then_some(preparation));
             jobs.extend(stretch.iter().map(|&run| Job { run, map }));
         }
-        let tokens = data.iter().map(|diagram| diagram.len() + 1).collect();
+        let tokens = capped_sizes(data, settings.max_points).map(|points| points + 1).collect();
         Ok(Self { data, device, channels, network, maps, jobs, dropout: settings.dropout > 0.0, tokens })
+    }
+
+    /// The most points that one coordinate map puts on the device.
+    pub fn points(&self) -> usize {
+        self.tokens.iter().sum::<usize>() - self.data.len()
     }
 
     pub fn training_tape(&self) -> Result<Tape> {
@@ -110,7 +111,7 @@ impl<'a> Family<'a> {
     /// How many of the first `jobs` make the next group: at most `limit`, within the free memory,
     /// and so that the groups come out even.
     pub fn group_size(&self, jobs: &[Job], limit: usize) -> Result<usize> {
-        let mean_tokens = self.data.points().len() / self.data.len() + 1;
+        let mean_tokens = self.points() / self.data.len() + 1;
         let run_tokens = mean_tokens * jobs[0].run.settings.batch.min(self.data.len());
         let worthwhile = match self.device.is_cuda() {
             true => (GPU_STEP_TOKENS / run_tokens).max(1),
@@ -148,7 +149,7 @@ impl<'a> Family<'a> {
             self.scoring_extent(jobs).map(|extent| self.scoring_tape()?.0.bytes(device, runs, &extent));
         let parts = [
             runs * Weights::trainable_bytes(device, self.network.parameters()),
-            maps_of(jobs).len() * self.data.points().len() * size_of::<Point>(),
+            maps_of(jobs).len() * self.points() * size_of::<Point>(),
             self.training_tape()?.bytes(device, runs, &self.training_extent(jobs))?,
             scoring.transpose()?.unwrap_or(0),
         ];

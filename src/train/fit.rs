@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Config, Outcome, Run, Seed, Settings, Split, Trainer, all_diverged, class_labels, data_warnings, mean,
 };
-use crate::diagram::Channels;
+use crate::diagram::{Channels, TrainingRange};
 use crate::model::{Description, Member};
 use crate::{Diagrams, Model, Result};
 
@@ -45,7 +45,7 @@ impl Trainer<'_> {
         };
         let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
 
-        let mut warnings = data_warnings(data, labels);
+        let mut warnings = data_warnings(data, labels, &settings);
         let (mut members, mut weights) = (Vec::new(), Vec::new());
         for (member, outcome) in outcomes.iter_mut().enumerate() {
             warnings.extend(outcome.divergence().map(|fate| format!("member {member} {fate}")));
@@ -57,9 +57,11 @@ impl Trainer<'_> {
         if members.is_empty() {
             return Err(all_diverged(&settings));
         }
+        let channels = Channels::of(data, settings.essential_points)?;
         let description = Description {
             architecture: settings.architecture,
-            channels: Channels::of(data, settings.essential_points)?,
+            range: Some(TrainingRange::of(&channels, data)),
+            channels,
             classes: labels.names().into(),
             origin: data.origin().map(str::to_owned),
             members,

@@ -34,7 +34,7 @@ struct Resident<'a> {
 impl<'a> Resident<'a> {
     fn new(family: &Family, jobs: &[Job], labels: &'a [u32]) -> Result<(Self, Points)> {
         let (data, maps) = (family.data, maps_of(jobs));
-        let (mut points, mut bounds) = (Vec::with_capacity(maps.len() * data.points().len()), vec![0]);
+        let (mut points, mut bounds) = (Vec::with_capacity(maps.len() * family.points()), vec![0]);
         for &map in &maps {
             let prepared = family.maps[map].apply(&family.channels, data)?;
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);

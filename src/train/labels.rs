@@ -1,6 +1,7 @@
 //! What training needs of a data set's labels.
 
-use crate::diagram::Categories;
+use super::Settings;
+use crate::diagram::{Categories, EssentialPoints, capped_sizes};
 use crate::{Diagrams, Error, Result};
 
 /// The labels of `data`, in which at least two classes occur.
@@ -26,8 +27,19 @@ pub(crate) fn class_labels(data: &Diagrams) -> Result<&Categories> {
 }
 
 /// What may make a score on `data` mean less than it seems to.
-pub(crate) fn data_warnings(data: &Diagrams, labels: &Categories) -> Vec<String> {
+pub(crate) fn data_warnings(data: &Diagrams, labels: &Categories, settings: &Settings) -> Vec<String> {
     let mut warnings = Vec::new();
+    if settings.essential_points == EssentialPoints::Drop
+        && let count @ 1.. = data.points().iter().filter(|[_, death]| death.is_infinite()).count()
+    {
+        warnings.push(format!(
+            "{count} points with an infinite death are left out, as in the paper; the default recipe keeps them"
+        ));
+    }
+    let all = data.points().len();
+    if let cut @ 1.. = all - capped_sizes(data, settings.max_points).sum::<usize>() {
+        warnings.push(format!("{cut} of {all} points are left out by --max-points: the shortest-lived"));
+    }
     if 2 * labels.names().len() > data.len() {
         let (classes, count) = (labels.names().len(), data.len());
         warnings.push(format!(

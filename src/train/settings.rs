@@ -30,6 +30,8 @@ pub struct Settings {
     pub coordinates: Coordinates,
     /// What becomes of points that never die.
     pub essential_points: EssentialPoints,
+    /// The most finite points that a diagram keeps in each channel: the longest-lived. All if absent.
+    pub max_points: Option<usize>,
     /// The deviation of the Fourier frequencies, in turns per unit of the mapped coordinates.
     pub frequency_scale: f64,
     /// The share of values that each dropout site zeroes.
@@ -64,6 +66,7 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         self.architecture.check()?;
         let ranges = [
+            ("max_points", self.max_points.unwrap_or(1) as f64, 1.0, 1e9),
             ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
             ("dropout", self.dropout, 0.0, 0.99),
             ("rate", self.rate, 0.0, 1e30),

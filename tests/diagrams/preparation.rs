@@ -1,6 +1,7 @@
 use ppe::Diagrams;
 use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
 use rand::Rng;
+use rand::seq::SliceRandom;
 
 use crate::support::{Point, assert_refused, points_of, rng};
 
@@ -181,6 +182,44 @@ fn a_preparation_survives_json_and_a_damaged_one_is_refused() {
     let (_, damaged): (Channels, Preparation) =
         serde_json::from_str(&text.replace("unit\":", "unit\":-")).unwrap();
     assert_refused(damaged.apply(&channels, &data), "damaged");
+}
+
+fn capped(points: &[Point], most: usize) -> Vec<[f32; 2]> {
+    let data = Diagrams::single(points.iter().copied()).unwrap();
+    let channels = Channels::of(&data, EssentialPoints::Keep).unwrap();
+    let preparation =
+        Preparation::fit_capped(Coordinates::Robust, Some(most), &channels, &data, &[0]).unwrap();
+    Fitted(channels, preparation).inputs(&data, 0).0
+}
+
+#[test]
+fn a_cap_keeps_each_channels_largest_absolute_lifetimes_and_every_essential_point() {
+    let essential = [(1, 1.0, INF), (1, 2.0, INF), (1, 4.0, -INF)];
+    let kept = [&[(0, 0.0, 3.0), (0, 9.0, 1.0), (1, 0.1, 0.2), (1, 0.5, 0.7)], &essential[..]].concat();
+    let cut = [(0, 0.0, 2.0), (0, 50.0, 51.0), (0, 6.0, 6.0), (0, 4.0, 7.0), (1, 0.3, 0.31)];
+    assert_eq!(capped(&[&cut[..], &kept].concat(), 2), mapped(kept));
+}
+
+/// Whole numbers, as from an image, have many equal lifetimes.
+#[test]
+fn a_cap_depends_on_neither_order_nor_units_when_lifetimes_tie() {
+    for seed in 0..200 {
+        let mut rng = rng(seed);
+        let mut point = |_| {
+            let [channel, birth, lifetime] = [2, 200, 6].map(|end| rng.random_range(0..end));
+            (channel, f64::from(birth), f64::from(birth + lifetime))
+        };
+        let mut points: Vec<_> = (0..150).map(&mut point).collect();
+        let most = 1 + seed as usize % 80;
+        let wanted = capped(&points, most);
+        points.shuffle(&mut rng);
+        assert_eq!(capped(&points, most), wanted);
+        for (scale, shift) in [(1e-6, 0.0), (1e6, 0.0), (0.1, 1e6), (1.0 / 255.0, -0.5)] {
+            let moved: Vec<_> =
+                points.iter().map(|&(c, b, d)| (c, b * scale + shift, d * scale + shift)).collect();
+            assert_close(&capped(&moved, most), &wanted);
+        }
+    }
 }
 
 #[test]

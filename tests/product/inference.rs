@@ -148,10 +148,11 @@ fn extreme_coordinates_give_finite_outputs() {
 }
 
 #[test]
-fn diagrams_of_another_origin_get_a_warning() {
-    let warnings = model(Device::cpu()).warnings(&toy(3, 3).with_origin("squared radii")).unwrap();
-    assert_eq!(
-        warnings,
-        ["the model was trained on \"toy diagrams\", but these diagrams are \"squared radii\""]
+fn diagrams_of_another_origin_are_refused() {
+    let both = "the model was trained on \"toy diagrams\", but these diagrams are \"squared radii\"";
+    assert_refused(
+        model(Device::cpu()).encode(&toy(3, 3).with_origin("squared radii")),
+        ErrorKind::Input,
+        both,
     );
 }

@@ -11,6 +11,8 @@ mod commands;
 mod config;
 mod cross_validation;
 #[cfg(feature = "cli")]
+mod defaults;
+#[cfg(feature = "cli")]
 mod emulated;
 mod groups;
 mod inference;

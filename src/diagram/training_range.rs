@@ -1,0 +1,124 @@
+//! Where the training values lay, so that prediction can tell when its input lies elsewhere.
+
+use serde::{Deserialize, Serialize};
+
+use super::range::{nearly_equal, robust_ranges};
+use super::{Channels, Diagrams};
+
+/// Input this many times smaller than the training values is probably in other units.
+const SHRUNK: f64 = 100.0;
+const ADVICE: &str = "check that their units and settings are those of the training data";
+
+/// The values of each model channel in the training data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct TrainingRange(Vec<Option<Extent>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+struct Extent {
+    /// Without wild values.
+    usual: (f64, f64),
+    all: (f64, f64),
+}
+
+/// What the input holds in one channel.
+#[derive(Clone, Copy)]
+struct Tally {
+    all: (f64, f64),
+    values: usize,
+    /// The values that are far from the usual training values.
+    unusual: usize,
+    /// The first row with such a value, and the first with one that is far from all of them.
+    first_unusual: Option<usize>,
+    first_beyond: Option<usize>,
+}
+
+const NO_VALUES: (f64, f64) = (f64::INFINITY, f64::NEG_INFINITY);
+
+impl TrainingRange {
+    pub fn of(channels: &Channels, data: &Diagrams) -> Self {
+        let mut all = vec![NO_VALUES; channels.len()];
+        let usual = robust_ranges(channels.len(), |ranges| {
+            for_each_value(channels, data, |_, channel, value| {
+                all[channel] = widened(all[channel], value);
+                ranges.add(channel, value);
+            });
+        });
+        Self(usual.into_iter().zip(all).map(|(usual, all)| Some(Extent { usual: usual?, all })).collect())
+    }
+
+    /// Says so if `data` lies far from the training values. Far is more than the usual range's width.
+    pub fn warning(&self, channels: &Channels, data: &Diagrams) -> Option<String> {
+        let width = |extent: &Extent| extent.usual.1 - extent.usual.0;
+        let widest = self.0.iter().flatten().map(width).fold(0.0, f64::max);
+        let fences: Vec<_> = (0..channels.len())
+            .map(|channel| {
+                let extent = self.0.get(channel).copied().flatten()?;
+                let reach = if width(&extent) > 0.0 { width(&extent) } else { widest };
+                Some([extent.usual, extent.all].map(|(low, high)| (low - reach, high + reach)))
+            })
+            .collect();
+
+        let empty = Tally { all: NO_VALUES, values: 0, unusual: 0, first_unusual: None, first_beyond: None };
+        let mut tallies = vec![empty; channels.len()];
+        for_each_value(channels, data, |row, channel, value| {
+            let (Some([usual, all]), tally) = (fences[channel], &mut tallies[channel]) else { return };
+            (tally.all, tally.values) = (widened(tally.all, value), tally.values + 1);
+            if is_outside(usual, value) {
+                tally.unusual += 1;
+                tally.first_unusual.get_or_insert(row);
+                tally.first_beyond = tally.first_beyond.or(is_outside(all, value).then_some(row));
+            }
+        });
+
+        let seen = || (0..).zip(&tallies).zip(&self.0).filter(|((_, tally), _)| tally.values > 0);
+        for ((channel, tally), extent) in seen() {
+            // A wild training value must not excuse input that is all of that size.
+            let mostly_unusual = tally.first_unusual.filter(|_| 3 * tally.unusual > tally.values);
+            if let Some((row, extent)) = tally.first_beyond.or(mostly_unusual).zip(*extent) {
+                let (name, id) = (&channels.names()[channel], data.id(row));
+                let [given, trained] = [tally.all, extent.usual].map(shown);
+                return Some(format!(
+                    "the diagrams lie far outside the training range, first in diagram {id}: channel {name:?} \
+                     has values {given}, and had {trained} in training; {ADVICE}"
+                ));
+            }
+        }
+        // Shrunken input stays inside any range that starts at 0.
+        let size = |(low, high): (f64, f64)| low.abs().max(high.abs());
+        let given = seen().map(|((_, tally), _)| size(tally.all)).fold(0.0, f64::max);
+        let trained = seen().filter_map(|(_, extent)| Some(size(extent.as_ref()?.usual))).fold(0.0, f64::max);
+        (given > 0.0 && SHRUNK * given < trained).then(|| {
+            let [given, trained] = [given, trained].map(rounded);
+            format!(
+                "the diagrams are far smaller than the training range: their values reach {given:?}, and \
+                 reached {trained:?} in training; {ADVICE}"
+            )
+        })
+    }
+}
+
+/// Visits the row, the model channel and the value of each birth and finite death that has a channel.
+#[inline]
+fn for_each_value(channels: &Channels, data: &Diagrams, mut visit: impl FnMut(usize, usize, f64)) {
+    let matches = channels.matches(data);
+    for (row, diagram) in data.iter().enumerate() {
+        diagram.iter().for_each(|point| matches.values(point, |channel, value| visit(row, channel, value)));
+    }
+}
+
+fn widened((low, high): (f64, f64), value: f64) -> (f64, f64) {
+    (low.min(value), high.max(value))
+}
+
+fn is_outside((low, high): (f64, f64), value: f64) -> bool {
+    (value < low && !nearly_equal(value, low)) || (value > high && !nearly_equal(value, high))
+}
+
+fn shown((low, high): (f64, f64)) -> String {
+    format!("from {:?} to {:?}", rounded(low), rounded(high))
+}
+
+fn rounded(value: f64) -> f64 {
+    format!("{value:.6e}").parse().unwrap_or(value)
+}
