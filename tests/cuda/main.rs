@@ -6,6 +6,7 @@ mod emulator;
 mod device;
 mod device_nvrtc;
 mod device_setup;
+mod disassembly;
 mod driver_rules;
 mod nvrtc;
 mod planted_faults;

@@ -1,5 +1,5 @@
 //! The model's kernels under the real NVRTC, which needs no GPU: they compile, fit the shared
-//! memory of a consumer card, and keep their values in registers.
+//! memory of a consumer card, and keep their inner loops' values in registers.
 
 use std::collections::HashSet;
 
@@ -11,8 +11,12 @@ use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precisio
 use ppe::tape::{Kernel, Tape};
 use rayon::prelude::*;
 
+use crate::disassembly::spills_in_inner_loops;
+
 /// What one block may have on sm_86, sm_89 and sm_120.
 const MAX_SHARED_BYTES: usize = 99 << 10;
+/// A few addresses may wait on the stack while a loop runs; an array may not.
+const MAX_STACK_BYTES: u32 = 128;
 /// Those of an RTX 3090.
 const MULTIPROCESSORS: usize = 82;
 /// Older versions compile only the base shape, for one target.
@@ -66,7 +70,8 @@ fn fault(nvrtc: &Nvrtc, kernel: &Kernel, target: Capability) -> Option<String> {
         before.rsplit(' ').next().and_then(|count| count.parse().ok()).expect(&compiled.log)
     });
     let shared_bytes = kernel.shared_bytes + static_bytes;
-    let spills = resources.spill_store_bytes + resources.spill_load_bytes > 0;
+    let spills = resources.stack_bytes > MAX_STACK_BYTES
+        || resources.stack_bytes > 0 && spills_in_inner_loops(&compiled.cubin) > 0;
     (spills || shared_bytes > MAX_SHARED_BYTES).then(|| {
         let text = &kernel.source.text;
         let name = text.lines().find_map(|line| line.strip_prefix("using Kernel = ")).unwrap_or(text);

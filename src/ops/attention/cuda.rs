@@ -43,7 +43,7 @@ impl Forward {
         } else {
             32
         };
-        let pitch = (self.head_size / 8 | 1) * 16;
+        let pitch = ((self.head_size / 8) | 1) * 16;
         let shared_bytes = 2 * long_step.max(WARPS * short_step) * (2 * pitch + 12);
 
         let shape = format!(
