@@ -67,11 +67,12 @@ impl Outcome {
 
     /// Says what became of the run, if it diverged.
     pub(crate) fn divergence(&self) -> Option<String> {
-        let fate = match self.best_epoch {
-            Some(epoch) => format!("keeps the weights of epoch {epoch}"),
-            None => "is left out".into(),
+        let fate = || match self.best_epoch {
+            Some(best) => {
+                format!("in epoch {} and keeps the weights of epoch {best}", self.history.len() + 1)
+            }
+            None => "and is left out".into(),
         };
-        let epochs = self.history.len();
-        self.diverged.then(|| format!("diverged after {epochs} epochs and {fate}; a lower rate may help"))
+        self.diverged.then(|| format!("diverged {}; a lower rate may help", fate()))
     }
 }

@@ -3,6 +3,7 @@
 #[path = "../support/emulator.rs"]
 mod emulator;
 
+use std::io::{self, Write};
 use std::process::Command;
 
 use crate::program::{Folder, succeeds};
@@ -37,7 +38,8 @@ fn no_driver() {
     let folder = Folder::new();
     let mut doctor = Command::new(crate::program::binary());
     if !succeeds(doctor.arg("doctor").env_remove("LD_LIBRARY_PATH")).out.contains("no NVIDIA driver") {
-        return eprintln!("SKIPPED: this machine has a driver");
+        // The harness would hide what `eprintln!` prints.
+        return writeln!(io::stderr(), "SKIPPED emulated::no_driver: this machine has a driver").unwrap();
     }
     let mut train = folder.command(&format!("{TRAIN} --device cuda"));
     folder.refuses_command(train.env_remove("LD_LIBRARY_PATH"), "no NVIDIA driver");

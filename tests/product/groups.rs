@@ -69,11 +69,11 @@ fn a_run_that_diverges_stops_alone() {
 
 #[test]
 fn a_run_that_diverges_late_keeps_its_best_epoch_with_a_warning() {
-    // This decay multiplies the weights by about -1000 in each step.
-    let (data, config) = (toy(12, 2), tiny("epochs = 20\nwarmup = 0\ndecay = 333333"));
+    // This decay multiplies the weights by about -3 in each step.
+    let (data, config) = (toy(12, 2), tiny("epochs = 1000\npatience = 100\nwarmup = 0\ndecay = 1333"));
     let fitted = Trainer::new(device()).fit(&data, &config).unwrap();
-    assert!(fitted.outcomes[0].diverged && fitted.outcomes[0].history.len() < 20);
-    assert!(fitted.warnings[0].contains("diverged after"), "{:?}", fitted.warnings);
+    assert!(fitted.outcomes[0].diverged && fitted.outcomes[0].history.len() < 100);
+    assert!(fitted.warnings[0].contains("keeps the weights of epoch"), "{:?}", fitted.warnings);
     assert!(
         fitted.model.predict(&data).unwrap().probabilities().values().iter().all(|value| value.is_finite())
     );
