@@ -132,10 +132,11 @@ def orbit_diagram(row: int, per_class: int, points: int, seed: int, noise: float
     return with_noise(rows, noise, rng) if noise else rows
 
 
-def save(path: Path, diagrams: Sequence[Array], labels: Array, **others: Any) -> None:
+def save(path: Path, diagrams: Sequence[Array], labels: Array, splits: Array | None = None) -> None:
     rows = np.concatenate(diagrams)
     points, channels = rows[:, :2], rows[:, 2].astype(np.uint8)
     offsets = np.cumsum([0, *map(len, diagrams)])
+    others: dict[str, Any] = {} if splits is None else {"splits": splits}
     np.savez(path, points=points, channels=channels, offsets=offsets, labels=labels, **others)
 
 
@@ -151,10 +152,10 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--noise", type=float, default=0)
     args = parser.parse_args()
-    others = {}
+    splits = None
     if args.source == "graphs":
         if is_ogb(args.path):
-            graphs, labels, others["splits"] = read_ogb(args.path)
+            graphs, labels, splits = read_ogb(args.path)
         else:
             graphs, labels = read_tu(args.path)
         diagrams = [graph_diagram(graph, args.recipe, args.times) for graph in graphs]
@@ -168,7 +169,7 @@ def main() -> None:
         )
         with multiprocessing.Pool() as pool:
             diagrams = pool.map(job, range(len(labels)))
-    save(args.output, diagrams, labels, **others)
+    save(args.output, diagrams, labels, splits)
 
 
 if __name__ == "__main__":
