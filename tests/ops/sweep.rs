@@ -1,27 +1,29 @@
 //! Wider checks than the emulator has time for.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::fmt::Debug;
+use std::thread;
 
 use ppe::Device;
 use ppe::model::{Architecture, Network};
 use ppe::ops::{HEAD_SIZES, Point, Step};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
-use rayon::prelude::*;
 
 use crate::attention::Case;
 use crate::harness::{Mode, Net, Shape, assert_close, check, device};
 use crate::network::Training;
 
-/// Checks every case, side by side, so that one run shows all that fail.
-fn check_all<T: Copy + Send + Sync + std::fmt::Debug>(cases: &[T], check: impl Fn(T) + Sync) {
-    // The pool's threads print into whichever test started them, so the messages are gathered here.
-    let fault = |&case: &T| {
-        let panic = catch_unwind(AssertUnwindSafe(|| check(case))).err()?;
-        Some(panic.downcast::<String>().map_or_else(|_| format!("{case:?}"), |message| *message))
-    };
-    let faults: Vec<String> = cases.par_iter().filter_map(fault).collect();
-    assert!(faults.is_empty(), "{} of {} cases failed:\n{}", faults.len(), cases.len(), faults.join("\n"));
+/// Checks every case, so that one run shows all that fail. Not on rayon: a worker that waits for
+/// the compiler starts further cases, until they all hold memory at once.
+fn check_all<T: Copy + Sync + Debug>(cases: &[T], check: impl Fn(T) + Sync) {
+    let mut failed = Vec::new();
+    for wave in cases.chunks(rayon::current_num_threads()) {
+        thread::scope(|scope| {
+            let started: Vec<_> = wave.iter().map(|case| (case, scope.spawn(|| check(*case)))).collect();
+            failed.extend(started.into_iter().filter_map(|(case, thread)| thread.join().err().map(|_| case)));
+        });
+    }
+    assert!(failed.is_empty(), "{} of {} cases failed: {failed:?}", failed.len(), cases.len());
 }
 
 fn attention_cases() -> Vec<Case> {
