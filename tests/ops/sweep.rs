@@ -16,7 +16,7 @@ use crate::network::Training;
 /// Checks every case, so that one run shows all that fail. Not on rayon: a worker that waits for
 /// the compiler starts further cases, until they all hold memory at once.
 fn check_all<T: Copy + Sync + Debug>(cases: &[T], check: impl Fn(T) + Sync) {
-    let mut failed = Vec::new();
+    let mut failed: Vec<&T> = Vec::new();
     for wave in cases.chunks(rayon::current_num_threads()) {
         thread::scope(|scope| {
             let started: Vec<_> = wave.iter().map(|case| (case, scope.spawn(|| check(*case)))).collect();
