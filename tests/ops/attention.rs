@@ -26,7 +26,8 @@ pub struct Case {
 impl Case {
     /// The fewest heads of this size that fill whole slabs, but two where that is cheap.
     pub fn within(size: usize) -> Self {
-        let heads = (1..).find(|heads| heads * size % 32 == 0 && (*heads > 1 || size > 64)).unwrap();
+        let heads =
+            (1_usize..).find(|heads| (heads * size).is_multiple_of(32) && (*heads > 1 || size > 64)).unwrap();
         Self { readout: false, size, heads, weights: false, dropout: false, scale: None }
     }
 
