@@ -32,8 +32,9 @@ template <class Tile, class... Each> struct Chain {
     DEVICE void run() const {
         const int first_row = blockIdx.x * Tile::ROWS, skipped = first_row % TILE_ROWS;
         TilePlan plan = tiles[first_row / TILE_ROWS];
-        plan.row_in_run += skipped;
-        plan.rows = min(plan.rows - skipped, Tile::ROWS);
+        plan.run = uniform(plan.run), plan.row_in_run = uniform(plan.row_in_run) + skipped;
+        plan.mask.key = uniform(plan.mask.key), plan.mask.threshold = uniform(plan.mask.threshold);
+        plan.rows = min(uniform(plan.rows) - skipped, Tile::ROWS);
         if (plan.rows <= 0) return;
         const bf16* own = packed + 2 * len * plan.run;
         stages.run(Tile{plan, first_row, sets, points, values + len * plan.run, own, own + len});

@@ -5,6 +5,13 @@
 #define UNROLL _Pragma("unroll")
 #define KEEP_LOOP _Pragma("unroll 1")
 
+// How many blocks to leave registers for: `wanted`, unless a consumer card's shared memory holds fewer.
+#if __CUDA_ARCH__ == 860 || __CUDA_ARCH__ == 890 || __CUDA_ARCH__ >= 1200
+#define RESIDENT(wanted, shared_bytes) ((wanted) * ((shared_bytes) + 1024) <= 102400 ? (wanted) : 102400 / ((shared_bytes) + 1024))
+#else
+#define RESIDENT(wanted, shared_bytes) (wanted)
+#endif
+
 constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float LN_2 = 0.6931471805599453f;
 

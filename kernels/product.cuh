@@ -35,30 +35,35 @@ template <class Tile, int IN, int OUT> struct Feed {
     // Starts the first loads. Call it early, so that other work hides their latency.
     DEVICE void open(const bf16* matrix, int in_panel, int out_panel) {
         const int block = Panels<Tile, OUT>::slab(out_panel) * (IN / 32) + in_panel * Tile::WARPS;
-        from = (const uint4*)matrix + (block * 128 + Tile::lane());
+        from = (const uint4*)matrix + (unsigned)(block * 128 + Tile::lane());
         slabs = Panels<Tile, OUT>::has_slab(out_panel) ? Panels<Tile, IN>::slabs(in_panel) : 0;
-        UNROLL for (int s = 0; s < Tile::PREFETCH; s++) fetch(s);
+        UNROLL for (int s = 0; s < Tile::PREFETCH; s++) fetch(ring[s], s);
     }
 
-    DEVICE void fetch(int s) {
+    DEVICE void fetch(uint4 (&block)[4], int s) const {
         if (s >= Tile::WARPS || s >= slabs) return;
-        UNROLL for (int j = 0; j < 4; j++) ring[s % Tile::PREFETCH][j] = load_constant(from + 128 * s + 32 * j);
+        UNROLL for (int j = 0; j < 4; j++) block[j] = load_constant(from + 128 * s + 32 * j);
     }
 
     DEVICE void multiply(const uint4* panel, typename Tile::Slab& sum) {
-        UNROLL for (int s = 0; s < Tile::WARPS; s++) {
-            if (s >= slabs) break;
-            const uint4 (&b)[4] = ring[s % Tile::PREFETCH];
-            UNROLL for (int step = 0; step < 2 * Tile::BANDS; step++) {
-                const uint4 a = panel[(s * 2 * Tile::BANDS + step) * 32 + Tile::lane()];
-                float *top = sum.row[step / 2 * 2].at, *bottom = sum.row[step / 2 * 2 + 1].at;
-                UNROLL for (int j = 0; j < 4; j++) {
-                    float d[4] = {top[2 * j], top[2 * j + 1], bottom[2 * j], bottom[2 * j + 1]};
-                    mma_k16(d, a.x, a.y, a.z, a.w, step % 2 ? b[j].z : b[j].x, step % 2 ? b[j].w : b[j].y);
-                    top[2 * j] = d[0], top[2 * j + 1] = d[1], bottom[2 * j] = d[2], bottom[2 * j + 1] = d[3];
+        // A block of over eight warps has too few registers to unroll a whole panel.
+        constexpr int UNROLLED = Tile::WARPS > 8 ? Tile::PREFETCH : Tile::WARPS;
+        KEEP_LOOP for (int first = 0; first < Tile::WARPS; first += UNROLLED) {
+            UNROLL for (int i = 0; i < UNROLLED; i++) {
+                const int s = first + i;
+                if (s >= slabs) break;
+                uint4 (&b)[4] = ring[i % Tile::PREFETCH];
+                UNROLL for (int step = 0; step < 2 * Tile::BANDS; step++) {
+                    const uint4 a = panel[(s * 2 * Tile::BANDS + step) * 32 + Tile::lane()];
+                    float *top = sum.row[step / 2 * 2].at, *bottom = sum.row[step / 2 * 2 + 1].at;
+                    UNROLL for (int j = 0; j < 4; j++) {
+                        float d[4] = {top[2 * j], top[2 * j + 1], bottom[2 * j], bottom[2 * j + 1]};
+                        mma_k16(d, a.x, a.y, a.z, a.w, step % 2 ? b[j].z : b[j].x, step % 2 ? b[j].w : b[j].y);
+                        top[2 * j] = d[0], top[2 * j + 1] = d[1], bottom[2 * j] = d[2], bottom[2 * j + 1] = d[3];
+                    }
                 }
+                fetch(b, s + Tile::PREFETCH);
             }
-            fetch(s + Tile::PREFETCH);
         }
     }
 };

@@ -47,7 +47,7 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
 
     // Where this thread's values of row r lie in a tensor of COLS columns.
     template <int COLS, class T> DEVICE T* place(T* tensor, int slab, int r) const {
-        return tensor + (Word)first_row * COLS + (row(0) * COLS + column(slab)) + 8 * r * COLS;
+        return tensor + (Word)(unsigned)first_row * COLS + (unsigned)(row(0) * COLS + column(slab)) + 8 * r * COLS;
     }
 
     template <int COLS> DEVICE Packed load_packed(const bf16* tensor, int slab) const {
@@ -85,7 +85,7 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
     }
 
     // Eight weights that belong to this thread's columns, from a row at `offset`.
-    DEVICE Eight weights(Word offset, int slab) const { return Eight::constant(values + offset + column(slab)); }
+    DEVICE Eight weights(Word offset, int slab) const { return Eight::constant(values + offset + (unsigned)column(slab)); }
 
     DEVICE void add_bias(Word offset, int slab, Slab& sum) const {
         const Eight bias = weights(offset, slab);

@@ -77,8 +77,8 @@ impl Pass for Forward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = match self.head_size {
             _ if self.queries.is_some() => Tiling { bands: 1, resident: 2 },
-            ..=32 => Tiling { bands: tune("FB", 2), resident: tune("FR", 3) },
-            ..=64 => Tiling { bands: tune("FB", 2), resident: tune("FR", 2) },
+            ..=32 if self.weights.is_none() => Tiling { bands: tune("FB", 2), resident: tune("FR", 3) },
+            0..=64 => Tiling { bands: tune("FB", 2), resident: tune("FR", 2) },
             _ => Tiling { bands: 1, resident: 2 },
         };
         Ok(vec![self.call(
@@ -96,7 +96,7 @@ impl Pass for Backward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = match self.forward.head_size {
             ..=32 => Tiling { bands: tune("BB", 2), resident: tune("BR", 3) },
-            ..=64 => Tiling { bands: tune("BB", 1), resident: tune("BR", 3) },
+            33..=64 => Tiling { bands: tune("BB", 1), resident: tune("BR", 3) },
             _ => Tiling { bands: 1, resident: 2 },
         };
         let d_queries = self.d_queries.unwrap_or(self.d_tokens);

@@ -44,7 +44,7 @@ impl Functor {
              static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
              static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
              static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\
-             extern \"C\" __global__ void __launch_bounds__({threads}, {resident}) \
+             extern \"C\" __global__ void __launch_bounds__({threads}, RESIDENT({resident}, {shared_bytes})) \
              {name}(const __grid_constant__ Kernel kernel) {{ kernel.run(); }}\n"
         );
         Call { kernel: Kernel { source: Source { name, text }, shared_bytes }, blocks, threads, fields }
