@@ -15,6 +15,7 @@ mod error;
 pub mod model;
 pub mod ops;
 pub mod output;
+mod spreadsheet;
 pub mod study;
 pub mod tape;
 pub mod train;

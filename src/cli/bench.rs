@@ -1,14 +1,14 @@
 //! `ppe bench`: speed and memory on this machine.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use ppe::bench::{Case, Fit, Limits, Measurement, Sample, Work};
 use ppe::device::Bytes;
-use ppe::{Diagrams, Error, Result};
+use ppe::{Error, Result};
 use serde_json::{Value, json};
 
 use super::console;
+use super::data::Data;
 use super::options::DeviceOptions;
 
 /// Of the JSON report.
@@ -18,10 +18,12 @@ const CARD_BYTES: usize = 24_000_000_000;
 const MAX_SECONDS: f64 = 3600.0;
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("data", |data| {
+    data.required(false).help("The diagrams to draw batches from [default: generated ones, short and long]")
+}))]
 pub struct Args {
-    /// The diagrams to draw batches from [default: generated ones, short and long]
-    #[arg(value_name = "DATA.npz")]
-    data: Option<PathBuf>,
+    #[command(flatten)]
+    data: Option<Data>,
     /// What to time, such as train:base:64:50 [default: training, encoding and one diagram]
     ///
     /// WORK is train, encode, model (Model::encode), optimiser, or an op: embed, linear, attention
@@ -68,10 +70,7 @@ pub fn run(args: &Args) -> Result<()> {
     };
     with_dropout(Case::new(Work::Train, 1))?;
     let samples = match &args.data {
-        Some(path) => {
-            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            vec![(name, Sample::new(Diagrams::load(path)?).map_err(|error| error.at(path.display()))?)]
-        }
+        Some(data) => vec![(data.name(), Sample::new(data.load()?).map_err(|error| error.at(data))?)],
         None => vec![("short".into(), Sample::short_orbits()?), ("long".into(), Sample::long_orbits()?)],
     };
     if args.rows {

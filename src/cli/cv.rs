@@ -1,21 +1,20 @@
 //! `ppe cv`: a cross-validated score.
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use ppe::study::Scores;
-use ppe::{CrossValidation, Diagrams, Result};
+use ppe::{CrossValidation, Result};
 use serde_json::json;
 
 use super::console::{self, percent};
+use super::data::Data;
 use super::options::{DeviceOptions, TrainingOptions};
 use super::progress;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Labelled diagrams
-    #[arg(value_name = "DATA.npz")]
-    data: PathBuf,
+    #[command(flatten)]
+    data: Data,
     /// Stratified folds
     #[arg(long, value_name = "N", default_value_t = 10)]
     folds: usize,
@@ -33,7 +32,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    let (config, data) = (args.training.config()?, Diagrams::load(&args.data)?);
+    let (config, data) = (args.training.config()?, args.data.load()?);
     let device = args.device.open()?;
     let mut trainer = progress::trainer(&device, "--seeds, --folds, --epochs, --layers or --width");
     let scores = CrossValidation::new(args.folds, args.seeds).run(&mut trainer, &data, &config)?;

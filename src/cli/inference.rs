@@ -7,7 +7,8 @@ use ppe::{Diagrams, Model, Result};
 use serde_json::json;
 
 use super::console;
-use super::options::{DeviceOptions, check_output};
+use super::data::Data;
+use super::options::DeviceOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct PredictArgs {
@@ -38,9 +39,8 @@ struct Input {
     /// A model from `ppe train`
     #[arg(value_name = "MODEL.safetensors")]
     model: PathBuf,
-    /// Diagrams, made in the same way as the model's training data
-    #[arg(value_name = "DATA.npz")]
-    data: PathBuf,
+    #[command(flatten)]
+    data: Data,
     /// Go on even if the diagrams are recorded as made with other settings than the training data
     #[arg(long)]
     ignore_origin: bool,
@@ -51,15 +51,15 @@ struct Input {
 impl Input {
     /// Also prints the warnings, and returns them.
     fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
-        output.map_or(Ok(()), |output| check_output(output, [self.model.as_path(), &self.data]))?;
+        output.map_or(Ok(()), |output| self.data.check_output(output, Some(&self.model)))?;
         let model = Model::load(&self.model, self.device.open()?)?;
-        let mut data = Diagrams::load(&self.data)?;
+        let mut data = self.data.load()?;
         let mut warnings = Vec::new();
         if let (true, Some(origin)) = (self.ignore_origin, model.origin()) {
             warnings.extend(model.origin_conflict(&data));
             data = data.with_origin(origin);
         }
-        warnings.extend(model.warnings(&data).map_err(|error| error.at(self.data.display()))?);
+        warnings.extend(model.warnings(&data).map_err(|error| error.at(&self.data))?);
         console::warn(&warnings);
         Ok((model, data, warnings))
     }

@@ -2,11 +2,14 @@
 
 mod bench;
 mod console;
+mod convert;
 mod cv;
+mod data;
 mod demo;
 mod diagrams;
 mod doctor;
 mod inference;
+mod inspect;
 mod options;
 mod progress;
 mod train;
@@ -25,6 +28,10 @@ enum Command {
     Doctor(doctor::Args),
     /// Make a data file of persistence diagrams from orbits or graphs
     Diagrams(diagrams::Args),
+    /// Show how diagrams are read and what they hold; draw them
+    Inspect(inspect::Args),
+    /// Write any diagrams as ppe's own .npz or as a long CSV, without loss
+    Convert(convert::Args),
     /// Train a model on labelled diagrams
     Train(train::Args),
     /// Write each diagram's class and probabilities as CSV
@@ -42,6 +49,8 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Diagrams(args) => diagrams::run(&args),
+        Command::Inspect(args) => inspect::run(&args),
+        Command::Convert(args) => convert::run(&args),
         Command::Train(args) => train::run(&args),
         Command::Predict(args) => inference::predict(&args),
         Command::Encode(args) => inference::encode(&args),

@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ppe::{Diagrams, Result};
+use ppe::Result;
 use serde_json::json;
 
-use super::options::{DeviceOptions, TrainingOptions, check_output};
+use super::data::Data;
+use super::options::{DeviceOptions, TrainingOptions};
 use super::{console, progress};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Labelled diagrams
-    #[arg(value_name = "DATA.npz")]
-    data: PathBuf,
+    #[command(flatten)]
+    data: Data,
     /// The model file to write
     #[arg(short, long, value_name = "MODEL.safetensors")]
     output: PathBuf,
@@ -28,8 +28,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    check_output(&args.output, [args.data.as_path()].into_iter().chain(args.training.file()))?;
-    let (config, data) = (args.training.config()?, Diagrams::load(&args.data)?);
+    args.data.check_output(&args.output, args.training.file())?;
+    let (config, data) = (args.training.config()?, args.data.load()?);
     let device = args.device.open()?;
     let fitted = progress::trainer(&device, "--epochs, --layers or --width").fit(&data, &config)?;
     fitted.model.save(&args.output)?;

@@ -8,8 +8,8 @@ use zip::ZipArchive;
 
 use crate::{Error, Result};
 
-/// The most that one member may unpack to.
-pub(super) const MAX_MEMBER_BYTES: u64 = 16 << 30;
+/// The most that one member, or all the arrays of a .npz, may unpack to.
+pub(super) const MAX_UNPACKED_BYTES: u64 = 16 << 30;
 /// Deflate cannot shrink anything by more than this factor.
 const MAX_COMPRESSION: u64 = 1032;
 
@@ -38,6 +38,12 @@ impl Archive {
         self.zip.file_names().filter_map(|name| Some(name.ok()?.into_owned())).collect()
     }
 
+    /// Fails if all the members together are over the limit. Unpacks nothing.
+    pub fn check_total_size(&self) -> Result<()> {
+        let sizes = (0..self.zip.len()).filter_map(|index| Some(self.zip.by_index_data(index).ok()?.size()));
+        check_unpacked(sizes.fold(0, u64::saturating_add))
+    }
+
     /// A member's unpacked size and bytes. Its checksum is verified on reading past its end.
     pub fn member(&mut self, name: &str) -> Result<(u64, impl BufRead + use<'_>)> {
         let member = self.zip.by_name(name).map_err(damaged)?;
@@ -45,13 +51,18 @@ impl Archive {
         if size > self.file_bytes.saturating_mul(MAX_COMPRESSION) {
             return Err(damaged(format!("{size} bytes cannot come from a file of {}", self.file_bytes)));
         }
-        if size > MAX_MEMBER_BYTES {
-            let limit = MAX_MEMBER_BYTES >> 30;
-            return Err(Error::input(format!("it unpacks to {size} bytes, and the limit is {limit} GiB"))
-                .help("split the data into several files"));
-        }
+        check_unpacked(size)?;
         Ok((size, BufReader::with_capacity(1 << 16, member.take(size + 1))))
     }
+}
+
+fn check_unpacked(size: u64) -> Result<()> {
+    if size <= MAX_UNPACKED_BYTES {
+        return Ok(());
+    }
+    let limit = MAX_UNPACKED_BYTES >> 30;
+    Err(Error::input(format!("it unpacks to {size} bytes, and the limit is {limit} GiB"))
+        .help("split the data into several files"))
 }
 
 /// No checksum covers a member's name, and a damaged one would pass for an absent optional member.

@@ -52,6 +52,14 @@ impl Categories {
         &self.codes
     }
 
+    /// The value of the diagram in `row`.
+    ///
+    /// # Panics
+    /// If there is no such row, as a slice does.
+    pub fn get(&self, row: usize) -> &str {
+        &self.names[self.codes[row] as usize]
+    }
+
     /// Each diagram's value.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
         self.codes.iter().map(|&code| self.names[code as usize].as_str())

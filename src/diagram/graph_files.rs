@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
 
-use super::archive::{Archive, MAX_MEMBER_BYTES, damaged};
+use super::archive::{Archive, MAX_UNPACKED_BYTES, damaged};
 use crate::{Error, Result};
 
 /// Reaches `ROOT/NAME/split/KIND/`, the deepest place to which PyTorch Geometric or OGB unpacks.
@@ -49,7 +49,7 @@ impl GraphFiles {
 
     /// Visits each line, without its end. A file called `*.gz` is unpacked on the way.
     pub fn for_each_line(&mut self, name: &str, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let mut file = self.reader(name).map_err(|error| error.at(name))?.take(MAX_MEMBER_BYTES + 1);
+        let mut file = self.reader(name).map_err(|error| error.at(name))?.take(MAX_UNPACKED_BYTES + 1);
         let (mut text, mut number, mut after_return) = (Vec::new(), 0, false);
         loop {
             let read =
@@ -72,7 +72,7 @@ impl GraphFiles {
                     .help("check that this is a text file with one entry to a line"));
             }
             if file.limit() == 0 {
-                return Err(Error::input(format!("{name} is over {} GiB long", MAX_MEMBER_BYTES >> 30))
+                return Err(Error::input(format!("{name} is over {} GiB long", MAX_UNPACKED_BYTES >> 30))
                     .help("split the data into several sets"));
             }
             if read == 0 {

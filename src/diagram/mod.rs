@@ -14,9 +14,14 @@ mod native;
 mod npy;
 mod ogb;
 mod orbit;
+#[cfg(feature = "plot")]
+mod plot;
 mod preparation;
 mod range;
+#[cfg(feature = "readers")]
+mod read;
 mod set;
+mod summary;
 mod sweep;
 mod training_range;
 mod tu;
@@ -30,5 +35,8 @@ pub use graph_dataset::{GraphDataset, OgbChoice};
 pub use npy::write_matrix;
 pub use orbit::Orbits;
 pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
+#[cfg(feature = "readers")]
+pub use read::{Columns, Parts, Reader, Reading};
 pub use set::{Diagram, Diagrams};
+pub use summary::{ChannelSummary, Count, Summary};
 pub(crate) use training_range::TrainingRange;

@@ -9,6 +9,7 @@ use zip::{CompressionMethod, ZipWriter};
 use super::Diagrams;
 use super::archive::Archive;
 use super::npy::{Array, write_array};
+use super::set::{check_diagram_count, check_point_count};
 use crate::{Error, Result, output};
 
 const FORMAT_VERSION: u64 = 1;
@@ -19,7 +20,12 @@ impl Diagrams {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let archive = Archive::open(path, "a .npz file", LAYOUT)?;
-        Npz { names: archive.names(), archive }.diagrams().map_err(|error| error.at(path.display()))
+        Self::from_archive(archive).map_err(|error| error.at(path.display()))
+    }
+
+    pub(super) fn from_archive(archive: Archive) -> Result<Self> {
+        archive.check_total_size()?;
+        Npz { names: archive.names(), archive }.diagrams()
     }
 
     /// Writes the native .npz. The same data always gives the same bytes.
@@ -118,10 +124,20 @@ impl Npz {
             ))
             .help("update ppe"));
         }
-        let offsets = self.required("offsets", |array| array.whole_numbers("a whole number from 0"))?;
-        let channels =
-            self.required("channels", |array| array.whole_numbers("a whole number from 0 to 65535"))?;
-        let points = self.required("points", |array| array.pairs())?;
+        let offsets: Vec<usize> = self.required("offsets", |array| {
+            check_diagram_count(array.len().saturating_sub(1))?;
+            array.whole_numbers("a whole number from 0")
+        })?;
+        // An oversized diagram is refused before any of its points is unpacked.
+        offsets.windows(2).try_for_each(|pair| check_point_count(pair[1].saturating_sub(pair[0])))?;
+        let check_listed =
+            |points: usize| check_point_count(points.saturating_sub(offsets.last().copied().unwrap_or(0)));
+        let channels = self.required("channels", |array| {
+            check_listed(array.len())?;
+            array.whole_numbers("a whole number from 0 to 65535")
+        })?;
+        let points =
+            self.required("points", |array| check_listed(array.len() / 2).and_then(|()| array.pairs()))?;
         let mut diagrams = Diagrams::from_packed(points, channels, offsets)?;
 
         type Attach = fn(Diagrams, Vec<String>) -> Result<Diagrams>;
@@ -134,7 +150,10 @@ impl Npz {
             ("origin", |diagrams, lines| Ok(diagrams.with_origin(lines.join("\n")))),
         ];
         for (name, attach) in lists {
-            if let Some(texts) = self.optional(name, |array| array.texts())? {
+            let texts = |array: Array<&mut dyn BufRead>| {
+                check_diagram_count(array.len()).and_then(|()| array.texts())
+            };
+            if let Some(texts) = self.optional(name, texts)? {
                 diagrams = attach(diagrams, texts)?;
             }
         }

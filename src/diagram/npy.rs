@@ -5,11 +5,14 @@ use std::path::Path;
 
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 
-use super::archive::damaged;
+use super::archive::{MAX_UNPACKED_BYTES, damaged};
 use crate::{Error, Result, output};
 
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: u64 = 10_000;
+/// As f64, this many values fill the limit on unpacked size, however narrow they are in the file.
+const MAX_VALUES: u64 = MAX_UNPACKED_BYTES / 8;
+pub(super) const PICKLED: &str = "it holds pickled Python objects";
 
 /// An array whose header has been read and agrees with the size of its data.
 pub(super) struct Array<R> {
@@ -18,7 +21,7 @@ pub(super) struct Array<R> {
     data: R,
 }
 
-enum Value {
+pub(super) enum Value {
     Integer(i128),
     Float(f64),
     Text(String),
@@ -31,13 +34,13 @@ impl<R: BufRead> Array<R> {
         let header = NpyHeader::from_reader(&mut start).map_err(damaged)?;
         let data_bytes = size.saturating_sub(MAX_HEADER_BYTES - start.limit());
         if header.uses_pickled_array() {
-            return Err(Error::input("it holds pickled Python objects")
+            return Err(Error::input(PICKLED)
                 .help("save numbers or strings instead, such as np.asarray(values, dtype=str)"));
         }
         let DType::Plain(element) = header.dtype() else {
-            return Err(
-                Error::input("it is a structured array").help("save a plain array of numbers or strings")
-            );
+            return Err(Error::input("it is a structured array").help(
+                "save a plain array of numbers or strings, or a table: pd.DataFrame(array).to_csv(path)",
+            ));
         };
         let element_bytes = element.num_bytes().unwrap_or(usize::MAX).max(1) as u64;
         let needed =
@@ -48,24 +51,39 @@ impl<R: BufRead> Array<R> {
                 header.shape()
             )));
         }
+        if data_bytes / element_bytes > MAX_VALUES {
+            let values = data_bytes / element_bytes;
+            return Err(Error::input(format!("it has {values} values, and the limit is {MAX_VALUES}"))
+                .help("split the data into several files"));
+        }
         Ok(Self { header, element, data })
     }
 
-    /// An array of shape (N, 2), in either memory order.
-    pub fn pairs(self) -> Result<Vec<[f64; 2]>> {
-        let rows = match *self.header.shape() {
-            [rows, 2] | [rows @ 0] => rows as usize,
-            _ => return Err(self.wrong_shape("two columns, birth and death")),
-        };
-        let by_column = self.header.order() == Order::Fortran;
-        let mut pairs = vec![[0.0; 2]; rows];
+    /// The number of values.
+    pub fn len(&self) -> usize {
+        self.header.len() as usize
+    }
+
+    #[cfg(feature = "readers")]
+    pub fn shape(&self) -> Vec<usize> {
+        self.header.shape().iter().map(|&length| length as usize).collect()
+    }
+
+    #[cfg(feature = "readers")]
+    pub fn holds_text(&self) -> bool {
+        matches!(self.element.type_char(), TypeChar::ByteStr | TypeChar::UnicodeStr)
+    }
+
+    /// All values, with the last axis running fastest whatever the file's order.
+    pub fn row_major(self) -> Result<Vec<f64>> {
+        let (shape, by_column) = (self.header.shape().to_vec(), self.header.order() == Order::Fortran);
+        let mut values = vec![0.0; self.len()];
         self.for_each(|index, value| {
-            let (row, column) = match by_column {
-                false => (index / 2, index % 2),
-                true if index < rows => (index, 0),
-                true => (index - rows, 1),
+            let transposed = || {
+                let step = |(place, rest), &length: &u64| (place * length + rest % length, rest / length);
+                shape.iter().fold((0, index as u64), step).0 as usize
             };
-            pairs[row][column] = match value {
+            values[if by_column { transposed() } else { index }] = match value {
                 Value::Integer(number) => number as f64,
                 Value::Float(number) => number,
                 Value::Text(text) => {
@@ -74,7 +92,15 @@ impl<R: BufRead> Array<R> {
             };
             Ok(())
         })?;
-        Ok(pairs)
+        Ok(values)
+    }
+
+    /// An array of shape (N, 2), in either memory order.
+    pub fn pairs(self) -> Result<Vec<[f64; 2]>> {
+        if !matches!(self.header.shape(), [_, 2] | [0]) {
+            return Err(self.wrong_shape("two columns, birth and death"));
+        }
+        bytemuck::allocation::try_cast_vec(self.row_major()?).map_err(|(cause, _)| damaged(cause))
     }
 
     /// A list of whole numbers that fit `T`, which `wanted` describes.
@@ -114,7 +140,7 @@ impl<R: BufRead> Array<R> {
     /// A scalar, a row and a column all count as lists.
     fn list_length(&self) -> Result<usize> {
         match *self.header.shape() {
-            [] | [_] | [_, 1] | [1, _] => Ok(self.header.len() as usize),
+            [] | [_] | [_, 1] | [1, _] => Ok(self.len()),
             _ => Err(self.wrong_shape("one dimension")),
         }
     }
@@ -123,7 +149,8 @@ impl<R: BufRead> Array<R> {
         Error::input(format!("its shape is {:?}, but it must have {wanted}", self.header.shape()))
     }
 
-    fn for_each(mut self, mut visit: impl FnMut(usize, Value) -> Result<()>) -> Result<()> {
+    /// Visits the values in the order of the file.
+    pub fn for_each(mut self, mut visit: impl FnMut(usize, Value) -> Result<()>) -> Result<()> {
         let file = NpyFile::with_header(self.header, &mut self.data);
         macro_rules! read {
             ($element:ty, $variant:ident) => {

@@ -9,6 +9,10 @@ use rayon::prelude::*;
 use super::Categories;
 use crate::{Error, Result};
 
+/// Far above real use: attention takes time in the square of a diagram's points.
+const MAX_POINTS: usize = 10_000_000;
+const MAX_DIAGRAMS: usize = 100_000_000;
+
 /// A diagram's points as `(channel, birth, death)`.
 pub(super) type Points = Vec<(u16, f64, f64)>;
 
@@ -154,8 +158,11 @@ impl Diagrams {
     }
 
     /// Gives each diagram the name under which it appears in outputs.
-    pub fn with_ids(mut self, ids: impl IntoIterator<Item = impl Display>) -> Result<Self> {
-        let ids: Vec<_> = ids.into_iter().map(|id| id.to_string()).collect();
+    pub fn with_ids(self, ids: impl IntoIterator<Item = impl Display>) -> Result<Self> {
+        self.with_owned_ids(ids.into_iter().map(|id| id.to_string()).collect())
+    }
+
+    pub(super) fn with_owned_ids(mut self, ids: Vec<String>) -> Result<Self> {
         self.check_column("ids", ids.len())?;
         self.ids = Some(ids);
         Ok(self)
@@ -336,6 +343,23 @@ impl Diagrams {
     }
 }
 
+#[inline]
+pub(super) fn check_point_count(points: usize) -> Result<()> {
+    if points <= MAX_POINTS {
+        return Ok(());
+    }
+    Err(Error::input(format!("a diagram has {points} points or more, and the limit is {MAX_POINTS}"))
+        .help("keep its longest-lived points; if it is many diagrams, name their id column with --columns"))
+}
+
+pub(super) fn check_diagram_count(diagrams: usize) -> Result<()> {
+    if diagrams <= MAX_DIAGRAMS {
+        return Ok(());
+    }
+    Err(Error::input(format!("there are {diagrams} diagrams or entries, and the limit is {MAX_DIAGRAMS}"))
+        .help("split the data into several files"))
+}
+
 fn check_offsets(offsets: &[usize], points: usize) -> Result<()> {
     let fault = match (offsets.first(), offsets.last(), offsets.windows(2).position(|pair| pair[0] > pair[1]))
     {
@@ -349,6 +373,7 @@ fn check_offsets(offsets: &[usize], points: usize) -> Result<()> {
 }
 
 fn check_points(row: usize, points: &[[f64; 2]]) -> Result<()> {
+    check_point_count(points.len())?;
     let Some(index) = points.iter().position(|[birth, death]| !birth.is_finite() || death.is_nan()) else {
         return Ok(());
     };

@@ -1,0 +1,72 @@
+//! The long CSV: one row for each point, from which the reader gets back the same data set.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use super::case::has_twins;
+use super::cell::{exact, in_single_quotes};
+use super::columns::{Role, Tag};
+use crate::diagram::Categories;
+use crate::{Diagrams, Result, output};
+
+impl Diagrams {
+    /// Writes a CSV file with one row for each point, which [`Reader`](super::Reader) reads without loss.
+    ///
+    /// An empty diagram is a row with no birth or death. Text that a spreadsheet would run as a
+    /// formula gets a `'` first.
+    pub fn save_csv(&self, path: impl AsRef<Path>) -> Result<()> {
+        output::write(path.as_ref(), |out| self.write_csv(out))
+    }
+
+    fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
+        let tags: Vec<_> =
+            Tag::ALL.into_iter().filter_map(|tag| Some((Role::Tag(tag), tag.of(self)?))).collect();
+        let cells = |column: &Categories| {
+            let cell = if has_twins(column) { in_single_quotes } else { exact };
+            column.names().iter().map(|name| cell(name).into_owned()).collect::<Vec<_>>()
+        };
+        let tag_cells: Vec<_> = tags.iter().map(|(_, column)| (column.codes(), cells(column))).collect();
+        let names: Vec<_> = self.channel_names().unwrap_or_default().iter().map(|name| exact(name)).collect();
+        write!(out, "id")?;
+        tags.iter().try_for_each(|(role, _)| write!(out, ",{role}"))?;
+        let (channel_header, no_channel) =
+            if names.is_empty() { ("dim", "") } else { ("channel,channel_name", ",") };
+        writeln!(
+            out,
+            ",{channel_header},birth,death{}",
+            if self.origin().is_some() { ",origin" } else { "" }
+        )?;
+
+        let mut origin = self.origin().map(|origin| format!(",{}", exact(origin))).unwrap_or_default();
+        let mut unused = vec![true; names.len()];
+        self.channels()
+            .iter()
+            .filter(|_| !names.is_empty())
+            .for_each(|&channel| unused[usize::from(channel)] = false);
+        let channel = |number: usize| {
+            names.get(number).map_or_else(|| number.to_string(), |name| format!("{number},{name}"))
+        };
+        let channels: Vec<_> = (0..self.channel_span().max(names.len())).map(channel).collect();
+        for (row, diagram) in self.iter().enumerate() {
+            let mut start = exact(&self.id(row)).into_owned();
+            tag_cells.iter().for_each(|(codes, cells)| start.extend([",", &cells[codes[row] as usize]]));
+            let mut line = |rest: std::fmt::Arguments| {
+                writeln!(out, "{start},{rest}{origin}")?;
+                origin.truncate(1);
+                io::Result::Ok(())
+            };
+            for (channel, birth, death) in diagram.iter() {
+                line(format_args!("{},{birth:?},{death:?}", channels[usize::from(channel)]))?;
+            }
+            if diagram.is_empty() {
+                line(format_args!("{no_channel},,"))?;
+            }
+            // A channel with no points keeps its name in the same way.
+            for (channel, _) in channels.iter().zip(std::mem::take(&mut unused)).filter(|(_, unused)| *unused)
+            {
+                line(format_args!("{channel},,"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+//! Reads diagrams as other programs write them.
+
+mod case;
+mod cell;
+mod collector;
+mod columns;
+mod doubts;
+mod file;
+mod folder;
+mod foreign;
+mod guess;
+mod json;
+mod keys;
+mod labels;
+mod layout;
+mod long;
+mod matrices;
+mod merge;
+mod nested;
+mod node;
+mod numpy;
+mod records;
+mod ripser;
+mod rows;
+mod table;
+mod text;
+
+use std::path::{Path, PathBuf};
+
+pub use columns::Columns;
+use encoding_rs::Encoding;
+
+use crate::{Diagrams, Error, Result};
+
+/// Reads text tables, Ripser's output, .npy, .npz and JSON, telling each by its contents.
+///
+/// What could be read in two ways is refused, or noted in the [`Reading`]. Messages name the
+/// options of the command line, which have the names of this type's methods.
+///
+/// ```no_run
+/// let reading = ppe::diagram::Reader::new().labels("labels.csv").read(&["diagrams/"])?;
+/// println!("{} diagrams; {:?}", reading.diagrams.len(), reading.notes);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Reader {
+    columns: Columns,
+    labels: Option<PathBuf>,
+    label_columns: Columns,
+    parts: Option<Parts>,
+    essential: Option<f64>,
+    decimal_comma: bool,
+    encoding: Option<&'static Encoding>,
+}
+
+/// What the arrays of a list, or the keys of an object, are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parts {
+    /// Each is a diagram.
+    Diagrams,
+    /// They are the homology dimensions, or the named filtrations, of one sample.
+    Channels,
+}
+
+/// Diagrams, and how they were read.
+#[derive(Clone, Debug)]
+pub struct Reading {
+    /// In the order of the input.
+    pub diagrams: Diagrams,
+    /// The layout that was found, each choice that was made, and any doubt. Show them to the user.
+    pub notes: Vec<String>,
+    /// The rows that were dropped as the padding of a rectangular batch.
+    pub padding: usize,
+    has_dimensions: bool,
+    guessed: Option<Vec<columns::Role>>,
+}
+
+impl From<Diagrams> for Reading {
+    fn from(diagrams: Diagrams) -> Self {
+        Self { diagrams, notes: Vec::new(), padding: 0, has_dimensions: true, guessed: None }
+    }
+}
+
+impl Reader {
+    /// A reader that tells everything from the files.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says what the data's columns, or keys, mean.
+    #[must_use]
+    pub fn columns(self, columns: Columns) -> Self {
+        Self { columns, ..self }
+    }
+
+    /// Takes labels, groups and splits from a table, joined by id.
+    #[must_use]
+    pub fn labels(self, path: impl Into<PathBuf>) -> Self {
+        Self { labels: Some(path.into()), ..self }
+    }
+
+    /// Says what the columns of the file of [`labels`](Self::labels) mean.
+    #[must_use]
+    pub fn label_columns(self, label_columns: Columns) -> Self {
+        Self { label_columns, ..self }
+    }
+
+    /// Says what a file's several arrays are.
+    #[must_use]
+    pub fn parts(self, parts: Parts) -> Self {
+        Self { parts: Some(parts), ..self }
+    }
+
+    /// Reads this death as infinite. NaN stands for a missing one.
+    #[must_use]
+    pub fn essential(self, death: f64) -> Self {
+        Self { essential: Some(death), ..self }
+    }
+
+    /// Says that the comma in `1,234` is a decimal mark.
+    #[must_use]
+    pub fn decimal_comma(self, decimal_comma: bool) -> Self {
+        Self { decimal_comma, ..self }
+    }
+
+    /// Names the encoding, such as `windows-1252`, of text that has no byte-order mark and is not UTF-8.
+    pub fn encoding(self, name: &str) -> Result<Self> {
+        let unknown = || {
+            Error::input(format!("{name:?} is no known encoding"))
+                .help("use a name such as windows-1252, utf-16le or shift_jis")
+        };
+        Ok(Self {
+            encoding: Some(Encoding::for_label_no_replacement(name.as_bytes()).ok_or_else(unknown)?),
+            ..self
+        })
+    }
+
+    /// The files that [`read`](Self::read) would open.
+    pub fn files(&self, paths: &[impl AsRef<Path>]) -> Result<Vec<PathBuf>> {
+        let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+        let members = folder::members(&paths, self.labels.as_deref(), &mut Vec::new())?;
+        Ok(members.into_iter().map(|member| member.path).chain(self.labels.clone()).collect())
+    }
+
+    /// Reads files and folders as one data set.
+    ///
+    /// With several files, a file's path is its diagram's id, and its folder the label.
+    pub fn read(&self, paths: &[impl AsRef<Path>]) -> Result<Reading> {
+        let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+        let mut reading = match paths[..] {
+            [path] if !path.is_dir() => file::read(path, self, None)?,
+            _ => merge::read(&paths, self)?,
+        };
+        // ppe's own file has no notes, and leaves nothing in doubt.
+        let was_interpreted = !reading.notes.is_empty();
+        if reading.padding > 0 {
+            reading.notes.push(format!(
+                "dropped {} row(s) of padding, whose birth equals their death or is NaN",
+                reading.padding
+            ));
+        }
+        if let Some(labels) = &self.labels {
+            reading = labels::join(reading, labels, self)?;
+        }
+        if was_interpreted {
+            reading.notes.extend(doubts::about(&reading));
+        }
+        Ok(reading)
+    }
+}

@@ -1,0 +1,13 @@
+//! Diagrams as other programs write them.
+#![cfg(feature = "readers")]
+
+#[cfg(feature = "cli")]
+mod command;
+mod expected;
+mod folders;
+mod labels;
+mod limits;
+mod properties;
+mod support;
+mod text;
+mod trees;
