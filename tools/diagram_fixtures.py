@@ -112,6 +112,30 @@ def write_clouds() -> None:
         save(FOLDER / f"{name}.npz", diagrams, np.arange(10) // 2)
 
 
+def write_planar_files() -> None:
+    """Three labelled clouds, one of them shorter, in each layout that NumPy users save."""
+    batch = np.random.default_rng(3).normal(size=(3, 12, 2)).astype("f4")
+    batch[0, 4] = 0.5  # x = y marks padding in a batch of diagrams, but not here
+    batch[1, 7:] = np.nan
+    clouds = [cloud[~np.isnan(cloud[:, 0])] for cloud in batch]
+    labels, sizes, points = np.array(["ring", "blob", "ring"]), list(map(len, clouds)), np.concatenate(clouds)
+    layouts: dict[str, dict[str, Any]] = {
+        "named": {"points": batch, "labels": [1, 0, 1], "class_names": ["blob", "ring"]},
+        "xy": {"X": batch, "y": labels},
+        "packed": {"points": points, "offsets": np.cumsum([0, *sizes]), "labels": labels},
+        "flat": {
+            "x": points[:, 0],
+            "y": points[:, 1],
+            "id": np.repeat([0, 1, 2], sizes),
+            "label": np.repeat(labels, sizes),
+        },
+    }
+    for name, arrays in layouts.items():
+        np.savez_compressed(FOLDER / f"planar_{name}.npz", **arrays)
+    np.save(FOLDER / "planar.npy", batch)
+    save(FOLDER / "planar_diagrams.npz", [cloud_diagram(cloud.tolist()) for cloud in clouds], labels)
+
+
 def collapsed_orbit(rate: float, seed: int) -> Array:
     """The twist map as some programs write it, with both updates at once. This one has attractors."""
     x, y = np.random.default_rng(seed).random(2)
@@ -153,4 +177,5 @@ if __name__ == "__main__":
     write_graphs()
     write_ogb()
     write_clouds()
+    write_planar_files()
     write_numpy_files()

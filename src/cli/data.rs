@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ppe::diagram::{Columns, Parts, Reader, Reading};
+use ppe::diagram::{Clouds, Columns, Parts, Reader, Reading};
 use ppe::{Diagrams, Result};
 
 use super::console;
@@ -77,9 +77,18 @@ impl Data {
     /// Also prints how the input was read.
     pub fn load(&self) -> Result<Diagrams> {
         let reading = self.read()?;
-        reading.notes.iter().for_each(|note| console::note(format_args!("read: {note}")));
+        show(&reading.notes);
         Ok(reading.diagrams)
     }
+
+    /// As [`Self::load`], for point clouds.
+    pub fn load_clouds(&self) -> Result<Clouds> {
+        self.reader()?.read_clouds(&self.paths).inspect(|clouds| show(&clouds.notes))
+    }
+}
+
+fn show(notes: &[String]) {
+    notes.iter().for_each(|note| console::note(format_args!("read: {note}")));
 }
 
 impl fmt::Display for Data {

@@ -1,4 +1,4 @@
-//! `ppe diagrams`: make a data file from orbits or graphs.
+//! `ppe diagrams`: make a data file from orbits, graphs or planar clouds.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use ppe::diagram::{GraphDataset, HeatFiltration, OgbChoice, Orbits};
 use ppe::{Diagrams, Result};
 
 use super::console;
+use super::data::Data;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -54,6 +55,19 @@ enum Source {
         #[arg(long, value_name = "NAME")]
         split: Option<String>,
     },
+    /// Take the alpha persistence of point clouds in the plane
+    #[command(
+        mut_arg("data", |arg| arg.help("Points: .npy, .npz, JSON or tables with x and y; or a folder per class")),
+        mut_arg("columns", |arg| arg.help("The columns in order (id,x,y,_), or some by name (x=lon,y=lat,id=site)")),
+        mut_arg("parts", |arg| arg.hide(true)),
+        mut_arg("essential", |arg| arg.hide(true))
+    )]
+    Clouds {
+        #[command(flatten)]
+        output: Output,
+        #[command(flatten)]
+        data: Data,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -76,7 +90,8 @@ enum Recipe {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    let (Source::Orbit { output, .. } | Source::Graphs { output, .. }) = &args.source;
+    let (Source::Orbit { output, .. } | Source::Graphs { output, .. } | Source::Clouds { output, .. }) =
+        &args.source;
     ppe::output::check(&output.output)?;
     let diagrams = match &args.source {
         &Source::Orbit { per_class, points, seed, noise, .. } => {
@@ -99,6 +114,12 @@ pub fn run(args: &Args) -> Result<()> {
             console::warn(&dataset.warnings);
             let bar = progress_bar(dataset.graphs.len());
             dataset.diagrams(&filtration, || bar.inc(1))?
+        }
+        Source::Clouds { data, .. } => {
+            data.check_output(&output.output, None)?;
+            let clouds = data.load_clouds()?;
+            let bar = progress_bar(clouds.count());
+            clouds.diagrams(|| bar.inc(1))?
         }
     };
     diagrams.save(&output.output)?;

@@ -26,7 +26,7 @@ enum Command {
     Demo(demo::Args),
     /// Show the devices found, what is missing and how to fix it
     Doctor(doctor::Args),
-    /// Make a data file of persistence diagrams from orbits or graphs
+    /// Make a data file of persistence diagrams from orbits, graphs or planar point clouds
     Diagrams(diagrams::Args),
     /// Show how diagrams are read and what they hold; draw them
     Inspect(inspect::Args),

@@ -36,7 +36,7 @@ pub use npy::write_matrix;
 pub use orbit::Orbits;
 pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
 #[cfg(feature = "readers")]
-pub use read::{Columns, Parts, Reader, Reading};
+pub use read::{Clouds, Columns, Parts, Reader, Reading};
 pub use set::{Diagram, Diagrams};
 pub use summary::{ChannelSummary, Count, Summary};
 pub(crate) use training_range::TrainingRange;

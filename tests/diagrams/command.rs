@@ -50,6 +50,20 @@ fn graphs_follow_the_recipe_and_times() {
 }
 
 #[test]
+fn ogb_sets_and_clouds_reach_the_file_with_their_splits_and_labels() {
+    let folder = tempfile::tempdir().unwrap();
+    for (source, name, options, reference, said) in [
+        ("graphs", "ogb.zip", " --times 0.001,3,500", "ogb_times.npz", "splits: test 2, train 3, valid 2"),
+        ("clouds", "planar_named.npz", "", "planar_diagrams.npz", "3 diagrams, 2 classes"),
+    ] {
+        fs::copy(fixture(name), folder.path().join(name)).unwrap();
+        let output = ppe_diagrams(folder.path(), &format!("{source} {name} -o out.npz{options}"), "2");
+        assert!(String::from_utf8_lossy(&output.stdout).contains(said), "{output:?}");
+        assert_matches_fixture(&Diagrams::load(folder.path().join("out.npz")).unwrap(), reference);
+    }
+}
+
+#[test]
 fn a_failure_gives_one_message_and_no_file() {
     let folder = folder_with_graphs();
     for (arguments, expected) in [
@@ -57,6 +71,9 @@ fn a_failure_gives_one_message_and_no_file() {
         ("graphs missing.zip -o nowhere/out.npz", "cannot write nowhere/out.npz"),
         ("graphs renamed -o renamed", "renamed is both input and output"),
         ("graphs renamed -o out.npz --times -1", "diffusion time -1 is out of range"),
+        ("graphs renamed -o out.npz --task 1", "renamed: a TUDataset has one task"),
+        ("clouds renamed -o renamed", "renamed is both input and output"),
+        ("orbit -o out.npz --noise 20", "the noise is 20"),
         ("orbit -o out.npz --per-class 0", "cannot make 0 orbits"),
     ] {
         let output = ppe_diagrams(folder.path(), arguments, "2");

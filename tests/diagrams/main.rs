@@ -1,5 +1,7 @@
 //! The data set, its file, its sources and its preparation.
 
+#[cfg(feature = "readers")]
+mod clouds;
 #[cfg(feature = "cli")]
 mod command;
 mod graphs;

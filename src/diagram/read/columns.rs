@@ -113,11 +113,14 @@ pub(super) fn plain(name: &str) -> String {
 ///
 /// Either one word for each column, such as `dim,birth,death,_`, or pairs such as
 /// `id=patient,label=diagnosis` for some columns of a header. The words are `birth`, `death`, `dim`,
-/// `id`, `label`, `group`, `split`, `filtration`, and `_` for a column to leave out.
+/// `id`, `label`, `group`, `split`, `filtration`, and `_` for a column to leave out. Point clouds have
+/// `x` and `y` for the first two.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Columns {
     in_order: Vec<Role>,
     by_name: Vec<(Role, String)>,
+    /// Whether x and y were assumed, so that a z beside them would be lost.
+    assumes_plane: bool,
 }
 
 impl FromStr for Columns {
@@ -130,7 +133,12 @@ impl FromStr for Columns {
                  the words are birth, death, dim, id, label, group, split, filtration, and _ to leave one out",
             )
         };
+        // Without an x, y is the label.
+        let has_x =
+            text.split(',').any(|entry| entry.split('=').next().is_some_and(|word| plain(word) == "x"));
         let role = |word: &str| match word.trim() {
+            "x" | "X" => Ok(Role::Birth),
+            "y" | "Y" if has_x => Ok(Role::Death),
             "_" | "-" | "" | "skip" | "ignore" => Ok(Role::Skip),
             word => Role::named(word).ok_or_else(|| refuse(format!("{word:?} is no kind of column"))),
         };
@@ -154,6 +162,16 @@ impl FromStr for Columns {
 }
 
 impl Columns {
+    /// For clouds: the columns called x and y hold the points, unless others were named.
+    pub(super) fn or_x_and_y(&self) -> Self {
+        let mut columns = self.clone();
+        if !self.are_in_order() && self.by_name.iter().all(|pair| pair.0 != Role::Birth) {
+            columns.by_name.extend([(Role::Birth, "x".into()), (Role::Death, "y".into())]);
+            columns.assumes_plane = !self.is_given("z");
+        }
+        columns
+    }
+
     /// The roles of `width` columns, if the user gave them in order.
     pub(super) fn in_order(&self, width: usize) -> Result<Option<Vec<Role>>> {
         match self.in_order.len() {
@@ -198,6 +216,9 @@ impl Columns {
             return Ok(roles);
         }
         let plain_names: Vec<_> = names.iter().map(|name| plain(name)).collect();
+        if self.assumes_plane && plain_names.iter().any(|name| name == "z") {
+            return Err(super::cloud::not_planar("there is a column z"));
+        }
         let mut roles = vec![None; names.len()];
         for (role, name) in &self.by_name {
             let exact = names.iter().position(|other| other == name);

@@ -11,7 +11,7 @@ use super::collector::Collector;
 use super::columns::Role;
 use super::node::Node;
 use super::rows::{TextFile, unreadable};
-use super::{Reader, Reading, foreign, json, nested, numpy, ripser, text};
+use super::{Reader, Reading, cloud, foreign, json, nested, numpy, ripser, text};
 use crate::diagram::archive::{Archive, MAX_UNPACKED_BYTES};
 use crate::{Diagrams, Error, Result};
 
@@ -27,6 +27,9 @@ pub(super) fn read(path: &Path, reader: &Reader, usual: Option<&[Role]>) -> Resu
     const GUDHI: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
     let usual = usual.or(path.extension().filter(|end| end.eq_ignore_ascii_case("pers")).map(|_| &GUDHI[..]));
     open(path, reader, |contents| {
+        if reader.clouds {
+            return cloud::read(contents, reader);
+        }
         let mut into = Collector::new(reader);
         match contents {
             Contents::Native(diagrams) => return Ok(Reading::from(*diagrams)),
@@ -64,7 +67,9 @@ pub(super) fn open<T>(path: &Path, reader: &Reader, take: impl FnOnce(Contents) 
 
 fn zipped(mut archive: Archive, path: &Path, reader: &Reader) -> Result<Contents<'static>> {
     let members = archive.names();
-    if members.iter().any(|name| name == "offsets.npy" || name == "format_version.npy") {
+    // Clouds may be packed with offsets too, but have no channels.
+    let native_only = if reader.clouds { "channels.npy" } else { "offsets.npy" };
+    if members.iter().any(|name| name == native_only || name == "format_version.npy") {
         return Diagrams::from_archive(archive).map(|diagrams| Contents::Native(diagrams.into()));
     }
     if !members.iter().any(|name| name.ends_with(".npy")) {

@@ -42,7 +42,7 @@ pub(super) fn read(
                 &known[known.len() - 1]
             }
         };
-        add(matrix, place, roles, into)?;
+        add(matrix, Place { padded: place.padded && !reader.clouds, ..place }, roles, into)?;
     }
     if matrices.iter().any(|(matrix, _)| is_gudhi(*matrix)) {
         into.note("points are GUDHI's (dimension, (birth, death))");
@@ -64,6 +64,9 @@ fn roles(
     if let Some(roles) = reader.columns.in_order(width)? {
         into.note(format!("columns {}", spelled(&roles)));
         return Ok(roles);
+    }
+    if reader.clouds {
+        return super::cloud::unnamed_columns(width);
     }
     let alike = || {
         matrices

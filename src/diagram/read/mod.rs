@@ -2,6 +2,7 @@
 
 mod case;
 mod cell;
+mod cloud;
 mod collector;
 mod columns;
 mod doubts;
@@ -27,6 +28,7 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
+pub use cloud::Clouds;
 pub use columns::Columns;
 use encoding_rs::Encoding;
 
@@ -51,6 +53,8 @@ pub struct Reader {
     essential: Option<f64>,
     decimal_comma: bool,
     encoding: Option<&'static Encoding>,
+    /// Whether the points are x and y.
+    clouds: bool,
 }
 
 /// What the arrays of a list, or the keys of an object, are.
@@ -146,11 +150,7 @@ impl Reader {
     ///
     /// With several files, a file's path is its diagram's id, and its folder the label.
     pub fn read(&self, paths: &[impl AsRef<Path>]) -> Result<Reading> {
-        let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
-        let mut reading = match paths[..] {
-            [path] if !path.is_dir() => file::read(path, self, None)?,
-            _ => merge::read(&paths, self)?,
-        };
+        let mut reading = self.points(paths)?;
         // ppe's own file has no notes, and leaves nothing in doubt.
         let was_interpreted = !reading.notes.is_empty();
         if reading.padding > 0 {
@@ -166,5 +166,13 @@ impl Reader {
             reading.notes.extend(doubts::about(&reading));
         }
         Ok(reading)
+    }
+
+    fn points(&self, paths: &[impl AsRef<Path>]) -> Result<Reading> {
+        let paths: Vec<_> = paths.iter().map(AsRef::as_ref).collect();
+        match paths[..] {
+            [path] if !path.is_dir() => file::read(path, self, None),
+            _ => merge::read(&paths, self),
+        }
     }
 }
