@@ -18,6 +18,7 @@ pub mod output;
 mod spreadsheet;
 pub mod study;
 pub mod tape;
+pub mod task;
 pub mod train;
 
 pub use device::{Device, DeviceChoice};

@@ -119,9 +119,11 @@ impl Sample {
             architecture: *architecture,
             channels: self.channels.clone(),
             classes: (0..network.outputs()).map(|class| class.to_string()).collect(),
+            targets: Vec::new(),
+            covariates: Vec::new(),
             origin: None,
             range: None,
-            members: vec![Member { preparation: self.preparation.clone() }],
+            members: vec![Member { preparation: self.preparation.clone(), scaling: Default::default() }],
             training: serde_json::Value::Null,
         };
         Model::new(description, &[first_weights(&network)], device)

@@ -1,26 +1,29 @@
 //! `ppe cv`: a cross-validated score.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use ppe::study::Scores;
+use ppe::task::Task;
 use ppe::{CrossValidation, Result};
 use serde_json::json;
 
-use super::console::{self, percent};
 use super::data::Data;
-use super::options::{DeviceOptions, TrainingOptions};
-use super::progress;
+use super::options::{DeviceOptions, FoldOptions, TrainingOptions};
+use super::{console, progress};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     data: Data,
-    /// Stratified folds
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    folds: usize,
+    #[command(flatten)]
+    folds: FoldOptions,
     /// Models trained on each fold
     #[arg(long, value_name = "N", default_value_t = 5)]
     seeds: usize,
+    /// Write each diagram's prediction by the models that never saw it
+    #[arg(long, value_name = "OUT.csv")]
+    predictions: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceOptions,
     /// Print the scores as JSON
@@ -32,12 +35,20 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
+    if let Some(output) = &args.predictions {
+        args.data.check_output(output, args.training.file())?;
+    }
     let (config, data) = (args.training.config()?, args.data.load()?);
     let device = args.device.open()?;
     let mut trainer = progress::trainer(&device, "--seeds, --folds, --epochs, --layers or --width");
-    let scores = CrossValidation::new(args.folds, args.seeds).run(&mut trainer, &data, &config)?;
+    let scores = CrossValidation::over(args.folds.folds(), args.seeds).run(&mut trainer, &data, &config)?;
     drop(trainer);
     console::warn(&scores.warnings);
+    // The scores are printed even if the table cannot be written.
+    let written = args
+        .predictions
+        .as_ref()
+        .map_or(Ok(()), |output| ppe::output::write(output, |out| scores.out_of_fold.write_csv(&data, out)));
 
     let seconds = start.elapsed().as_secs_f64();
     if args.json {
@@ -45,21 +56,34 @@ pub fn run(args: &Args) -> Result<()> {
         summary["device"] = device.to_string().into();
         summary["peak_memory"] = device.peak_memory().into();
         summary["seconds"] = seconds.into();
-        return console::result(format_args!("{summary:#}"));
+        return console::result(format_args!("{summary:#}")).and(written);
     }
-    console::result(table(&scores, seconds))
+    console::result(table(&scores, seconds)).and(written)
 }
 
 fn table(scores: &Scores, seconds: f64) -> String {
-    let line = |fold: &str, validation: &str, test: &str| format!("{fold:<6}{validation:>10}{test:>8}\n");
-    let mut table = line("fold", "validation", "test");
-    for (number, fold) in scores.folds.iter().enumerate() {
-        table += &line(&number.to_string(), &percent(fold.validation), &percent(fold.score));
+    let line = |name: &str, cells: [String; 3]| {
+        let [a, b, c] = cells;
+        format!("{name:<18}{a:>11}{b:>11}{c:>11}\n")
+    };
+    let blind = if scores.task == Task::Regression { "constant" } else { "majority" };
+    let show = |score| scores.metric.show(score);
+    let mut table = line(&format!("fold ({})", scores.scheme), ["validation", "test", blind].map(Into::into));
+    for fold in &scores.folds {
+        table += &line(
+            &fold.name.escape_debug().to_string(),
+            [fold.validation, fold.score, fold.baseline].map(show),
+        );
     }
-    table += &line("mean", &percent(scores.validation), &percent(scores.mean));
+    table += &line("mean", [scores.validation, scores.mean, scores.baseline].map(show));
+    table += "\n";
+    table += &line("metric", ["test", "pooled", blind].map(Into::into));
+    for (metric, own) in &scores.metrics {
+        table += &line(metric.title(), [own.mean, own.pooled, own.baseline].map(|score| metric.show(score)));
+    }
     let runs: usize = scores.folds.iter().map(|fold| fold.runs.len()).sum();
-    let (metric, mean, deviation) = (scores.metric, percent(scores.mean), 100.0 * scores.std);
-    format!(
-        "{table}test {metric}: {mean}, deviation {deviation:.1} over folds ({runs} runs in {seconds:.1} s)"
-    )
+    let spread =
+        scores.std.map(|std| format!(", deviation {} over folds", show(Some(std)).trim_end_matches('%')));
+    let (metric, mean, spread) = (scores.metric.title(), show(scores.mean), spread.unwrap_or_default());
+    format!("{table}\ntest {metric}: {mean}{spread} ({runs} runs in {seconds:.1} s)")
 }

@@ -1,8 +1,10 @@
 //! `ppe predict` and `ppe encode`: a model file applied to diagrams.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use ppe::task::{Metric, Task};
 use ppe::{Diagrams, Model, Result};
 use serde_json::json;
 
@@ -75,12 +77,17 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
     ppe::output::write(output, |out| predictions.write_csv(&data, out))?;
 
     let (path, accuracy) = (output.display(), predictions.accuracy(&data));
+    let task = if model.targets().is_empty() { Task::Classes } else { Task::Regression };
+    let metrics: BTreeMap<_, _> =
+        Metric::all_for(task).iter().map(|&metric| (metric, predictions.score(metric, &data))).collect();
     if args.json {
         let summary = json!({
             "output": path.to_string(),
             "diagrams": data.len(),
             "classes": model.classes(),
+            "targets": model.targets(),
             "accuracy": accuracy,
+            "metrics": metrics,
             "warnings": warnings,
             "device": model.device().to_string(),
             "seconds": start.elapsed().as_secs_f64(),
@@ -88,6 +95,9 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         return console::result(format_args!("{summary:#}"));
     }
     let score = accuracy.map(|accuracy| format!("; {} match the data's labels", console::percent(accuracy)));
+    let error = metrics.get(&Metric::Rmse).copied().flatten();
+    let score = score
+        .or(error.map(|error| format!("; RMSE {} against the data's targets", Metric::Rmse.show(error))));
     console::result(format_args!("{path}: {} predictions{}", data.len(), score.unwrap_or_default()))
 }
 

@@ -34,7 +34,7 @@ enum Command {
     Convert(convert::Args),
     /// Train a model on labelled diagrams
     Train(train::Args),
-    /// Write each diagram's class and probabilities as CSV
+    /// Write each diagram's class and probabilities, or its predicted values, as CSV
     Predict(inference::PredictArgs),
     /// Write one vector for each diagram as .npy
     Encode(inference::EncodeArgs),

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ppe::study::{Folds, Scheme};
+use ppe::task::{ClassWeights, Metric, Task};
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Result};
 
@@ -36,6 +38,23 @@ fn parse_bytes(text: &str) -> Result<usize, String> {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct FoldOptions {
+    /// Random folds, in whole groups if the data has any [default: the data's splits, or else 10]
+    #[arg(long, value_name = "N")]
+    folds: Option<usize>,
+    /// How folds are made: stratified, grouped, given (the data's fold numbers) or fixed (its
+    /// train, valid and test) [default: by what the data has]
+    #[arg(long)]
+    scheme: Option<Scheme>,
+}
+
+impl FoldOptions {
+    pub fn folds(&self) -> Folds {
+        Folds { scheme: self.scheme, count: self.folds }
+    }
+}
+
+#[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Training")]
 pub struct TrainingOptions {
     /// The settings to start from [default: default]
@@ -44,6 +63,19 @@ pub struct TrainingOptions {
     /// Settings that replace the recipe's; the other options replace these
     #[arg(long, value_name = "FILE.toml")]
     config: Option<PathBuf>,
+    /// What to predict: classes, binary or regression [default: by the data]
+    #[arg(long)]
+    task: Option<Task>,
+    /// The score that chooses the epoch: accuracy, balanced_accuracy, f1, roc_auc, rmse, mae or r2
+    /// [default: by the task]
+    #[arg(long)]
+    metric: Option<Metric>,
+    /// none, or balanced to make all classes count alike in the loss [default: none]
+    #[arg(long, value_name = "WEIGHTS")]
+    class_weights: Option<ClassWeights>,
+    /// Learn from the diagrams alone, even if the data has covariates
+    #[arg(long)]
+    ignore_covariates: bool,
     /// Decides the splits, the first weights, the batches and the dropout [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -82,6 +114,10 @@ impl TrainingOptions {
         let mut config = self.file().map(Config::load).transpose()?.unwrap_or_default();
         config.recipe = self.recipe.unwrap_or(config.recipe);
         config.seed = self.seed.unwrap_or(config.seed);
+        config.task = self.task.or(config.task);
+        config.metric = self.metric.or(config.metric);
+        config.class_weights = self.class_weights.or(config.class_weights);
+        config.covariates = self.ignore_covariates.then_some(false).or(config.covariates);
         config.epochs = self.epochs.or(config.epochs);
         config.batch = self.batch.or(config.batch);
         config.rate = self.rate.or(config.rate);

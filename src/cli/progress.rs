@@ -54,7 +54,7 @@ fn describe(status: &Status) -> String {
     let parts = [
         (status.runs > 1).then(|| format!("{}/{} runs done", status.finished_runs, status.runs)),
         Some(format!("epoch {}", status.epoch)),
-        status.validation_score.map(|score| format!("validation {}", console::percent(score))),
+        status.validation_score.map(|score| format!("validation {}", status.metric.show(score))),
         status.time_left.map(|time| format!("at most {} left", HumanDuration(time))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

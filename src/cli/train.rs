@@ -17,6 +17,9 @@ pub struct Args {
     /// The model file to write
     #[arg(short, long, value_name = "MODEL.safetensors")]
     output: PathBuf,
+    /// Use every diagram, even if the data's splits call some `test`
+    #[arg(long)]
+    ignore_splits: bool,
     #[command(flatten)]
     device: DeviceOptions,
     /// Print the summary as JSON, with every epoch's scores
@@ -30,6 +33,7 @@ pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     args.data.check_output(&args.output, args.training.file())?;
     let (config, data) = (args.training.config()?, args.data.load()?);
+    let data = if args.ignore_splits { data.without_splits() } else { data };
     let device = args.device.open()?;
     let fitted = progress::trainer(&device, "--epochs, --layers or --width").fit(&data, &config)?;
     fitted.model.save(&args.output)?;
@@ -37,17 +41,23 @@ pub fn run(args: &Args) -> Result<()> {
 
     let (path, seconds) = (args.output.display(), start.elapsed().as_secs_f64());
     let (trained, held_out) = (fitted.split.train().len(), fitted.split.validation().len());
+    let (metric, tested) = (fitted.settings.metric, fitted.split.test().len());
     if args.json {
         let runs = fitted.outcomes.iter().map(|outcome| {
             json!({ "best_epoch": outcome.best_epoch, "diverged": outcome.diverged, "history": outcome.history })
         });
         let summary = json!({
             "output": path.to_string(),
-            "metric": "accuracy",
+            "task": fitted.settings.task,
+            "metric": metric,
             "validation": fitted.validation_score(),
+            "test": fitted.test_score,
             "training_diagrams": trained,
             "validation_diagrams": held_out,
+            "test_diagrams": tested,
             "classes": fitted.model.classes(),
+            "targets": fitted.model.targets(),
+            "covariates": fitted.model.covariates(),
             "runs": runs.collect::<Vec<_>>(),
             "settings": fitted.settings,
             "warnings": fitted.warnings,
@@ -62,13 +72,15 @@ pub fn run(args: &Args) -> Result<()> {
         .iter()
         .filter_map(|run| Some(format!("{} of {}", run.best_epoch?, run.history.len())));
     let kept = kept.collect::<Vec<_>>().join(", ");
-    let validation = fitted.validation_score().map_or_else(String::new, |score| {
-        format!(
-            "\nvalidation accuracy: {} on the {held_out} diagrams that chose the epoch",
-            console::percent(score)
-        )
-    });
+    let line = |part: &str, score: Option<f64>, rows: String| {
+        score.map_or_else(String::new, |score| {
+            format!("\n{part} {}: {} on the {rows}", metric.title(), metric.show(score))
+        })
+    };
+    let validation =
+        line("validation", fitted.validation_score(), format!("{held_out} diagrams that chose the epoch"));
+    let test = line("test", fitted.test_score, format!("{tested} diagrams of the data's test split"));
     console::result(format_args!(
-        "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}"
+        "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}{test}"
     ))
 }

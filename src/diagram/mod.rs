@@ -25,6 +25,7 @@ mod summary;
 mod sweep;
 mod training_range;
 mod tu;
+mod variables;
 
 pub use alpha::alpha_persistence;
 pub(crate) use cap::capped_sizes;
@@ -40,3 +41,4 @@ pub use read::{Clouds, Columns, Parts, Reader, Reading};
 pub use set::{Diagram, Diagrams};
 pub use summary::{ChannelSummary, Count, Summary};
 pub(crate) use training_range::TrainingRange;
+pub use variables::Variables;

@@ -6,7 +6,7 @@ use std::fmt::Display;
 
 use rayon::prelude::*;
 
-use super::Categories;
+use super::{Categories, Variables};
 use crate::{Error, Result};
 
 /// Far above real use: attention takes time in the square of a diagram's points.
@@ -36,6 +36,8 @@ pub struct Diagrams {
     channels: Vec<u16>,
     offsets: Vec<usize>,
     labels: Option<Categories>,
+    targets: Option<Variables>,
+    covariates: Option<Variables>,
     ids: Option<Vec<String>>,
     groups: Option<Categories>,
     splits: Option<Categories>,
@@ -84,6 +86,8 @@ impl Diagrams {
             channels: Vec::new(),
             offsets: vec![0],
             labels: None,
+            targets: None,
+            covariates: None,
             ids: None,
             groups: None,
             splits: None,
@@ -128,9 +132,13 @@ impl Diagrams {
 
     /// Adds a diagram, given by its points as `(channel, birth, death)`. An error changes nothing.
     pub fn push(&mut self, points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<()> {
-        if self.labels.is_some() || self.ids.is_some() || self.groups.is_some() || self.splits.is_some() {
-            return Err(Error::input("cannot add a diagram to a set that has labels, ids, groups or splits")
-                .help("add all the diagrams first"));
+        let has_numbers = self.targets.is_some() || self.covariates.is_some();
+        let has_categories = self.labels.is_some() || self.groups.is_some() || self.splits.is_some();
+        if has_numbers || has_categories || self.ids.is_some() {
+            return Err(Error::input(
+                "cannot add a diagram to a set that has labels, targets, covariates, ids, groups or splits",
+            )
+            .help("add all the diagrams first"));
         }
         let start = self.points.len();
         for (channel, birth, death) in points {
@@ -157,6 +165,20 @@ impl Diagrams {
         Ok(self)
     }
 
+    /// Gives each diagram the numbers that a regression predicts.
+    pub fn with_targets(mut self, targets: Variables) -> Result<Self> {
+        self.check_column("targets", targets.rows())?;
+        self.targets = Some(targets);
+        Ok(self)
+    }
+
+    /// Gives each diagram numbers that a model reads beside its points, such as a patient's age.
+    pub fn with_covariates(mut self, covariates: Variables) -> Result<Self> {
+        self.check_column("covariates", covariates.rows())?;
+        self.covariates = Some(covariates);
+        Ok(self)
+    }
+
     /// Gives each diagram the name under which it appears in outputs.
     pub fn with_ids(self, ids: impl IntoIterator<Item = impl Display>) -> Result<Self> {
         self.with_owned_ids(ids.into_iter().map(|id| id.to_string()).collect())
@@ -178,6 +200,12 @@ impl Diagrams {
     pub fn with_splits(mut self, splits: impl IntoIterator<Item = impl Display>) -> Result<Self> {
         self.splits = Some(self.column("splits", splits)?);
         Ok(self)
+    }
+
+    /// Forgets the splits, so that a model is trained on every diagram.
+    #[must_use]
+    pub fn without_splits(self) -> Self {
+        Self { splits: None, ..self }
     }
 
     /// Names channels 0, 1, and so on. A model matches named channels by name.
@@ -244,6 +272,16 @@ impl Diagrams {
         self.labels.as_ref()
     }
 
+    /// The targets of a regression, if given.
+    pub fn targets(&self) -> Option<&Variables> {
+        self.targets.as_ref()
+    }
+
+    /// The covariates, if given.
+    pub fn covariates(&self) -> Option<&Variables> {
+        self.covariates.as_ref()
+    }
+
     /// The ids, if given.
     pub fn ids(&self) -> Option<&[String]> {
         self.ids.as_deref()
@@ -280,6 +318,8 @@ impl Diagrams {
         let part = |column: &Option<Categories>| column.as_ref().map(|column| column.subset(rows));
         let mut subset = Self {
             labels: part(&self.labels),
+            targets: self.targets().map(|targets| targets.subset(rows)),
+            covariates: self.covariates().map(|covariates| covariates.subset(rows)),
             groups: part(&self.groups),
             splits: part(&self.splits),
             ids: self.ids().map(|ids| rows.iter().map(|&row| ids[row].clone()).collect()),

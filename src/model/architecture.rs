@@ -76,8 +76,9 @@ impl Architecture {
     }
 
     /// [`Self::check`], and the sizes that come from the data.
-    pub(super) fn check_for(&self, channels: usize, outputs: usize) -> Result<()> {
+    pub(super) fn check_for(&self, channels: usize, outputs: usize, covariates: usize) -> Result<()> {
         self.check()?;
+        check_size("number of covariates", covariates.max(1), MAX_SIZE)?;
         check_size("number of channels", channels, MAX_SIZE)?;
         check_size("number of outputs", outputs, MAX_SIZE)
     }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::{Model, append_points};
-use crate::diagram::Prepared;
+use super::{Member, Model, append_points};
+use crate::diagram::{Prepared, Variables};
 use crate::ops::{Batch, Set, Step, Var};
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result};
@@ -59,6 +59,8 @@ struct Workspace {
 struct Call<'a> {
     diagrams: &'a Diagrams,
     members: Vec<Prepared<'a>>,
+    /// Present if the model reads any; with the members, who each scale them.
+    covariates: Option<(Variables, &'a [Member])>,
     /// For each member.
     chunk_tokens: usize,
     delivered: usize,
@@ -73,7 +75,9 @@ impl Model {
         let tokens = diagrams.points().len() + diagrams.len();
         let small = tokens * self.members() <= SMALL_CALL_TOKENS;
         let chunk_tokens = (chunk_tokens / self.members()).clamp(1, tokens.max(2));
-        let mut call = Call { diagrams, members: self.prepare(diagrams)?, chunk_tokens, delivered: 0 };
+        let covariates = self.covariates_in(diagrams)?.map(|own| (own, &self.description.members[..]));
+        let mut call =
+            Call { diagrams, members: self.prepare(diagrams)?, covariates, chunk_tokens, delivered: 0 };
         while call.delivered < diagrams.len() {
             let idle = self.workspaces.take(output, small);
             let mut workspace = idle.map_or_else(|| Workspace::new(self, output, small), Ok)?;
@@ -146,6 +150,10 @@ impl Workspace {
             }
             let sets = self.bounds.windows(2).map(|pair| Set::of_points(pair[0]..pair[1]));
             self.batch.push_run(member, Step::default(), sets);
+            if let Some((covariates, members)) = &call.covariates {
+                let (scaling, values) = (&members[member].scaling, self.batch.values_mut());
+                rows.clone().for_each(|row| scaling.append([Some(covariates), None], row, values));
+            }
         }
         Ok(rows)
     }

@@ -17,14 +17,14 @@ pub use layout::Tensor;
 pub use network::Network;
 pub(crate) use points::append_points;
 pub use results::{Matrix, Predictions};
-pub(crate) use results::{largest, softmax};
 use serde::{Deserialize, Serialize};
 
-use crate::diagram::{Channels, Preparation, Prepared, TrainingRange};
+use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
 use crate::ops::Weights;
+use crate::task::Scaling;
 use crate::{Device, Diagrams, Error, Result};
 
-/// A trained model on one device: one or more members of one shape, whose probabilities are averaged.
+/// A trained model on one device: one or more members of one shape, whose predictions are averaged.
 ///
 /// One model serves any number of threads. It keeps its compiled programs between calls.
 ///
@@ -48,7 +48,12 @@ pub struct Model {
 pub(crate) struct Description {
     pub architecture: Architecture,
     pub channels: Channels,
+    /// Empty in a regression, as `targets` is otherwise.
     pub classes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub targets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub covariates: Vec<String>,
     /// How the training diagrams were made.
     pub origin: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -61,11 +66,28 @@ pub(crate) struct Description {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Member {
     pub preparation: Preparation,
+    #[serde(default, skip_serializing_if = "Scaling::is_empty")]
+    pub scaling: Scaling,
 }
 
 impl Description {
     fn network(&self) -> Result<Network> {
-        Network::new(&self.architecture, self.channels.len(), self.classes.len())
+        let (targets, covariates) = (self.targets.len(), self.covariates.len());
+        if targets > 0 && !self.classes.is_empty() {
+            return Err(Error::input("the model has both classes and targets"));
+        }
+        if let Some(member) =
+            self.members.iter().position(|member| !member.scaling.suits(covariates, targets))
+        {
+            return Err(Error::input(format!(
+                "member {member} has no sound scaling for {covariates} covariates and {targets} targets"
+            )));
+        }
+        Network::with_covariates(&self.architecture, self.channels.len(), self.outputs().len(), covariates)
+    }
+
+    fn outputs(&self) -> &[String] {
+        if self.targets.is_empty() { &self.classes } else { &self.targets }
     }
 }
 
@@ -89,16 +111,18 @@ impl Model {
         Ok(Matrix::new(values, columns))
     }
 
-    /// Each diagram's class probabilities.
+    /// Each diagram's class probabilities, or its values of the targets.
     pub fn predict(&self, diagrams: &Diagrams) -> Result<Predictions<'_>> {
-        let (classes, members) = (self.classes().len(), self.members() as f32);
-        let mut values = vec![0.0; diagrams.len() * classes];
-        self.infer(Output::Logits, diagrams, &mut |row, _, logits| {
-            for (mean, own) in values[row * classes..].iter_mut().zip(softmax(logits)) {
-                *mean += own / members;
+        let (names, members) = (self.description.outputs(), &self.description.members);
+        let (mut values, mut own) = (vec![0.0; diagrams.len() * names.len()], Vec::new());
+        self.infer(Output::Logits, diagrams, &mut |row, member, outputs| {
+            own.clear();
+            members[member].scaling.predict(outputs, &mut own);
+            for (mean, own) in values[row * names.len()..].iter_mut().zip(&own) {
+                *mean += own / members.len() as f32;
             }
         })?;
-        Ok(Predictions::new(self.classes(), Matrix::new(values, classes)))
+        Ok(Predictions::new(names, !self.targets().is_empty(), Matrix::new(values, names.len())))
     }
 
     /// What a user should know before trusting the results for `diagrams`: that they lie far from
@@ -118,6 +142,9 @@ impl Model {
                 }
             }
         }
+        if let Some(covariates) = self.covariates_in(diagrams)? {
+            warnings.extend(self.description.members[0].scaling.warnings(&covariates));
+        }
         let absent = self.channels().absent_from(diagrams).into_iter();
         warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
         warnings.extend(
@@ -134,9 +161,19 @@ impl Model {
         Some(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"))
     }
 
-    /// The class names, in the order of the probabilities.
+    /// The class names, in the order of the probabilities. Empty for a regression.
     pub fn classes(&self) -> &[String] {
         &self.description.classes
+    }
+
+    /// The names of a regression's targets, in the order of its values. Empty for classes.
+    pub fn targets(&self) -> &[String] {
+        &self.description.targets
+    }
+
+    /// The names of the covariates that each diagram must come with.
+    pub fn covariates(&self) -> &[String] {
+        &self.description.covariates
     }
 
     /// The channels of the training data.
@@ -167,6 +204,21 @@ impl Model {
     /// The device that it runs on.
     pub fn device(&self) -> &Device {
         self.weights.device()
+    }
+
+    /// The covariates of `diagrams` that it reads, in its own order.
+    fn covariates_in(&self, diagrams: &Diagrams) -> Result<Option<Variables>> {
+        let names = self.covariates();
+        if names.is_empty() || diagrams.is_empty() {
+            return Ok(None);
+        }
+        let given = diagrams.covariates().ok_or_else(|| Error::input("the data has none"));
+        given.and_then(|given| given.select(names)).map(Some).map_err(|error| {
+            let names = &names[..names.len().min(12)];
+            error
+                .at(format!("the model needs the covariates {names:?}"))
+                .help("give them under the names that they had in training")
+        })
     }
 
     /// `diagrams` as each member sees them.

@@ -9,7 +9,7 @@ use super::Architecture;
 use super::layout::{Axis, Layout, Start, Tensor};
 use crate::ops::{
     Affine, Attention, COLUMN_MULTIPLE, Embed, FeedForward, FirstRows, LayerNorm, Linear, Param, Parameters,
-    Var,
+    SetValues, Var,
 };
 use crate::tape::Tape;
 use crate::{Error, Result};
@@ -51,6 +51,8 @@ pub struct Network {
     layers: Vec<Layer>,
     norm: Param,
     head: Affine,
+    /// How many there are, and their projection.
+    covariates: Option<(usize, Affine)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,15 +71,42 @@ struct Layer {
 impl Network {
     /// A network for points in `channels` channels, with `outputs` logits.
     pub fn new(architecture: &Architecture, channels: usize, outputs: usize) -> Result<Self> {
-        architecture.check_for(channels, outputs)?;
+        Self::with_covariates(architecture, channels, outputs, 0)
+    }
+
+    /// As [`Self::new`], and it reads each set's first `covariates` [values](SetValues). Their
+    /// projection is added to CLS before the last layer, so they steer its attention and meet the
+    /// diagram in its feed-forward block.
+    pub fn with_covariates(
+        architecture: &Architecture,
+        channels: usize,
+        outputs: usize,
+        covariates: usize,
+    ) -> Result<Self> {
+        architecture.check_for(channels, outputs, covariates)?;
         let mut builder =
             Builder { architecture: *architecture, parameters: Parameters::new(), layout: Layout::default() };
         let embed = builder.embed(channels)?;
         let layers = (0..architecture.layers).map(|index| builder.layer(index)).collect::<Result<_>>()?;
         let norm = builder.norm("norm")?;
         let head = builder.linear("head", outputs, architecture.width)?;
+        let covariates = match covariates {
+            0 => None,
+            count => Some((count, builder.linear("covariates", architecture.width, count)?)),
+        };
         let Builder { architecture, parameters, layout } = builder;
-        Ok(Self { architecture, channels, outputs, parameters, layout, embed, layers, norm, head })
+        Ok(Self {
+            architecture,
+            channels,
+            outputs,
+            parameters,
+            layout,
+            embed,
+            layers,
+            norm,
+            head,
+            covariates,
+        })
     }
 
     /// The sizes that it was made with.
@@ -93,6 +122,11 @@ impl Network {
     /// The number of logits.
     pub fn outputs(&self) -> usize {
         self.outputs
+    }
+
+    /// The number of covariates.
+    pub fn covariates(&self) -> usize {
+        self.covariates.map_or(0, |(count, _)| count)
     }
 
     /// What its tapes and weights are made from.
@@ -152,8 +186,12 @@ impl Network {
                     (Attention::within(qkv, heads), x)
                 }
                 Some(query) => {
-                    let cls = tape.apply(FirstRows(x))?;
+                    let mut cls = tape.apply(FirstRows(x))?;
                     let kv = tape.apply(normed(x, layer.projection).frozen_bias(0..inner))?;
+                    if let Some((count, projection)) = self.covariates {
+                        let values = tape.apply(SetValues::new(0..count).padded())?;
+                        cls = tape.apply(Linear::new(values, projection).residual(cls))?;
+                    }
                     (Attention::readout(tape.apply(normed(cls, query))?, kv, heads), cls)
                 }
             };

@@ -1,8 +1,10 @@
 //! What a model returns.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::diagram::write_matrix;
+use crate::task::{Metric, Truth, largest};
 use crate::{Diagrams, Result};
 
 /// One row of f32 values for each diagram.
@@ -15,6 +17,16 @@ pub struct Matrix {
 impl Matrix {
     pub(crate) fn new(values: Vec<f32>, columns: usize) -> Self {
         Self { values, columns }
+    }
+
+    /// The mean of matrices of one shape, summed as a model sums its members; absent if there are none.
+    pub(crate) fn mean<'a>(parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
+        let parts: Vec<_> = parts.collect();
+        let mut values = vec![0.0; parts.first()?.values.len()];
+        for part in &parts {
+            values.iter_mut().zip(&part.values).for_each(|(mean, own)| *mean += own / parts.len() as f32);
+        }
+        Some(Self::new(values, parts[0].columns))
     }
 
     /// The number of rows.
@@ -56,53 +68,73 @@ impl Matrix {
     }
 }
 
-/// A model's class probabilities for some diagrams.
+/// A model's class probabilities, or its values of the targets, for some diagrams.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Predictions<'model> {
     classes: &'model [String],
-    probabilities: Matrix,
+    targets: &'model [String],
+    values: Matrix,
 }
 
 impl<'model> Predictions<'model> {
-    pub(super) fn new(classes: &'model [String], probabilities: Matrix) -> Self {
-        Self { classes, probabilities }
+    pub(crate) fn new(names: &'model [String], regression: bool, values: Matrix) -> Self {
+        let (classes, targets) = if regression { (&[][..], names) } else { (names, &[][..]) };
+        Self { classes, targets, values }
     }
 
-    /// The likeliest class of the diagram in `row`; the first of them on a tie.
+    /// The likeliest class of the diagram in `row`; the first of them on a tie. A regression has no
+    /// classes, and gives the empty string.
     ///
     /// # Panics
     /// If there is no such row, as a slice does.
     pub fn class(&self, row: usize) -> &'model str {
-        &self.classes[largest(self.probabilities.row(row))]
+        self.classes.get(largest(self.values.row(row))).map_or("", String::as_str)
     }
 
-    /// The model's class names.
+    /// The model's class names. Empty for a regression.
     pub fn classes(&self) -> &'model [String] {
         self.classes
     }
 
-    /// One column for each of [`Self::classes`].
+    /// The names of a regression's targets. Empty for classes.
+    pub fn targets(&self) -> &'model [String] {
+        self.targets
+    }
+
+    /// One column for each of [`Self::targets`], in their own units, or for each of [`Self::classes`].
+    pub fn values(&self) -> &Matrix {
+        &self.values
+    }
+
+    /// [`Self::values`], under the name that suits classes.
     pub fn probabilities(&self) -> &Matrix {
-        &self.probabilities
+        &self.values
     }
 
-    /// The share of `diagrams` whose label is the predicted class. `None` unless there is a label
-    /// for each prediction, and at least one.
+    /// The share of `diagrams` whose label is the predicted class: see [`Self::score`].
     pub fn accuracy(&self, diagrams: &Diagrams) -> Option<f64> {
-        let rows = self.probabilities.rows();
-        let labels = diagrams.labels().filter(|_| rows > 0 && diagrams.len() == rows)?;
-        let correct = labels.iter().enumerate().filter(|&(row, label)| self.class(row) == label).count();
-        Some(correct as f64 / rows as f64)
+        self.score(Metric::Accuracy, diagrams)
     }
-}
 
-/// The place of the first largest value.
-pub(crate) fn largest(values: &[f32]) -> usize {
-    (1..values.len()).fold(0, |best, place| if values[place] > values[best] { place } else { best })
-}
+    /// The score against the labels or targets of `diagrams`, which are matched by name. `None`
+    /// unless there is an answer for each prediction, and they define the metric.
+    pub fn score(&self, metric: Metric, diagrams: &Diagrams) -> Option<f64> {
+        metric.score(&self.truth(diagrams)?, &(0..diagrams.len()).collect::<Vec<_>>(), self.values.values())
+    }
 
-pub(crate) fn softmax(logits: &[f32]) -> impl Iterator<Item = f32> {
-    let top = logits[largest(logits)];
-    let sum: f32 = logits.iter().map(|logit| (logit - top).exp()).sum();
-    logits.iter().map(move |logit| (logit - top).exp() / sum)
+    fn truth(&self, diagrams: &Diagrams) -> Option<Truth> {
+        if self.classes.is_empty() {
+            return Truth::values_of(diagrams).ok()?.select(self.targets).ok().map(Truth::Values);
+        }
+        // A class that the model does not know gets a code after those that it does.
+        let mut codes: HashMap<_, _> = self.classes.iter().map(String::as_str).zip(0..).collect();
+        let code = |label| {
+            let next = codes.len() as u32;
+            *codes.entry(label).or_insert(next)
+        };
+        Some(Truth::Classes {
+            codes: diagrams.labels()?.iter().map(code).collect(),
+            names: self.classes.into(),
+        })
+    }
 }

@@ -132,6 +132,7 @@ pub struct Batch {
     pub(crate) sets: Vec<Set>,
     pub(crate) resident: Option<Points>,
     pub(crate) carried: Vec<Point>,
+    pub(crate) values: Vec<f32>,
 }
 
 impl Batch {
@@ -150,6 +151,11 @@ impl Batch {
         &mut self.carried
     }
 
+    /// The numbers that [`SetValues`](super::SetValues) reads: set after set, as many for each.
+    pub fn values_mut(&mut self) -> &mut Vec<f32> {
+        &mut self.values
+    }
+
     /// Adds the sets of run number `run`. Runs are added in ascending order.
     pub fn push_run(&mut self, run: usize, step: Step, sets: impl IntoIterator<Item = Set>) {
         let first = self.sets.len();
@@ -164,11 +170,16 @@ impl Batch {
         self.sets.is_empty()
     }
 
-    /// Forgets the runs and the carried points, and keeps the memory.
+    /// Forgets the runs, their values and the carried points, and keeps the memory.
     pub fn clear(&mut self) {
         self.runs.clear();
         self.sets.clear();
         self.carried.clear();
+        self.values.clear();
+    }
+
+    pub(crate) fn values_per_set(&self) -> usize {
+        self.values.len() / self.sets.len().max(1)
     }
 
     pub(crate) fn point_count(&self) -> usize {

@@ -96,6 +96,7 @@ pub struct Extent {
     /// Of short sets, then of long sets.
     pub(crate) spans: [usize; 2],
     pub(crate) carried_points: usize,
+    pub(crate) values_per_set: usize,
 }
 
 impl Extent {
@@ -121,6 +122,7 @@ impl Extent {
             spans: [0, 1]
                 .map(|kind| total(&|rows| if span_kind(rows) == kind { span_count(rows) } else { 0 }, runs)),
             carried_points: 0,
+            values_per_set: 0,
         }
     }
 
@@ -128,6 +130,12 @@ impl Extent {
     #[must_use]
     pub fn carrying_points(self) -> Self {
         Self { carried_points: self.rows(Rows::Tokens), ..self }
+    }
+
+    /// The same, for batches in which each set has `count` [values](Batch::values_mut).
+    #[must_use]
+    pub fn carrying_values(self, count: usize) -> Self {
+        Self { values_per_set: count, ..self }
     }
 
     pub(crate) fn rows(&self, rows: Rows) -> usize {
@@ -144,6 +152,7 @@ impl Extent {
             longest_run: pair(self.longest_run, needed.longest_run),
             spans: pair(self.spans, needed.spans),
             carried_points: grow(self.carried_points, needed.carried_points),
+            values_per_set: self.values_per_set.max(needed.values_per_set),
         }
     }
 }
@@ -166,6 +175,9 @@ pub(crate) struct Plan {
     /// Of short sets, then of long sets, the longest first.
     pub spans: [Vec<Span>; 2],
     pub carried_points: usize,
+    /// A row of `values_per_set` for each of `sets`.
+    pub values: Vec<f32>,
+    pub values_per_set: usize,
 }
 
 impl Plan {
@@ -173,9 +185,18 @@ impl Plan {
     pub fn fill(&mut self, batch: &Batch, group: usize) -> Result<()> {
         self.clear();
         self.carried_points = batch.carried.len();
+        let width = batch.values_per_set();
+        self.values_per_set = width;
+        if batch.values.len() != width * batch.sets.len() {
+            let (values, sets) = (batch.values.len(), batch.sets.len());
+            return Err(Error::input(format!("the batch has {values} values for {sets} sets"))
+                .help("give every set the same number of values"));
+        }
         for (run, step, sets) in &batch.runs {
             self.push_run(*run, step, &batch.sets[sets.clone()], group)
                 .map_err(|e| e.at(format!("run {run}")))?;
+            self.values.extend_from_slice(&batch.values[sets.start * width..sets.end * width]);
+            self.values.resize(self.sets.len() * width, 0.0);
         }
         self.spans[1].sort_unstable_by_key(|span| (Reverse(span.rows), span.set, span.offset));
         Ok(())
@@ -184,6 +205,7 @@ impl Plan {
     pub fn clear(&mut self) {
         self.runs.clear();
         self.sets.clear();
+        self.values.clear();
         self.tiles.iter_mut().for_each(Vec::clear);
         self.spans.iter_mut().for_each(Vec::clear);
     }
@@ -195,6 +217,7 @@ impl Plan {
             longest_run: [0, 1].map(|i| self.runs.iter().map(|run| run.rows[i] as usize).max().unwrap_or(0)),
             spans: [0, 1].map(|i| self.spans[i].len()),
             carried_points: self.carried_points,
+            values_per_set: self.values_per_set,
         }
     }
 

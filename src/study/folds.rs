@@ -1,24 +1,194 @@
-//! Stratified folds.
+//! Which diagrams each fold tests: drawn at random, or as the data says.
 
-use crate::train::{Seed, Split, class_labels, stratified};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::diagram::Categories;
+use crate::task::{Task, Truth, parse_name};
+use crate::train::{Seed, Settings, Split, Strata};
 use crate::{Diagrams, Error, Result};
 
+const USUAL_FOLDS: usize = 10;
 const MAX_FOLDS: usize = 1000;
+/// As in scikit-learn's `PredefinedSplit`, diagrams of this fold are never tested.
+const NEVER_TESTED: &str = "-1";
 
-/// One split for each fold. Every diagram is a test row of exactly one, and each class is spread
-/// over the folds as evenly as its size allows. Of a fold's other rows, the share `validation`
-/// chooses the epoch.
-pub fn stratified_folds(data: &Diagrams, folds: usize, validation: f64, seed: u64) -> Result<Vec<Split>> {
-    let (labels, seed, most) = (class_labels(data)?, Seed(seed), data.len().min(MAX_FOLDS));
-    if !(2..=most).contains(&folds) {
-        return Err(Error::input(format!("cannot make {folds} folds of {} diagrams", data.len()))
-            .help(format!("set --folds to a number from 2 to {most}")));
+/// How diagrams are put into folds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Scheme {
+    /// At random, with each class, or each quantile of the first target, spread evenly.
+    Stratified,
+    /// As evenly as can be done without cutting one of the data's groups.
+    Grouped,
+    /// One fold for each value of the data's splits.
+    Given,
+    /// One fold, from splits that are named `train`, `test` and perhaps `valid`.
+    Fixed,
+}
+
+/// A choice of folds. What is left open is taken from the data: its splits if it has any and no
+/// count is asked for, or else its groups, or else stratified folds; and ten of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Folds {
+    /// How they are made.
+    pub scheme: Option<Scheme>,
+    /// How many there are.
+    pub count: Option<usize>,
+}
+
+/// The folds of one data set. No diagram is tested twice.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Partition {
+    /// How they were made.
+    pub scheme: Scheme,
+    /// Each fold's name: its number, or its value in the data's splits.
+    pub names: Vec<String>,
+    /// Each fold's rows.
+    pub splits: Vec<Arc<Split>>,
+    /// What the data holds that these folds do not honour.
+    pub warnings: Vec<String>,
+}
+
+impl Folds {
+    /// This many random folds, which keep the data's groups whole if it has any.
+    pub fn random(count: usize) -> Self {
+        Self { scheme: None, count: Some(count) }
     }
-    let order = stratified(labels, (0..data.len()).collect(), seed.named("folds"));
-    let split = |fold: usize| {
-        let mut test: Vec<_> = order[fold..].iter().step_by(folds).copied().collect();
-        test.sort_unstable();
-        Split::holding_out(labels, test, validation, seed.named("validation").numbered(fold))
+
+    /// Makes the folds. Of `settings`, only the task and the share for validation matter.
+    pub fn partition(&self, data: &Diagrams, settings: &Settings, seed: u64) -> Result<Partition> {
+        self.make(data, settings.task, settings.validation, Seed(seed))
+    }
+
+    fn make(&self, data: &Diagrams, task: Task, validation: f64, seed: Seed) -> Result<Partition> {
+        let scheme = self.scheme.unwrap_or(match (data.splits(), data.groups()) {
+            (Some(splits), _) if self.count.is_none() && Split::is_named_in(splits) => Scheme::Fixed,
+            (Some(_), _) if self.count.is_none() => Scheme::Given,
+            (_, Some(_)) => Scheme::Grouped,
+            _ => Scheme::Stratified,
+        });
+        let groups = data.groups().filter(|_| scheme != Scheme::Stratified);
+        let strata = Strata::new(&Truth::of(data, task)?, groups);
+        let validation_seed = |fold: usize| seed.named("validation").numbered(fold);
+        let holding_out = |tests: Vec<Vec<usize>>| -> Result<Vec<Split>> {
+            let split = |(fold, test)| Split::holding_out(&strata, test, validation, validation_seed(fold));
+            tests.into_iter().enumerate().map(split).collect()
+        };
+        let random = |units: usize, unit: &str| -> Result<_> {
+            let count = self.random_count(units, unit)?;
+            let tests = strata.deal((0..data.len()).collect(), count, seed.named("folds"));
+            Ok(((0..count).map(|fold| fold.to_string()).collect(), holding_out(tests)?))
+        };
+        let (names, splits): (Vec<String>, _) = match scheme {
+            Scheme::Stratified => random(data.len(), "diagrams")?,
+            Scheme::Grouped => random(rows_by_value(column(groups, "groups", scheme)?).count(), "groups")?,
+            Scheme::Given => {
+                let (names, tests) = given_folds(column(data.splits(), "splits", scheme)?)?;
+                (names, holding_out(tests)?)
+            }
+            Scheme::Fixed => {
+                let splits = column(data.splits(), "splits", scheme)?;
+                let split = Split::named(splits, &strata, validation, validation_seed(0))?;
+                if split.test().is_empty() {
+                    return Err(Error::input("the data's `splits` have no `test` rows")
+                        .help("name some, or pass --folds N for random folds"));
+                }
+                (vec!["test".into()], vec![split])
+            }
+        };
+        if let Some(count) = self.count.filter(|&count| count != splits.len()) {
+            let made = splits.len();
+            return Err(Error::input(format!(
+                "{count} folds were asked for, but the data's `splits` make {made}"
+            ))
+            .help("leave out --folds or --scheme"));
+        }
+        let warnings = warnings(data, scheme, &splits);
+        Ok(Partition { scheme, names, splits: splits.into_iter().map(Arc::new).collect(), warnings })
+    }
+
+    fn random_count(&self, units: usize, unit: &str) -> Result<usize> {
+        let (count, most) = (self.count.unwrap_or(USUAL_FOLDS.min(units).max(2)), units.min(MAX_FOLDS));
+        if (2..=most).contains(&count) {
+            return Ok(count);
+        }
+        Err(Error::input(format!("cannot make {count} folds of {units} {unit}")).help(match most {
+            ..2 => "pass --scheme stratified to ignore the groups".into(),
+            _ => format!("set --folds to a number from 2 to {most}"),
+        }))
+    }
+}
+
+/// One split for each fold, whatever groups or splits the data has. Every diagram is a test row of
+/// exactly one, and each class is spread over the folds as evenly as its size allows. Of a fold's
+/// other rows, the share `validation` chooses the epoch.
+pub fn stratified_folds(data: &Diagrams, folds: usize, validation: f64, seed: u64) -> Result<Vec<Split>> {
+    let folds = Folds { scheme: Some(Scheme::Stratified), count: Some(folds) };
+    let partition = folds.make(data, Task::of(data)?, validation, Seed(seed))?;
+    Ok(partition.splits.into_iter().map(Arc::unwrap_or_clone).collect())
+}
+
+fn column<'a>(column: Option<&'a Categories>, name: &str, scheme: Scheme) -> Result<&'a Categories> {
+    column.ok_or_else(|| {
+        Error::input(format!("{scheme} folds need `{name}`, and the data has none"))
+            .help(format!("give it `{name}` with one value for each diagram, or leave out --scheme"))
+    })
+}
+
+/// Each value that occurs, with its rows.
+fn rows_by_value(column: &Categories) -> impl Iterator<Item = (&String, Vec<usize>)> {
+    let mut rows = vec![Vec::new(); column.names().len()];
+    column.codes().iter().enumerate().for_each(|(row, &code)| rows[code as usize].push(row));
+    column.names().iter().zip(rows).filter(|(_, rows)| !rows.is_empty())
+}
+
+fn given_folds(splits: &Categories) -> Result<(Vec<String>, Vec<Vec<usize>>)> {
+    let tested = rows_by_value(splits).filter(|(name, _)| *name != NEVER_TESTED);
+    let (names, tests): (Vec<_>, Vec<_>) = tested.map(|(name, rows)| (name.clone(), rows)).unzip();
+    let fault = match &tests[..] {
+        [] => "no diagram to test".to_owned(),
+        [only] if only.len() == splits.codes().len() => format!("the value {:?} for every diagram", names[0]),
+        _ if tests.len() > MAX_FOLDS => format!("{} folds, and the limit is {MAX_FOLDS}", tests.len()),
+        _ => return Ok((names, tests)),
     };
-    (0..folds).map(split).collect()
+    Err(Error::input(format!("the data's `splits` have {fault}"))
+        .help("give each diagram the number of its fold, or pass --folds N for random folds"))
+}
+
+fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if data.splits().is_some() && matches!(scheme, Scheme::Stratified | Scheme::Grouped) {
+        warnings.push(format!(
+            "the data's `splits` are not used: the folds are {scheme}; leave out --folds and --scheme to use them"
+        ));
+    }
+    if let Some(groups) = data.groups() {
+        let leaked: usize = splits.iter().map(|split| split.tests_seen(groups.codes())).sum();
+        warnings.extend((leaked > 0).then(|| {
+            format!(
+                "{leaked} test diagrams share one of the data's `groups` with diagrams that were learnt from, which may flatter the score; --scheme grouped keeps groups whole"
+            )
+        }));
+    }
+    warnings
+}
+
+impl FromStr for Scheme {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }

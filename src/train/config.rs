@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Settings, Ties};
 use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
 use crate::model::Architecture;
+use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -61,6 +62,14 @@ pub struct Config {
     pub recipe: Recipe,
     /// Decides the splits, the first weights, the batches and the dropout masks.
     pub seed: u64,
+    /// See [`Settings::task`]. If absent, it follows from the metric, or else from [`Task::of`].
+    pub task: Option<Task>,
+    /// See [`Settings::metric`].
+    pub metric: Option<Metric>,
+    /// See [`Settings::class_weights`].
+    pub class_weights: Option<ClassWeights>,
+    /// See [`Settings::covariates`].
+    pub covariates: Option<bool>,
     /// See [`Architecture::width`].
     pub width: Option<usize>,
     /// See [`Architecture::heads`].
@@ -126,7 +135,13 @@ impl Config {
         text.parse().map_err(|error: Error| error.at(path.display()))
     }
 
-    /// Every setting, checked. Of `data`, only the numbers of diagrams and of points matter.
+    /// What may surprise its author in the task that `settings` came to.
+    pub(crate) fn doubt(&self, data: &Diagrams, settings: &Settings) -> Option<String> {
+        let follows_from_metric = self.metric.is_some() && settings.task != Task::Classes;
+        settings.task.doubt(data).filter(|_| self.task.is_none() && !follows_from_metric)
+    }
+
+    /// Every setting, checked. Of `data`, only its size and the kind of its answers matter.
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
         let (count, paper) = (data.len().max(1), self.recipe == Recipe::Paper);
         let large_diagrams =
@@ -145,7 +160,12 @@ impl Config {
             frequencies: self.frequencies.unwrap_or(standard.frequencies),
             channel_embedding: self.channel_embedding.unwrap_or(standard.channel_embedding),
         };
+        let (task, metric) = Task::settle(data, self.task, self.metric)?;
         let of_paper = Settings {
+            task,
+            metric,
+            class_weights: self.class_weights.unwrap_or_default(),
+            covariates: self.covariates.unwrap_or(true),
             architecture,
             coordinates: Coordinates::Raw,
             essential_points: EssentialPoints::Drop,

@@ -4,10 +4,11 @@ use rayon::prelude::*;
 
 use super::Run;
 use crate::device::Bytes;
-use crate::diagram::{Channels, Preparation, capped_sizes};
+use crate::diagram::{Channels, Preparation, Variables, capped_sizes};
 use crate::model::Network;
-use crate::ops::{CrossEntropy, Extent, Point, Var, Weights};
+use crate::ops::{CrossEntropy, Extent, Point, SetValues, SquaredError, Var, Weights};
 use crate::tape::Tape;
+use crate::task::Truth;
 use crate::{Device, Diagrams, Error, ErrorKind, Result};
 
 /// A run is scored on this many batches' worth of rows at once, which takes less memory than a
@@ -27,6 +28,8 @@ pub(super) struct Job<'a> {
 
 pub(super) struct Family<'a> {
     pub data: &'a Diagrams,
+    pub truth: Truth,
+    pub covariates: Option<&'a Variables>,
     pub device: &'a Device,
     pub channels: Channels,
     pub network: Network,
@@ -43,7 +46,8 @@ pub(super) fn related(a: &Run, b: &Run) -> bool {
     // With and without dropout the kernels differ, and a run's bits may not depend on its company.
     let tape =
         |run: &Run| (run.settings.architecture, run.settings.essential_points, run.settings.dropout > 0.0);
-    tape(a) == tape(b) && a.settings.max_points == b.settings.max_points
+    let answers = |run: &Run| (run.settings.task, run.settings.covariates);
+    tape(a) == tape(b) && answers(a) == answers(b) && a.settings.max_points == b.settings.max_points
 }
 
 /// The most rows of `run` that are scored at once.
@@ -53,10 +57,12 @@ pub(super) fn scoring_rows(run: &Run) -> usize {
 
 impl<'a> Family<'a> {
     /// `runs` are related, and there is at least one.
-    pub fn new(data: &'a Diagrams, classes: usize, runs: &[&'a Run], device: &'a Device) -> Result<Self> {
+    pub fn new(data: &'a Diagrams, runs: &[&'a Run], device: &'a Device) -> Result<Self> {
         let settings = &runs[0].settings;
         let channels = Channels::of(data, settings.essential_points)?;
-        let network = Network::new(&settings.architecture, channels.len(), classes)?;
+        let (truth, covariates) = (Truth::of(data, settings.task)?, settings.covariates_of(data));
+        let (outputs, inputs) = (truth.names().len(), covariates.map_or(0, |own| own.names().len()));
+        let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?;
 
         let same_map =
             |a: &&Run, b: &&Run| a.settings.coordinates == b.settings.coordinates && a.split == b.split;
@@ -74,7 +80,18 @@ impl<'a> Family<'a> {
             jobs.extend(stretch.iter().map(|&run| Job { run, map }));
         }
         let tokens = capped_sizes(data, settings.max_points).map(|points| points + 1).collect();
-        Ok(Self { data, device, channels, network, maps, jobs, dropout: settings.dropout > 0.0, tokens })
+        Ok(Self {
+            data,
+            truth,
+            covariates,
+            device,
+            channels,
+            network,
+            maps,
+            jobs,
+            dropout: settings.dropout > 0.0,
+            tokens,
+        })
     }
 
     /// The most points that one coordinate map puts on the device.
@@ -85,7 +102,13 @@ impl<'a> Family<'a> {
     pub fn training_tape(&self) -> Result<Tape> {
         let mut tape = Tape::training(self.network.parameters());
         let logits = self.network.logits(&mut tape, self.dropout)?;
-        let loss = tape.apply(CrossEntropy { logits, classes: self.network.outputs() })?;
+        let loss = match self.truth {
+            Truth::Classes { .. } => tape.apply(CrossEntropy { logits, classes: self.network.outputs() })?,
+            Truth::Values(_) => {
+                let targets = tape.apply(SetValues::new(self.network.covariates()..self.values_per_set()))?;
+                tape.apply(SquaredError { predictions: logits, targets })?
+            }
+        };
         tape.minimise(loss)?;
         Ok(tape)
     }
@@ -140,6 +163,12 @@ impl<'a> Family<'a> {
 
     fn extent(&self, jobs: &[Job], rows: impl Fn(&Run) -> usize) -> Extent {
         Extent::of_draws(&self.tokens, jobs.iter().map(|job| rows(job.run)).max().unwrap_or(0), jobs.len())
+            .carrying_values(self.values_per_set())
+    }
+
+    /// Its covariates, then its targets.
+    fn values_per_set(&self) -> usize {
+        self.network.covariates() + self.truth.targets().map_or(0, |targets| targets.names().len())
     }
 
     /// The device memory of `jobs` as one group.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{
-    Config, Outcome, Run, Seed, Settings, Split, Trainer, all_diverged, class_labels, data_warnings, mean,
+    Config, Outcome, Run, Seed, Settings, Split, Strata, Trainer, all_diverged, data_warnings, mean,
 };
 use crate::diagram::{Channels, TrainingRange};
-use crate::model::{Description, Member};
+use crate::model::{Description, Matrix, Member};
+use crate::task::Truth;
 use crate::{Diagrams, Model, Result};
 
 /// A trained model, and how its training went.
@@ -17,8 +18,10 @@ pub struct Fitted {
     pub model: Model,
     /// The settings that the configuration came to.
     pub settings: Settings,
-    /// The rows that were trained on, and those that chose the epoch.
+    /// The rows that were trained on, those that chose the epoch, and the data's own test rows.
     pub split: Arc<Split>,
+    /// The model's score on the rows that the data's splits call `test`, if they define it.
+    pub test_score: Option<f64>,
     /// One for each run. Their weights have moved into the model.
     pub outcomes: Vec<Outcome>,
     /// What the user should know, such as a run that diverged.
@@ -26,7 +29,7 @@ pub struct Fitted {
 }
 
 impl Fitted {
-    /// The members' mean accuracy on the validation rows. Those rows chose the epoch, so new data
+    /// The members' mean score on the validation rows. Those rows chose the epoch, so new data
     /// will score a little lower.
     pub fn validation_score(&self) -> Option<f64> {
         mean(self.outcomes.iter().filter_map(Outcome::validation_score))
@@ -34,23 +37,39 @@ impl Fitted {
 }
 
 impl Trainer<'_> {
-    /// Trains one model on `data`, of which a stratified share chooses the epoch.
+    /// Trains one model on `data`, of which a stratified share, in whole groups, chooses the epoch.
+    /// Splits named `train`, `valid` and `test` are honoured: see [`Diagrams::without_splits`].
     pub fn fit(&mut self, data: &Diagrams, config: &Config) -> Result<Fitted> {
-        let (labels, settings, seed) = (class_labels(data)?, config.settings(data)?, Seed(config.seed));
-        let split =
-            Arc::new(Split::holding_out(labels, Vec::new(), settings.validation, seed.named("validation"))?);
+        let (settings, seed) = (config.settings(data)?, Seed(config.seed));
+        let truth = Truth::of(data, settings.task)?;
+        let (strata, share) = (Strata::new(&truth, data.groups()), settings.validation);
+        let split = Arc::new(match data.splits().filter(|splits| Split::is_named_in(splits)) {
+            Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
+            None => Split::holding_out(&strata, Vec::new(), share, seed.named("validation"))?,
+        });
         let run = |member| Run {
             keep_weights: true,
             ..Run::new(settings, Arc::clone(&split), seed.named("members").numbered(member).0)
         };
         let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
 
-        let mut warnings = data_warnings(data, labels, &settings);
+        let mut warnings = Vec::from_iter(config.doubt(data, &settings));
+        warnings.extend(data_warnings(data, &truth, &settings));
+        if let held_out @ 1.. = split.test().len() {
+            warnings.push(format!(
+                "the {held_out} diagrams in the data's `test` split are not trained on; --ignore-splits uses them too"
+            ));
+        }
+        let tested = Matrix::mean(outcomes.iter().filter_map(|outcome| outcome.test_predictions.as_ref()));
+        let test_score = tested.and_then(|own| settings.metric.score(&truth, split.test(), own.values()));
         let (mut members, mut weights) = (Vec::new(), Vec::new());
         for (member, outcome) in outcomes.iter_mut().enumerate() {
             warnings.extend(outcome.divergence().map(|fate| format!("member {member} {fate}")));
             if let Some(flat) = outcome.weights.take() {
-                members.push(Member { preparation: outcome.preparation.clone() });
+                members.push(Member {
+                    preparation: outcome.preparation.clone(),
+                    scaling: outcome.scaling.clone(),
+                });
                 weights.push(flat);
             }
         }
@@ -58,16 +77,22 @@ impl Trainer<'_> {
             return Err(all_diverged(&settings));
         }
         let channels = Channels::of(data, settings.essential_points)?;
+        let (classes, targets) = match truth {
+            Truth::Classes { names, .. } => (names, Vec::new()),
+            Truth::Values(targets) => (Vec::new(), targets.names().into()),
+        };
         let description = Description {
             architecture: settings.architecture,
             range: Some(TrainingRange::of(&channels, data)),
             channels,
-            classes: labels.names().into(),
+            classes,
+            targets,
+            covariates: settings.covariates_of(data).map_or_else(Vec::new, |own| own.names().into()),
             origin: data.origin().map(str::to_owned),
             members,
             training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
         };
         let model = Model::new(description, &weights, &self.device)?;
-        Ok(Fitted { model, settings, split, outcomes, warnings })
+        Ok(Fitted { model, settings, split, test_score, outcomes, warnings })
     }
 }

@@ -4,10 +4,11 @@ use rayon::prelude::*;
 
 use super::family::{Family, Job, maps_of, scoring_rows};
 use super::learner::Learner;
+use super::objective::Objective;
 use super::progress::Clock;
 use super::{Outcome, Seed};
 use crate::Result;
-use crate::model::{Matrix, append_points, softmax};
+use crate::model::{Matrix, append_points};
 use crate::ops::{Batch, Points, Set, Step, Var, Weights};
 use crate::tape::Program;
 
@@ -15,7 +16,8 @@ pub(super) struct Group<'a> {
     family: &'a Family<'a>,
     jobs: &'a [Job<'a>],
     learners: Vec<Learner<'a>>,
-    resident: Resident<'a>,
+    objectives: Vec<Objective<'a>>,
+    resident: Resident,
     weights: Weights,
     training: Program,
     scoring: Program,
@@ -24,15 +26,14 @@ pub(super) struct Group<'a> {
 }
 
 /// Where the diagrams lie among the device's points, which hold one copy for each coordinate map.
-struct Resident<'a> {
-    labels: &'a [u32],
+struct Resident {
     bounds: Vec<usize>,
     /// For each run, where the bounds of its copy start.
     copies: Vec<usize>,
 }
 
-impl<'a> Resident<'a> {
-    fn new(family: &Family, jobs: &[Job], labels: &'a [u32]) -> Result<(Self, Points)> {
+impl Resident {
+    fn new(family: &Family, jobs: &[Job]) -> Result<(Self, Points)> {
         let (data, maps) = (family.data, maps_of(jobs));
         let (mut points, mut bounds) = (Vec::with_capacity(maps.len() * family.points()), vec![0]);
         for &map in &maps {
@@ -40,21 +41,21 @@ impl<'a> Resident<'a> {
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
         }
         let copies = jobs.iter().map(|job| maps.partition_point(|&map| map < job.map) * data.len()).collect();
-        Ok((Self { labels, bounds, copies }, Points::new(family.device, points)?))
+        Ok((Self { bounds, copies }, Points::new(family.device, points)?))
     }
 
     fn set(&self, run: usize, row: usize) -> Set {
         let place = self.copies[run] + row;
-        Set::of_points(self.bounds[place]..self.bounds[place + 1]).label(self.labels[row])
+        Set::of_points(self.bounds[place]..self.bounds[place + 1])
     }
 }
 
 impl<'a> Group<'a> {
     /// Takes all of the group's memory, compiles its programs and draws its first weights.
-    pub fn new(family: &'a Family<'a>, jobs: &'a [Job<'a>], labels: &'a [u32]) -> Result<Self> {
+    pub fn new(family: &'a Family<'a>, jobs: &'a [Job<'a>]) -> Result<Self> {
         let network = &family.network;
         let weights = Weights::trainable(family.device, network.parameters(), jobs.len())?;
-        let (resident, points) = Resident::new(family, jobs, labels)?;
+        let (resident, points) = Resident::new(family, jobs)?;
         let mut training = family.training_tape()?.compile(&weights)?;
         training.reserve(&family.training_extent(jobs))?;
         let (tape, logits) = family.scoring_tape()?;
@@ -67,7 +68,9 @@ impl<'a> Group<'a> {
         })?;
         let (learners, batch) =
             (jobs.iter().map(|job| Learner::new(job.run)).collect(), Batch::over(&points));
-        Ok(Self { family, jobs, learners, resident, weights, training, scoring, logits, batch })
+        let objectives =
+            jobs.par_iter().map(|job| Objective::new(&family.truth, family.covariates, job.run)).collect();
+        Ok(Self { family, jobs, learners, objectives, resident, weights, training, scoring, logits, batch })
     }
 
     pub fn train(mut self, clock: &mut Clock) -> Result<Vec<Outcome>> {
@@ -96,7 +99,10 @@ impl<'a> Group<'a> {
             self.batch.clear();
             for (run, learner) in self.learners.iter_mut().enumerate() {
                 if let Some((step, rows)) = learner.step(index) {
-                    self.batch.push_run(run, step, rows.iter().map(|&row| self.resident.set(run, row)));
+                    let objective = &self.objectives[run];
+                    let sets = rows.iter().map(|&row| objective.describe(self.resident.set(run, row), row));
+                    self.batch.push_run(run, step, sets);
+                    objective.append_values(rows.iter().copied(), self.batch.values_mut());
                     diagrams += rows.len();
                 }
             }
@@ -113,9 +119,13 @@ impl<'a> Group<'a> {
     fn end_epoch(&mut self) -> Result<()> {
         let logits =
             self.score(|learner| if learner.is_live() { learner.run.split.validation() } else { &[] })?;
-        let results = self.weights.take_progress()?.into_iter().zip(logits);
-        for (run, (learner, (progress, logits))) in self.learners.iter_mut().zip(results).enumerate() {
-            if learner.is_live() && learner.end_epoch(progress.mean_loss(), logits, self.resident.labels) {
+        let results = self.weights.take_progress()?.into_par_iter().zip(logits).zip(&self.learners);
+        let epochs = results.zip(&self.objectives).map(|(((progress, logits), learner), objective)| {
+            let loss = progress.mean_loss().filter(|loss| loss.is_finite() && learner.is_live())?;
+            Some(objective.epoch(loss, learner.run.split.validation(), &logits?))
+        });
+        for (run, epoch) in epochs.collect::<Vec<_>>().into_iter().enumerate() {
+            if self.learners[run].is_live() && self.learners[run].end_epoch(epoch) {
                 self.weights.snapshot(run)?;
             }
         }
@@ -130,14 +140,14 @@ impl<'a> Group<'a> {
             let weights = learner.run.keep_weights.then(|| self.weights.read(run)).transpose()?;
             let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
             let best_epoch = learner.best_epoch.filter(|_| finite);
-            let probabilities =
-                |logits: Matrix| Matrix::new(logits.iter().flat_map(softmax).collect(), logits.columns());
+            let objective = &self.objectives[run];
             outcomes.push(Outcome {
                 history: learner.history,
                 best_epoch,
                 diverged: learner.diverged || !finite,
                 preparation: self.family.maps[self.jobs[run].map].clone(),
-                test_probabilities: best_epoch.and(logits).map(probabilities),
+                scaling: objective.scaling.clone(),
+                test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
                 weights: best_epoch.and(weights),
             });
         }
@@ -162,6 +172,8 @@ impl<'a> Group<'a> {
             for run in runs() {
                 let sets = places(run).map(|place| self.resident.set(run, rows[run][place]));
                 self.batch.push_run(run, Step::default(), sets);
+                self.objectives[run]
+                    .append_values(places(run).map(|place| rows[run][place]), self.batch.values_mut());
             }
             self.scoring.load(&self.batch)?;
             self.scoring.run()?;

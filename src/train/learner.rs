@@ -5,7 +5,6 @@ use rand_pcg::Pcg64Mcg;
 
 use super::progress::Remaining;
 use super::{Epoch, Run, Seed, Ties};
-use crate::model::{Matrix, largest};
 use crate::ops::Step;
 
 pub(super) struct Learner<'a> {
@@ -70,26 +69,20 @@ impl<'a> Learner<'a> {
         Some((step, &self.order[places]))
     }
 
-    /// Takes an epoch's mean loss and validation logits, each absent unless it is finite. Returns
-    /// whether this is the best epoch so far.
-    pub fn end_epoch(&mut self, loss: Option<f32>, logits: Option<Matrix>, labels: &[u32]) -> bool {
-        let (Some(loss), Some(logits)) = (loss.filter(|loss| loss.is_finite()), logits) else {
+    /// Takes an epoch's record, which is absent unless its values are finite. Returns whether this
+    /// is the best epoch so far.
+    pub fn end_epoch(&mut self, epoch: Option<Epoch>) -> bool {
+        let Some(epoch) = epoch else {
             self.diverged = true;
             return false;
         };
-        let (rows, mut correct, mut total) = (self.run.split.validation(), 0, 0.0);
-        for (logits, &row) in logits.iter().zip(rows) {
-            correct += usize::from(largest(logits) == labels[row] as usize);
-            total += cross_entropy(logits, labels[row] as usize);
-        }
-        let mean = |sum: f64| (!rows.is_empty()).then(|| sum / rows.len() as f64);
-        let epoch = Epoch { loss, validation_score: mean(correct as f64), validation_loss: mean(total) };
-
+        let (rows, settings) = (self.run.split.validation(), &self.run.settings);
+        let merit = |epoch: Epoch| epoch.validation_score.map(|score| settings.metric.merit(score));
         let beats = |best: Epoch| {
-            let wins_tie =
-                self.run.settings.ties == Ties::Loss && epoch.validation_loss < best.validation_loss;
-            epoch.validation_score > best.validation_score
-                || (epoch.validation_score == best.validation_score && wins_tie)
+            // Rows that do not define the score, such as ROC-AUC on one class, leave it to the loss.
+            let by_loss = settings.ties == Ties::Loss || merit(best).is_none();
+            let wins_tie = by_loss && epoch.validation_loss < best.validation_loss;
+            merit(epoch) > merit(best) || (merit(epoch) == merit(best) && wins_tie)
         };
         let is_best = rows.is_empty() || self.best_epoch.is_none_or(|best| beats(self.history[best - 1]));
         self.history.push(epoch);
@@ -111,10 +104,4 @@ fn last_epoch(run: &Run, best_epoch: Option<usize>) -> usize {
         [] => run.settings.epochs,
         _ => run.settings.last_epoch(best_epoch.unwrap_or(1)),
     }
-}
-
-fn cross_entropy(logits: &[f32], label: usize) -> f64 {
-    let top = f64::from(logits[largest(logits)]);
-    let sum: f64 = logits.iter().map(|&logit| (f64::from(logit) - top).exp()).sum();
-    sum.ln() + (top - f64::from(logits[label]))
 }

@@ -16,13 +16,15 @@ mod config;
 mod family;
 mod fit;
 mod group;
-mod labels;
 mod learner;
+mod objective;
 mod progress;
 mod run;
 mod seed;
 mod settings;
 mod split;
+mod strata;
+mod warnings;
 
 use std::ops::ControlFlow;
 
@@ -30,15 +32,16 @@ pub use config::{Config, Recipe};
 use family::Family;
 pub use fit::Fitted;
 use group::Group;
-pub(crate) use labels::{class_labels, data_warnings};
 pub use progress::Status;
 use progress::{Clock, Observer};
 pub use run::{Epoch, Outcome, Run};
 pub(crate) use seed::Seed;
 pub use settings::{Settings, Ties};
 pub use split::Split;
-pub(crate) use split::stratified;
+pub(crate) use strata::Strata;
+pub(crate) use warnings::data_warnings;
 
+pub(crate) use crate::task::mean;
 use crate::{Device, Diagrams, Error, ErrorKind, Result};
 
 /// Where training runs, and who hears of its progress.
@@ -65,21 +68,20 @@ impl<'a> Trainer<'a> {
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
     /// changes no bit of any outcome. A run that diverges stops alone.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
-        let labels = class_labels(data)?;
         runs.iter().try_for_each(|run| run.settings.check().and_then(|()| run.split.check(data)))?;
-        let mut clock = Clock::new(&mut *self.observer, runs.len());
+        let mut clock = Clock::new(&mut *self.observer, runs);
         let mut waiting: Vec<_> = runs.iter().enumerate().collect();
         let mut outcomes = Vec::new();
         while let Some(&(_, first)) = waiting.first() {
             let (places, related): (Vec<_>, Vec<_>) =
                 waiting.extract_if(.., |(_, run)| family::related(first, run)).unzip();
-            let family = Family::new(data, labels.names().len(), &related, &self.device)?;
+            let family = Family::new(data, &related, &self.device)?;
             let (mut done, mut limit) = (0, usize::MAX);
             while done < related.len() {
                 let end = done + family.group_size(&family.jobs[done..], limit)?;
                 let later = related[end..].iter().chain(waiting.iter().map(|(_, run)| run));
                 clock.begin_group(end - done, later.map(|run| learner::remaining(run, 0, None)).sum());
-                let group = Group::new(&family, &family.jobs[done..end], labels.codes());
+                let group = Group::new(&family, &family.jobs[done..end]);
                 match group.and_then(|group| group.train(&mut clock)) {
                     Ok(finished) => {
                         outcomes.extend(places[done..end].iter().copied().zip(finished));
@@ -105,9 +107,4 @@ pub(crate) fn all_diverged(settings: &Settings) -> Error {
         "training diverged in its first epoch: a loss or an output was not finite",
     )
     .help(format!("lower the learning rate, which is {:e}", settings.rate))
-}
-
-pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
-    (count > 0.0).then(|| sum / count)
 }

@@ -4,6 +4,8 @@ use std::iter::Sum;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
+use super::Run;
+use crate::task::Metric;
 use crate::{Error, ErrorKind, Result};
 
 /// The speed is not estimated from less than this.
@@ -21,8 +23,10 @@ pub struct Status {
     pub group_runs: usize,
     /// The group's epoch, counting from 1.
     pub epoch: usize,
-    /// The mean over the group of each run's best validation accuracy so far.
+    /// The mean over the group of each run's best validation score so far.
     pub validation_score: Option<f64>,
+    /// What the first run's scores measure.
+    pub metric: Metric,
     /// The share of the work that is done, if no further run stops early.
     pub fraction: f64,
     /// The time left if no further run stops early. Absent for the first seconds.
@@ -63,8 +67,10 @@ pub(super) struct Clock<'a, 'b> {
 }
 
 impl<'a, 'b> Clock<'a, 'b> {
-    pub fn new(observer: &'a mut Observer<'b>, runs: usize) -> Self {
-        let (status, nothing) = (Status { runs, ..Status::default() }, Remaining::default());
+    pub fn new(observer: &'a mut Observer<'b>, runs: &[Run]) -> Self {
+        let metric = runs.first().map(|run| run.settings.metric).unwrap_or_default();
+        let (status, nothing) =
+            (Status { runs: runs.len(), metric, ..Status::default() }, Remaining::default());
         Self { observer, status, start: None, done: 0.0, waiting: nothing, remaining: nothing }
     }
 

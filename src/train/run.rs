@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Settings, Split};
 use crate::diagram::Preparation;
 use crate::model::Matrix;
+use crate::task::Scaling;
 
 /// One network to train. Its result depends on these fields, the data and the kind of device alone.
 #[derive(Clone, Debug)]
@@ -35,9 +36,9 @@ impl Run {
 pub struct Epoch {
     /// The mean of the steps' losses, with dropout.
     pub loss: f32,
-    /// The accuracy on the validation rows, if there are any.
+    /// The run's [metric](Settings::metric) on the validation rows, if they define it.
     pub validation_score: Option<f64>,
-    /// The mean cross-entropy on them.
+    /// The mean loss on them, if there are any: cross-entropy, or squared error in deviations.
     pub validation_loss: Option<f64>,
 }
 
@@ -53,14 +54,16 @@ pub struct Outcome {
     pub diverged: bool,
     /// The coordinate map, fitted on the training and validation rows.
     pub preparation: Preparation,
-    /// The best epoch's class probabilities for the test rows, in the split's order.
-    pub test_probabilities: Option<Matrix>,
+    /// That of the covariates and targets, fitted on the training rows.
+    pub scaling: Scaling,
+    /// The best epoch's class probabilities or target values for the test rows, in the split's order.
+    pub test_predictions: Option<Matrix>,
     /// The best epoch's flat weights, if the run asked for them.
     pub weights: Option<Vec<f32>>,
 }
 
 impl Outcome {
-    /// The best epoch's accuracy on the validation rows.
+    /// The best epoch's score on the validation rows. Compare them by [`merit`](crate::task::Metric::merit).
     pub fn validation_score(&self) -> Option<f64> {
         self.history.get(self.best_epoch?.checked_sub(1)?)?.validation_score
     }

@@ -4,11 +4,12 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagram::{Coordinates, EssentialPoints};
+use crate::diagram::{Coordinates, EssentialPoints, Variables};
 use crate::model::Architecture;
-use crate::{Error, Result};
+use crate::task::{ClassWeights, Metric, Task};
+use crate::{Diagrams, Error, Result};
 
-/// Which epoch is kept when several have the best validation accuracy.
+/// Which epoch is kept when several have the best validation score.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -23,6 +24,14 @@ pub enum Ties {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Settings {
+    /// What is predicted.
+    pub task: Task,
+    /// The score that chooses the epoch.
+    pub metric: Metric,
+    /// How much each class counts in the loss.
+    pub class_weights: ClassWeights,
+    /// Whether the network reads the data's covariates, if it has any.
+    pub covariates: bool,
     /// The shape of the network.
     #[serde(flatten)]
     pub architecture: Architecture,
@@ -65,6 +74,16 @@ impl Settings {
     /// Refuses values that cannot be trained with.
     pub fn check(&self) -> Result<()> {
         self.architecture.check()?;
+        let Self { task, metric, .. } = *self;
+        if !metric.suits(task) {
+            let suited: Vec<_> = Metric::all_for(task).iter().map(Metric::to_string).collect();
+            return Err(Error::input(format!("the metric {metric} cannot score the task {task}"))
+                .help(format!("use one of {}, or another --task", suited.join(", "))));
+        }
+        if task == Task::Regression && self.class_weights != ClassWeights::None {
+            return Err(Error::input("a regression has no classes to weigh")
+                .help("leave out the class weights, or pass --task classes"));
+        }
         let ranges = [
             ("max_points", self.max_points.unwrap_or(1) as f64, 1.0, 1e9),
             ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
@@ -100,6 +119,11 @@ impl Settings {
             return self.rate * ((step + 1.0) / warmup).min(1.0);
         }
         self.rate * (1.0 + (PI * ((step - warmup) / (end - warmup)).min(1.0)).cos()) / 2.0
+    }
+
+    /// The covariates that a run with these settings reads.
+    pub(crate) fn covariates_of<'a>(&self, data: &'a Diagrams) -> Option<&'a Variables> {
+        data.covariates().filter(|_| self.covariates)
     }
 
     /// The epoch, counting from 1, after which a run stops unless it finds a better one than `best`.

@@ -1,10 +1,14 @@
 //! Which diagrams a run trains on, chooses its epoch on, and is tested on.
 
-use rand::seq::SliceRandom;
+use std::collections::HashSet;
 
-use super::Seed;
+use super::{Seed, Strata};
 use crate::diagram::Categories;
 use crate::{Diagrams, Error, Result};
+
+/// What a data set's splits may call the training, validation and test rows, in any case.
+const PART_NAMES: [&[&str]; 3] =
+    [&["train", "training"], &["valid", "validation", "val", "dev"], &["test", "testing"]];
 
 /// Three disjoint lists of a data set's rows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,28 +34,46 @@ impl Split {
         }
     }
 
-    /// Keeps `test` apart, and takes `share` of the other rows, evenly over the classes, for
-    /// validation. Each of their classes keeps a training row.
-    pub(crate) fn holding_out(labels: &Categories, test: Vec<usize>, share: f64, seed: Seed) -> Result<Self> {
-        let codes = labels.codes();
-        let mut is_test = vec![false; codes.len()];
+    /// Keeps `test` apart, and draws `share` of the other rows for validation.
+    pub(crate) fn holding_out(strata: &Strata, test: Vec<usize>, share: f64, seed: Seed) -> Result<Self> {
+        let mut is_test = vec![false; strata.rows()];
         test.iter().for_each(|&row| is_test[row] = true);
-        let rest = stratified(labels, (0..codes.len()).filter(|&row| !is_test[row]).collect(), seed);
-
-        let (mut train, mut spare) = (Vec::new(), Vec::new());
-        for class in rest.chunk_by(|&a, &b| codes[a] == codes[b]) {
-            train.push(class[0]);
-            spare.extend_from_slice(&class[1..]);
-        }
-        let wanted = ((share * rest.len() as f64).round() as usize).max(usize::from(share > 0.0));
-        let (count, mut validation) = (wanted.min(spare.len()), Vec::new());
-        let taken_before = |place: usize| (2 * place * count + spare.len()) / (2 * spare.len());
-        for (place, &row) in spare.iter().enumerate() {
-            if taken_before(place + 1) > taken_before(place) { &mut validation } else { &mut train }
-                .push(row);
-        }
-        [&mut train, &mut validation].into_iter().for_each(|rows| rows.sort_unstable());
+        let mut train: Vec<_> = (0..strata.rows()).filter(|&row| !is_test[row]).collect();
+        let validation = strata.draw(&train, share, seed);
+        train.retain(|row| validation.binary_search(row).is_err());
         Self::new(train, validation, test)
+    }
+
+    /// Whether `splits` are parts such as `train`, and not folds.
+    pub(crate) fn is_named_in(splits: &Categories) -> bool {
+        splits.names().iter().any(|name| part_named(name).is_some())
+    }
+
+    /// The parts that `splits` names. If none is for validation, `share` of the training rows are.
+    pub(crate) fn named(splits: &Categories, strata: &Strata, share: f64, seed: Seed) -> Result<Self> {
+        let places: Vec<_> = splits.names().iter().map(|name| part_named(name)).collect();
+        let mut parts: [Vec<usize>; 3] = Default::default();
+        for (row, &code) in splits.codes().iter().enumerate() {
+            let place = places[code as usize].ok_or_else(|| {
+                let name = &splits.names()[code as usize];
+                Error::input(format!("diagram {row} (counting from 0) is in the split {name:?}")).help(
+                    "name each diagram's split train, valid or test, or give each the number of its fold",
+                )
+            })?;
+            parts[place].push(row);
+        }
+        match parts {
+            [train, ..] if train.is_empty() => Err(Error::input("the data's `splits` have no `train` rows")
+                .help("name some, or do without them: `train --ignore-splits`, `cv --folds N`")),
+            [_, validation, test] if validation.is_empty() => Self::holding_out(strata, test, share, seed),
+            [train, validation, test] => Self::new(train, validation, test),
+        }
+    }
+
+    /// How many test rows have the same one of `keys` as a training or validation row.
+    pub(crate) fn tests_seen(&self, keys: &[u32]) -> usize {
+        let seen: HashSet<_> = self.train.iter().chain(&self.validation).map(|&row| keys[row]).collect();
+        self.test.iter().filter(|&&row| seen.contains(&keys[row])).count()
     }
 
     /// The rows that the weights are fitted on.
@@ -83,9 +105,6 @@ impl Split {
     }
 }
 
-/// `rows` class after class, in random order within each. Evenly spaced picks are then stratified.
-pub(crate) fn stratified(labels: &Categories, mut rows: Vec<usize>, seed: Seed) -> Vec<usize> {
-    rows.shuffle(&mut seed.generator());
-    rows.sort_by_key(|&row| labels.codes()[row]);
-    rows
+fn part_named(name: &str) -> Option<usize> {
+    PART_NAMES.iter().position(|names| names.iter().any(|known| known.eq_ignore_ascii_case(name.trim())))
 }

@@ -6,7 +6,7 @@ use ppe::{CrossValidation, Diagrams, ErrorKind, Trainer};
 use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
-use crate::support::{assert_refused, device, fast_device, labelled, tiny, toy, toy_points};
+use crate::support::{assert_refused, device, fast_device, labelled, tiny, toy};
 
 #[test]
 fn folds_are_stratified_and_test_each_diagram_once() {
@@ -55,17 +55,18 @@ fn the_score_is_the_mean_over_folds_of_the_mean_over_seeds() {
         folds.push(fold.seeds.iter().flatten().sum::<f64>() / 2.0);
         assert_eq!(fold.score, folds.last().copied());
     }
-    assert_relative_eq!(scores.mean, folds.iter().sum::<f64>() / 3.0);
+    let (mean, std) = (scores.mean.unwrap(), scores.std.unwrap());
+    assert_relative_eq!(mean, folds.iter().sum::<f64>() / 3.0);
     let mean_square = folds.iter().map(|score| score * score).sum::<f64>() / 3.0;
-    assert_relative_eq!(scores.std.powi(2), mean_square - scores.mean.powi(2), epsilon = 1e-12);
-    assert!(scores.std > 0.0 && scores.warnings.is_empty(), "{scores:?}");
+    assert_relative_eq!(std.powi(2), mean_square - mean.powi(2), epsilon = 1e-12);
+    assert!(std > 0.0 && scores.warnings.is_empty(), "{scores:?}");
 }
 
 #[test]
 fn real_labels_score_high_and_shuffled_ones_at_chance() {
     let score = |data: &Diagrams| {
         let config = tiny("epochs = 15\nbatch = 32");
-        CrossValidation::new(4, 1).run(&mut Trainer::new(fast_device()), data, &config).unwrap().mean
+        CrossValidation::new(4, 1).run(&mut Trainer::new(fast_device()), data, &config).unwrap().mean.unwrap()
     };
     let mut random = Pcg64Mcg::seed_from_u64(0);
     let shuffled = toy(400, 2).with_labels((0..400).map(|_| random.random_bool(0.5))).unwrap();
@@ -82,15 +83,6 @@ fn the_smallest_data_finishes() {
         assert!(scores.folds.len() == folds && scores.folds.iter().all(|fold| fold.score.is_some()));
         trainer.fit(&data, &tiny("epochs = 2")).unwrap();
     }
-}
-
-#[test]
-fn columns_that_are_not_used_get_a_warning() {
-    let data = labelled(toy_points(6, 2), 6).with_groups([1, 1, 2, 2, 3, 3]).unwrap();
-    let fitted = Trainer::new(fast_device()).fit(&data, &tiny("epochs = 1")).unwrap();
-    assert!(
-        fitted.warnings[0].contains("6 diagrams have 6 classes") && fitted.warnings[1].contains("`groups`")
-    );
 }
 
 #[test]

@@ -34,7 +34,7 @@ fn a_run_gives_the_same_bits_alone_and_in_any_group() {
     let (together, sizes) = train_watching(&device(), &data, &runs);
     assert_eq!(sizes, [3]);
     for (run, outcome) in runs.iter().zip(&together) {
-        assert!(outcome.weights.is_some() && outcome.test_probabilities.is_some());
+        assert!(outcome.weights.is_some() && outcome.test_predictions.is_some());
         assert!(train(&device(), &data, std::slice::from_ref(run))[0] == *outcome);
     }
     let pair = train(&device(), &data, &[runs[2].clone(), runs[0].clone()]);
@@ -59,9 +59,9 @@ fn a_run_that_diverges_stops_alone() {
     let mut runs = [1, 2, 3].map(|seed| run(&data, "epochs = 3\nbatch = 4", seed, 0, [8, 4, 4]));
     runs[1].settings.rate = 1e30;
     let outcomes = train(&device(), &data, &runs);
-    let Outcome { diverged, best_epoch, history, weights, test_probabilities, .. } = &outcomes[1];
+    let Outcome { diverged, best_epoch, history, weights, test_predictions, .. } = &outcomes[1];
     assert!(*diverged && best_epoch.is_none() && history.is_empty());
-    assert!(weights.is_none() && test_probabilities.is_none());
+    assert!(weights.is_none() && test_predictions.is_none());
 
     let healthy = train(&device(), &data, &[runs[0].clone(), runs[2].clone()]);
     assert!(healthy[0] == outcomes[0] && healthy[1] == outcomes[2] && !healthy[0].diverged);

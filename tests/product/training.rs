@@ -125,7 +125,7 @@ fn nothing_that_is_fitted_sees_the_test_rows() {
         (&a.history, a.best_epoch, &a.preparation, &a.weights)
             == (&b.history, b.best_epoch, &b.preparation, &b.weights)
     );
-    assert!(a.test_probabilities != b.test_probabilities);
+    assert!(a.test_predictions != b.test_predictions);
 }
 
 #[test]

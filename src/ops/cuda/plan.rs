@@ -17,11 +17,15 @@ pub(crate) struct PlanAddresses {
     pub tiles: [u64; 2],
     pub sets: u64,
     pub spans: [u64; 2],
+    /// A row for each set, as long as the capacity allows.
+    pub values: u64,
 }
 
 pub(crate) struct PlanLayout {
     /// The address of the points; runs; both kinds of tile; sets; both kinds of span.
     lists: [Range<usize>; 7],
+    values: Range<usize>,
+    value_row_bytes: usize,
     /// The carried points come last, so that only those in use are sent.
     carried: Range<usize>,
 }
@@ -44,7 +48,9 @@ impl PlanLayout {
             place(capacity.spans[0], size_of::<Span>()),
             place(capacity.spans[1], size_of::<Span>()),
         ];
-        Self { lists, carried: place(capacity.carried_points, size_of::<Point>()) }
+        let value_row_bytes = capacity.values_per_set.saturating_mul(size_of::<f32>());
+        let values = place(capacity.rows(Rows::Sets), value_row_bytes);
+        Self { lists, values, value_row_bytes, carried: place(capacity.carried_points, size_of::<Point>()) }
     }
 
     pub fn bytes(&self) -> usize {
@@ -54,7 +60,8 @@ impl PlanLayout {
     pub fn addresses(&self, base: u64) -> PlanAddresses {
         let [points, runs, token_tiles, set_tiles, sets, short, long] =
             self.lists.each_ref().map(|list| base + list.start as u64);
-        PlanAddresses { points, runs, tiles: [token_tiles, set_tiles], sets, spans: [short, long] }
+        let values = base + self.values.start as u64;
+        PlanAddresses { points, runs, tiles: [token_tiles, set_tiles], sets, spans: [short, long], values }
     }
 
     /// The bytes to upload to `base`. `resident` is the address of points that are there already.
@@ -81,6 +88,11 @@ impl PlanLayout {
             bytes.extend_from_slice(list);
             bytes.resize(place.end, 0);
         }
+        for (set, values) in plan.values.chunks(plan.values_per_set.max(1)).enumerate() {
+            bytes.resize(self.values.start + set * self.value_row_bytes, 0);
+            bytes.extend_from_slice(cast_slice(values));
+        }
+        bytes.resize(self.values.end, 0);
         bytes.extend_from_slice(cast_slice(carried));
     }
 }

@@ -1,0 +1,94 @@
+//! Numbers that are known of each diagram: regression targets or covariates.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+
+use crate::{Error, Result};
+
+/// Predictions are f32, and a square of this still fits an f64.
+const MAX_MAGNITUDE: f64 = 1e30;
+const MAX_VARIABLES: usize = 4096;
+
+/// Named columns of finite numbers, with one row for each diagram.
+///
+/// ```
+/// use ppe::diagram::Variables;
+///
+/// let covariates = Variables::new(["age", "dose"], vec![61.0, 0.5, 48.0, 1.5])?;
+/// assert_eq!(covariates.row(1), [48.0, 1.5]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct Variables {
+    names: Vec<String>,
+    values: Vec<f64>,
+}
+
+impl Variables {
+    /// `values` holds row after row, with one value for each name.
+    pub fn new(names: impl IntoIterator<Item = impl Display>, values: Vec<f64>) -> Result<Self> {
+        let names: Vec<_> = names.into_iter().take(MAX_VARIABLES + 1).map(|name| name.to_string()).collect();
+        let (count, mut seen) = (names.len(), HashSet::new());
+        if !(1..=MAX_VARIABLES).contains(&count) {
+            let amount = if count == 0 { "no" } else { "too many" };
+            return Err(Error::input(format!("there are {amount} columns"))
+                .help(format!("give from 1 to {MAX_VARIABLES}")));
+        }
+        if let Some(name) = names.iter().find(|&name| !seen.insert(name)) {
+            return Err(
+                Error::input(format!("two columns are named {name:?}")).help("give each its own name")
+            );
+        }
+        if !values.len().is_multiple_of(count) {
+            return Err(Error::input(format!("{} values do not make rows of {count}", values.len()))
+                .help("give one value for each diagram and name"));
+        }
+        if let Some(place) = values.iter().position(|value| value.is_nan() || value.abs() > MAX_MAGNITUDE) {
+            let (row, name, value) = (place / count, &names[place % count], values[place]);
+            return Err(Error::input(format!("diagram {row} (counting from 0): {name:?} is {value:e}"))
+                .help(format!("give a number within ±{MAX_MAGNITUDE:e}, or leave the diagram out")));
+        }
+        Ok(Self { names, values })
+    }
+
+    /// The names of the columns.
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.values.len() / self.names.len()
+    }
+
+    /// One diagram's values.
+    ///
+    /// # Panics
+    /// If `row` is not below [`rows`](Self::rows), as a slice does.
+    pub fn row(&self, row: usize) -> &[f64] {
+        &self.values[row * self.names.len()..][..self.names.len()]
+    }
+
+    /// All values, row after row.
+    pub fn values(&self) -> &[f64] {
+        &self.values
+    }
+
+    /// The columns of these names, in that order.
+    pub fn select(&self, names: &[String]) -> Result<Self> {
+        let place = |name: &String| {
+            self.names.iter().position(|own| own == name).ok_or_else(|| {
+                let known = &self.names[..self.names.len().min(12)];
+                Error::input(format!("there is no column {name:?} among {known:?}"))
+            })
+        };
+        let places = names.iter().map(place).collect::<Result<Vec<_>>>()?;
+        let rows = self.values.chunks_exact(self.names.len());
+        Self::new(names, rows.flat_map(|row| places.iter().map(|&place| row[place])).collect())
+    }
+
+    pub(super) fn subset(&self, rows: &[usize]) -> Self {
+        let values = rows.iter().flat_map(|&row| self.row(row)).copied().collect();
+        Self { names: self.names.clone(), values }
+    }
+}

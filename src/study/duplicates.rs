@@ -1,0 +1,63 @@
+//! Equal diagrams, which cap a score if their answers differ and flatter it if they cross folds.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::Diagrams;
+use crate::diagram::Variables;
+use crate::task::Truth;
+use crate::train::Split;
+
+/// Values are compared without this many of their last bits, which leaves about nine digits:
+/// isomorphic graphs give diagrams that differ by rounding.
+const NOISE_BITS: u32 = 22;
+
+pub(super) fn warnings(
+    data: &Diagrams,
+    covariates: Option<&Variables>,
+    truth: &Truth,
+    splits: &[Arc<Split>],
+) -> Vec<String> {
+    let firsts = first_equal_rows(data, covariates);
+    let answer = |row: usize| (truth.class(row), truth.targets().map(|targets| targets.row(row)));
+    let mut conflicts = (0..data.len()).filter(|&row| answer(row) != answer(firsts[row] as usize)).peekable();
+    let mut warnings = Vec::new();
+    if let Some(&example) = conflicts.peek() {
+        let mut disputed = vec![false; data.len()];
+        conflicts.for_each(|row| disputed[firsts[row] as usize] = true);
+        let count = firsts.iter().filter(|&&first| disputed[first as usize]).count();
+        let answers = if truth.targets().is_some() { "targets" } else { "labels" };
+        let [one, other] = [firsts[example] as usize, example].map(|row| data.id(row));
+        warnings.push(format!(
+            "{count} diagrams are equal to others with different {answers}, such as {one:?} and {other:?}, so no model can get all of them right"
+        ));
+    }
+    if let seen @ 1.. = splits.iter().map(|split| split.tests_seen(&firsts)).sum::<usize>() {
+        let tested: usize = splits.iter().map(|split| split.test().len()).sum();
+        warnings.push(format!(
+            "{seen} of {tested} test diagrams are equal to one that was learnt from; if they are copies of one sample, give them one group"
+        ));
+    }
+    warnings
+}
+
+/// For each diagram, the first that has the same points, in any order, and the same covariates.
+fn first_equal_rows(data: &Diagrams, covariates: Option<&Variables>) -> Vec<u32> {
+    // Adding zero turns -0 into 0.
+    let rounded = |value: f64| ((value + 0.0).to_bits() + (1 << (NOISE_BITS - 1))) >> NOISE_BITS;
+    let hash = |words: [u64; 3]| xxh3_128(bytemuck::cast_slice(&words));
+    let fingerprint = |row: usize| {
+        let points = data.diagram(row).iter();
+        let points =
+            points.map(|(channel, birth, death)| hash([channel.into(), rounded(birth), rounded(death)]));
+        let own = covariates.map_or(&[][..], |covariates| covariates.row(row));
+        let own = (0..).zip(own).map(|(column, value)| hash([u64::MAX, column, (value + 0.0).to_bits()]));
+        points.chain(own).fold(0, u128::wrapping_add)
+    };
+    let fingerprints: Vec<_> = (0..data.len()).into_par_iter().map(fingerprint).collect();
+    let mut firsts = HashMap::new();
+    (0..).zip(fingerprints).map(|(row, fingerprint)| *firsts.entry(fingerprint).or_insert(row)).collect()
+}

@@ -1,0 +1,132 @@
+//! The scores, which equal scikit-learn's wherever they are defined.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Task, Truth, classification, mean, parse_name, regression};
+use crate::{Error, Result};
+
+/// A score of predictions against the truth. It chooses the epoch, and heads the results.
+///
+/// ```
+/// use ppe::task::{Metric, Task, Truth};
+///
+/// let data = ppe::Diagrams::from_diagrams([[], [], []])?.with_labels([0, 1, 1])?;
+/// let truth = Truth::of(&data, Task::Binary)?;
+/// let probabilities = [0.6, 0.4, 0.6, 0.4, 0.1, 0.9];
+/// assert_eq!(Metric::RocAuc.score(&truth, &[0, 1, 2], &probabilities), Some(0.75));
+/// assert_eq!(Metric::RocAuc.score(&truth, &[1, 2], &probabilities[2..]), None);
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Metric {
+    /// The share of diagrams whose likeliest class is theirs.
+    #[default]
+    Accuracy,
+    /// The mean recall of the classes that occur.
+    BalancedAccuracy,
+    /// Of the second class if there are two; otherwise the mean over classes.
+    F1,
+    /// The area under the ROC curve; with more than two classes, the mean of each against the rest.
+    RocAuc,
+    /// The root of the mean squared error. Like the next two, it is averaged over the targets.
+    Rmse,
+    /// The mean absolute error.
+    Mae,
+    /// The coefficient of determination.
+    R2,
+}
+
+impl Metric {
+    /// Those that can score `task`.
+    pub fn all_for(task: Task) -> &'static [Self] {
+        match task {
+            Task::Classes | Task::Binary => &[Self::Accuracy, Self::BalancedAccuracy, Self::F1, Self::RocAuc],
+            Task::Regression => &[Self::Rmse, Self::Mae, Self::R2],
+        }
+    }
+
+    /// Whether it can score `task`.
+    pub fn suits(self, task: Task) -> bool {
+        Self::all_for(task).contains(&self)
+    }
+
+    /// A score turned so that higher is better, for choosing: errors are negated.
+    pub fn merit(self, score: f64) -> f64 {
+        if matches!(self, Self::Rmse | Self::Mae) { -score } else { score }
+    }
+
+    /// Scores `predictions`, which hold for each of `rows` one probability for each class or one
+    /// value for each target. Absent if these rows do not define it, if it does not suit the
+    /// truth, or if the sizes do not agree.
+    pub fn score(self, truth: &Truth, rows: &[usize], predictions: &[f32]) -> Option<f64> {
+        let outputs = truth.names().len();
+        let known = rows.iter().all(|&row| row < truth.rows());
+        if predictions.is_empty() || predictions.len() != rows.len() * outputs || !known {
+            return None;
+        }
+        let score = match truth {
+            Truth::Classes { codes, .. } => {
+                let classes: Vec<_> = rows.iter().map(|&row| codes[row] as usize).collect();
+                classification::score(self, &classes, predictions, outputs)
+            }
+            Truth::Values(targets) => {
+                let of_target = |target: usize| {
+                    let pair =
+                        |(&row, own): (&usize, &[f32])| (targets.row(row)[target], f64::from(own[target]));
+                    let pairs: Vec<_> = rows.iter().zip(predictions.chunks(outputs)).map(pair).collect();
+                    regression::score(self, &pairs)
+                };
+                mean((0..outputs).map(of_target).collect::<Option<Vec<_>>>()?)
+            }
+        };
+        score.filter(|score| score.is_finite())
+    }
+
+    /// Its name in a sentence, such as `ROC-AUC`. [`Display`](fmt::Display) gives its name in files.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Accuracy => "accuracy",
+            Self::BalancedAccuracy => "balanced accuracy",
+            Self::F1 => "F1",
+            Self::RocAuc => "ROC-AUC",
+            Self::Rmse => "RMSE",
+            Self::Mae => "MAE",
+            Self::R2 => "R2",
+        }
+    }
+
+    /// A score for people to read: a percentage, four digits of an error, or a dash for none.
+    pub fn show(self, score: impl Into<Option<f64>>) -> String {
+        let Some(score) = score.into() else {
+            return "-".into();
+        };
+        match self {
+            Self::R2 if score > -1e4 => format!("{score:.3}"),
+            Self::Rmse | Self::Mae | Self::R2 if score == 0.0 => "0".into(),
+            Self::Rmse | Self::Mae if (1e-3..1e6).contains(&score) => {
+                format!("{score:.*}", (3.0 - score.log10().floor()).max(0.0) as usize)
+            }
+            Self::Rmse | Self::Mae | Self::R2 => format!("{score:.3e}"),
+            _ => format!("{:.1}%", 100.0 * score),
+        }
+    }
+}
+
+impl FromStr for Metric {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}

@@ -1,0 +1,202 @@
+//! What a model predicts, and how its predictions are scored. See `docs/tasks.md`.
+
+mod classification;
+mod metric;
+mod regression;
+mod scaling;
+mod truth;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub(crate) use classification::largest;
+pub use metric::Metric;
+pub use scaling::{Scale, Scaling};
+use serde::de::value::StrDeserializer;
+use serde::{Deserialize, Serialize};
+pub use truth::Truth;
+
+use crate::diagram::Categories;
+use crate::{Diagrams, Error, Result};
+
+/// Numeric labels with up to this many values may well be classes.
+const FEW_VALUES: usize = 20;
+/// Accuracy says little when one of two classes has under a tenth of the rows.
+const RARE_ONE_IN: usize = 10;
+/// But ROC-AUC says no more when that class has fewer rows than this.
+const LEAST_RARE_ROWS: usize = 20;
+
+/// What is predicted for each diagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Task {
+    /// One of two or more classes.
+    Classes,
+    /// One of two classes, scored by how well the diagrams are ranked.
+    Binary,
+    /// One or more numbers.
+    Regression,
+}
+
+/// How much each training diagram counts in the loss.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ClassWeights {
+    /// All alike.
+    #[default]
+    None,
+    /// In inverse proportion to the training rows of its class, so that all classes count alike.
+    Balanced,
+}
+
+impl Task {
+    /// The task that `data` calls for. Whole numbers that could be classes or amounts are an error.
+    pub fn of(data: &Diagrams) -> Result<Self> {
+        let Some(labels) = data.labels() else {
+            return Ok(if data.targets().is_some() { Self::Regression } else { Self::Classes });
+        };
+        let (sizes, rows) = (class_sizes(labels), data.len());
+        if let Some(numbers) = numbers(labels) {
+            let (distinct, whole) = (sizes.len(), numbers.iter().all(|number| number.fract() == 0.0));
+            if !whole && (distinct > FEW_VALUES || (distinct > 2 && 2 * distinct > rows)) {
+                return Ok(Self::Regression);
+            }
+            if distinct > FEW_VALUES && 3 * distinct > rows {
+                return Err(Error::input(format!(
+                    "the {rows} labels are {distinct} different whole numbers, which may be amounts or classes"
+                ))
+                .help("say which, with --task regression or --task classes"));
+            }
+        }
+        Ok(match sizes[..] {
+            [a, b] if a.min(b) >= LEAST_RARE_ROWS && RARE_ONE_IN * a.min(b) < rows => Self::Binary,
+            _ => Self::Classes,
+        })
+    }
+
+    /// Fills in whichever of the task and its metric is not given, and checks that they agree.
+    pub(crate) fn settle(
+        data: &Diagrams,
+        task: Option<Self>,
+        metric: Option<Metric>,
+    ) -> Result<(Self, Metric)> {
+        let two_classes = data.labels().is_some_and(|labels| labels.names().len() == 2);
+        let task = match (task, metric) {
+            (Some(task), _) => task,
+            (None, None) => Self::of(data)?,
+            (None, Some(metric)) if metric.suits(Self::Regression) => Self::Regression,
+            (None, Some(Metric::RocAuc)) if two_classes => Self::Binary,
+            (None, Some(_)) => match Self::of(data)? {
+                Self::Binary => Self::Classes,
+                task => task,
+            },
+        };
+        let usual = match task {
+            Self::Classes => Metric::Accuracy,
+            Self::Binary => Metric::RocAuc,
+            // The errors of targets in different units cannot be averaged.
+            Self::Regression if data.targets().is_some_and(|targets| targets.names().len() > 1) => Metric::R2,
+            Self::Regression => Metric::Rmse,
+        };
+        Ok((task, metric.unwrap_or(usual)))
+    }
+
+    /// What may surprise someone who left the choice of this task to `data`.
+    pub(crate) fn doubt(self, data: &Diagrams) -> Option<String> {
+        let labels = data.labels()?;
+        let (sizes, rows) = (class_sizes(labels), data.len());
+        let distinct = sizes.len();
+        Some(match (self, data.targets()) {
+            (Self::Regression, Some(_)) => "the data's `targets` are predicted, and not its labels".into(),
+            (_, Some(_)) => {
+                "the data's labels are predicted; --task regression predicts its `targets`".into()
+            }
+            (Self::Regression, None) => format!(
+                "the labels are {distinct} different numbers, so this is a regression; --task classes takes each as a class"
+            ),
+            (Self::Binary, None) => {
+                let rare = sizes.iter().min()?;
+                format!(
+                    "one class has only {rare} of {rows} diagrams, so the score is ROC-AUC; --metric chooses another"
+                )
+            }
+            (Self::Classes, None) => {
+                let uneven = sizes.iter().min() < sizes.iter().max();
+                if 2 * distinct <= rows && !(distinct > FEW_VALUES && uneven && numbers(labels).is_some()) {
+                    return None;
+                }
+                format!(
+                    "{rows} diagrams have {distinct} classes; each distinct label is taken as a class unless you pass --task regression"
+                )
+            }
+        })
+    }
+}
+
+impl ClassWeights {
+    /// The weight of each class when `rows` are trained on; none if all diagrams count alike.
+    pub(crate) fn of(self, truth: &Truth, rows: &[usize]) -> Vec<f32> {
+        let (Self::Balanced, Truth::Classes { names, codes }) = (self, truth) else {
+            return Vec::new();
+        };
+        let mut sizes = vec![0_usize; names.len()];
+        rows.iter().for_each(|&row| sizes[codes[row] as usize] += 1);
+        let even = rows.len() as f32 / sizes.iter().filter(|&&size| size > 0).count() as f32;
+        sizes.into_iter().map(|size| if size > 0 { even / size as f32 } else { 1.0 }).collect()
+    }
+}
+
+/// Of the classes that occur.
+fn class_sizes(labels: &Categories) -> Vec<usize> {
+    let mut sizes = vec![0; labels.names().len()];
+    labels.codes().iter().for_each(|&code| sizes[code as usize] += 1);
+    sizes.retain(|&size| size > 0);
+    sizes
+}
+
+/// The distinct labels that are numbers, if all are but for marks of a missing value.
+fn numbers(labels: &Categories) -> Option<Vec<f64>> {
+    let missing = |name: &str| ["", "na", "n/a", "nan", "null"].contains(&name.to_lowercase().as_str());
+    labels
+        .names()
+        .iter()
+        .map(|name| name.trim())
+        .filter(|name| !missing(name))
+        .map(|name| name.parse().ok())
+        .collect()
+}
+
+/// Reads the name that a configuration file uses, with hyphens or underscores.
+pub(crate) fn parse_name<T: for<'a> Deserialize<'a>>(text: &str) -> Result<T> {
+    T::deserialize(StrDeserializer::<serde::de::value::Error>::new(&text.replace('-', "_")))
+        .map_err(|cause| Error::input(cause.to_string().replace("variant", "name")))
+}
+
+impl FromStr for Task {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl FromStr for ClassWeights {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (sum, count) = values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}

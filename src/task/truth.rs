@@ -1,0 +1,121 @@
+//! The answers that a data set holds.
+
+use super::{Scale, Task};
+use crate::diagram::Variables;
+use crate::{Diagrams, Error, Result};
+
+/// The name of the target that numeric labels make.
+const LABEL_TARGET: &str = "label";
+
+/// The right answer for each diagram.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Truth {
+    /// A class.
+    Classes {
+        /// The classes that can be predicted.
+        names: Vec<String>,
+        /// Each diagram's index into `names`.
+        codes: Vec<u32>,
+    },
+    /// One value for each target.
+    Values(Variables),
+}
+
+impl Truth {
+    /// What `task` learns from `data`: its labels, or for a regression its targets if it has any
+    /// and otherwise its labels as numbers. Refuses answers from which nothing can be learnt.
+    pub fn of(data: &Diagrams, task: Task) -> Result<Self> {
+        if data.is_empty() {
+            return Err(Error::input("the data has no diagrams").help("train on at least two diagrams"));
+        }
+        if task == Task::Regression {
+            let targets = Self::values_of(data)?;
+            let rows = || (0..targets.rows()).map(|row| targets.row(row));
+            let constant = |&column: &usize| rows().all(|row| row[column] == targets.row(0)[column]);
+            if let Some(column) = (0..targets.names().len()).find(constant) {
+                let (name, value) = (&targets.names()[column], targets.row(0)[column]);
+                return Err(Error::input(format!("the target {name:?} is {value} for every diagram"))
+                    .help("train on targets that vary"));
+            }
+            return Ok(Self::Values(targets));
+        }
+        let labels = data.labels().ok_or_else(no_labels)?;
+        let (names, codes) = (labels.names(), labels.codes());
+        if codes.iter().all(|&code| code == codes[0]) {
+            return Err(Error::input(format!("every diagram has the class {:?}", names[codes[0] as usize]))
+                .help("train on diagrams of at least two classes"));
+        }
+        if task == Task::Binary && names.len() != 2 {
+            return Err(Error::input(format!("the task is binary, but there are {} classes", names.len()))
+                .help("use --task classes, with --metric roc_auc to score each class against the rest"));
+        }
+        Ok(Self::Classes { names: names.into(), codes: codes.into() })
+    }
+
+    /// The targets of `data`, or else its labels as numbers.
+    pub(crate) fn values_of(data: &Diagrams) -> Result<Variables> {
+        if let Some(targets) = data.targets() {
+            return Ok(targets.clone());
+        }
+        let number = |(row, label): (usize, &str)| {
+            label.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| {
+                Error::input(format!("diagram {}: the label {label:?} is not a finite number", data.id(row)))
+                    .help("a regression needs a number for each diagram; for classes, use --task classes")
+            })
+        };
+        let values = data.labels().ok_or_else(no_labels)?.iter().enumerate().map(number);
+        Variables::new([LABEL_TARGET], values.collect::<Result<_>>()?)
+    }
+
+    /// The classes or the targets: one for each column of a prediction.
+    pub fn names(&self) -> &[String] {
+        match self {
+            Self::Classes { names, .. } => names,
+            Self::Values(targets) => targets.names(),
+        }
+    }
+
+    /// The number of diagrams.
+    pub fn rows(&self) -> usize {
+        match self {
+            Self::Classes { codes, .. } => codes.len(),
+            Self::Values(targets) => targets.rows(),
+        }
+    }
+
+    /// The class of the diagram in `row`, as an index into [`Self::names`]. Absent in a regression.
+    pub fn class(&self, row: usize) -> Option<u32> {
+        match self {
+            Self::Classes { codes, .. } => codes.get(row).copied(),
+            Self::Values(_) => None,
+        }
+    }
+
+    /// The targets of a regression.
+    pub fn targets(&self) -> Option<&Variables> {
+        match self {
+            Self::Classes { .. } => None,
+            Self::Values(targets) => Some(targets),
+        }
+    }
+
+    /// What someone who knew only the answers of `rows` would predict for any diagram: the shares
+    /// of the classes, whose likeliest is the majority's, or the means of the targets.
+    pub(crate) fn blind_guess(&self, rows: &[usize]) -> Vec<f32> {
+        match self {
+            Self::Classes { names, codes } => {
+                let mut sizes = vec![0_usize; names.len()];
+                rows.iter().for_each(|&row| sizes[codes[row] as usize] += 1);
+                sizes.into_iter().map(|size| size as f32 / rows.len() as f32).collect()
+            }
+            Self::Values(targets) => {
+                Scale::fit(targets, rows).iter().map(|scale| scale.origin as f32).collect()
+            }
+        }
+    }
+}
+
+fn no_labels() -> Error {
+    Error::input("the data has no labels")
+        .help("give it `labels` with one class for each diagram, or `targets` for a regression")
+}

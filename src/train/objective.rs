@@ -1,0 +1,78 @@
+//! What one run aims at: its answers, in the units and with the weights that its training rows give.
+
+use super::{Epoch, Run};
+use crate::diagram::Variables;
+use crate::model::Matrix;
+use crate::ops::Set;
+use crate::task::{Metric, Scaling, Truth, largest};
+
+pub(super) struct Objective<'a> {
+    truth: &'a Truth,
+    covariates: Option<&'a Variables>,
+    metric: Metric,
+    /// Empty if all diagrams count alike.
+    class_weights: Vec<f32>,
+    pub scaling: Scaling,
+}
+
+impl<'a> Objective<'a> {
+    pub fn new(truth: &'a Truth, covariates: Option<&'a Variables>, run: &Run) -> Self {
+        let (rows, metric) = (run.split.train(), run.settings.metric);
+        let class_weights = run.settings.class_weights.of(truth, rows);
+        Self { truth, covariates, metric, class_weights, scaling: Scaling::fit(covariates, truth, rows) }
+    }
+
+    /// Gives `set`, which is the diagram in `row`, its label and its weight.
+    pub fn describe(&self, set: Set, row: usize) -> Set {
+        set.label(self.truth.class(row).unwrap_or(0)).weight(self.weight(row))
+    }
+
+    /// Appends the covariates and targets of `rows`, for the batch.
+    pub fn append_values(&self, rows: impl Iterator<Item = usize>, values: &mut Vec<f32>) {
+        if !self.scaling.is_empty() {
+            rows.for_each(|row| self.scaling.append([self.covariates, self.truth.targets()], row, values));
+        }
+    }
+
+    /// What the network's `outputs` predict.
+    pub fn predictions(&self, outputs: &Matrix) -> Matrix {
+        let mut values = Vec::with_capacity(outputs.values().len());
+        outputs.iter().for_each(|own| self.scaling.predict(own, &mut values));
+        Matrix::new(values, outputs.columns())
+    }
+
+    /// The record of an epoch with this training `loss`, and these `outputs` for the validation `rows`.
+    pub fn epoch(&self, loss: f32, rows: &[usize], outputs: &Matrix) -> Epoch {
+        let (mut total, mut weights) = (0.0, 0.0);
+        for (own, &row) in outputs.iter().zip(rows) {
+            total += f64::from(self.weight(row)) * self.loss(row, own);
+            weights += f64::from(self.weight(row));
+        }
+        Epoch {
+            loss,
+            validation_score: self.metric.score(self.truth, rows, self.predictions(outputs).values()),
+            validation_loss: (!rows.is_empty()).then(|| total / weights),
+        }
+    }
+
+    fn weight(&self, row: usize) -> f32 {
+        self.truth.class(row).and_then(|class| self.class_weights.get(class as usize)).map_or(1.0, |&own| own)
+    }
+
+    fn loss(&self, row: usize, outputs: &[f32]) -> f64 {
+        match self.truth {
+            Truth::Classes { codes, .. } => {
+                let top = f64::from(outputs[largest(outputs)]);
+                let sum: f64 = outputs.iter().map(|&logit| (f64::from(logit) - top).exp()).sum();
+                sum.ln() + (top - f64::from(outputs[codes[row] as usize]))
+            }
+            Truth::Values(targets) => {
+                let wanted =
+                    self.scaling.targets.iter().zip(targets.row(row)).map(|(scale, &own)| scale.apply(own));
+                let errors =
+                    wanted.zip(outputs).map(|(wanted, &output)| f64::from(wanted) - f64::from(output));
+                errors.map(|error| error * error).sum::<f64>() / outputs.len() as f64
+            }
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Random parts of a data set that are alike in their answers, and never cut a group.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rand::seq::SliceRandom;
+
+use super::Seed;
+use crate::diagram::Categories;
+use crate::task::Truth;
+
+/// A regression is stratified over up to this many quantiles, of at least as many rows each.
+const QUANTILES: usize = 10;
+/// Bounds the work of drawing a tiny share of many groups.
+const MAX_GROUP_PARTS: usize = 200;
+
+/// What a random split keeps even, and what it keeps together.
+pub(crate) struct Strata<'a> {
+    /// Each diagram's class, or the quantile of its first target.
+    codes: Vec<u32>,
+    groups: Option<&'a Categories>,
+}
+
+impl<'a> Strata<'a> {
+    pub fn new(truth: &Truth, groups: Option<&'a Categories>) -> Self {
+        let codes = match truth {
+            Truth::Classes { codes, .. } => codes.clone(),
+            Truth::Values(targets) => {
+                let values = || (0..targets.rows()).map(|row| targets.row(row)[0]);
+                let mut sorted: Vec<_> = values().collect();
+                sorted.sort_unstable_by(f64::total_cmp);
+                let bins = (sorted.len() / QUANTILES).clamp(1, QUANTILES);
+                let bin =
+                    |value| (sorted.partition_point(|&other| other < value) * bins / sorted.len()) as u32;
+                values().map(bin).collect()
+            }
+        };
+        Self { codes, groups }
+    }
+
+    /// Deals `rows` into `count` ascending parts, each with its share of every stratum. No part is
+    /// empty unless there are fewer rows or groups than parts.
+    pub fn deal(&self, rows: Vec<usize>, count: usize, seed: Seed) -> Vec<Vec<usize>> {
+        let mut parts = vec![Vec::new(); count];
+        match self.groups {
+            None => {
+                (0..count).cycle().zip(self.order(rows, seed)).for_each(|(part, row)| parts[part].push(row))
+            }
+            Some(groups) => self.deal_groups(rows, groups.codes(), &mut parts, seed),
+        }
+        parts.iter_mut().for_each(|part| part.sort_unstable());
+        parts
+    }
+
+    /// The largest group first, each to the part that has least of its strata.
+    fn deal_groups(&self, mut rows: Vec<usize>, groups: &[u32], parts: &mut [Vec<usize>], seed: Seed) {
+        let totals = self.sizes(&rows);
+        rows.sort_by_key(|&row| groups[row]);
+        let mut members: Vec<_> = rows.chunk_by(|&a, &b| groups[a] == groups[b]).collect();
+        members.shuffle(&mut seed.generator());
+        members.sort_by_key(|group| Reverse(group.len()));
+        let mut held = vec![BTreeMap::<u32, f64>::new(); parts.len()];
+        for group in members {
+            let own = self.sizes(group);
+            let overlap = |part: usize| -> f64 {
+                let of = |(code, size): (&u32, &f64)| {
+                    size * held[part].get(code).unwrap_or(&0.0) / totals[code].powi(2)
+                };
+                own.iter().map(of).sum()
+            };
+            let costs = (0..parts.len()).map(|part| (overlap(part), parts[part].len(), part));
+            let part = costs.min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1))).map_or(0, |best| best.2);
+            own.into_iter().for_each(|(code, size)| *held[part].entry(code).or_default() += size);
+            parts[part].extend_from_slice(group);
+        }
+    }
+
+    /// About `share` of `rows`, in ascending order. Every stratum keeps a row among the others.
+    pub fn draw(&self, rows: &[usize], share: f64, seed: Seed) -> Vec<usize> {
+        let wanted = ((share * rows.len() as f64).round() as usize).max(usize::from(share > 0.0));
+        if wanted == 0 {
+            return Vec::new();
+        }
+        if self.groups.is_some() {
+            let (totals, count) =
+                (self.sizes(rows), (share.recip().round() as usize).clamp(2, MAX_GROUP_PARTS));
+            let can_be_spared = |part: &Vec<usize>| {
+                (1..=rows.len() / 2).contains(&part.len())
+                    && self.sizes(part).iter().all(|(code, size)| *size < totals[code])
+            };
+            let parts = self.deal(rows.into(), count, seed).into_iter().filter(can_be_spared);
+            return parts.min_by_key(|part| part.len().abs_diff(wanted)).unwrap_or_default();
+        }
+        let order = self.order(rows.into(), seed);
+        let strata = order.chunk_by(|&a, &b| self.codes[a] == self.codes[b]);
+        let spare: Vec<_> = strata.flat_map(|stratum| &stratum[1..]).copied().collect();
+        let count = wanted.min(spare.len());
+        let taken_before = |place: usize| (2 * place * count + spare.len()) / (2 * spare.len());
+        let taken = (0..spare.len()).filter(|&place| taken_before(place + 1) > taken_before(place));
+        let mut drawn: Vec<_> = taken.map(|place| spare[place]).collect();
+        drawn.sort_unstable();
+        drawn
+    }
+
+    /// `rows` stratum after stratum, in random order within each. Evenly spaced picks are then stratified.
+    fn order(&self, mut rows: Vec<usize>, seed: Seed) -> Vec<usize> {
+        rows.shuffle(&mut seed.generator());
+        rows.sort_by_key(|&row| self.codes[row]);
+        rows
+    }
+
+    fn sizes(&self, rows: &[usize]) -> BTreeMap<u32, f64> {
+        let mut sizes = BTreeMap::new();
+        rows.iter().for_each(|&row| *sizes.entry(self.codes[row]).or_default() += 1.0);
+        sizes
+    }
+
+    pub fn rows(&self) -> usize {
+        self.codes.len()
+    }
+}
