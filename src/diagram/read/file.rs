@@ -83,8 +83,12 @@ fn textual<'a>(path: &'a Path, reader: &Reader) -> Result<Contents<'a>> {
         path.extension().is_some_and(|end| endings.iter().any(|ending| end.eq_ignore_ascii_case(ending)))
     };
     let file = TextFile::open(path, reader.encoding)?;
-    // An empty text file is an empty diagram. An empty file of these kinds is a failed write.
-    if file.head.trim().is_empty() && ends(&["npy", "npz", "json"]) {
+    if ends(&["npy", "npz"]) {
+        return Err(Error::input("it is not a NumPy file, or is cut short")
+            .help("copy or make it again; if it is text, give it another ending"));
+    }
+    // An empty table is an empty diagram, but empty JSON is a failed write.
+    if file.head.trim().is_empty() && ends(&["json"]) {
         return Err(Error::input("the file is empty").help("copy or make it again"));
     }
     if file.head.contains('\0') {
