@@ -65,8 +65,7 @@ struct AdamW {
             const float spread = fast_sqrt(second.at[c] * plan.corrections[1]) + epsilon;
             weights.at[c] = fmaf(first.at[c] * fast_reciprocal(spread), stride, weights.at[c] * shrink);
         }
-        weights.store_together(own_weights, patch.live());
-        first.store_together(own_moments, patch.live()), second.store_together(own_moments + len, patch.live());
+        if (patch.live()) weights.store(own_weights), first.store(own_moments), second.store(own_moments + len);
         patch.pack(weights, packed + 2 * plan.run * len, len);
     }
 };

@@ -5,6 +5,18 @@
 #pragma once
 #include "tile.cuh"
 
+// Asks for the tile's rows of a tensor to be brought to the L2 cache, then runs a stage that reads them.
+template <int ROW_BYTES, class Stage> struct Prefetching {
+    const char* tensor;
+    Stage stage;
+
+    template <class Tile> DEVICE void run(const Tile& tile) const {
+        const char* first = tensor + (Word)tile.first_row * ROW_BYTES;
+        KEEP_LOOP for (int byte = 128 * threadIdx.x; byte < tile.plan.rows * ROW_BYTES; byte += 128 * Tile::THREADS) prefetch_l2(first + byte);
+        stage.run(tile);
+    }
+};
+
 template <class First, class... Rest> struct Stages {
     First first;
     Stages<Rest...> rest;

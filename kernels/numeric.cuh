@@ -50,23 +50,6 @@ struct Eight {
         ((float4*)to)[1] = make_float4(at[4], at[5], at[6], at[7]);
     }
 
-    // The same for a whole warp. Neighbouring lanes hold neighbouring values and swap halves, so
-    // that each store fills whole 32-byte sectors.
-    DEVICE void store_together(float* to, bool live) const {
-#if TUNE_SWAP
-        const bool odd = threadIdx.x % 2;
-        float got[4];
-        UNROLL for (int c = 0; c < 4; c++) got[c] = shuffle_xor(odd ? at[c] : at[4 + c], 1);
-        const float4 other = make_float4(got[0], got[1], got[2], got[3]);
-        if (!live) return;
-        ((float4*)to)[odd ? 1 : 2] = odd ? make_float4(at[4], at[5], at[6], at[7]) : other;
-        ((float4*)to)[odd ? -1 : 0] = odd ? other : make_float4(at[0], at[1], at[2], at[3]);
-#else
-        if (live) store(to);
-#endif
-    }
-    DEVICE void store_together(bf16* to, bool live) const { if (live) store(to); }
-
     DEVICE void store(bf16* to) const { *(uint4*)to = packed(); }
 
     DEVICE void operator+=(const Eight& other) {

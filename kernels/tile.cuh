@@ -76,7 +76,7 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
     }
 
     template <int COLS, class T> DEVICE void store(T* tensor, int slab, const Slab& values) const {
-        EACH_ROW(r) values.row[r].store_together(place<COLS>(tensor, slab, r), live(r));
+        EACH_ROW(r) if (live(r)) values.row[r].store(place<COLS>(tensor, slab, r));
     }
 
     template <int COLS, class T> DEVICE void add_from(const T* tensor, int slab, Slab& sum) const {

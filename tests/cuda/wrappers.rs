@@ -183,7 +183,8 @@ fn cp_async_and_load_constant() {
             cp_async_wait<0>();
             sync_warp();
             to[63 - i] = tile[63 - i];
-            to[64 + i] = load_constant(from + i);";
+            prefetch_l2(from + i);
+            to[uniform(64) + i] = load_constant(from + i);";
         let input = per_lane(4, |lane, i| (1 + 4 * lane + i) as u32);
         let masked = per_lane(4, |lane, i| if lane % 2 == 0 { input[4 * lane + i] } else { 0 });
         let found = Probe::new(body, &input, 3 * input.len()).run().unwrap();

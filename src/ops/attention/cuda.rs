@@ -1,6 +1,6 @@
 use super::{Backward, Forward, Overlap};
 use crate::Result;
-use crate::ops::cuda::{Call, Context, Functor, Pass, Stage, tune};
+use crate::ops::cuda::{Call, Context, Functor, Pass, Stage};
 use crate::ops::plan::SPAN_ROWS;
 
 const WARPS: usize = 4;
@@ -9,6 +9,7 @@ const WARPS: usize = 4;
 struct Tiling {
     /// 16-row bands of the side that a warp owns.
     bands: usize,
+    /// Blocks to a multiprocessor: as many as fit without spills.
     resident: usize,
 }
 
@@ -29,20 +30,12 @@ impl Forward {
         let (short_blocks, long_blocks) =
             ((short_spans * teams_per_span).div_ceil(WARPS), long_spans * teams_per_span);
         // Bits depend on these, so they depend on the head size alone. 0 leaves that path out.
-        let short_step = if short_spans == 0 {
-            0
-        } else if self.head_size <= 32 {
-            32
-        } else {
-            16
+        let step = |spans: usize, widest: usize| match spans {
+            0 => 0,
+            _ if self.head_size <= widest => widest,
+            _ => widest / 2,
         };
-        let long_step = if long_spans == 0 {
-            0
-        } else if self.head_size <= 64 {
-            tune("STEP", 64)
-        } else {
-            32
-        };
+        let (short_step, long_step) = (step(short_spans, 32), step(long_spans, 64));
         let pitch = ((self.head_size / 8) | 1) * 16;
         let shared_bytes = 2 * long_step.max(WARPS * short_step) * (2 * pitch + 12);
 
@@ -77,8 +70,8 @@ impl Pass for Forward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = match self.head_size {
             _ if self.queries.is_some() => Tiling { bands: 1, resident: 2 },
-            ..=32 if self.weights.is_none() => Tiling { bands: tune("FB", 2), resident: tune("FR", 3) },
-            0..=64 => Tiling { bands: tune("FB", 2), resident: tune("FR", 2) },
+            ..=32 if self.weights.is_none() => Tiling { bands: 2, resident: 3 },
+            0..=64 => Tiling { bands: 2, resident: 2 },
             _ => Tiling { bands: 1, resident: 2 },
         };
         Ok(vec![self.call(
@@ -95,8 +88,8 @@ impl Pass for Forward {
 impl Pass for Backward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = match self.forward.head_size {
-            ..=32 => Tiling { bands: tune("BB", 2), resident: tune("BR", 3) },
-            33..=64 => Tiling { bands: tune("BB", 1), resident: tune("BR", 3) },
+            ..=32 => Tiling { bands: 2, resident: 3 },
+            33..=64 => Tiling { bands: 1, resident: 3 },
             _ => Tiling { bands: 1, resident: 2 },
         };
         let d_queries = self.d_queries.unwrap_or(self.d_tokens);

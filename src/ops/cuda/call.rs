@@ -36,11 +36,10 @@ impl Functor {
     /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.
     pub fn call(self, blocks: [usize; 2], threads: usize, resident: usize, shared_bytes: usize) -> Call {
         let Self { name, files, cuda_type, fields, .. } = self;
-        let swap = super::tune("SWAP", 0);
         let (name, bytes) = (format!("ppe_{name}"), size_of_val(fields.as_slice()));
         let includes: String = files.iter().map(|file| format!("#include \"{file}\"\n")).collect();
         let text = format!(
-            "#define TUNE_SWAP {swap}\n{includes}using Kernel = {cuda_type};\n\
+            "{includes}using Kernel = {cuda_type};\n\
              static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
              static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
              static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\

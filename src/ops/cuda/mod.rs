@@ -68,7 +68,3 @@ impl Precision {
         }
     }
 }
-
-pub(crate) fn tune(name: &str, default: usize) -> usize {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

@@ -3,15 +3,13 @@
 use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::{Gradients, Job, Operand};
-use crate::ops::cuda::{Call, Context, Functor, Pass, tune};
+use crate::ops::cuda::{Call, Context, Functor, Pass};
 use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
 use crate::ops::{Param, Rows};
 use crate::{Error, Result};
 
 /// A run's rows are cut into equal chunks of at most this many, unless that makes too many.
-fn chunk_rows() -> usize {
-    tune("CHUNK", 1024)
-}
+const CHUNK_ROWS: usize = 1024;
 const MAX_CHUNKS: usize = 16;
 /// Rows of both operands in each buffer of the copy pipeline, and the buffers.
 const STEP_ROWS: usize = 32;
@@ -153,11 +151,11 @@ impl Pass for Gradients {
 
         let capacity = context.capacity;
         let chunks =
-            capacity.longest_run[0].max(capacity.longest_run[1]).div_ceil(chunk_rows()).clamp(1, MAX_CHUNKS);
+            capacity.longest_run[0].max(capacity.longest_run[1]).div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS);
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
         let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
         let fills_card = cut(&jobs, 128).len() * chunks * capacity.runs >= 3 * context.multiprocessors;
-        let side = tune("SIDE", if is_wide && fills_card { 128 } else { 64 });
+        let side = if is_wide && fills_card { 128 } else { 64 };
         let pieces = cut(&jobs, side as u32);
 
         let allocator = &mut *context.allocator;
@@ -169,7 +167,7 @@ impl Pass for Gradients {
             squares: allocator.uninitialised(4 * patches.len() * context.runs)?,
         };
         context.gradients = Some(buffers);
-        let chunking = format!("Chunks<{}, {MAX_CHUNKS}>", chunk_rows());
+        let chunking = format!("Chunks<{CHUNK_ROWS}, {MAX_CHUNKS}>");
         let sums = [context.plan.runs, buffers.values, buffers.run_len, places.len as u64];
         let partial = [
             allocator.constant(cast_slice(&pieces))?,
@@ -183,19 +181,18 @@ impl Pass for Gradients {
             allocator.constant(cast_slice(&terms))?,
             buffers.squares,
         ];
-        let stages = tune("STAGES", STAGES);
         Ok(vec![
             Functor::new(
                 "gradient.cu",
                 "PartialGradients",
-                &[&chunking, &side, &stages],
+                &[&chunking, &side, &STAGES],
                 [sums, partial].concat(),
             )
             .call(
                 [pieces.len() * chunks, capacity.runs],
                 2 * side,
                 256 / side,
-                stages * 2 * STEP_ROWS * side * 2,
+                STAGES * 2 * STEP_ROWS * side * 2,
             ),
             Functor::new("gradient_total.cu", "TotalGradients", &[&chunking], [sums, total].concat()).call(
                 [patches.len(), capacity.runs],
