@@ -1,5 +1,6 @@
 //! Memory limits, and the streams, graphs and kernels of a GPU.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -186,6 +187,19 @@ fn kernels_load_in_the_order_asked_and_errors_keep_the_log() {
             Source { text: ACCUMULATE.replace("sync_block", "never_declared"), ..accumulate_source() };
         let error = device.gpu().unwrap().load(&[renamed("first"), broken]).unwrap_err().to_string();
         assert!(error.contains("cannot compile accumulate") && error.contains("never_declared"), "{error}");
+    });
+}
+
+#[test]
+fn a_rayon_worker_runs_no_other_job_while_its_kernels_load() {
+    on_any_gpu(|| {
+        let (device, other_job_ran) = (Device::cuda(0).unwrap(), AtomicBool::new(false));
+        let source = Source { name: "unshared".into(), text: ACCUMULATE.replace("accumulate", "unshared") };
+        rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap().scope(|scope| {
+            scope.spawn(|_| other_job_ran.store(true, SeqCst));
+            device.gpu().unwrap().load(&[source]).unwrap();
+            assert!(!other_job_ran.load(SeqCst));
+        });
     });
 }
 

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
+use std::panic::resume_unwind;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
-use std::{fmt, ptr};
+use std::thread::{self, ScopedJoinHandle};
+use std::{fmt, io, iter, ptr};
 
 use cudarc::driver::sys::{self, CUfunction_attribute::*};
-use rayon::prelude::*;
 
 use super::cache::Cache;
 use super::driver::{self, Status};
@@ -117,23 +118,37 @@ impl Gpu {
             let mut known = lock(&self.kernels);
             sources.iter().map(|source| Arc::clone(known.entry(source.clone()).or_default())).collect()
         };
-        if let Some(functions) = kernels.iter().map(|kernel| kernel.function.get().cloned()).collect() {
+        let loaded = || kernels.iter().map(|kernel| kernel.function.get().cloned()).collect::<Option<_>>();
+        if let Some(functions) = loaded() {
             return Ok(functions);
         }
-        let compilers = rayon::ThreadPoolBuilder::new()
-            .num_threads(sources.len().min(rayon::current_num_threads()))
-            .stack_size(COMPILER_STACK_BYTES)
-            .build()
-            .map_err(|cause| Error::device(format!("cannot start threads to compile kernels: {cause}")))?;
-        let load_once = |(source, kernel): (&Source, &Arc<Kernel>)| {
-            let _building = lock(&kernel.building);
-            if let Some(function) = kernel.function.get() {
-                return Ok(function.clone());
-            }
+        let queue = Mutex::new(sources.iter().zip(&kernels));
+        let next = || lock(&queue).next();
+        let compile = || iter::from_fn(next).try_for_each(|(source, kernel)| self.load_once(source, kernel));
+        // Not a rayon pool: a rayon worker that waits for one runs other jobs meanwhile, and those
+        // may need a lock that its caller holds.
+        thread::scope(|scope| {
+            let start =
+                |_| thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+            let compilers = (0..sources.len().min(rayon::current_num_threads()))
+                .map(start)
+                .collect::<io::Result<Vec<_>>>()
+                .map_err(|cause| {
+                    Error::device(format!("cannot start threads to compile kernels: {cause}"))
+                })?;
+            let finish = |compiler: ScopedJoinHandle<_>| compiler.join().unwrap_or_else(|p| resume_unwind(p));
+            compilers.into_iter().try_for_each(finish)
+        })?;
+        loaded().ok_or_else(|| Error::device("a compiled kernel was not kept"))
+    }
+
+    fn load_once(&self, source: &Source, kernel: &Kernel) -> Result<()> {
+        let _building = lock(&kernel.building);
+        if kernel.function.get().is_none() {
             let function = self.build(source)?;
-            Ok(kernel.function.get_or_init(|| function).clone())
-        };
-        compilers.install(|| sources.par_iter().zip(&kernels).with_max_len(1).map(load_once).collect())
+            kernel.function.get_or_init(|| function);
+        }
+        Ok(())
     }
 
     fn build(&self, source: &Source) -> Result<Function> {
