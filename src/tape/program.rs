@@ -4,7 +4,7 @@ use super::schedule::Schedule;
 use super::{cpu, cuda};
 use crate::ops::plan::Plan;
 use crate::ops::{Batch, Extent, Store, Var, Weights};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A schedule's buffers on one device, for plans up to one extent.
 pub(super) trait Executor: Send {
@@ -62,7 +62,12 @@ impl Program {
         }
         self.schedule.checks.iter().try_for_each(|check| check(batch))?;
         self.plan.fill(batch, self.weights.runs)?;
-        self.grow(self.capacity.grown(self.plan.extent(), |needed| needed / 4))?;
+        let (held, needed) = (self.capacity, self.plan.extent());
+        // Spare room saves growing again, but is no reason to refuse a batch that fits.
+        match self.grow(held.grown(needed, |needed| needed / 4)) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.grow(held.grown(needed, |_| 0))?,
+            result => result?,
+        }
         loaded(&mut self.executor, &self.plan)?.load(&self.plan, batch)
     }
 

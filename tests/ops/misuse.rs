@@ -180,5 +180,6 @@ fn a_batch_past_the_memory_limit_is_refused_and_a_smaller_one_runs() -> Result<(
     program.write(x, &[3.0; 32])?;
     program.run()?;
     assert_eq!(program.read(x)?, [3.0; 32]);
-    Ok(())
+    // 7 MiB, which fit only without room to spare.
+    program.load(&batch_of(0, Step::default(), Set::of_rows(7 << 13)))
 }

@@ -102,7 +102,7 @@ fn a_group_that_runs_out_of_memory_starts_again_smaller() {
     let runs: Vec<_> =
         (0..4).map(|seed| run(&data, "epochs = 1\nbatch = 16", seed, 0, [16, 4, 64])).collect();
     let (together, _) = train_watching(&roomy, &data, &runs);
-    let tight = fast_device().with_max_memory(roomy.peak_memory() * 9 / 10);
+    let tight = fast_device().with_max_memory(roomy.peak_memory() * 3 / 4);
     let (retried, sizes) = train_watching(&tight, &data, &runs);
     assert!(retried == together && sizes == [4, 2], "{sizes:?}");
 }
