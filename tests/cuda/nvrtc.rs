@@ -2,6 +2,7 @@
 //! memory of a consumer card, and keep their inner loops' values in registers.
 
 use std::collections::HashSet;
+use std::io::{self, Write};
 
 use ppe::Result;
 use ppe::bench::Limits;
@@ -102,7 +103,9 @@ fn check(nvrtc: &Nvrtc, mut kernels: Vec<Kernel>, targets: &[Capability]) {
 fn check_with_newest(kernels: Vec<Kernel>, targets: &[Capability]) {
     let nvrtc = Nvrtc::find().unwrap();
     if nvrtc.version().major < NEWEST_NVRTC {
-        return eprintln!("skipped: this is checked with NVRTC {NEWEST_NVRTC}, not with {nvrtc}");
+        // The harness would hide what `eprintln!` prints.
+        return writeln!(io::stderr(), "SKIPPED a check that needs NVRTC {NEWEST_NVRTC}, not {nvrtc}")
+            .unwrap();
     }
     check(&nvrtc, kernels, targets);
 }

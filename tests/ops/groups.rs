@@ -1,6 +1,7 @@
 //! Whole networks on groups of runs, and the promise that a run's bits depend on that run alone.
 
 use std::collections::{HashMap, HashSet};
+use std::io::{self, Write};
 
 use ppe::ops::{Extent, Precision, Rows};
 use rayon::ThreadPoolBuilder;
@@ -171,7 +172,8 @@ fn larger_gradient_squares_give_the_same_bits() {
 #[test]
 fn the_thread_count_does_not_change_the_bits() {
     if device().is_cuda() {
-        return eprintln!("skipped: only the CPU device has threads");
+        // The harness would hide what `eprintln!` prints.
+        return writeln!(io::stderr(), "SKIPPED the thread count: only the CPU device has threads").unwrap();
     }
     let net = Net::transformer(SMALL);
     let mut runs = unequal_runs(&net);
