@@ -104,8 +104,8 @@ fn check_with_newest(kernels: Vec<Kernel>, targets: &[Capability]) {
     let nvrtc = Nvrtc::find().unwrap();
     if nvrtc.version().major < NEWEST_NVRTC {
         // The harness would hide what `eprintln!` prints.
-        return writeln!(io::stderr(), "SKIPPED a check that needs NVRTC {NEWEST_NVRTC}, not {nvrtc}")
-            .unwrap();
+        let note = format!("SKIPPED a check that needs NVRTC {NEWEST_NVRTC}, not {nvrtc}\n");
+        return io::stderr().write_all(note.as_bytes()).unwrap();
     }
     check(&nvrtc, kernels, targets);
 }

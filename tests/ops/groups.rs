@@ -173,7 +173,9 @@ fn larger_gradient_squares_give_the_same_bits() {
 fn the_thread_count_does_not_change_the_bits() {
     if device().is_cuda() {
         // The harness would hide what `eprintln!` prints.
-        return writeln!(io::stderr(), "SKIPPED the thread count: only the CPU device has threads").unwrap();
+        return io::stderr()
+            .write_all(b"SKIPPED the thread count: only the CPU device has threads\n")
+            .unwrap();
     }
     let net = Net::transformer(SMALL);
     let mut runs = unequal_runs(&net);

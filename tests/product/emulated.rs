@@ -39,7 +39,7 @@ fn no_driver() {
     let mut doctor = Command::new(crate::program::binary());
     if !succeeds(doctor.arg("doctor").env_remove("LD_LIBRARY_PATH")).out.contains("no NVIDIA driver") {
         // The harness would hide what `eprintln!` prints.
-        return writeln!(io::stderr(), "SKIPPED emulated::no_driver: this machine has a driver").unwrap();
+        return io::stderr().write_all(b"SKIPPED emulated::no_driver: this machine has a driver\n").unwrap();
     }
     let mut train = folder.command(&format!("{TRAIN} --device cuda"));
     folder.refuses_command(train.env_remove("LD_LIBRARY_PATH"), "no NVIDIA driver");
