@@ -8,7 +8,7 @@ use ppe::{Config, Result};
 use serde_json::json;
 
 use super::console::{self, percent};
-use super::options::DeviceOptions;
+use super::options::{DeviceOptions, check_ending};
 use super::progress;
 
 const ORBIT_POINTS: usize = 500;
@@ -43,6 +43,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     ppe::output::check(&args.output)?;
+    check_ending(&args.output, "safetensors")?;
     let device = args.device.open()?;
     let mut config: Config = CONFIG.parse()?;
     config.seed = args.seed;

@@ -10,6 +10,7 @@ use ppe::{Diagrams, Result};
 
 use super::console;
 use super::data::Data;
+use super::options::check_ending;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -93,6 +94,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (Source::Orbit { output, .. } | Source::Graphs { output, .. } | Source::Clouds { output, .. }) =
         &args.source;
     ppe::output::check(&output.output)?;
+    check_ending(&output.output, "npz")?;
     let diagrams = match &args.source {
         &Source::Orbit { per_class, points, seed, noise, .. } => {
             let orbits = Orbits::new(per_class, points, seed)?.with_noise(noise)?;

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::console;
 use super::data::Data;
-use super::options::DeviceOptions;
+use super::options::{DeviceOptions, check_ending};
 
 #[derive(Debug, clap::Args)]
 pub struct PredictArgs {
@@ -52,8 +52,11 @@ struct Input {
 
 impl Input {
     /// Also prints the warnings, and returns them.
-    fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
-        output.map_or(Ok(()), |output| self.data.check_output(output, Some(&self.model)))?;
+    fn load(&self, output: Option<&Path>, ending: &str) -> Result<(Model, Diagrams, Vec<String>)> {
+        if let Some(output) = output {
+            self.data.check_output(output, Some(&self.model))?;
+            check_ending(output, ending)?;
+        }
         let model = Model::load(&self.model, self.device.open()?)?;
         let mut data = self.data.load()?;
         let mut warnings = Vec::new();
@@ -69,7 +72,7 @@ impl Input {
 
 pub fn predict(args: &PredictArgs) -> Result<()> {
     let start = Instant::now();
-    let (model, data, warnings) = args.input.load(args.output.as_deref())?;
+    let (model, data, warnings) = args.input.load(args.output.as_deref(), "csv")?;
     let predictions = model.predict(&data)?;
     let Some(output) = &args.output else {
         return console::stream(|out| predictions.write_csv(&data, out));
@@ -103,7 +106,7 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
 
 pub fn encode(args: &EncodeArgs) -> Result<()> {
     let start = Instant::now();
-    let (model, data, warnings) = args.input.load(Some(&args.output))?;
+    let (model, data, warnings) = args.input.load(Some(&args.output), "npy")?;
     model.encode(&data)?.save(&args.output)?;
 
     let (path, columns) = (args.output.display(), model.encoding_width());

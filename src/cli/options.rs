@@ -6,7 +6,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ppe::study::{Folds, Scheme};
 use ppe::task::{ClassWeights, Metric, Task};
 use ppe::train::Recipe;
-use ppe::{Config, Device, DeviceChoice, Result};
+use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
 
 use super::console;
 
@@ -134,4 +134,15 @@ impl TrainingOptions {
 pub fn check_output<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     ppe::output::check(output)?;
     inputs.into_iter().try_for_each(|input| ppe::output::check_differs(output, input))
+}
+
+/// Refuses an `output` whose name promises another format than the one that has this `ending`.
+pub fn check_ending(output: &Path, ending: &str) -> Result<()> {
+    const FORMATS: [&str; 7] = ["csv", "json", "npy", "npz", "safetensors", "tsv", "xlsx"];
+    let given = output.extension().unwrap_or_default().to_ascii_lowercase();
+    if given == ending || !FORMATS.iter().any(|format| given == *format) {
+        return Ok(());
+    }
+    let message = format!("{}: this command writes only .{ending} files", output.display());
+    Err(Error::new(ErrorKind::Input, message).help(format!("end the name in .{ending}")))
 }

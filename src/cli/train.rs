@@ -7,7 +7,7 @@ use ppe::Result;
 use serde_json::json;
 
 use super::data::Data;
-use super::options::{DeviceOptions, TrainingOptions};
+use super::options::{DeviceOptions, TrainingOptions, check_ending};
 use super::{console, progress};
 
 #[derive(Debug, clap::Args)]
@@ -32,6 +32,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     args.data.check_output(&args.output, args.training.file())?;
+    check_ending(&args.output, "safetensors")?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let data = if args.ignore_splits { data.without_splits() } else { data };
     let device = args.device.open()?;

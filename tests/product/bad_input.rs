@@ -144,6 +144,20 @@ fn an_output_that_is_an_input() {
 }
 
 #[test]
+fn an_output_named_as_another_format() {
+    let folder = Folder::new();
+    for (command, ending) in [
+        ("demo -o toy.npz", "safetensors"),
+        ("diagrams orbit -o out.csv", "npz"),
+        ("train toy.npz -o out.npz", "safetensors"),
+        ("predict model.safetensors toy.npz -o out.XLSX", "csv"),
+        ("encode model.safetensors toy.npz -o out.csv", "npy"),
+    ] {
+        folder.refuses(command, &format!("writes only .{ending} files"));
+    }
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn a_full_disk() {
     let folder = Folder::new();

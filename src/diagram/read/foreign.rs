@@ -64,6 +64,6 @@ pub(super) fn archive(path: &Path, members: &[String]) -> Error {
 }
 
 pub(super) fn binary() -> Error {
-    Error::input("it is neither text nor a NumPy file: it holds zero bytes")
+    Error::input("it is neither text nor a NumPy file: it holds NUL bytes")
         .help(format!("{SAVE_AS_TEXT}; for UTF-16 with no byte-order mark, pass --encoding utf-16le"))
 }
