@@ -20,7 +20,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     let hash = xxhash_rust::xxh3::xxh3_128(table.as_bytes());
     let code = format!(
-        "static KERNEL_FILES: &[(&CStr, &CStr)] = &[\n{table}];\nconst KERNEL_HASH: u128 = {hash:#x};\n"
+        "static KERNEL_FILES: &[(&CStr, &CStr)] = &[\n{table}];\npub(crate) const KERNEL_HASH: u128 = {hash:#x};\n"
     );
     fs::write(Path::new(&env::var("OUT_DIR")?).join("kernels.rs"), code)?;
     Ok(())

@@ -6,6 +6,7 @@
 //! |encode or classify them with a trained model|[`Model`]|
 //! |train a model|[`Trainer`] and [`Config`]|
 //! |get an honest score|[`CrossValidation`]|
+//! |choose settings|[`study::Search`]|
 //! |build another model on the kernels|[`tape`] and [`ops`]|
 
 pub mod bench;

@@ -8,6 +8,9 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
+/// Starts the name of a file that is being written.
+pub(crate) const TEMPORARY_PREFIX: &str = ".ppe-";
+
 /// Fails now if [`write()`] could not create `path` later. Leaves nothing behind.
 pub fn check(path: &Path) -> Result<()> {
     match destination(path)? {
@@ -75,7 +78,7 @@ fn destination(path: &Path) -> Result<Destination> {
 fn temporary_beside(file: &Path) -> io::Result<NamedTempFile> {
     // The crate's own constructors would make a file that only its owner can read.
     tempfile::Builder::new()
-        .prefix(".ppe-")
+        .prefix(TEMPORARY_PREFIX)
         .make_in(file.parent().unwrap_or(file), |name| File::create_new(name))
 }
 

@@ -8,9 +8,10 @@ use ppe::task::Task;
 use ppe::{CrossValidation, Result};
 use serde_json::json;
 
+use super::console;
 use super::data::Data;
-use super::options::{DeviceOptions, FoldOptions, TrainingOptions};
-use super::{console, progress};
+use super::job::JobOptions;
+use super::options::{FoldOptions, TrainingOptions};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv")]
     predictions: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceOptions,
+    job: JobOptions,
     /// Print the scores as JSON
     #[arg(long)]
     json: bool,
@@ -39,10 +40,9 @@ pub fn run(args: &Args) -> Result<()> {
         args.data.check_output(output, args.training.file())?;
     }
     let (config, data) = (args.training.config()?, args.data.load()?);
-    let device = args.device.open()?;
-    let mut trainer = progress::trainer(&device, "--seeds, --folds, --epochs, --layers or --width");
-    let scores = CrossValidation::over(args.folds.folds(), args.seeds).run(&mut trainer, &data, &config)?;
-    drop(trainer);
+    let (job, study) = (args.job.open()?, CrossValidation::over(args.folds.folds(), args.seeds));
+    let shortcuts = "--seeds, --folds, --epochs, --layers or --width";
+    let scores = job.train(shortcuts, |trainer| study.run(trainer, &data, &config))?;
     console::warn(&scores.warnings);
     // The scores are printed even if the table cannot be written.
     let written = args
@@ -53,15 +53,18 @@ pub fn run(args: &Args) -> Result<()> {
     let seconds = start.elapsed().as_secs_f64();
     if args.json {
         let mut summary = json!(scores);
-        summary["device"] = device.to_string().into();
-        summary["peak_memory"] = device.peak_memory().into();
+        summary["device"] = job.to_string().into();
+        summary["peak_memory"] = job.peak_memory().into();
         summary["seconds"] = seconds.into();
-        return console::result(format_args!("{summary:#}")).and(written);
+        return console::result(format_args!("{summary:#}")).and(written).inspect(|()| job.finish());
     }
-    console::result(table(&scores, seconds)).and(written)
+    let runs: usize = scores.folds.iter().map(|fold| fold.runs.len()).sum();
+    console::result(format_args!("{} ({runs} runs in {seconds:.1} s)", table(&scores)))
+        .and(written)
+        .inspect(|()| job.finish())
 }
 
-fn table(scores: &Scores, seconds: f64) -> String {
+pub fn table(scores: &Scores) -> String {
     let line = |name: &str, cells: [String; 3]| {
         let [a, b, c] = cells;
         format!("{name:<18}{a:>11}{b:>11}{c:>11}\n")
@@ -81,9 +84,8 @@ fn table(scores: &Scores, seconds: f64) -> String {
     for (metric, own) in &scores.metrics {
         table += &line(metric.title(), [own.mean, own.pooled, own.baseline].map(|score| metric.show(score)));
     }
-    let runs: usize = scores.folds.iter().map(|fold| fold.runs.len()).sum();
     let spread =
         scores.std.map(|std| format!(", deviation {} over folds", show(Some(std)).trim_end_matches('%')));
     let (metric, mean, spread) = (scores.metric.title(), show(scores.mean), spread.unwrap_or_default());
-    format!("{table}\ntest {metric}: {mean}{spread} ({runs} runs in {seconds:.1} s)")
+    format!("{table}\ntest {metric}: {mean}{spread}")
 }

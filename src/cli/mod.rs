@@ -10,8 +10,10 @@ mod diagrams;
 mod doctor;
 mod inference;
 mod inspect;
+mod job;
 mod options;
 mod progress;
+mod search;
 mod train;
 
 use std::process::ExitCode;
@@ -40,6 +42,8 @@ enum Command {
     Encode(inference::EncodeArgs),
     /// Cross-validate: train and score every fold and seed
     Cv(cv::Args),
+    /// Choose settings on validation rows, and cross-validate the choice
+    Search(search::Args),
     /// Measure speed and memory on this machine
     Bench(bench::Args),
 }
@@ -55,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Predict(args) => inference::predict(&args),
         Command::Encode(args) => inference::encode(&args),
         Command::Cv(args) => cv::run(&args),
+        Command::Search(args) => search::run(&args),
         Command::Bench(args) => bench::run(&args),
     };
     match outcome {

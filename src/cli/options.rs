@@ -28,7 +28,11 @@ impl DeviceOptions {
             let hint = if device.is_cuda() { "" } else { "; `ppe doctor` says why no GPU is used" };
             console::note(format_args!("device: {device}{hint}"));
         }
-        Ok(device.with_max_memory(self.max_memory.unwrap_or(usize::MAX)))
+        Ok(self.limit(device))
+    }
+
+    pub fn limit(&self, device: Device) -> Device {
+        device.with_max_memory(self.max_memory.unwrap_or(usize::MAX))
     }
 }
 

@@ -18,12 +18,17 @@ const WORTH_SHORTENING: Duration = Duration::from_secs(3600);
 
 /// A trainer that reports on standard error. `shortcuts` names the options that shorten the work.
 pub fn trainer(device: &Device, shortcuts: &str) -> Trainer<'static> {
+    Trainer::new(device.clone()).on_progress(observer(device, shortcuts))
+}
+
+/// What [`trainer`] calls after each step.
+pub fn observer(device: &Device, shortcuts: &str) -> impl FnMut(&Status) -> ControlFlow<()> + use<> {
     let style = ProgressStyle::with_template("{bar:24} {wide_msg}").expect("the template is well formed");
     let bar = ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear);
     let advice =
         format!("to shorten it, lower {shortcuts}{}", if device.is_cuda() { "" } else { ", or use a GPU" });
     let (mut announced, mut shown) = (false, Instant::now());
-    Trainer::new(device.clone()).on_progress(move |status| {
+    move |status| {
         if let (false, Some(least), Some(most)) = (announced, status.least_time_left, status.time_left) {
             announced = true;
             bar.suspend(|| forecast(least, most, &advice).into_iter().for_each(console::note));
@@ -38,7 +43,7 @@ pub fn trainer(device: &Device, shortcuts: &str) -> Trainer<'static> {
             }
         }
         ControlFlow::Continue(())
-    })
+    }
 }
 
 fn forecast(least: Duration, most: Duration, advice: &str) -> Option<String> {
@@ -52,6 +57,10 @@ fn forecast(least: Duration, most: Duration, advice: &str) -> Option<String> {
 
 fn describe(status: &Status) -> String {
     let parts = [
+        status
+            .stage
+            .filter(|&(_, stages)| stages > 1)
+            .map(|(stage, stages)| format!("stage {stage}/{stages}")),
         (status.runs > 1).then(|| format!("{}/{} runs done", status.finished_runs, status.runs)),
         Some(format!("epoch {}", status.epoch)),
         status.validation_score.map(|score| format!("validation {}", status.metric.show(score))),

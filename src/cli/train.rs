@@ -6,9 +6,10 @@ use std::time::Instant;
 use ppe::Result;
 use serde_json::json;
 
+use super::console;
 use super::data::Data;
-use super::options::{DeviceOptions, TrainingOptions, check_ending};
-use super::{console, progress};
+use super::job::JobOptions;
+use super::options::{TrainingOptions, check_ending};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     ignore_splits: bool,
     #[command(flatten)]
-    device: DeviceOptions,
+    job: JobOptions,
     /// Print the summary as JSON, with every epoch's scores
     #[arg(long)]
     json: bool,
@@ -35,9 +36,10 @@ pub fn run(args: &Args) -> Result<()> {
     check_ending(&args.output, "safetensors")?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let data = if args.ignore_splits { data.without_splits() } else { data };
-    let device = args.device.open()?;
-    let fitted = progress::trainer(&device, "--epochs, --layers or --width").fit(&data, &config)?;
+    let job = args.job.open()?;
+    let fitted = job.train("--epochs, --layers or --width", |trainer| trainer.fit(&data, &config))?;
     fitted.model.save(&args.output)?;
+    job.finish();
     console::warn(&fitted.warnings);
 
     let (path, seconds) = (args.output.display(), start.elapsed().as_secs_f64());
@@ -62,8 +64,8 @@ pub fn run(args: &Args) -> Result<()> {
             "runs": runs.collect::<Vec<_>>(),
             "settings": fitted.settings,
             "warnings": fitted.warnings,
-            "device": device.to_string(),
-            "peak_memory": device.peak_memory(),
+            "device": job.to_string(),
+            "peak_memory": job.peak_memory(),
             "seconds": seconds,
         });
         return console::result(format_args!("{summary:#}"));

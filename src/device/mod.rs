@@ -10,6 +10,7 @@ use std::{fmt, sync::Arc};
 use budget::Budget;
 pub use budget::{Bytes, Reservation};
 pub use choice::DeviceChoice;
+pub(crate) use cuda::cache::cache_folder;
 
 use crate::{Error, Result};
 

@@ -6,7 +6,7 @@ use std::fmt::{Display, Write};
 /// One value per diagram, held as a number into a sorted list of names.
 ///
 /// Names are text, whatever they were made from. They sort as numbers if all of them are numbers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Categories {
     names: Vec<String>,
     codes: Vec<u32>,

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt::Display;
+use std::hash::Hash;
 
 use rayon::prelude::*;
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Categories, Variables};
 use crate::{Error, Result};
@@ -333,6 +335,28 @@ impl Diagrams {
             subset.offsets.push(subset.points.len());
         }
         Ok(subset)
+    }
+
+    /// A hash of everything in the set.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        // No `..` here: a new field must be hashed too, or a checkpoint would outlive a change to it.
+        let Self {
+            points,
+            channels,
+            offsets,
+            labels,
+            targets,
+            covariates,
+            ids,
+            groups,
+            splits,
+            channel_names,
+            origin,
+        } = self;
+        let (points, mut hash) = (bytemuck::cast_slice::<_, u64>(points), Xxh3::new());
+        (points, channels, offsets, labels, ids, groups, splits, channel_names, origin).hash(&mut hash);
+        [targets, covariates].map(|own| own.as_ref().map(Variables::bits)).hash(&mut hash);
+        hash.digest128()
     }
 
     /// Computes `count` diagrams on all cores, calling `progress` as each is done.

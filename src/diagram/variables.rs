@@ -87,6 +87,11 @@ impl Variables {
         Self::new(names, rows.flat_map(|row| places.iter().map(|&place| row[place])).collect())
     }
 
+    /// Its names and its values, in a form that can be hashed.
+    pub(super) fn bits(&self) -> (&[String], &[u64]) {
+        (&self.names, bytemuck::cast_slice(&self.values))
+    }
+
     pub(super) fn subset(&self, rows: &[usize]) -> Self {
         let values = rows.iter().flat_map(|&row| self.row(row)).copied().collect();
         Self { names: self.names.clone(), values }

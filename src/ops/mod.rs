@@ -46,4 +46,4 @@ pub use recording::{Op, Recording};
 pub use set_values::SetValues;
 pub use tensor::{COLUMN_MULTIPLE, Precision, Rows, Var};
 pub(crate) use weights::Store;
-pub use weights::{Progress, Weights};
+pub use weights::{Progress, RunState, Weights};

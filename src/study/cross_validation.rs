@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::{Folds, Scores};
-use crate::train::{Run, Seed};
+use super::{Folds, Partition, Scores};
+use crate::train::{Run, Seed, Settings};
 use crate::{Config, Diagrams, Error, Result, Trainer};
 
 const MAX_RUNS: usize = 100_000;
@@ -49,20 +49,9 @@ impl CrossValidation {
     pub fn run(&self, trainer: &mut Trainer, data: &Diagrams, config: &Config) -> Result<Scores> {
         let settings = config.settings(data)?;
         let partition = self.folds.partition(data, &settings, config.seed)?;
-        let most_seeds = MAX_RUNS / (partition.splits.len() * settings.members);
-        if !(1..=most_seeds).contains(&self.seeds) {
-            return Err(Error::input(format!("cannot train {} seeds on each fold", self.seeds)).help(
-                format!("use at least one seed, and at most {MAX_RUNS} runs over all folds and members"),
-            ));
-        }
-        let mut runs = Vec::new();
-        for (fold, split) in partition.splits.iter().enumerate() {
-            for seed in 0..self.seeds {
-                let seed = Seed(config.seed).named("runs").numbered(fold).numbered(seed);
-                let run = |member| Run::new(settings, Arc::clone(split), seed.numbered(member).0);
-                runs.extend((0..settings.members).map(run));
-            }
-        }
+        check_seeds(self.seeds, partition.splits.len() * settings.members)?;
+        let runs_of = |fold| fold_runs(settings, &partition, config.seed, fold, self.seeds);
+        let runs: Vec<_> = (0..partition.splits.len()).flat_map(runs_of).collect();
         let outcomes = trainer.train(data, &runs)?;
 
         let folds = outcomes.chunks(self.seeds * settings.members);
@@ -71,4 +60,29 @@ impl CrossValidation {
         scores.warnings.splice(..0, config.doubt(data, &settings));
         Ok(scores)
     }
+}
+
+/// Refuses a number of seeds that makes no runs or too many, when each seed makes `runs`.
+pub(super) fn check_seeds(seeds: usize, runs: usize) -> Result<()> {
+    if (1..=MAX_RUNS / runs).contains(&seeds) {
+        return Ok(());
+    }
+    Err(Error::input(format!("cannot train {seeds} seeds on each fold"))
+        .help(format!("use at least one seed, and at most {MAX_RUNS} runs in all; each seed makes {runs}")))
+}
+
+/// The runs of one fold: seed after seed, one for each member.
+pub(super) fn fold_runs(
+    settings: Settings,
+    partition: &Partition,
+    seed: u64,
+    fold: usize,
+    seeds: usize,
+) -> impl Iterator<Item = Run> {
+    let of_fold = Seed(seed).named("runs").numbered(fold);
+    let members =
+        move |seed| (0..settings.members).map(move |member| of_fold.numbered(seed).numbered(member));
+    (0..seeds)
+        .flat_map(members)
+        .map(move |seed| Run::new(settings, Arc::clone(&partition.splits[fold]), seed.0))
 }

@@ -1,12 +1,14 @@
-//! Honest scores: folds and cross-validation.
+//! Honest scores: folds, cross-validation and the search for settings.
 
 mod cross_validation;
 mod duplicates;
 mod folds;
 mod out_of_fold;
 mod scores;
+mod search;
 
 pub use cross_validation::CrossValidation;
 pub use folds::{Folds, Partition, Scheme, stratified_folds};
 pub use out_of_fold::OutOfFold;
 pub use scores::{FoldScore, RunSummary, Scores, Summary};
+pub use search::{Findings, Search, Selection, Space, Stage, Standing, Strategy, Trial};

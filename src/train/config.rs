@@ -1,19 +1,17 @@
 //! What a user chooses: a recipe, and any settings that replace its own.
 
-use std::fs::File;
-use std::io::Read;
+use std::io::{self, Write};
 use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Ties};
+use super::{Settings, Ties, parse_toml, read_toml};
 use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
 use crate::model::Architecture;
 use crate::task::{ClassWeights, Metric, Task};
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, output};
 
-const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Diagrams with more points than this on average go in small batches.
 const LARGE_DIAGRAM_POINTS: usize = 500;
 /// So do data sets with fewer diagrams than this, under the default recipe.
@@ -124,15 +122,14 @@ impl Config {
 
     /// Reads a TOML file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, mut text) = (path.as_ref(), String::new());
-        let help = "give a TOML file with lines such as `epochs = 50`";
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
-            .map_err(|cause| Error::io("read", path, cause).help(help))?;
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(Error::io("read", path, format!("it is over {MAX_FILE_BYTES} bytes long")).help(help));
-        }
-        text.parse().map_err(|error: Error| error.at(path.display()))
+        read_toml(path.as_ref(), "give a TOML file with lines such as `epochs = 50`")
+    }
+
+    /// Writes a TOML file that [`Self::load`] reads back.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        output::write(path.as_ref(), |out| {
+            out.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())
+        })
     }
 
     /// What may surprise its author in the task that `settings` came to.
@@ -222,11 +219,7 @@ impl FromStr for Config {
 
     /// Parses the text of a TOML file.
     fn from_str(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|cause| {
-            let start = cause.span().map_or(0, |span| span.start);
-            let line = 1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count();
-            Error::input(format!("line {line}: {}", cause.message()))
-                .help("write one setting to a line, such as `epochs = 50` or `recipe = \"paper\"`")
-        })
+        let help = "write one setting to a line, such as `epochs = 50` or `recipe = \"paper\"`";
+        parse_toml(text).map_err(|error| error.help(help))
     }
 }

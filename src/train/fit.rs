@@ -92,7 +92,7 @@ impl Trainer<'_> {
             members,
             training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
         };
-        let model = Model::new(description, &weights, &self.device)?;
+        let model = Model::new(description, &weights, &self.devices[0])?;
         Ok(Fitted { model, settings, split, test_score, outcomes, warnings })
     }
 }

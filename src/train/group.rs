@@ -5,7 +5,6 @@ use rayon::prelude::*;
 use super::family::{Family, Job, maps_of, scoring_rows};
 use super::learner::Learner;
 use super::objective::Objective;
-use super::progress::Clock;
 use super::{Outcome, Seed};
 use crate::Result;
 use crate::model::{Matrix, append_points};
@@ -15,10 +14,10 @@ use crate::tape::Program;
 pub(super) struct Group<'a> {
     family: &'a Family<'a>,
     jobs: &'a [Job<'a>],
-    learners: Vec<Learner<'a>>,
+    pub learners: Vec<Learner<'a>>,
     objectives: Vec<Objective<'a>>,
     resident: Resident,
-    weights: Weights,
+    pub weights: Weights,
     training: Program,
     scoring: Program,
     logits: Var,
@@ -73,50 +72,27 @@ impl<'a> Group<'a> {
         Ok(Self { family, jobs, learners, objectives, resident, weights, training, scoring, logits, batch })
     }
 
-    pub fn train(mut self, clock: &mut Clock) -> Result<Vec<Outcome>> {
-        let mut epoch = 0;
-        while self.learners.iter().any(Learner::is_live) {
-            epoch += 1;
-            clock.begin_epoch(
-                epoch,
-                self.learners.iter().map(Learner::remaining).sum(),
-                self.validation_score(),
-            );
-            self.queue_epoch(clock)?;
-            self.end_epoch()?;
+    /// Queues the next step of each run that has one left in its epoch, and counts their diagrams.
+    pub fn queue_step(&mut self) -> Result<usize> {
+        let mut diagrams = 0;
+        self.batch.clear();
+        for (run, learner) in self.learners.iter_mut().enumerate() {
+            if let Some((step, rows)) = learner.step() {
+                let objective = &self.objectives[run];
+                let sets = rows.iter().map(|&row| objective.describe(self.resident.set(run, row), row));
+                self.batch.push_run(run, step, sets);
+                objective.append_values(rows.iter().copied(), self.batch.values_mut());
+                diagrams += rows.len();
+            }
         }
-        self.finish()
-    }
-
-    fn validation_score(&self) -> Option<f64> {
-        let best = |learner: &Learner| learner.history[learner.best_epoch? - 1].validation_score;
-        super::mean(self.learners.iter().filter_map(best))
-    }
-
-    fn queue_epoch(&mut self, clock: &mut Clock) -> Result<()> {
-        for index in 0.. {
-            let mut diagrams = 0;
-            self.batch.clear();
-            for (run, learner) in self.learners.iter_mut().enumerate() {
-                if let Some((step, rows)) = learner.step(index) {
-                    let objective = &self.objectives[run];
-                    let sets = rows.iter().map(|&row| objective.describe(self.resident.set(run, row), row));
-                    self.batch.push_run(run, step, sets);
-                    objective.append_values(rows.iter().copied(), self.batch.values_mut());
-                    diagrams += rows.len();
-                }
-            }
-            if diagrams == 0 {
-                break;
-            }
+        if diagrams > 0 {
             self.training.load(&self.batch)?;
             self.training.run()?;
-            clock.step(diagrams)?;
         }
-        Ok(())
+        Ok(diagrams)
     }
 
-    fn end_epoch(&mut self) -> Result<()> {
+    pub fn end_epoch(&mut self) -> Result<()> {
         let logits =
             self.score(|learner| if learner.is_live() { learner.run.split.validation() } else { &[] })?;
         let results = self.weights.take_progress()?.into_par_iter().zip(logits).zip(&self.learners);
@@ -132,16 +108,19 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Vec<Outcome>> {
+    /// A run that is only paused has no outcome.
+    pub fn finish(mut self) -> Result<Vec<Option<Outcome>>> {
         (0..self.jobs.len()).try_for_each(|run| self.weights.restore(run))?;
-        let logits = self.score(|learner| learner.run.split.test())?;
+        let logits =
+            self.score(|learner| if learner.is_paused() { &[] } else { learner.run.split.test() })?;
         let mut outcomes = Vec::new();
         for (run, (learner, logits)) in self.learners.into_iter().zip(logits).enumerate() {
+            let is_paused = learner.is_paused();
             let weights = learner.run.keep_weights.then(|| self.weights.read(run)).transpose()?;
             let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
             let best_epoch = learner.best_epoch.filter(|_| finite);
             let objective = &self.objectives[run];
-            outcomes.push(Outcome {
+            outcomes.push((!is_paused).then(|| Outcome {
                 history: learner.history,
                 best_epoch,
                 diverged: learner.diverged || !finite,
@@ -149,7 +128,7 @@ impl<'a> Group<'a> {
                 scaling: objective.scaling.clone(),
                 test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
                 weights: best_epoch.and(weights),
-            });
+            }));
         }
         Ok(outcomes)
     }

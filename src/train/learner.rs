@@ -3,6 +3,7 @@
 use rand::Rng;
 use rand_pcg::Pcg64Mcg;
 
+use super::checkpoint::Position;
 use super::progress::Remaining;
 use super::{Epoch, Run, Seed, Ties};
 use crate::ops::Step;
@@ -17,6 +18,8 @@ pub(super) struct Learner<'a> {
     pub history: Vec<Epoch>,
     pub best_epoch: Option<usize>,
     pub diverged: bool,
+    /// The epoch after which it waits.
+    pub pause: usize,
 }
 
 impl<'a> Learner<'a> {
@@ -30,27 +33,61 @@ impl<'a> Learner<'a> {
             history: Vec::new(),
             best_epoch: None,
             diverged: false,
+            pause: usize::MAX,
         }
     }
 
+    pub fn position(&self) -> Position {
+        let (history, best_epoch) = (self.history.clone(), self.best_epoch);
+        Position { steps: self.steps_taken, history, best_epoch, diverged: self.diverged }
+    }
+
+    /// Changes whenever the position does.
+    pub fn mark(&self) -> (usize, usize) {
+        (self.steps_taken, self.history.len() + usize::from(self.diverged))
+    }
+
+    /// Moves a new learner to `position`, by drawing its batches up to there again.
+    pub fn resume(&mut self, Position { steps, history, best_epoch, diverged }: Position) {
+        for step in 0..steps {
+            self.draw(step % self.steps_per_epoch());
+        }
+        (self.history, self.best_epoch, self.diverged) = (history, best_epoch, diverged);
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.diverged || self.history.len() >= last_epoch(self.run, self.best_epoch)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        !self.has_stopped() && self.history.len() >= self.pause
+    }
+
     pub fn is_live(&self) -> bool {
-        !self.diverged && self.history.len() < last_epoch(self.run, self.best_epoch)
+        !self.has_stopped() && self.history.len() < self.pause
     }
 
     pub fn remaining(&self) -> Remaining {
         if !self.is_live() {
             return Remaining::default();
         }
-        remaining(self.run, self.history.len(), self.best_epoch)
+        remaining(self.run, self.pause, self.history.len(), self.best_epoch)
     }
 
-    /// The settings and the rows of this epoch's step number `index`, if the run has one.
-    pub fn step(&mut self, index: usize) -> Option<(Step, &[usize])> {
+    fn steps_per_epoch(&self) -> usize {
+        self.order.len().div_ceil(self.run.settings.batch)
+    }
+
+    /// The settings and the rows of the next step, if this epoch has one more.
+    pub fn step(&mut self) -> Option<(Step, &[usize])> {
+        let index = self.steps_taken - self.history.len() * self.steps_per_epoch();
+        (self.is_live() && index < self.steps_per_epoch()).then(|| self.draw(index))
+    }
+
+    /// Takes step number `index` of its epoch.
+    fn draw(&mut self, index: usize) -> (Step, &[usize]) {
         let (settings, count) = (&self.run.settings, self.order.len());
         let places = index * settings.batch..count.min((index + 1) * settings.batch);
-        if !self.is_live() || places.is_empty() {
-            return None;
-        }
         // Shuffling step by step keeps this work out of the gap between epochs, when a GPU is idle.
         for place in places.clone() {
             self.order.swap(place, self.shuffler.random_range(place..count));
@@ -66,7 +103,7 @@ impl<'a> Learner<'a> {
             clip: settings.clip as f32,
             smoothing: settings.smoothing as f32,
         };
-        Some((step, &self.order[places]))
+        (step, &self.order[places])
     }
 
     /// Takes an epoch's record, which is absent unless its values are finite. Returns whether this
@@ -93,9 +130,9 @@ impl<'a> Learner<'a> {
     }
 }
 
-/// The work that `run` has left after `epochs`.
-pub(super) fn remaining(run: &Run, epochs: usize, best_epoch: Option<usize>) -> Remaining {
-    let until = |last: usize| (last - epochs) as f64 * run.split.train().len() as f64;
+/// The diagrams that `run` has left to train on after `epochs`, up to the epoch `pause`.
+pub(super) fn remaining(run: &Run, pause: usize, epochs: usize, best_epoch: Option<usize>) -> Remaining {
+    let until = |last: usize| last.min(pause).saturating_sub(epochs) as f64 * run.split.train().len() as f64;
     Remaining { runs: 1, least: until(last_epoch(run, best_epoch)), most: until(run.settings.epochs) }
 }
 

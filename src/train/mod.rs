@@ -12,33 +12,40 @@
 //! # Ok::<(), ppe::Error>(())
 //! ```
 
+mod checkpoint;
 mod config;
 mod family;
 mod fit;
 mod group;
+mod lane;
 mod learner;
 mod objective;
 mod progress;
 mod run;
 mod seed;
+mod session;
 mod settings;
 mod split;
 mod strata;
+mod toml_file;
 mod warnings;
 
 use std::ops::ControlFlow;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use checkpoint::kind_of;
+pub use checkpoint::{Checkpoints, Notice};
 pub use config::{Config, Recipe};
-use family::Family;
 pub use fit::Fitted;
-use group::Group;
+use progress::Observer;
 pub use progress::Status;
-use progress::{Clock, Observer};
 pub use run::{Epoch, Outcome, Run};
 pub(crate) use seed::Seed;
+pub(crate) use session::Session;
 pub use settings::{Settings, Ties};
 pub use split::Split;
 pub(crate) use strata::Strata;
+pub(crate) use toml_file::{parse_toml, read_toml};
 pub(crate) use warnings::data_warnings;
 
 pub(crate) use crate::task::mean;
@@ -46,14 +53,35 @@ use crate::{Device, Diagrams, Error, ErrorKind, Result};
 
 /// Where training runs, and who hears of its progress.
 pub struct Trainer<'a> {
-    device: Device,
+    /// At least one, all of one kind.
+    devices: Vec<Device>,
+    checkpoints: Option<Checkpoints>,
     observer: Box<Observer<'a>>,
 }
 
 impl<'a> Trainer<'a> {
     /// Trains on `device`, within its memory limit, and tells no one.
     pub fn new(device: Device) -> Self {
-        Self { device, observer: Box::new(|_| ControlFlow::Continue(())) }
+        Self { devices: vec![device], checkpoints: None, observer: Box::new(|_| ControlFlow::Continue(())) }
+    }
+
+    /// Spreads the groups over `devices`, each within its own memory limit. They must be of one
+    /// kind, so that no result depends on which of them was free. Models are put on the first.
+    pub fn on_devices(devices: Vec<Device>) -> Result<Self> {
+        let first = devices.first().ok_or_else(|| Error::input("there is no device to train on"))?;
+        if let Some(other) = devices.iter().find(|other| kind_of(other) != kind_of(first)) {
+            return Err(Error::input(format!("{first} and {other} would not give the same results"))
+                .help("use GPUs of one compute capability"));
+        }
+        let alone = Self::new(first.clone());
+        Ok(Self { devices, ..alone })
+    }
+
+    /// Saves the runs as they go and when training is cancelled, and goes on from what is saved.
+    /// That changes no bit of any outcome.
+    #[must_use]
+    pub fn with_checkpoints(self, checkpoints: Checkpoints) -> Self {
+        Self { checkpoints: Some(checkpoints), ..self }
     }
 
     /// Calls `observer` after each step, which on a GPU is up to 10,000 times a second. If it
@@ -68,36 +96,13 @@ impl<'a> Trainer<'a> {
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
     /// changes no bit of any outcome. A run that diverges stops alone.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
-        runs.iter().try_for_each(|run| run.settings.check().and_then(|()| run.split.check(data)))?;
-        let mut clock = Clock::new(&mut *self.observer, runs);
-        let mut waiting: Vec<_> = runs.iter().enumerate().collect();
-        let mut outcomes = Vec::new();
-        while let Some(&(_, first)) = waiting.first() {
-            let (places, related): (Vec<_>, Vec<_>) =
-                waiting.extract_if(.., |(_, run)| family::related(first, run)).unzip();
-            let family = Family::new(data, &related, &self.device)?;
-            let (mut done, mut limit) = (0, usize::MAX);
-            while done < related.len() {
-                let end = done + family.group_size(&family.jobs[done..], limit)?;
-                let later = related[end..].iter().chain(waiting.iter().map(|(_, run)| run));
-                clock.begin_group(end - done, later.map(|run| learner::remaining(run, 0, None)).sum());
-                let group = Group::new(&family, &family.jobs[done..end]);
-                match group.and_then(|group| group.train(&mut clock)) {
-                    Ok(finished) => {
-                        outcomes.extend(places[done..end].iter().copied().zip(finished));
-                        done = end;
-                    }
-                    // Another process may have taken the memory since it was measured.
-                    Err(error) if error.kind() == ErrorKind::OutOfMemory && end - done > 1 => {
-                        limit = (end - done) / 2;
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        }
-        outcomes.sort_by_key(|&(place, _)| place);
-        Ok(outcomes.into_iter().map(|(_, outcome)| outcome).collect())
+        Session::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
     }
+}
+
+/// A panic in one thread ends the whole training, so poison is ignored.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error for a training in which no run has weights to keep.

@@ -2,11 +2,13 @@
 
 use std::iter::Sum;
 use std::ops::ControlFlow;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::Run;
+use super::{Run, lock};
 use crate::task::Metric;
-use crate::{Error, ErrorKind, Result};
+use crate::{Diagrams, Error, ErrorKind, Result};
 
 /// The speed is not estimated from less than this.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -15,7 +17,9 @@ const SETTLING_TIME: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
-    /// The number of runs in all.
+    /// In a job of several stages, such as a search: this one's number from 1, and how many there are.
+    pub stage: Option<(usize, usize)>,
+    /// The number of runs in the job, or in this stage of it.
     pub runs: usize,
     /// How many of them have stopped.
     pub finished_runs: usize,
@@ -37,12 +41,18 @@ pub struct Status {
 
 pub(super) type Observer<'a> = dyn FnMut(&Status) -> ControlFlow<()> + 'a;
 
-/// Unfinished runs, and the bounds on the diagrams that they will still train on.
+/// Unfinished runs, and the bounds on their work: whole numbers, so that sums are exact.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Remaining {
     pub runs: usize,
     pub least: f64,
     pub most: f64,
+}
+
+impl Remaining {
+    pub fn times(self, cost: f64) -> Self {
+        Self { least: self.least * cost, most: self.most * cost, ..self }
+    }
 }
 
 impl Sum for Remaining {
@@ -55,49 +65,110 @@ impl Sum for Remaining {
     }
 }
 
-pub(super) struct Clock<'a, 'b> {
-    observer: &'a mut Observer<'b>,
+/// Thousands of multiplications for a mean diagram, by which runs of unlike shapes are compared.
+pub(super) fn cost(run: &Run, data: &Diagrams) -> f64 {
+    let (shape, cap) = (run.settings.architecture, run.settings.max_points.unwrap_or(usize::MAX));
+    let tokens = 1.0 + (data.points().len() / data.len().max(1)).min(cap) as f64;
+    let [width, hidden, layers, frequencies] =
+        [shape.width, shape.hidden_width(), shape.layers, shape.frequencies].map(|size| size as f64);
+    // The last layer has only keys and values for each token.
+    let layer = 4.0 * width + 2.0 * hidden + 2.0 * tokens;
+    (tokens * width * (2.0 * frequencies + (layers - 1.0) * layer + 2.0 * width) / 1e3).ceil()
+}
+
+/// The progress of all devices together.
+pub(super) struct Clock {
+    tally: Mutex<Tally>,
+    is_cancelled: AtomicBool,
+}
+
+#[derive(Default)]
+struct Tally {
     status: Status,
     /// When the first step began, so that compiling does not count.
     start: Option<Instant>,
     done: f64,
-    /// Of the runs outside the group.
-    waiting: Remaining,
+    /// For each run of the stage, as of the start of its epoch.
+    left: Vec<Remaining>,
+    /// Their sum, less the steps since then.
     remaining: Remaining,
+    /// Of the stages to come.
+    later: Remaining,
 }
 
-impl<'a, 'b> Clock<'a, 'b> {
-    pub fn new(observer: &'a mut Observer<'b>, runs: &[Run]) -> Self {
+impl Clock {
+    pub fn new(runs: &[Run]) -> Self {
         let metric = runs.first().map(|run| run.settings.metric).unwrap_or_default();
-        let (status, nothing) =
-            (Status { runs: runs.len(), metric, ..Status::default() }, Remaining::default());
-        Self { observer, status, start: None, done: 0.0, waiting: nothing, remaining: nothing }
+        let tally = Tally { status: Status { metric, ..Status::default() }, ..Tally::default() };
+        Self { tally: Mutex::new(tally), is_cancelled: false.into() }
     }
 
-    pub fn begin_group(&mut self, runs: usize, waiting: Remaining) {
-        (self.status.group_runs, self.waiting) = (runs, waiting);
+    pub fn announce(&self, stage: (usize, usize), later: Remaining) {
+        let mut tally = lock(&self.tally);
+        (tally.status.stage, tally.later) = (Some(stage), later);
     }
 
-    pub fn begin_epoch(&mut self, epoch: usize, group: Remaining, validation_score: Option<f64>) {
-        self.start.get_or_insert_with(Instant::now);
-        self.remaining = [self.waiting, group].into_iter().sum();
-        let finished_runs = self.status.runs - self.remaining.runs;
-        self.status = Status { epoch, validation_score, finished_runs, ..self.status };
+    pub fn begin_stage(&self, runs: usize, left: Vec<Remaining>) {
+        let mut tally = lock(&self.tally);
+        (tally.status.runs, tally.remaining, tally.left) = (runs, left.iter().copied().sum(), left);
     }
 
-    /// Counts a step over this many diagrams, and tells the observer, who may cancel.
-    pub fn step(&mut self, diagrams: usize) -> Result<()> {
-        let Self { done, remaining, status, .. } = self;
-        *done += diagrams as f64;
-        remaining.least -= diagrams as f64;
-        remaining.most -= diagrams as f64;
+    /// Takes what some runs have left now, after steps that came to `spent`.
+    pub fn revise(&self, runs: impl Iterator<Item = (usize, Remaining)>, spent: f64) {
+        let Tally { left, remaining, .. } = &mut *lock(&self.tally);
+        (remaining.least, remaining.most) = (remaining.least + spent, remaining.most + spent);
+        for (place, now) in runs {
+            let before = std::mem::replace(&mut left[place], now);
+            remaining.runs = remaining.runs + now.runs - before.runs;
+            remaining.least += now.least - before.least;
+            remaining.most += now.most - before.most;
+        }
+    }
+
+    pub fn begin_epoch(&self, epoch: usize, group_runs: usize, validation_score: Option<f64>) {
+        let mut tally = lock(&self.tally);
+        tally.start.get_or_insert_with(Instant::now);
+        tally.status = Status { epoch, group_runs, validation_score, ..tally.status };
+    }
+
+    pub fn step(&self, work: f64) {
+        let mut tally = lock(&self.tally);
+        tally.done += work;
+        tally.remaining.least -= work;
+        tally.remaining.most -= work;
+    }
+
+    /// Tells the observer, who may cancel.
+    pub fn tell(&self, observer: &mut Observer) {
+        let status = lock(&self.tally).status();
+        if self.check().is_ok() && status.epoch > 0 && observer(&status).is_break() {
+            self.cancel();
+        }
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Relaxed);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match self.is_cancelled.load(Relaxed) {
+            true => Err(Error::new(ErrorKind::Cancelled, "training was cancelled")),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Tally {
+    fn status(&self) -> Status {
+        let Remaining { runs, least, most } = [self.remaining, self.later].into_iter().sum();
         let elapsed = self.start.map(|start| start.elapsed()).filter(|&elapsed| elapsed >= SETTLING_TIME);
-        let time = |work: f64| Duration::try_from_secs_f64(elapsed?.as_secs_f64() * work / *done).ok();
-        (status.time_left, status.least_time_left) = (time(remaining.most), time(remaining.least));
-        status.fraction = *done / (*done + remaining.most);
-        match (self.observer)(status) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(Error::new(ErrorKind::Cancelled, "training was cancelled")),
+        let time = |work: f64| Duration::try_from_secs_f64(elapsed?.as_secs_f64() * work / self.done).ok();
+        Status {
+            finished_runs: self.status.runs - runs,
+            fraction: self.done / (self.done + most).max(1.0),
+            time_left: time(most),
+            least_time_left: time(least),
+            ..self.status
         }
     }
 }

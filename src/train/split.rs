@@ -11,7 +11,7 @@ const PART_NAMES: [&[&str]; 3] =
     [&["train", "training"], &["valid", "validation", "val", "dev"], &["test", "testing"]];
 
 /// Three disjoint lists of a data set's rows.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Split {
     train: Vec<usize>,
     validation: Vec<usize>,

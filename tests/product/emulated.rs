@@ -1,4 +1,4 @@
-//! The program on machines whose GPU cannot be used. These tests build the emulator themselves.
+//! The program on machines whose GPU cannot be used, or that have two. These tests build the emulator themselves.
 
 #[path = "../support/emulator.rs"]
 mod emulator;
@@ -6,7 +6,8 @@ mod emulator;
 use std::io::{self, Write};
 use std::process::Command;
 
-use crate::program::{Folder, succeeds};
+use crate::checkpoints::run_files;
+use crate::program::{Folder, results, succeeds};
 
 const TRAIN: &str = "train toy.npz -o model.safetensors --config tiny.toml --epochs 1";
 
@@ -51,4 +52,27 @@ fn a_card_with_too_little_memory() {
     let mut train =
         on_emulator(&folder, "train toy.npz -o new --device cuda", ("PPE_EMULATOR_MEMORY_MB", "4"));
     folder.refuses_command(&mut train, "one run needs");
+}
+
+#[test]
+fn two_cards_give_the_result_of_one_and_resume_its_work() {
+    let folder = Folder::new();
+    let cv = |options: &str| {
+        let arguments =
+            format!("cv toy.npz --config tiny.toml --epochs 2 --folds 2 --seeds 2 --json {options}");
+        let mut command = on_emulator(&folder, &arguments, ("PPE_EMULATOR_DEVICES", "2"));
+        command.env("PPE_CACHE_DIR", emulator::folder().join("cache"));
+        command
+    };
+    let [one, two] =
+        ["--device cuda:1 --checkpoint saved", "--devices 0,1"].map(|options| succeeds(&mut cv(options)));
+    assert_eq!(results(&one), results(&two));
+    // Each card has held half of the runs.
+    assert!(two.json()["peak_memory"].as_u64() < one.json()["peak_memory"].as_u64());
+
+    run_files(&folder.path("saved"))[..3].iter().for_each(|path| std::fs::remove_file(path).unwrap());
+    assert_eq!(results(&succeeds(&mut cv("--devices 1,0 --checkpoint saved"))), results(&one));
+    folder.refuses_command(&mut cv("--device cpu --checkpoint saved"), "whose results differ");
+    folder.refuses_command(&mut cv("--devices 0,0"), "names GPU 0 twice");
+    folder.refuses_command(&mut cv("--devices 0,2"), "cuda:2");
 }

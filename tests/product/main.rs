@@ -6,6 +6,7 @@
 #[cfg(feature = "cli")]
 mod bad_input;
 mod bench;
+mod checkpoints;
 #[cfg(feature = "cli")]
 mod commands;
 mod config;
@@ -16,9 +17,12 @@ mod defaults;
 mod emulated;
 mod groups;
 mod inference;
+#[cfg(all(feature = "cli", unix))]
+mod interruption;
 mod model_file;
 mod network;
 #[cfg(feature = "cli")]
 mod program;
+mod search;
 mod support;
 mod training;

@@ -61,6 +61,7 @@ impl Folder {
         let mut command = Command::new(binary());
         // The memory that the CPU takes depends on its threads.
         command.current_dir(&self.0).args(arguments.split_whitespace()).env("RAYON_NUM_THREADS", "2");
+        command.env("PPE_CHECKPOINT_DIR", self.path("checkpoints"));
         if !arguments.contains("--device") && !arguments.starts_with("diagrams") {
             command.args(["--device", &device_name()]);
         }
@@ -104,4 +105,11 @@ pub fn succeeds(command: &mut Command) -> Printed {
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{command:?}: {}\n{err}", output.status);
     Printed { out, err }
+}
+
+/// The part of a JSON summary that does not depend on the machine.
+pub fn results(printed: &Printed) -> Value {
+    let mut summary = printed.json();
+    summary.as_object_mut().unwrap().retain(|key, _| !["seconds", "peak_memory", "device"].contains(&&**key));
+    summary
 }

@@ -13,14 +13,19 @@ use crate::{Error, Result, output};
 /// In every file name, so that versions of this program can share a folder.
 const FORMAT_VERSION: u32 = 1;
 
+/// `PPE_CACHE_DIR`, or else `ppe` in the user's cache.
+pub(crate) fn cache_folder() -> Option<PathBuf> {
+    let chosen = env::var_os("PPE_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    chosen.or_else(|| Some(dirs::cache_dir()?.join("ppe")))
+}
+
 pub(in crate::device) struct Cache {
     folder: Option<PathBuf>,
 }
 
 impl Cache {
     pub(in crate::device) fn from_environment() -> Self {
-        let chosen = env::var_os("PPE_CACHE_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
-        Self { folder: chosen.or_else(|| Some(dirs::cache_dir()?.join("ppe"))) }
+        Self { folder: cache_folder() }
     }
 
     pub(super) fn read(&self, key: u128) -> Option<Vec<u8>> {

@@ -19,6 +19,7 @@ pub use driver::{Capability, Card, Version};
 pub use gpu::{Function, Gpu};
 pub use graph::Graph;
 pub use memory::Memory;
+pub(crate) use nvrtc::KERNEL_HASH;
 pub use nvrtc::{Compiled, Nvrtc, Resources, Source};
 pub use staging::Staging;
 pub use stream::{Launch, Stream};

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use super::{Progress, Storage};
+use super::{Progress, RunState, Storage};
 use crate::ops::cpu::{Block, Buffer, PANEL, multiply_panels};
 use crate::ops::{Affine, Param, Parameters};
 use crate::{Device, Result};
@@ -84,6 +84,11 @@ impl Values<'_> {
 impl Exclusive<'_> {
     pub fn array(&self, array: Array) -> &[Cell<f32>] {
         self.arrays.get(array)
+    }
+
+    /// The moments, then the snapshot.
+    fn training_arrays(&self) -> &[Cell<f32>] {
+        &self.arrays.cells[Array::FirstMoments as usize * self.arrays.len..]
     }
 
     /// Lets `change` work on ranges of the flat weights that make up `param` and its gap, and
@@ -171,6 +176,22 @@ impl Storage for Store {
         let run = self.exclusive(run);
         let snapshot = run.array(Array::Snapshot);
         self.replace(&run, |index| snapshot[index].get());
+        Ok(())
+    }
+
+    fn read_training(&self, run: usize, state: &mut RunState) -> Result<()> {
+        let run = self.exclusive(run);
+        let values = state.moments.iter_mut().chain(&mut state.snapshot);
+        values.zip(run.training_arrays()).for_each(|(value, cell)| *value = cell.get());
+        state.progress = *run.progress;
+        Ok(())
+    }
+
+    fn write_training(&self, run: usize, state: &RunState) -> Result<()> {
+        let mut run = self.exclusive(run);
+        let values = state.moments.iter().chain(&state.snapshot);
+        values.zip(run.training_arrays()).for_each(|(&value, cell)| cell.set(value));
+        *run.progress = state.progress;
         Ok(())
     }
 

@@ -1,8 +1,8 @@
 //! A group's weights on a GPU: f32 masters, and bf16 copies in the tensor cores' order.
 
-use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
-use super::{Progress, Storage};
+use super::{Progress, RunState, Storage};
 use crate::device::cuda::{Gpu, Launch, Memory, Stream};
 use crate::ops::cuda::Functor;
 use crate::ops::{COLUMN_MULTIPLE, Param, Parameters};
@@ -60,11 +60,12 @@ pub(crate) struct Store {
     pub addresses: WeightAddresses,
     run_bytes: usize,
     values: Memory,
+    moments: Memory,
     snapshots: Memory,
     progress: Memory,
     /// Its last field is the run. Absent without matrices.
     pack: Option<Launch>,
-    _others: [Memory; 3],
+    _others: [Memory; 2],
 }
 
 impl Store {
@@ -119,10 +120,11 @@ impl Store {
             addresses,
             run_bytes,
             values,
+            moments,
             snapshots,
             progress,
             pack,
-            _others: [packed, moments, table],
+            _others: [packed, table],
         })
     }
 
@@ -162,6 +164,18 @@ impl Storage for Store {
         let offset = run * self.run_bytes;
         self.stream.copy(&self.values, offset, &self.snapshots, offset, self.run_bytes)?;
         self.pack(run)
+    }
+
+    fn read_training(&self, run: usize, state: &mut RunState) -> Result<()> {
+        self.stream.download(&self.moments, 2 * run * self.run_bytes, cast_slice_mut(&mut state.moments))?;
+        self.stream.download(&self.snapshots, run * self.run_bytes, cast_slice_mut(&mut state.snapshot))?;
+        self.stream.download(&self.progress, run * size_of::<Progress>(), bytes_of_mut(&mut state.progress))
+    }
+
+    fn write_training(&self, run: usize, state: &RunState) -> Result<()> {
+        self.stream.upload(&self.moments, 2 * run * self.run_bytes, cast_slice(&state.moments))?;
+        self.stream.upload(&self.snapshots, run * self.run_bytes, cast_slice(&state.snapshot))?;
+        self.stream.upload(&self.progress, run * size_of::<Progress>(), bytes_of(&state.progress))
     }
 
     fn take_progress(&self, progress: &mut [Progress]) -> Result<()> {

@@ -32,6 +32,38 @@ impl Progress {
     }
 }
 
+/// All that a device holds of a run in training. Its later steps depend on nothing else there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunState {
+    /// The flat weights.
+    pub weights: Vec<f32>,
+    /// Adam's first moments, then its second.
+    pub moments: Vec<f32>,
+    /// The last [`Weights::snapshot`].
+    pub snapshot: Vec<f32>,
+    /// What [`Weights::take_progress`] would return.
+    pub progress: Progress,
+}
+
+impl RunState {
+    fn zeros(len: usize) -> Self {
+        let [weights, moments, snapshot] = [len, 2 * len, len].map(|len| vec![0.0; len]);
+        Self { weights, moments, snapshot, progress: Progress::default() }
+    }
+
+    fn lengths(&self) -> [usize; 3] {
+        [self.weights.len(), self.moments.len(), self.snapshot.len()]
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.lengths().iter().sum::<usize>() * size_of::<f32>()
+    }
+
+    pub(crate) fn bytes_for(parameters: &Parameters) -> usize {
+        4 * parameters.len() * size_of::<f32>()
+    }
+}
+
 /// One flat vector of f32 weights for each run of a group, zeros at first. Clones share them.
 #[derive(Clone)]
 pub struct Weights {
@@ -55,6 +87,9 @@ pub(crate) trait Storage {
     fn snapshot(&self, run: usize) -> Result<()>;
     fn restore(&self, run: usize) -> Result<()>;
     fn take_progress(&self, progress: &mut [Progress]) -> Result<()>;
+    /// These two leave the weights themselves to `read` and `write`.
+    fn read_training(&self, run: usize, state: &mut RunState) -> Result<()>;
+    fn write_training(&self, run: usize, state: &RunState) -> Result<()>;
 }
 
 impl Weights {
@@ -132,6 +167,25 @@ impl Weights {
         let mut progress = vec![Progress::default(); self.runs];
         self.storage(0, true)?.take_progress(&mut progress)?;
         Ok(progress)
+    }
+
+    /// A run's whole state, after all queued steps. Nothing on the device changes.
+    pub fn state(&self, run: usize) -> Result<RunState> {
+        let (storage, mut state) = (self.storage(run, true)?, RunState::zeros(self.parameters.len()));
+        storage.read(run, &mut state.weights)?;
+        storage.read_training(run, &mut state).map(|()| state)
+    }
+
+    /// Replaces a run's whole state, which may come from any run of any group with these parameters.
+    pub fn set_state(&self, run: usize, state: &RunState) -> Result<()> {
+        let (storage, given, len) = (self.storage(run, true)?, state.lengths(), self.parameters.len());
+        if given != [len, 2 * len, len] {
+            return Err(Error::input(format!(
+                "a state of lengths {given:?} was given for parameters of length {len}"
+            )));
+        }
+        storage.write(run, &state.weights)?;
+        storage.write_training(run, state)
     }
 
     pub(crate) fn expect_run(&self, run: usize) -> Result<()> {

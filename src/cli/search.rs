@@ -1,0 +1,126 @@
+//! `ppe search`: settings chosen on validation rows, and an honest score for the choosing.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use ppe::Result;
+use ppe::study::{Findings, Search, Selection, Space, Strategy, Trial};
+use serde_json::json;
+
+use super::data::Data;
+use super::job::JobOptions;
+use super::options::{FoldOptions, TrainingOptions, check_output};
+use super::{console, cv};
+
+const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    data: Data,
+    /// Where to write the chosen settings, for `train --config`
+    #[arg(short, long, value_name = "CHOSEN.toml", default_value = "ppe-search.toml")]
+    output: PathBuf,
+    /// Configurations to try
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    trials: usize,
+    /// What to vary [default: the paper's space, less the settings that are given]
+    #[arg(long, value_name = "FILE.toml")]
+    space: Option<PathBuf>,
+    /// halving, or full to train every trial in full [default: halving; full under --recipe paper]
+    #[arg(long)]
+    strategy: Option<Strategy>,
+    /// nested, or pooled to choose by all folds at once [default: nested; pooled under --recipe paper]
+    #[arg(long)]
+    selection: Option<Selection>,
+    #[command(flatten)]
+    folds: FoldOptions,
+    /// Models tested on each fold
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    seeds: usize,
+    /// Write each diagram's prediction by the models that never saw it
+    #[arg(long, value_name = "OUT.csv")]
+    predictions: Option<PathBuf>,
+    #[command(flatten)]
+    job: JobOptions,
+    /// Print the trials and the scores as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    training: TrainingOptions,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let start = Instant::now();
+    for output in [&args.output].into_iter().chain(&args.predictions) {
+        args.data.check_output(output, args.training.file())?;
+        check_output(output, args.space.as_deref())?;
+    }
+    let mut search = Search::default();
+    (search.trials, search.folds, search.seeds) = (args.trials, args.folds.folds(), args.seeds);
+    (search.strategy, search.selection) = (args.strategy, args.selection);
+    search.space = args.space.as_ref().map(Space::load).transpose()?;
+    let (config, data) = (args.training.config()?, args.data.load()?);
+    let job = args.job.open()?;
+    let findings = job.train(SHORTCUTS, |trainer| search.run(trainer, &data, &config))?;
+    console::warn(&findings.scores.warnings);
+    // The findings are printed even if a file cannot be written.
+    let saved = findings.config.save(&args.output);
+    let written = args.predictions.as_ref().map_or(Ok(()), |output| {
+        ppe::output::write(output, |out| findings.scores.out_of_fold.write_csv(&data, out))
+    });
+
+    let seconds = start.elapsed().as_secs_f64();
+    let text = if args.json {
+        let mut summary = json!(findings);
+        summary["output"] = args.output.display().to_string().into();
+        summary["device"] = job.to_string().into();
+        summary["peak_memory"] = job.peak_memory().into();
+        summary["seconds"] = seconds.into();
+        format!("{summary:#}")
+    } else {
+        describe(&findings, &args.output, seconds)
+    };
+    console::result(text).and(saved).and(written).inspect(|()| job.finish())
+}
+
+fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
+    let choices: Vec<_> = findings.fold_choices.iter().map(usize::to_string).collect();
+    format!(
+        "{}\ntrial tested on each fold: {}\n\n{} ({} trials in {seconds:.1} s)\nall folds chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
+        trial_table(findings),
+        choices.join(" "),
+        cv::table(&findings.scores),
+        findings.trials.len(),
+        findings.chosen,
+        output.display(),
+    )
+}
+
+/// Those that got furthest come first, the best on top.
+fn trial_table(findings: &Findings) -> String {
+    let metric = findings.scores.metric;
+    let rank = |trial: &Trial| {
+        let merit = trial.standing.validation.map(|score| metric.merit(score));
+        (trial.number == findings.chosen, trial.standing.stage, merit)
+    };
+    let mut trials: Vec<_> = findings.trials.iter().collect();
+    trials.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    let header = ["trial", "stage", "validation"].into_iter().chain(findings.space.keys());
+    let mut rows = vec![header.map(str::to_owned).collect::<Vec<_>>()];
+    for Trial { number, values, standing, .. } in trials {
+        let stage = format!("{}/{}", standing.stage + 1, findings.stages.len());
+        let values =
+            values.values().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
+        rows.push(
+            [number.to_string(), stage, metric.show(standing.validation)].into_iter().chain(values).collect(),
+        );
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:>width$}"));
+        cells.collect::<Vec<_>>().join("  ") + "\n"
+    };
+    rows.iter().map(line).collect()
+}

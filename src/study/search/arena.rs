@@ -1,0 +1,74 @@
+//! Trains the trials stage by stage, for the contests to judge.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Candidate, Contest, Stage};
+use crate::Result;
+use crate::study::Partition;
+use crate::study::cross_validation::fold_runs;
+use crate::train::{Run, Session};
+
+/// The runs that may be needed to judge the trials: the first member of each model.
+pub(super) struct Arena {
+    /// Trial after trial, fold after fold, one for each seed.
+    pub runs: Vec<Run>,
+    folds: usize,
+    seeds: usize,
+}
+
+impl Arena {
+    pub fn new(candidates: &[Candidate], partition: &Partition, seeds: usize, seed: u64) -> Self {
+        let folds = partition.splits.len();
+        let runs = candidates.iter().flat_map(|&Candidate { settings, .. }| {
+            (0..folds).flat_map(move |fold| {
+                fold_runs(settings, partition, seed, fold, seeds).step_by(settings.members)
+            })
+        });
+        Self { runs: runs.collect(), folds, seeds }
+    }
+
+    fn runs_of(&self, (trial, fold): (usize, usize), seeds: usize) -> &[Run] {
+        &self.runs[(trial * self.folds + fold) * self.seeds..][..seeds]
+    }
+
+    /// Leaves one trial in each contest. `final_runs` more on each fold will follow.
+    pub fn hold(
+        &self,
+        session: &mut Session,
+        contests: &mut [Contest],
+        stages: &[Stage],
+        final_runs: usize,
+    ) -> Result<()> {
+        let entries =
+            |contests: &[Contest]| contests.iter().flat_map(Contest::entries).collect::<BTreeSet<_>>();
+        let count = stages.len() + usize::from(final_runs > 0);
+        for (number, stage) in stages.iter().enumerate() {
+            let later = later_work(&stages[number..], contests.len() > 1) + final_runs as f64;
+            session.announce((number + 1, count), &self.runs, later / (stages[0].trials * self.seeds) as f64);
+
+            let entered = entries(contests);
+            let runs = entered.iter().flat_map(|&entry| self.runs_of(entry, stage.seeds));
+            let curves = session
+                .advance(&runs.map(|run| (run, stage.epochs_of(run.settings.epochs))).collect::<Vec<_>>())?;
+            let curves: BTreeMap<_, _> = entered.iter().copied().zip(curves.chunks(stage.seeds)).collect();
+            let survivors = stages.get(number + 1).map_or(1, |next| next.trials);
+            for contest in &mut *contests {
+                contest.judge((number, survivors), self.runs[0].settings.metric, |entry| curves[&entry]);
+            }
+            let beaten = &entered - &entries(contests);
+            session.retire(
+                &beaten.into_iter().flat_map(|entry| self.runs_of(entry, stage.seeds)).collect::<Vec<_>>(),
+            );
+        }
+        session.announce((count, count), &[], 0.0);
+        Ok(())
+    }
+}
+
+/// The whole runs on each fold that the stages after the first come to.
+fn later_work(stages: &[Stage], is_nested: bool) -> f64 {
+    // A fold's own survivors are only partly those of all folds.
+    let overlap = if is_nested { 1.5 } else { 1.0 };
+    let runs = |stage: &Stage| stage.epoch_share * stage.seeds as f64;
+    stages.windows(2).map(|pair| overlap * pair[1].trials as f64 * (runs(&pair[1]) - runs(&pair[0]))).sum()
+}

@@ -1,0 +1,212 @@
+//! A random search for settings, inside a cross-validation.
+
+mod arena;
+mod contest;
+mod findings;
+mod space;
+
+use std::str::FromStr;
+
+use arena::Arena;
+use contest::Contest;
+pub use contest::{Stage, Standing};
+pub use findings::{Findings, Trial};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use space::Candidate;
+pub use space::Space;
+
+use super::cross_validation::{check_seeds, fold_runs};
+use super::{Folds, Partition, Scores};
+use crate::task::parse_name;
+use crate::train::{Recipe, Session, Settings};
+use crate::{Config, Diagrams, Error, Result, Trainer};
+
+const MAX_TRIALS: usize = 10_000;
+/// The share of rows that judge the trials, if the settings hold out none of their own.
+const JUDGING_SHARE: f64 = 0.1;
+
+/// How the work is shared among the trials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Successive halving: all start with few epochs and one seed, and the best third get more.
+    Halving,
+    /// Every trial is trained in full, on every fold with every seed.
+    Full,
+}
+
+/// Which rows choose the trial that is tested on a fold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Selection {
+    /// That fold's own validation rows, so its test rows have no say.
+    Nested,
+    /// The validation rows of all folds, as in the paper. They include that fold's test rows.
+    Pooled,
+}
+
+/// A random search. The default is 30 trials from the paper's space, with 5 seeds on each of the
+/// [folds](Folds) that the data calls for.
+///
+/// ```
+/// use ppe::study::{Folds, Search};
+/// use ppe::{Config, Device, Diagrams, Trainer};
+///
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let config: Config = "width = 32\nlayers = 1\nepochs = 20".parse()?;
+/// let mut search = Search::default();
+/// (search.folds, search.seeds) = (Folds::random(3), 1);
+/// search.space = Some("rate = [1e-9, 1e-3]".parse()?);
+///
+/// let mut trainer = Trainer::new(Device::cpu());
+/// let findings = search.run(&mut trainer, &data, &config)?;
+/// assert_eq!((findings.config.rate, findings.scores.mean), (Some(1e-3), Some(1.0)));
+/// let model = trainer.fit(&data, &findings.config)?.model;
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Search {
+    /// The most configurations to try. A small space may have fewer.
+    pub trials: usize,
+    /// The outer folds.
+    pub folds: Folds,
+    /// The models that are tested on each fold.
+    pub seeds: usize,
+    /// What to vary. If absent, the part of [`Space::paper`] that the configuration leaves open;
+    /// the first trial is then the configuration itself, except under the paper's recipe.
+    pub space: Option<Space>,
+    /// If absent, [`Strategy::Full`] under the paper's recipe, and otherwise [`Strategy::Halving`].
+    pub strategy: Option<Strategy>,
+    /// If absent, [`Selection::Pooled`] under the paper's recipe, and otherwise [`Selection::Nested`].
+    pub selection: Option<Selection>,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self { trials: 30, folds: Folds::default(), seeds: 5, space: None, strategy: None, selection: None }
+    }
+}
+
+impl Search {
+    /// Chooses a trial for each fold and tests it there, and chooses one for the final model.
+    /// `config` gives all that the space does not.
+    pub fn run(&self, trainer: &mut Trainer, data: &Diagrams, config: &Config) -> Result<Findings> {
+        let is_paper = config.recipe == Recipe::Paper;
+        let strategy = self.strategy.unwrap_or(if is_paper { Strategy::Full } else { Strategy::Halving });
+        let selection =
+            self.selection.unwrap_or(if is_paper { Selection::Pooled } else { Selection::Nested });
+        let mut warnings = Vec::new();
+        let (space, candidates) = self.candidates(data, config, &mut warnings)?;
+        let shared = candidates[0].settings;
+        let partition = self.folds.partition(data, &shared, config.seed)?;
+        let folds = partition.splits.len();
+        check_seeds(self.seeds, folds * candidates.len().max(shared.members))?;
+        let judging = self.judging_partition(data, shared, config.seed)?;
+
+        let arena = Arena::new(&candidates, &judging, self.seeds, config.seed);
+        let mut session = Session::new(trainer, data, &arena.runs, &format!("{strategy:?} {selection:?}"))?;
+        let own = (0..folds).filter(|_| selection == Selection::Nested).map(|fold| fold..fold + 1);
+        let ranges = std::iter::once(0..folds).chain(own);
+        let mut contests: Vec<_> = ranges.map(|folds| Contest::new(folds, candidates.len())).collect();
+        let stages = Stage::plan(strategy, candidates.len(), self.seeds);
+        let untrained_members = shared.members - usize::from(judging == partition);
+        arena.hold(&mut session, &mut contests, &stages, self.seeds * untrained_members)?;
+
+        let (chosen, own) = (contests[0].leader(), &contests[1..]);
+        let fold_choices: Vec<_> =
+            (0..folds).map(|fold| own.get(fold).map_or(chosen, Contest::leader)).collect();
+        let runs_of = |fold: usize| {
+            fold_runs(candidates[fold_choices[fold]].settings, &partition, config.seed, fold, self.seeds)
+        };
+        let runs: Vec<_> = (0..folds).flat_map(runs_of).collect();
+        let outcomes = session.finish(&runs.iter().collect::<Vec<_>>())?;
+        let by_fold = outcomes.chunks(self.seeds * shared.members);
+        let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
+        let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;
+        warnings.extend(config.doubt(data, &shared));
+        if selection == Selection::Pooled && folds > 1 && candidates.len() > 1 {
+            warnings.push(
+                "each fold's test rows helped choose the trial, as in the paper, which may flatter the score; --selection nested avoids that".into(),
+            );
+        }
+        scores.warnings.splice(..0, warnings);
+
+        let trial = |(number, candidate): (usize, &Candidate)| {
+            let settings = json!(candidate.settings);
+            let value = |key: &str| {
+                candidate.values.get(key).map_or_else(|| settings[key].clone(), |drawn| json!(drawn))
+            };
+            Trial {
+                number,
+                values: space.keys().map(|key| (key.to_owned(), value(key))).collect(),
+                standing: contests[0].standings[number],
+                folds: own.iter().map(|contest| contest.standings[number]).collect(),
+            }
+        };
+        let (trials, config) =
+            (candidates.iter().enumerate().map(trial).collect(), candidates[chosen].config.clone());
+        Ok(Findings { scores, strategy, selection, space, stages, trials, fold_choices, chosen, config })
+    }
+
+    fn candidates(
+        &self,
+        data: &Diagrams,
+        config: &Config,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Space, Vec<Candidate>)> {
+        if !(1..=MAX_TRIALS).contains(&self.trials) {
+            return Err(Error::input(format!("cannot make {} trials", self.trials))
+                .help(format!("set --trials to a number from 1 to {MAX_TRIALS}")));
+        }
+        let mut candidates = Vec::new();
+        let space = match &self.space {
+            Some(space) => {
+                let (_, set) = space.left_open_by(config)?;
+                warnings.extend(set.iter().map(|key| format!("the search space replaces the given `{key}`")));
+                space.check(config, data).map(|()| space.clone())?
+            }
+            None => {
+                let untuned = Candidate::new(config, toml::Table::new(), data)?;
+                candidates.extend((config.recipe != Recipe::Paper).then_some(untuned));
+                Space::paper().left_open_by(config)?.0
+            }
+        };
+        space.draw(config, data, self.trials, &mut candidates)?;
+        Ok((space, candidates))
+    }
+
+    /// The same test rows as the settings' own, with validation rows in every fold.
+    fn judging_partition(&self, data: &Diagrams, settings: Settings, seed: u64) -> Result<Partition> {
+        let validation = if settings.validation > 0.0 { settings.validation } else { JUDGING_SHARE };
+        let partition = self.folds.partition(data, &Settings { validation, ..settings }, seed)?;
+        match partition.splits.iter().position(|split| split.validation().is_empty()) {
+            Some(fold) => Err(Error::input(format!(
+                "fold {} has no diagram to spare for validation, so nothing can choose a trial",
+                partition.names[fold].escape_debug()
+            ))
+            .help("use more folds or more diagrams, or `ppe cv` with no search")),
+            None => Ok(partition),
+        }
+    }
+}
+
+impl FromStr for Strategy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl FromStr for Selection {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}

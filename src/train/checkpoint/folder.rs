@@ -1,0 +1,191 @@
+//! One job's folder: `job.json`, a lock, and a file for each run.
+
+use std::ffi::OsString;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use super::identity::{FORMAT_VERSION, Identity};
+use super::{Key, Record};
+use crate::output::{self, TEMPORARY_PREFIX};
+use crate::train::lock;
+use crate::{Error, Result};
+
+const JOB: &str = "job.json";
+const LOCK: &str = "job.lock";
+const RUN_SUFFIX: &str = ".run.safetensors";
+const ABANDONED_AFTER: Duration = Duration::from_secs(14 * 24 * 3600);
+const ELSEWHERE: &str = "give --checkpoint a new or empty folder";
+
+pub(super) struct Folder {
+    path: PathBuf,
+    identity: Identity,
+    /// Present once the folder is open. The system releases it however the process ends.
+    held: Mutex<Option<File>>,
+}
+
+impl Folder {
+    pub fn new(path: PathBuf, identity: Identity) -> Self {
+        Self { path, identity, held: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn is_open(&self) -> bool {
+        lock(&self.held).is_some()
+    }
+
+    /// Makes and locks the folder, unless it is someone else's.
+    pub fn open(&self) -> Result<()> {
+        let mut held = lock(&self.held);
+        if held.is_some() {
+            return Ok(());
+        }
+        fs::create_dir_all(&self.path)
+            .map_err(|cause| Error::io("create", &self.path, cause).help(ELSEWHERE))?;
+        // Before the lock, so that a foreign folder gets no file, and after, as it may just have been taken.
+        self.is_labelled()?;
+        let file = take_lock(&self.path)?;
+        if !self.is_labelled()? {
+            output::write(&self.path.join(JOB), |out| {
+                serde_json::to_writer_pretty(&mut *out, &self.identity)?;
+                writeln!(out)
+            })?;
+        }
+        remove_files(&self.path, |name| name.starts_with(TEMPORARY_PREFIX))?;
+        *held = Some(file);
+        Ok(())
+    }
+
+    /// Whether it has this job's label. An error unless it has that, or is empty.
+    fn is_labelled(&self) -> Result<bool> {
+        let refusal =
+            |fault: &str, help: &str| Error::input(format!("{} {fault}", self.path.display())).help(help);
+        let foreign = || refusal("holds files that are not a checkpoint", ELSEWHERE);
+        let label = self.path.join(JOB);
+        let bytes = match fs::read(&label) {
+            Ok(bytes) => bytes,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                let is_leftover = |name: &String| name == LOCK || name.starts_with(TEMPORARY_PREFIX);
+                return if names(&self.path)?.iter().all(is_leftover) { Ok(false) } else { Err(foreign()) };
+            }
+            Err(cause) => return Err(Error::io("read", &label, cause).help(ELSEWHERE)),
+        };
+        let label: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| foreign())?;
+        let difference = match label["format_version"].as_u64().ok_or_else(foreign)? {
+            FORMAT_VERSION => {
+                self.identity.difference(&serde_json::from_value(label).map_err(|_| foreign())?)
+            }
+            version => Some(format!("in format {version}, and this ppe reads format {FORMAT_VERSION}")),
+        };
+        let help =
+            "repeat the command that made it, give --checkpoint another folder, or delete it to start again";
+        difference.map_or(Ok(true), |words| Err(refusal(&format!("is a checkpoint made {words}"), help)))
+    }
+
+    pub fn has_runs(&self) -> bool {
+        self.is_open()
+            && names(&self.path).is_ok_and(|names| names.iter().any(|name| name.ends_with(RUN_SUFFIX)))
+    }
+
+    pub fn read(&self, key: Key) -> Result<Option<Record>> {
+        if !self.is_open() {
+            return Ok(None);
+        }
+        let path = self.run_path(key);
+        match fs::read(&path) {
+            Ok(bytes) => {
+                Record::from_bytes(&bytes, key).map(Some).map_err(|cause| Error::io("read", &path, cause))
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Error::io("read", &path, cause)),
+        }
+    }
+
+    /// If this fails, the run's earlier file stays.
+    pub fn write(&self, key: Key, record: &Record) -> Result<()> {
+        self.open()?;
+        output::write(&self.run_path(key), |out| {
+            out.write_all(&record.to_bytes(key).map_err(io::Error::other)?)
+        })
+    }
+
+    pub fn remove(&self) -> Result<()> {
+        lock(&self.held).take().map_or(Ok(()), |_held| remove_folder(&self.path))
+    }
+
+    fn run_path(&self, key: Key) -> PathBuf {
+        self.path.join(format!("{key}{RUN_SUFFIX}"))
+    }
+}
+
+/// Removes the jobs under `parent` that no process holds, and to which none has written for long.
+pub(super) fn remove_abandoned(parent: &Path) {
+    let is_old = |path: &Path| {
+        let age =
+            fs::metadata(path).and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        age.is_some_and(|age| age > ABANDONED_AFTER)
+    };
+    for name in names(parent).unwrap_or_default() {
+        let is_automatic = name.len() == 32 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let path = parent.join(name);
+        if is_automatic && is_old(&path) && path.join(JOB).exists() {
+            // Failing to tidy up is no reason not to train.
+            let _ = take_lock(&path).and_then(|_held| remove_folder(&path));
+        }
+    }
+}
+
+fn take_lock(folder: &Path) -> Result<File> {
+    let path = folder.join(LOCK);
+    let unwritable = |cause| Error::io("lock", &path, cause).help(ELSEWHERE);
+    let file = File::options().create(true).append(true).open(&path).map_err(unwritable)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
+                .help("wait for that process or stop it, or give --checkpoint another folder"))
+        }
+        Err(TryLockError::Error(cause)) => Err(unwritable(cause)),
+    }
+}
+
+/// The label goes after the runs, so that a removal cut short leaves a valid folder.
+fn remove_folder(folder: &Path) -> Result<()> {
+    remove_files(folder, |name| name.ends_with(RUN_SUFFIX) || name.starts_with(TEMPORARY_PREFIX))?;
+    remove_files(folder, |name| name == JOB || name == LOCK)?;
+    if names(folder)?.is_empty() {
+        fs::remove_dir(folder).map_err(|cause| Error::io("remove", folder, cause))?;
+    }
+    Ok(())
+}
+
+fn remove_files(folder: &Path, chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let mut paths = names(folder)?.into_iter().filter(|name| chosen(name)).map(|name| folder.join(name));
+    paths.try_for_each(|path| fs::remove_file(&path).map_err(|cause| Error::io("remove", &path, cause)))
+}
+
+fn names(folder: &Path) -> Result<Vec<String>> {
+    let text = |name: OsString| name.to_string_lossy().into_owned();
+    fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(text(entry?.file_name()))).collect())
+        .map_err(|cause| Error::io("read", folder, cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_version_1_label_opens() {
+        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint.v1");
+        let identity: Identity = serde_json::from_slice(&fs::read(path.join(JOB)).unwrap()).unwrap();
+        assert!(Folder::new(path.clone(), identity).is_labelled().unwrap());
+        let error = Folder::new(path, Identity::default()).is_labelled().unwrap_err();
+        assert!(error.to_string().contains("by another build of ppe, 0.1.0+"), "{error}");
+    }
+}

@@ -1,0 +1,168 @@
+//! What one training knows of its runs, in memory and in its checkpoint folder.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use rayon::prelude::*;
+
+use super::{Checkpoints, Folder, Key, Keys, Notice, Position, Record};
+use crate::ops::RunState;
+use crate::train::{Run, lock};
+use crate::{Error, Result};
+
+/// A group's state must be quick to write, or saving it would take longer than the interval.
+const MAX_SAVED_GROUP_BYTES: usize = 2 << 30;
+
+pub(in crate::train) struct Ledger {
+    store: Option<(Checkpoints, Arc<Folder>)>,
+    book: Mutex<Book>,
+    /// The memory for the states of paused runs. One that finds no room there or in a folder is
+    /// trained again when it is needed, which gives the same bits.
+    room: usize,
+    has_failed: AtomicBool,
+}
+
+struct Book {
+    records: HashMap<Key, Record>,
+    /// Records wait for the next save, so that a short job writes nothing.
+    unsaved: Vec<Key>,
+    state_bytes: usize,
+    flushed: Instant,
+}
+
+impl Book {
+    fn drop_state(&mut self, key: Key) {
+        if let Some(record) = self.records.get_mut(&key) {
+            self.state_bytes -= record.state_bytes();
+            record.drop_state();
+        }
+    }
+}
+
+impl Ledger {
+    /// `job` holds every run that the training may ask for, and what for.
+    pub fn open(
+        checkpoints: Option<&Checkpoints>,
+        keys: &Keys,
+        job: (&[Run], &str),
+        room: usize,
+    ) -> Result<Self> {
+        let claim = |checkpoints: &Checkpoints| {
+            Ok::<_, Error>((checkpoints.clone(), checkpoints.claim(keys.job(job))?))
+        };
+        let book =
+            Book { records: HashMap::new(), unsaved: Vec::new(), state_bytes: 0, flushed: Instant::now() };
+        Ok(Self {
+            store: checkpoints.map(claim).transpose()?,
+            book: Mutex::new(book),
+            room,
+            has_failed: false.into(),
+        })
+    }
+
+    /// The most runs in a group, if each has a state of this size.
+    pub fn group_limit(&self, state_bytes: usize) -> usize {
+        if self.store.is_some() { (MAX_SAVED_GROUP_BYTES / state_bytes).max(1) } else { usize::MAX }
+    }
+
+    /// When all that had been recorded was last saved.
+    pub fn flushed(&self) -> Instant {
+        lock(&self.book).flushed
+    }
+
+    pub fn is_due(&self, saved: Instant) -> bool {
+        self.store.as_ref().is_some_and(|(checkpoints, _)| saved.elapsed() >= checkpoints.interval)
+    }
+
+    pub fn can_save(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// Learns what the folder has of these runs. Their states stay there until they are resumed.
+    pub fn load(&self, keys: &[Key]) {
+        let Some((checkpoints, folder)) = &self.store else { return };
+        keys.par_iter().filter(|key| !lock(&self.book).records.contains_key(key)).for_each(
+            |&key| match folder.read(key) {
+                Ok(None) => {}
+                Ok(Some(mut record)) => {
+                    record.drop_state();
+                    lock(&self.book).records.insert(key, record);
+                }
+                Err(error) => (checkpoints.listener)(&Notice::Damaged(error)),
+            },
+        );
+    }
+
+    pub fn look<T>(&self, key: Key, at: impl FnOnce(Option<&Record>) -> T) -> T {
+        at(lock(&self.book).records.get(&key))
+    }
+
+    /// Where a run can go on from, if not from its start.
+    pub fn resume(&self, key: Key) -> Option<(Position, Arc<RunState>)> {
+        let resumable = |record: &Record| match record {
+            Record::Unfinished(position, Some(state)) => Some((position.clone(), Arc::clone(state))),
+            _ => None,
+        };
+        let saved = || resumable(&self.store.as_ref()?.1.read(key).ok()??);
+        self.look(key, |record| resumable(record?)).or_else(saved)
+    }
+
+    /// Takes a run that has finished or paused.
+    pub fn record(&self, key: Key, mut record: Record) {
+        let mut book = lock(&self.book);
+        book.drop_state(key);
+        if book.state_bytes + record.state_bytes() > self.room {
+            drop(book);
+            self.save(key, &record);
+            record.drop_state();
+            book = lock(&self.book);
+        } else {
+            book.unsaved.push(key);
+        }
+        book.state_bytes += record.state_bytes();
+        book.records.insert(key, record);
+    }
+
+    /// Keeps only the scores of a paused run that will not go on.
+    pub fn retire(&self, key: Key) {
+        let mut book = lock(&self.book);
+        if let Some(Record::Unfinished(..)) = book.records.get(&key) {
+            book.drop_state(key);
+            book.unsaved.push(key);
+        }
+    }
+
+    /// Writes a run now, and says whether it could.
+    pub fn save(&self, key: Key, record: &Record) -> bool {
+        let Some((checkpoints, folder)) = &self.store else { return false };
+        let Err(error) = folder.write(key, record) else { return true };
+        if !self.has_failed.swap(true, Relaxed) {
+            let help = "free some space there, or give --checkpoint another folder next time";
+            (checkpoints.listener)(&Notice::NotSaved(error.help(help)));
+        }
+        false
+    }
+
+    /// Writes the records that wait. Those that fail wait for the next time.
+    pub fn flush(&self) {
+        let mut keys = std::mem::take(&mut lock(&self.book).unsaved);
+        keys.sort_unstable_by_key(|key| key.0);
+        keys.dedup();
+        keys.into_par_iter().for_each(|key| {
+            let is_saved =
+                self.look(key, |record| record.cloned()).is_none_or(|record| self.save(key, &record));
+            let mut book = lock(&self.book);
+            if is_saved { book.drop_state(key) } else { book.unsaved.push(key) }
+        });
+        lock(&self.book).flushed = Instant::now();
+    }
+
+    /// Completes the folder, unless it is an automatic one that the job was too short to need.
+    pub fn close(&self) {
+        if self.store.as_ref().is_some_and(|(_, folder)| folder.is_open()) {
+            self.flush();
+        }
+    }
+}

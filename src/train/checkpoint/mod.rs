@@ -1,0 +1,154 @@
+//! Saved work, from which an interrupted training goes on to the same result.
+
+mod folder;
+mod identity;
+mod ledger;
+mod record;
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{env, fmt};
+
+use folder::Folder;
+use identity::Identity;
+pub(super) use identity::{Key, Keys, kind_of};
+pub(super) use ledger::Ledger;
+pub(super) use record::{Position, Record};
+
+use super::lock;
+use crate::device::cache_folder;
+use crate::{Error, Result};
+
+/// Leaves time for the step that is under way and for the writing, within a minute.
+const INTERVAL: Duration = Duration::from_secs(40);
+
+/// Where a [`Trainer`](super::Trainer) saves its runs, and finds them again. Clones share the folder,
+/// which stays locked against other processes until the last of them is dropped.
+///
+/// ```
+/// use ppe::train::Checkpoints;
+/// use ppe::{Config, Device, Diagrams, Trainer};
+///
+/// let data = Diagrams::from_diagrams((0..8).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..8).map(|row| row % 2))?;
+/// let config: Config = "width = 32\nlayers = 1\nepochs = 2".parse()?;
+/// # let scratch = tempfile::tempdir().unwrap();
+/// # let folder = scratch.path();
+/// let checkpoints = Checkpoints::at(folder).on_notice(|notice| eprintln!("{notice}"));
+/// let fitted = Trainer::new(Device::cpu()).with_checkpoints(checkpoints).fit(&data, &config)?;
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Checkpoints {
+    place: Place,
+    interval: Duration,
+    listener: Arc<dyn Fn(&Notice) + Send + Sync>,
+    folder: Arc<Mutex<Option<Arc<Folder>>>>,
+}
+
+#[derive(Clone, Debug)]
+enum Place {
+    At(PathBuf),
+    Under(PathBuf),
+}
+
+/// What a user should hear about checkpoints.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Notice {
+    /// This folder holds earlier work, which will be used.
+    Resuming(PathBuf),
+    /// The first failure to write. Training goes on, and what was saved before stays as it was.
+    NotSaved(Error),
+    /// A saved run cannot be read, so it is trained again.
+    Damaged(Error),
+}
+
+impl Checkpoints {
+    /// In `folder`, which is made if need be, and keeps the finished runs. It belongs to the first
+    /// job that uses it: other data, other settings or another kind of device are refused.
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self::new(Place::At(folder.into()))
+    }
+
+    /// In a folder of the job's own under `parent`, which is not made until there is something to
+    /// save. Call [`Self::discard`] once the result is safe. Folders there that have been left for
+    /// two weeks are removed.
+    pub fn under(parent: impl Into<PathBuf>) -> Self {
+        Self::new(Place::Under(parent.into()))
+    }
+
+    /// [`Self::under`] the folder `PPE_CHECKPOINT_DIR`, or else `checkpoints` in the user's cache.
+    /// Absent if there is neither.
+    pub fn automatic() -> Option<Self> {
+        let chosen = env::var_os("PPE_CHECKPOINT_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        chosen.or_else(|| Some(cache_folder()?.join("checkpoints"))).map(Self::under)
+    }
+
+    fn new(place: Place) -> Self {
+        Self { place, interval: INTERVAL, listener: Arc::new(|_| ()), folder: Arc::default() }
+    }
+
+    /// Saves after the first step that ends this long after the last save. The default is 40 seconds.
+    #[must_use]
+    pub fn every(self, interval: Duration) -> Self {
+        Self { interval, ..self }
+    }
+
+    /// Tells `listener`, on any thread, of each [`Notice`].
+    #[must_use]
+    pub fn on_notice(self, listener: impl Fn(&Notice) + Send + Sync + 'static) -> Self {
+        Self { listener: Arc::new(listener), ..self }
+    }
+
+    /// The folder, once this job has work saved in it.
+    pub fn saved_in(&self) -> Option<PathBuf> {
+        lock(&self.folder).as_ref().filter(|folder| folder.has_runs()).map(|folder| folder.path().to_owned())
+    }
+
+    /// Removes the saved work, and its folder if nothing else is in it.
+    pub fn discard(&self) -> Result<()> {
+        lock(&self.folder).take().map_or(Ok(()), |folder| folder.remove())
+    }
+
+    /// The folder of the first job. Later jobs may share it, since a run's key covers all of that run.
+    fn claim(&self, identity: Identity) -> Result<Arc<Folder>> {
+        let mut claimed = lock(&self.folder);
+        if let Some(folder) = &*claimed {
+            return Ok(Arc::clone(folder));
+        }
+        let path = match &self.place {
+            Place::At(path) => path.clone(),
+            Place::Under(parent) => parent.join(identity.name()),
+        };
+        let folder = Folder::new(path, identity);
+        if matches!(self.place, Place::At(_)) || folder.path().exists() {
+            folder.open()?;
+        }
+        if let Place::Under(parent) = &self.place {
+            folder::remove_abandoned(parent);
+        }
+        if folder.has_runs() {
+            (self.listener)(&Notice::Resuming(folder.path().to_owned()));
+        }
+        Ok(Arc::clone(claimed.insert(Arc::new(folder))))
+    }
+}
+
+impl fmt::Debug for Checkpoints {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Checkpoints");
+        fields.field("place", &self.place).field("interval", &self.interval).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resuming(folder) => write!(f, "resuming from {}", folder.display()),
+            Self::NotSaved(error) => write!(f, "warning: training goes on without a new checkpoint: {error}"),
+            Self::Damaged(error) => write!(f, "warning: a saved run is trained again: {error}"),
+        }
+    }
+}
