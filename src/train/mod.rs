@@ -94,7 +94,7 @@ impl<'a> Trainer<'a> {
     /// Trains `runs` on `data`, and returns their outcomes in the same order.
     ///
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
-    /// changes no bit of any outcome. A run that diverges stops alone.
+    /// changes no bit of any outcome. A run that diverges stops alone, and equal runs train once.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
         Session::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
     }

@@ -44,7 +44,7 @@ fn a_run_gives_the_same_bits_alone_and_in_any_group() {
 #[test]
 fn runs_of_different_shapes_come_back_in_their_order() {
     let data = toy(12, 2);
-    let runs = ["", "feed_forward = 32", "dropout = 0", "", "essential_points = 'drop'"]
+    let runs = ["", "feed_forward = 32", "dropout = 0", "decay = 0.1", "essential_points = 'drop'"]
         .map(|settings| run(&data, &format!("epochs = 2\n{settings}"), 0, 0, [8, 2, 2]));
     let (outcomes, sizes) = train_watching(&fast_device(), &data, &runs);
     assert_eq!(sizes, [2, 1]);

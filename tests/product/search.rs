@@ -105,7 +105,10 @@ fn the_first_trial_is_the_recipe_and_a_small_space_is_tried_once() {
     let findings = find(&search("width = [32, 96]\nheads = [2, 3]", [30, 2, 1]), &data, &config);
     let shapes =
         findings.trials.iter().map(|trial| ["width", "heads"].map(|key| trial.values[key].as_u64().unwrap()));
-    assert_eq!((findings.trials.len(), shapes.collect::<BTreeSet<_>>()), (3, BTreeSet::from([[32, 2], [96, 2], [96, 3]])));
+    assert_eq!(
+        (findings.trials.len(), shapes.collect::<BTreeSet<_>>()),
+        (3, BTreeSet::from([[32, 2], [96, 2], [96, 3]]))
+    );
     assert_eq!(findings.scores.warnings[1], "the search space replaces the given `width`");
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Folder {
     path: PathBuf,
     identity: Identity,
     /// Present once the folder is open. The system releases it however the process ends.
-    held: Mutex<Option<File>>,
+    held: Mutex<Option<Held>>,
 }
 
 impl Folder {
@@ -140,12 +140,21 @@ pub(super) fn remove_abandoned(parent: &Path) {
     }
 }
 
-fn take_lock(folder: &Path) -> Result<File> {
+struct Held(File);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        // Closing is not enough: a child that another thread has just forked shares the lock.
+        let _ = self.0.unlock();
+    }
+}
+
+fn take_lock(folder: &Path) -> Result<Held> {
     let path = folder.join(LOCK);
     let unwritable = |cause| Error::io("lock", &path, cause).help(ELSEWHERE);
     let file = File::options().create(true).append(true).open(&path).map_err(unwritable)?;
     match file.try_lock() {
-        Ok(()) => Ok(file),
+        Ok(()) => Ok(Held(file)),
         Err(TryLockError::WouldBlock) => {
             Err(Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
                 .help("wait for that process or stop it, or give --checkpoint another folder"))
