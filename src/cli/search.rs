@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::data::Data;
 use super::job::JobOptions;
-use super::options::{FoldOptions, TrainingOptions, check_output};
+use super::options::{FoldOptions, TrainingOptions, check_ending, check_output};
 use super::{console, cv};
 
 const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
@@ -56,6 +56,8 @@ pub fn run(args: &Args) -> Result<()> {
         args.data.check_output(output, args.training.file())?;
         check_output(output, args.space.as_deref())?;
     }
+    check_ending(&args.output, "toml")?;
+    args.predictions.iter().try_for_each(|output| check_ending(output, "csv"))?;
     let mut search = Search::default();
     (search.trials, search.folds, search.seeds) = (args.trials, args.folds.folds(), args.seeds);
     (search.strategy, search.selection) = (args.strategy, args.selection);
