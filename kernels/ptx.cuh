@@ -25,14 +25,14 @@ DEVICE float shuffle_xor(float value, int lanes) { return __shfl_xor_sync(0xffff
 
 // d[16 x 8] += a[16 x 16] b[16 x 8]. The blocks of a: top left, bottom left, top right, bottom right.
 DEVICE void mma_k16(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3},{%4,%5,%6,%7},{%8,%9},{%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }
 
 // d[16 x 8] += a[16 x 8] b[8 x 8].
 DEVICE void mma_k8(float (&d)[4], unsigned a0, unsigned a1, unsigned b) {
-    asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3},{%4,%5},{%6},{%0,%1,%2,%3};"
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3},{%4,%5},{%6},{%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
         : "r"(a0), "r"(a1), "r"(b));
 }
@@ -58,13 +58,6 @@ DEVICE void ldmatrix_x2(unsigned (&d)[2], const void* row) {
 DEVICE void ldmatrix_x2_trans(unsigned (&d)[2], const void* row) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x2.trans.shared.b16 {%0,%1},[%2];"
                  : "=r"(d[0]), "=r"(d[1]) : "r"(shared_address(row)) : "memory");
-}
-
-// Transposes one 8 x 8 block across the warp.
-DEVICE unsigned movmatrix_trans(unsigned block) {
-    unsigned d;
-    asm("movmatrix.sync.aligned.m8n8.trans.b16 %0,%1;" : "=r"(d) : "r"(block));
-    return d;
 }
 
 // Rounds two values to bf16, to nearest even; `low` takes the low half.

@@ -130,20 +130,6 @@ fn ldmatrix() {
 }
 
 #[test]
-fn movmatrix() {
-    on_any_gpu(|| {
-        let block = |transposed| {
-            words(&per_lane(2, |lane, i| {
-                let (_, row, column) = loaded(lane, i, transposed);
-                (8 * row + column) as u16
-            }))
-        };
-        let probe = Probe::new("out[i] = movmatrix_trans(in[i]);", &block(false), LANES);
-        assert_eq!(probe.run().unwrap(), block(true));
-    });
-}
-
-#[test]
 fn shuffle_xor() {
     on_any_gpu(|| {
         let body = "for (int bits = 0; bits < 32; bits++) out[32 * i + bits] = shuffle_xor(i, bits);";

@@ -13,8 +13,7 @@ use crate::attention::Case;
 use crate::harness::{Mode, Net, Shape, assert_close, check, device};
 use crate::network::Training;
 
-/// Checks every case, so that one run shows all that fail. Not on rayon: a worker that waits for
-/// the compiler starts further cases, until they all hold memory at once.
+/// Checks every case, so that one run shows all that fail.
 fn check_all<T: Copy + Sync + Debug>(cases: &[T], check: impl Fn(T) + Sync) {
     let mut failed: Vec<&T> = Vec::new();
     for wave in cases.chunks(rayon::current_num_threads()) {

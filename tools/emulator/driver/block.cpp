@@ -13,7 +13,7 @@ namespace emulator {
 constexpr size_t STACK_BYTES = 256 * 1024;
 
 std::string Stop::describe() const {
-    static const char* const names[] = {"", "sync_block", "sync_warp", "shuffle_xor", "mma_k16", "mma_k8", "movmatrix_trans",
+    static const char* const names[] = {"", "sync_block", "sync_warp", "shuffle_xor", "mma_k16", "mma_k8",
                                         "ldmatrix_x2", "ldmatrix_x2_trans", "ldmatrix_x4", "ldmatrix_x4_trans"};
     if (instruction() == Instruction::exit) return "has returned";
     return text("waits at %s on line %d", names[int(instruction())], line());

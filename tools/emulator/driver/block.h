@@ -17,7 +17,7 @@ constexpr int LANES = 32, MAX_THREADS = 1024;
 constexpr int DEFAULT_SHARED_BYTES = 48 * 1024, MAX_SHARED_BYTES = 99 * 1024;
 
 enum class Instruction : unsigned char {
-    exit, sync_block, sync_warp, shuffle, mma_k16, mma_k8, movmatrix,
+    exit, sync_block, sync_warp, shuffle, mma_k16, mma_k8,
     ldmatrix_x2, ldmatrix_x2_trans, ldmatrix_x4, ldmatrix_x4_trans,
 };
 

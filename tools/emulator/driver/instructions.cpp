@@ -109,13 +109,6 @@ template <bool TRANSPOSED> static void load_blocks(const Operands& operands, int
     for (int block = 0; block < blocks; block++) distribute<TRANSPOSED>(operands, operands.row + 8 * block, block);
 }
 
-void movmatrix(unsigned* block, int line) {
-    Operands& operands = running->block->operands;
-    operands.result[running->lane] = block;
-    operands.word[running->lane] = *block;
-    wait_at({Instruction::movmatrix, line});
-}
-
 void execute(Instruction instruction, Operands& operands) {
     switch (instruction) {
         case Instruction::mma_k16: return multiply<2>(operands);
@@ -124,9 +117,6 @@ void execute(Instruction instruction, Operands& operands) {
         case Instruction::ldmatrix_x4: return load_blocks<false>(operands, 4);
         case Instruction::ldmatrix_x2_trans: return load_blocks<true>(operands, 2);
         case Instruction::ldmatrix_x4_trans: return load_blocks<true>(operands, 4);
-        case Instruction::movmatrix:
-            for (int g = 0; g < 8; g++) operands.row[g] = &operands.word[4 * g];
-            return load_blocks<true>(operands, 1);
         case Instruction::shuffle:
             for (int lane = 0; lane < LANES; lane++) *(unsigned*)operands.result[lane] = operands.word[operands.a[lane][0]];
             return;

@@ -28,11 +28,6 @@ WRAPPER void ldmatrix_x4_trans(unsigned (&d)[4], const void* row, CALLER) { emul
 WRAPPER void ldmatrix_x2(unsigned (&d)[2], const void* row, CALLER) { emulator::ldmatrix(d, row, 2, false, line); }
 WRAPPER void ldmatrix_x2_trans(unsigned (&d)[2], const void* row, CALLER) { emulator::ldmatrix(d, row, 2, true, line); }
 
-WRAPPER unsigned movmatrix_trans(unsigned block, CALLER) {
-    emulator::movmatrix(&block, line);
-    return block;
-}
-
 WRAPPER void cp_async_16(void* to, const void* from, bool live, CALLER) { emulator::cp_async_16(to, from, live, line); }
 template <int PENDING> WRAPPER void cp_async_wait() { emulator::cp_async_wait(PENDING); }
 

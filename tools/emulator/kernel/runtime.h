@@ -31,7 +31,6 @@ void shuffle_xor(float* value, int lanes, int line);
 void mma_k16(float* d, unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1, int line);
 void mma_k8(float* d, unsigned a0, unsigned a1, unsigned b, int line);
 void ldmatrix(unsigned* d, const void* row, int blocks, bool transposed, int line);
-void movmatrix(unsigned* block, int line);
 
 void cp_async_16(void* to, const void* from, bool live, int line);
 void cp_async_commit();
