@@ -173,8 +173,21 @@ def write_numpy_files() -> None:
     np.save(FOLDER / "matrix.npy", np.arange(6, dtype=np.float32).reshape(2, 3) / 2)
 
 
+def write_variables() -> None:
+    np.savez(
+        FOLDER / "numpy_variables.npz",
+        points=np.zeros((0, 2)),
+        channels=np.zeros(0, int),
+        offsets=np.zeros(4, int),
+        targets=np.array([0.5, 1.5, 2.5], np.float32),
+        covariates=np.asfortranarray([[1, 2], [3, 4], [5, 6]]),
+        covariate_names=["age", "dose"],
+    )
+
+
 if __name__ == "__main__":
     write_graphs()
+    write_variables()
     write_ogb()
     write_clouds()
     write_planar_files()

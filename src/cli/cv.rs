@@ -84,6 +84,9 @@ pub fn table(scores: &Scores) -> String {
     for (metric, own) in &scores.metrics {
         table += &line(metric.title(), [own.mean, own.pooled, own.baseline].map(|score| metric.show(score)));
     }
+    if let (Task::Classes | Task::Binary, [_, positive]) = (scores.task, scores.out_of_fold.truth().names()) {
+        table += &format!("F1 is that of the class {positive:?}\n");
+    }
     let spread =
         scores.std.map(|std| format!(", deviation {} over folds", show(Some(std)).trim_end_matches('%')));
     let (metric, mean, spread) = (scores.metric.title(), show(scores.mean), spread.unwrap_or_default());

@@ -18,10 +18,10 @@ pub struct Data {
     /// Diagrams: CSV or other tables, Ripser's output, .npy, .npz or JSON; or a folder per class
     #[arg(id = "data", value_name = "DATA", required = true)]
     paths: Vec<PathBuf>,
-    /// A table of ids with their labels, groups or splits
+    /// A table of ids with their labels, groups, splits, targets or covariates
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     labels: Option<PathBuf>,
-    /// The columns in order (id,dim,birth,death,_), or some by name (id=patient,label=kind)
+    /// The columns in order (id,dim,birth,death,_), or some by name (id=patient,label=kind,covariate=age)
     #[arg(long, value_name = "LIST", help_heading = HEADING)]
     columns: Option<Columns>,
     /// The same, for the file of labels

@@ -67,11 +67,20 @@ fn facts(reading: &Reading, summary: &Summary) -> String {
         [("classes", &summary.classes), ("groups", &summary.groups), ("splits", &summary.splits)]
     {
         match counts.len() {
-            0 if name == "classes" => {
+            0 if name == "classes" && summary.targets.is_empty() => {
                 line(name, "none; to train, give a label column, a folder per class, or --labels FILE")
             }
             0 => {}
             distinct => line(name, &format!("{distinct}: {}", first(counts.iter().map(count), SHOWN_NAMES))),
+        }
+    }
+    for (name, variables) in [("targets", &summary.targets), ("covariates", &summary.covariates)] {
+        let described = variables.iter().map(|own| {
+            let [least, most] = own.range.unwrap_or_default().map(rounded);
+            format!("{} ({least} to {most})", printable(&own.name))
+        });
+        if !variables.is_empty() {
+            line(name, &format!("{}: {}", variables.len(), first(described, SHOWN_NAMES)));
         }
     }
     text

@@ -39,6 +39,6 @@ pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
 #[cfg(feature = "readers")]
 pub use read::{Clouds, Columns, Parts, Reader, Reading};
 pub use set::{Diagram, Diagrams};
-pub use summary::{ChannelSummary, Count, Summary};
+pub use summary::{ChannelSummary, Count, Summary, VariableSummary};
 pub(crate) use training_range::TrainingRange;
 pub use variables::Variables;

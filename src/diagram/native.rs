@@ -6,10 +6,10 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::Diagrams;
 use super::archive::Archive;
 use super::npy::{Array, write_array};
 use super::set::{check_diagram_count, check_point_count};
+use super::{Diagrams, Variables};
 use crate::{Error, Result, output};
 
 const FORMAT_VERSION: u64 = 1;
@@ -60,6 +60,15 @@ impl Diagrams {
         {
             if let Some(column) = column {
                 add(name, &|out| write_list(out, &column.iter().collect::<Vec<_>>()))?;
+            }
+        }
+        for (word, variables) in [("target", self.targets()), ("covariate", self.covariates())] {
+            if let Some(own) = variables {
+                let names: Vec<_> = own.names().iter().map(String::as_str).collect();
+                add(&format!("{word}s"), &|out| {
+                    write_array(out, "<f8", &[own.rows(), names.len()], own.values())
+                })?;
+                add(&format!("{word}_names"), &|out| write_strings(out, &[names.len()], &names))?;
             }
         }
         for (name, list) in [("ids", self.ids()), ("channel_names", self.channel_names())] {
@@ -157,7 +166,30 @@ impl Npz {
                 diagrams = attach(diagrams, texts)?;
             }
         }
+        if let Some(targets) = self.variables("target")? {
+            diagrams = diagrams.with_targets(targets)?;
+        }
+        if let Some(covariates) = self.variables("covariate")? {
+            diagrams = diagrams.with_covariates(covariates)?;
+        }
         Ok(diagrams)
+    }
+
+    /// The array `{word}s`. Without `{word}_names`, its columns are numbered from 0.
+    fn variables(&mut self, word: &str) -> Result<Option<Variables>> {
+        let names = self.optional(&format!("{word}_names"), |array| array.texts())?;
+        self.optional(&format!("{word}s"), |array| {
+            let (columns, values) = array.table()?;
+            match names {
+                None => Variables::new(0..columns, values),
+                Some(names) if names.len() == columns => Variables::new(names, values),
+                Some(names) => Err(Error::input(format!(
+                    "it has {columns} columns, but `{word}_names` has {} names",
+                    names.len()
+                ))
+                .help("give one name for each column")),
+            }
+        })
     }
 
     fn required<T>(

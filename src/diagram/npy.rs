@@ -95,6 +95,16 @@ impl<R: BufRead> Array<R> {
         Ok(values)
     }
 
+    /// A list or a matrix of numbers: how many columns it has, and its values row after row.
+    pub fn table(self) -> Result<(usize, Vec<f64>)> {
+        let columns = match *self.header.shape() {
+            [_] => 1,
+            [_, columns] => columns as usize,
+            _ => return Err(self.wrong_shape("one row for each diagram")),
+        };
+        Ok((columns, self.row_major()?))
+    }
+
     /// An array of shape (N, 2), in either memory order.
     pub fn pairs(self) -> Result<Vec<[f64; 2]>> {
         if !matches!(self.header.shape(), [_, 2] | [0]) {

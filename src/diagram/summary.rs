@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Categories, Diagrams};
+use super::{Categories, Diagrams, Variables};
 
 /// Counts and ranges of a data set.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,6 +26,20 @@ pub struct Summary {
     pub groups: Vec<Count>,
     /// The diagrams of each split.
     pub splits: Vec<Count>,
+    /// The targets of a regression.
+    pub targets: Vec<VariableSummary>,
+    /// The covariates.
+    pub covariates: Vec<VariableSummary>,
+}
+
+/// One target or covariate.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct VariableSummary {
+    /// Its name.
+    pub name: String,
+    /// Its least and its greatest value.
+    pub range: Option<[f64; 2]>,
 }
 
 /// The points of one channel.
@@ -97,8 +111,20 @@ impl Diagrams {
             classes: counts(self.labels()),
             groups: counts(self.groups()),
             splits: counts(self.splits()),
+            targets: ranges(self.targets()),
+            covariates: ranges(self.covariates()),
         }
     }
+}
+
+fn ranges(variables: Option<&Variables>) -> Vec<VariableSummary> {
+    let Some(variables) = variables else { return Vec::new() };
+    let summary = |(column, name): (usize, &String)| {
+        let values = || (0..variables.rows()).map(|row| variables.row(row)[column]);
+        let range = values().reduce(f64::min).zip(values().reduce(f64::max)).map(Into::into);
+        VariableSummary { name: name.clone(), range }
+    };
+    variables.names().iter().enumerate().map(summary).collect()
 }
 
 fn counts(column: Option<&Categories>) -> Vec<Count> {

@@ -147,6 +147,19 @@ fn every_head_size_on_sm_86() -> Result<()> {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn a_regression_with_covariates_on_sm_86() -> Result<()> {
+    let network = Network::with_covariates(&Architecture::default(), 4, 2, 3)?;
+    let mut tape = Tape::training(network.parameters());
+    let predictions = network.logits(&mut tape, true)?;
+    let targets = tape.apply(ppe::ops::SetValues::new(3..5))?;
+    let loss = tape.apply(ppe::ops::SquaredError { predictions, targets })?;
+    tape.minimise(loss)?;
+    check_with_newest(tape.kernels(MULTIPROCESSORS, &extents()[1].carrying_values(5))?, &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn the_rate_probes() -> Result<()> {
     check(&Nvrtc::find()?, Limits::kernels(), &[Capability(86)]);
     Ok(())

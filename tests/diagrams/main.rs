@@ -12,3 +12,4 @@ mod planar;
 mod preparation;
 mod set;
 mod support;
+mod variables;

@@ -13,4 +13,5 @@ mod optimiser;
 mod pytorch;
 mod reference;
 mod row_ops;
+mod set_values;
 mod sweep;

@@ -15,14 +15,19 @@ mod cross_validation;
 mod defaults;
 #[cfg(feature = "cli")]
 mod emulated;
+mod folds;
 mod groups;
 mod inference;
 #[cfg(all(feature = "cli", unix))]
 mod interruption;
+mod metrics;
 mod model_file;
 mod network;
 #[cfg(feature = "cli")]
 mod program;
 mod search;
 mod support;
+#[cfg(feature = "cli")]
+mod task_commands;
+mod tasks;
 mod training;

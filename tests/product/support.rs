@@ -4,6 +4,7 @@ use std::env;
 use std::fmt::Debug;
 use std::sync::{Arc, LazyLock};
 
+use ppe::diagram::Variables;
 use ppe::train::{Outcome, Run, Split};
 use ppe::{Config, Device, DeviceChoice, Diagrams, Error, ErrorKind, Model, Result, Trainer};
 use rand::{Rng, SeedableRng};
@@ -62,6 +63,23 @@ pub fn labelled(points: Vec<Vec<Point>>, classes: usize) -> Diagrams {
 
 pub fn toy(count: usize, classes: usize) -> Diagrams {
     labelled(toy_points(count, classes), classes)
+}
+
+/// A regression. The target `life` is in the diagram. So is the sign of `effect`, whose size is in
+/// the covariate `dose`. The covariate `site` is constant.
+pub fn measured(count: usize, seed: u64) -> Diagrams {
+    let mut random = Pcg64Mcg::seed_from_u64(seed);
+    let (mut diagrams, mut targets, mut covariates) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..count {
+        let [life, noise, dose] =
+            [0.2..0.8, 0.1..1.0, 100.0..200.0].map(|range| random.random_range::<f64, _>(range));
+        diagrams.push([(0, 0.0, noise), (1, 0.1, 0.1 + life)]);
+        targets.extend([life, 5000.0 + 10.0 * (dose - 150.0) * (life - 0.5).signum()]);
+        covariates.extend([dose, 7.0]);
+    }
+    let data = Diagrams::from_diagrams(diagrams).unwrap();
+    let data = data.with_targets(Variables::new(["life", "effect"], targets).unwrap()).unwrap();
+    data.with_covariates(Variables::new(["dose", "site"], covariates).unwrap()).unwrap()
 }
 
 /// A run that keeps its weights, on consecutive training, validation and test rows from `first` on.

@@ -7,6 +7,7 @@ use super::columns::{Role, Tag};
 use super::file::Contents;
 use super::layout::Layout;
 use super::node::{Entry, Grid, Node};
+use super::variables::Kind;
 use super::{Parts, Reader, Reading, labels, nested, text};
 use crate::diagram::alpha;
 use crate::{Diagrams, Error, Result};
@@ -45,6 +46,11 @@ impl Clouds {
         let mut diagrams = alpha::diagrams(clouds.len(), &diagram, &progress)?;
         if let Some(ids) = clouds.ids() {
             diagrams = diagrams.with_ids(ids)?;
+        }
+        for kind in Kind::ALL {
+            if let Some(variables) = kind.of(clouds) {
+                diagrams = kind.attach(diagrams, variables.clone())?;
+            }
         }
         for tag in Tag::ALL {
             if let Some(column) = tag.of(clouds) {

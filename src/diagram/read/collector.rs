@@ -3,6 +3,7 @@
 use foldhash::fast::RandomState;
 
 use super::columns::{Role, Tag};
+use super::variables::Gathered;
 use super::{Reader, Reading, case};
 use crate::diagram::set::{check_diagram_count, check_point_count};
 use crate::{Diagrams, Error, Result};
@@ -28,6 +29,7 @@ pub(super) struct Collector {
     filtrations: OrderedSet<String>,
     channel_keys: OrderedSet<ChannelKey>,
     respelled: Option<f64>,
+    pub variables: Gathered,
     pub channel_names: Vec<Option<String>>,
     pub origin: Option<String>,
     /// Whether labels, groups and splits keep their letter case.
@@ -187,6 +189,7 @@ impl Collector {
             let rows = 0..diagrams.len();
             diagrams = tag.attach(diagrams, rows.filter_map(value))?;
         }
+        diagrams = self.variables.attach(diagrams)?;
         if let Some(names) = names {
             diagrams = diagrams.with_channel_names(names)?;
         }

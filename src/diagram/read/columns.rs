@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::variables::Kind;
 use crate::diagram::Categories;
 use crate::{Diagrams, Error, Result};
 
@@ -41,6 +42,7 @@ pub(super) enum Role {
     Dim,
     Id,
     Tag(Tag),
+    Variable(Kind),
     Filtration,
     ChannelName,
     Origin,
@@ -84,6 +86,9 @@ const NAMES: [(Role, &str, &str, &str); 11] = [
 
 impl fmt::Display for Role {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Variable(kind) = self {
+            return formatter.write_str(kind.word());
+        }
         formatter.write_str(NAMES.iter().find(|entry| entry.0 == *self).map_or("_", |entry| entry.1))
     }
 }
@@ -91,8 +96,16 @@ impl fmt::Display for Role {
 impl Role {
     /// The role that a column or key of this name has when it stands alone.
     pub fn named(name: &str) -> Option<Self> {
+        if let Some((kind, _)) = Kind::marked(name) {
+            return Some(Self::Variable(kind));
+        }
         let name = plain(name);
         NAMES.iter().map(|entry| entry.0).find(|&role| role.rank(&name).is_some())
+    }
+
+    /// Whether it says something of a whole diagram, besides its id.
+    pub fn is_fact(self) -> bool {
+        matches!(self, Self::Tag(_) | Self::Variable(_))
     }
 
     /// How well a [`plain`] name fits: 0 is best.
@@ -113,7 +126,8 @@ pub(super) fn plain(name: &str) -> String {
 ///
 /// Either one word for each column, such as `dim,birth,death,_`, or pairs such as
 /// `id=patient,label=diagnosis` for some columns of a header. The words are `birth`, `death`, `dim`,
-/// `id`, `label`, `group`, `split`, `filtration`, and `_` for a column to leave out. Point clouds have
+/// `id`, `label`, `group`, `split`, `filtration`, and for any number of columns `target`, `covariate`
+/// and `_`, which leaves one out. Point clouds have
 /// `x` and `y` for the first two.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Columns {
@@ -130,7 +144,7 @@ impl FromStr for Columns {
         let refuse = |fault: String| {
             Error::input(fault).help(
                 "give a word for each column, as in dim,birth,death,_ or name some, as in id=patient,label=kind; \
-                 the words are birth, death, dim, id, label, group, split, filtration, and _ to leave one out",
+                 the words are birth, death, dim, id, label, group, split, target, covariate, filtration, and _ to leave one out",
             )
         };
         // Without an x, y is the label.
@@ -140,7 +154,10 @@ impl FromStr for Columns {
             "x" | "X" => Ok(Role::Birth),
             "y" | "Y" if has_x => Ok(Role::Death),
             "_" | "-" | "" | "skip" | "ignore" => Ok(Role::Skip),
-            word => Role::named(word).ok_or_else(|| refuse(format!("{word:?} is no kind of column"))),
+            word => Kind::called(word)
+                .map(Role::Variable)
+                .or_else(|| Role::named(word))
+                .ok_or_else(|| refuse(format!("{word:?} is no kind of column"))),
         };
         let mut columns = Self::default();
         for entry in text.split(',') {
@@ -154,7 +171,9 @@ impl FromStr for Columns {
         }
         let roles: Vec<_> =
             columns.in_order.iter().chain(columns.by_name.iter().map(|pair| &pair.0)).collect();
-        match (1..roles.len()).find(|&at| *roles[at] != Role::Skip && roles[..at].contains(&roles[at])) {
+        match (1..roles.len()).find(|&at| {
+            !matches!(roles[at], Role::Skip | Role::Variable(_)) && roles[..at].contains(&roles[at])
+        }) {
             Some(at) => Err(refuse(format!("two columns are called {}", roles[at]))),
             None => Ok(columns),
         }
@@ -219,7 +238,8 @@ impl Columns {
         if self.assumes_plane && plain_names.iter().any(|name| name == "z") {
             return Err(super::cloud::not_planar("there is a column z"));
         }
-        let mut roles = vec![None; names.len()];
+        let mut roles: Vec<_> =
+            names.iter().map(|name| Kind::marked(name).map(|(kind, _)| Role::Variable(kind))).collect();
         for (role, name) in &self.by_name {
             let exact = names.iter().position(|other| other == name);
             let column = exact.or_else(|| plain_names.iter().position(|other| *other == plain(name)));
@@ -275,7 +295,9 @@ pub(super) fn spelled(roles: &[Role]) -> String {
 pub(super) fn described(names: &[String], roles: &[Role]) -> String {
     let columns = || names.iter().zip(roles);
     let used = columns().filter(|(_, role)| **role != Role::Skip).map(|(name, role)| {
-        if plain(name) == plain(&role.to_string()) {
+        if let (Role::Variable(_), Some((_, name))) = (role, Kind::marked(name)) {
+            format!("{role} {name:?}")
+        } else if plain(name) == plain(&role.to_string()) {
             role.to_string()
         } else {
             format!("{role} from {name:?}")
@@ -288,7 +310,7 @@ pub(super) fn described(names: &[String], roles: &[Role]) -> String {
         (_, true) => format!("columns {used}"),
         (true, _) => format!("columns {used}; left out a column with no name"),
         _ => format!(
-            "columns {used}; left out {} (--columns id=NAME, label=NAME or filtration=NAME uses one)",
+            "columns {used}; left out {} (--columns id=NAME, label=NAME, covariate=NAME or filtration=NAME uses one)",
             listing(&named)
         ),
     }

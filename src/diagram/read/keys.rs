@@ -82,7 +82,9 @@ impl<'a> Keys<'a> {
             };
             match columns.role(key) {
                 Some(Role::Skip) => keys.unused.push(key),
-                Some(role @ (Role::Id | Role::Tag(_) | Role::Dim | Role::Filtration)) if is_flat => {
+                Some(role @ (Role::Id | Role::Tag(_) | Role::Variable(_) | Role::Dim | Role::Filtration))
+                    if is_flat =>
+                {
                     keys.about.push((role, key, node))
                 }
                 _ if is_flat => keys.unused.push(key),
@@ -94,8 +96,9 @@ impl<'a> Keys<'a> {
             (role.to_string(), !columns.is_given(key), !plain(key).starts_with(&role.to_string()))
         });
         keys.about.dedup_by(|later, earlier| {
-            keys.unused.extend((later.0 == earlier.0).then_some(later.1));
-            later.0 == earlier.0
+            let repeats = later.0 == earlier.0 && !matches!(later.0, Role::Variable(_));
+            keys.unused.extend(repeats.then_some(later.1));
+            repeats
         });
         // ripser.py's result also holds distances and cocycles. Other objects may hold the cloud.
         let find = |word: &&str| keys.content.iter().position(|(key, _)| plain(key) == *word);

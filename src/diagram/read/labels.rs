@@ -1,4 +1,4 @@
-//! Labels, groups and splits from a file of their own, joined to the diagrams by id.
+//! Labels, groups, splits, targets and covariates from a file of their own, joined to the diagrams by id.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -8,6 +8,7 @@ use super::columns::{Columns, Role, Tag, described, listing, spelled};
 use super::file::{self, Contents};
 use super::node::{Entry, Node};
 use super::rows::{BLANKS, SEPARATORS, TextFile, is_comment};
+use super::variables::{Gathered, Kind};
 use super::{Reader, Reading, case, cell};
 use crate::{Diagrams, Error, Result};
 
@@ -21,12 +22,13 @@ pub(super) fn join(reading: Reading, path: &Path, reader: &Reader) -> Result<Rea
             file.head.split([',', ';', '\t', '\r', '\n']).any(|text| cell::is_exact(text.as_bytes()))
         };
         let keeps_case = matches!(&contents, Contents::Text(file) if is_exact(file));
+        let has_semicolons = matches!(&contents, Contents::Text(file) if file.head.contains(';'));
         let mut rows = match contents {
             Contents::Text(file) => text_rows(&file, &reader.label_columns)?,
             Contents::Tree(_, root) => tree_rows(&root).ok_or_else(not_labels)?,
             Contents::Native(_) => return Err(not_labels()),
         };
-        let (roles, columns) = take_header(&mut rows, &reader.label_columns, &diagrams)?;
+        let (roles, headers, columns) = take_header(&mut rows, &reader.label_columns, &diagrams)?;
         let id = roles.iter().position(|&role| role == Role::Id);
         let partners = match id {
             Some(id) => by_id(&rows, id, &diagrams)?,
@@ -51,7 +53,22 @@ pub(super) fn join(reading: Reading, path: &Path, reader: &Reader) -> Result<Rea
                 notes.extend(on_case);
             }
         }
-        Ok(diagrams)
+        let decimal_comma = reader.decimal_comma || has_semicolons;
+        let (mut gathered, mut numbers) = (Gathered::default(), cell::Numbers::new(decimal_comma));
+        for (variable, column) in gathered.columns(&roles, &headers)? {
+            for (diagram, (number, cells)) in partners.iter().map(|&row| &rows[row]).enumerate() {
+                let cell = cells.get(column).and_then(Option::as_deref).unwrap_or_default().as_bytes();
+                let read = gathered.read(variable, diagram, cell, numbers.read(cell));
+                read.map_err(|error| error.at(format_args!("row {number}")))?;
+            }
+        }
+        numbers.finish()?;
+        for kind in Kind::ALL.into_iter().filter(|&kind| roles.contains(&Role::Variable(kind))) {
+            notes.extend(
+                kind.of(&diagrams).map(|_| format!("its {}s replace those of the data", kind.word())),
+            );
+        }
+        gathered.attach(diagrams)
     })?;
     Ok(Reading { diagrams, notes, ..reading })
 }
@@ -63,8 +80,7 @@ fn not_labels() -> Error {
 
 fn text_rows(file: &TextFile, columns: &Columns) -> Result<Vec<Row>> {
     let filled = |row: &Vec<String>| row.iter().filter(|cell| !cell.is_empty()).count();
-    let is_header =
-        |row: &Vec<String>| row.iter().any(|name| matches!(columns.role(name), Some(Role::Tag(_))));
+    let is_header = |row: &Vec<String>| row.iter().any(|name| columns.role(name).is_some_and(Role::is_fact));
     // The separator is the first that splits the last row. Blanks must split all rows alike, or be part of a label.
     let splits = |&separator: &u8| {
         let rows: Vec<_> =
@@ -145,8 +161,12 @@ fn cells<'a>(record: &'a Node, first: &[Entry]) -> Option<Vec<Cow<'a, str>>> {
     Some(first.iter().map(|key| value(key).unwrap_or_default()).collect())
 }
 
-/// Removes the header, if there is one. Returns the columns' roles, and those in words.
-fn take_header(rows: &mut Vec<Row>, columns: &Columns, diagrams: &Diagrams) -> Result<(Vec<Role>, String)> {
+/// Removes the header, if there is one. Returns the columns' roles, their names, and both in words.
+fn take_header(
+    rows: &mut Vec<Row>,
+    columns: &Columns,
+    diagrams: &Diagrams,
+) -> Result<(Vec<Role>, Vec<String>, String)> {
     const LABEL: Role = Role::Tag(Tag::Label);
     let width =
         rows.iter().filter_map(|row| row.1.iter().rposition(Option::is_some)).max().ok_or_else(not_labels)?
@@ -164,9 +184,9 @@ fn take_header(rows: &mut Vec<Row>, columns: &Columns, diagrams: &Diagrams) -> R
             .iter()
             .any(|row| row.1.get(column).is_some_and(|cell| cell.as_ref() == Some(&names[column])))
     };
-    let is_known = names
-        .iter()
-        .any(|name| name.len() > 1 && matches!(columns.role(name), Some(Role::Id | Role::Tag(_))));
+    let is_known = names.iter().any(|name| {
+        name.len() > 1 && matches!(columns.role(name), Some(Role::Id | Role::Tag(_) | Role::Variable(_)))
+    });
     let is_spare =
         rows.len() == diagrams.len() + 1 && !(0..diagrams.len()).any(|row| diagrams.id(row) == names[0]);
     let is_header = !(0..width).any(recurs)
@@ -194,19 +214,18 @@ fn take_header(rows: &mut Vec<Row>, columns: &Columns, diagrams: &Diagrams) -> R
         }
         let spare: Vec<_> = (0..width)
             .filter(|&at| {
-                !matches!(roles[at], Role::Id | Role::Tag(_))
+                !(roles[at] == Role::Id || roles[at].is_fact())
                     && (at > 0 || width == 1 || !names[0].is_empty())
             })
             .collect();
-        if let ([column], false) = (&spare[..], roles.contains(&LABEL)) {
+        if let ([column], false) =
+            (&spare[..], roles.contains(&LABEL) || roles.contains(&Role::Variable(Kind::Target)))
+        {
             roles[*column] = LABEL;
         }
     }
-    roles
-        .iter_mut()
-        .filter(|role| !matches!(role, Role::Id | Role::Tag(_)))
-        .for_each(|role| *role = Role::Skip);
-    if !roles.iter().any(|role| matches!(role, Role::Tag(_))) {
+    roles.iter_mut().filter(|role| **role != Role::Id && !role.is_fact()).for_each(|role| *role = Role::Skip);
+    if !roles.iter().any(|role| role.is_fact()) {
         return Err(Error::input(format!(
             "it is not clear which column holds the labels; the first row is {}",
             listing(&names)
@@ -217,11 +236,11 @@ fn take_header(rows: &mut Vec<Row>, columns: &Columns, diagrams: &Diagrams) -> R
     }
     let columns = if is_header {
         described(&names, &roles)
-            .replace("--columns id=NAME, label=NAME or filtration=NAME", "--label-columns")
+            .replace("--columns id=NAME, label=NAME, covariate=NAME or filtration=NAME", "--label-columns")
     } else {
         format!("columns {}", spelled(&roles))
     };
-    Ok((roles, columns))
+    Ok((roles, if is_header { names } else { Vec::new() }, columns))
 }
 
 /// For each diagram, its row.

@@ -6,8 +6,9 @@ use std::path::Path;
 use super::case::has_twins;
 use super::cell::{exact, in_single_quotes};
 use super::columns::{Role, Tag};
+use super::variables::Kind;
 use crate::diagram::Categories;
-use crate::{Diagrams, Result, output};
+use crate::{Diagrams, Result, output, spreadsheet};
 
 impl Diagrams {
     /// Writes a CSV file with one row for each point, which [`Reader`](super::Reader) reads without loss.
@@ -29,6 +30,13 @@ impl Diagrams {
         let names: Vec<_> = self.channel_names().unwrap_or_default().iter().map(|name| exact(name)).collect();
         write!(out, "id")?;
         tags.iter().try_for_each(|(role, _)| write!(out, ",{role}"))?;
+        let variables: Vec<_> =
+            Kind::ALL.into_iter().filter_map(|kind| Some((kind.word(), kind.of(self)?))).collect();
+        for (word, own) in &variables {
+            own.names()
+                .iter()
+                .try_for_each(|name| write!(out, ",{}", spreadsheet::cell(&format!("{word}:{name}"))))?;
+        }
         let (channel_header, no_channel) =
             if names.is_empty() { ("dim", "") } else { ("channel,channel_name", ",") };
         writeln!(
@@ -50,6 +58,9 @@ impl Diagrams {
         for (row, diagram) in self.iter().enumerate() {
             let mut start = exact(&self.id(row)).into_owned();
             tag_cells.iter().for_each(|(codes, cells)| start.extend([",", &cells[codes[row] as usize]]));
+            start.extend(
+                variables.iter().flat_map(|(_, own)| own.row(row)).map(|value| format!(",{value:?}")),
+            );
             let mut line = |rest: std::fmt::Arguments| {
                 writeln!(out, "{start},{rest}{origin}")?;
                 origin.truncate(1);

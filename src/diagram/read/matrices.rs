@@ -97,6 +97,7 @@ fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Resu
     let ((birth, death), dim, id) =
         (birth_and_death(roles)?, column(Role::Dim), column(Role::Id).filter(|_| place.diagram.is_none()));
     let (filtration, tags) = (column(Role::Filtration), Tag::ALL.map(|tag| column(Role::Tag(tag))));
+    let variables = into.variables.columns(roles, &[])?;
     let only =
         if place.diagram.is_none() && id.is_none() { Some(into.diagram(None)?) } else { place.diagram };
     let mut add_row = |row: &[f64]| {
@@ -108,6 +109,9 @@ fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Resu
         }
         for (tag, column) in Tag::ALL.into_iter().zip(tags) {
             column.map_or(Ok(()), |column| into.tag(diagram, tag, &number_text(row[column])))?;
+        }
+        for &(variable, column) in &variables {
+            into.variables.set(variable, diagram, row[column])?;
         }
         if is_null(death) {
             into.note(NULL_DEATH);

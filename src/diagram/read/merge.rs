@@ -61,6 +61,7 @@ pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Reading> {
                     into.tag(diagram, tag, value)?;
                 }
             }
+            into.variables.copy(part, row, diagram)?;
             part.diagram(row).iter().try_for_each(|(channel, birth, death)| {
                 let channel = into.channel(None, number(channel))?;
                 into.point(diagram, channel, birth, death)

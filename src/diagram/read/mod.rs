@@ -25,6 +25,7 @@ mod ripser;
 mod rows;
 mod table;
 mod text;
+mod variables;
 
 use std::path::{Path, PathBuf};
 
@@ -97,7 +98,7 @@ impl Reader {
         Self { columns, ..self }
     }
 
-    /// Takes labels, groups and splits from a table, joined by id.
+    /// Takes labels, groups, splits, targets and covariates from a table, joined by id.
     #[must_use]
     pub fn labels(self, path: impl Into<PathBuf>) -> Self {
         Self { labels: Some(path.into()), ..self }

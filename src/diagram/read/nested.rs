@@ -400,6 +400,9 @@ impl<'a> Walk<'a, '_> {
                 (Role::Tag(tag), _, Some(value), Some(diagram)) if !value.is_empty() => {
                     self.into.tag(diagram, tag, &cell::tidy(&value))?
                 }
+                (Role::Variable(kind), _, Some(value), Some(diagram)) => {
+                    self.into.variables.read_key(kind, key, diagram, &value)?
+                }
                 (Role::Filtration, Node::Text(name), ..) => place.filtration = Some(name),
                 (Role::Dim, _, Some(dim), _) => {
                     place.dim = Some(
@@ -446,7 +449,7 @@ impl<'a> Walk<'a, '_> {
 }
 
 /// Ids and tags, with one value for each diagram of a batch.
-struct About<'a>(Vec<(Role, Vec<Cow<'a, str>>)>);
+struct About<'a>(Vec<(Role, Vec<Cow<'a, str>>, &'a str)>);
 
 impl<'a> About<'a> {
     fn of(keys: &Keys<'a>, count: usize) -> Result<Self> {
@@ -465,14 +468,14 @@ impl<'a> About<'a> {
                     .collect(),
             )
         };
-        let wanted = keys.about.iter().filter(|entry| matches!(entry.0, Role::Id | Role::Tag(_)));
+        let wanted = keys.about.iter().filter(|entry| entry.0 == Role::Id || entry.0.is_fact());
         let lists = wanted.map(|&(role, key, node)| {
             match node
                 .texts()
                 .or_else(|| joined(node))
                 .or_else(|| node.text().map(|value| vec![value; count]))
             {
-                Some(values) if values.len() == count => Ok((role, values)),
+                Some(values) if values.len() == count => Ok((role, values, key)),
                 values => Err(Error::input(format!(
                     "`{key}` lists {} entries for {count} diagram(s)",
                     values.map_or(0, |values| values.len())
@@ -489,7 +492,10 @@ impl<'a> About<'a> {
     fn open(&self, row: usize, id: Option<&str>, into: &mut Collector) -> Result<usize> {
         let listed = self.0.iter().find(|list| list.0 == Role::Id).map(|list| &*list.1[row]);
         let diagram = into.new_diagram(listed.or(id))?;
-        for (role, values) in &self.0 {
+        for (role, values, key) in &self.0 {
+            if let Role::Variable(kind) = role {
+                into.variables.read_key(*kind, key, diagram, &values[row])?;
+            }
             if let (Role::Tag(tag), value) = (role, &values[row])
                 && !matches!(&**value, "" | "NaN")
             {

@@ -91,7 +91,7 @@ impl<'a> Records<'a> {
         });
         super::text::check_values(&self.names, &sample.collect::<Vec<_>>(), &mut roles)?;
         into.note(format!("a table with {}", described(&self.names, &roles)));
-        let mut table = Table::new(&roles, diagram, Numbers::new(true), into)?;
+        let mut table = Table::new(&roles, &self.names, diagram, Numbers::new(true), into)?;
         let (birth, _) = super::table::birth_and_death(&roles)?;
         let mut record = ByteRecord::new();
         let mut add = |row: usize| {

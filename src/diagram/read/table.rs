@@ -16,6 +16,8 @@ pub(super) struct Table {
     channel_name: Option<usize>,
     origin: Option<usize>,
     tags: Vec<(Tag, usize)>,
+    /// Each target's or covariate's number, and its column.
+    variables: Vec<(usize, usize)>,
     /// The diagram of the row before, or of all rows if there is no id column.
     diagram: usize,
     /// The id and tags of the row before. Most rows repeat them, and need no look-up.
@@ -28,6 +30,7 @@ impl Table {
     /// The rows belong to `diagram` if one is given, else to their ids, else to one new diagram.
     pub fn new(
         roles: &[Role],
+        headers: &[String],
         diagram: Option<usize>,
         numbers: Numbers,
         into: &mut Collector,
@@ -37,6 +40,8 @@ impl Table {
         let id = column(Role::Id).filter(|_| diagram.is_none());
         let tags: Vec<_> =
             Tag::ALL.into_iter().filter_map(|tag| Some((tag, column(Role::Tag(tag))?))).collect();
+        let variables = into.variables.columns(roles, headers)?;
+        let facts = tags.iter().map(|tag| tag.1).chain(variables.iter().map(|variable| variable.1));
         Ok(Self {
             birth,
             death,
@@ -50,8 +55,9 @@ impl Table {
                 _ => diagram.unwrap_or_default(),
             },
             previous: None,
-            about_diagram: id.into_iter().chain(tags.iter().map(|&(_, column)| column)).collect(),
+            about_diagram: id.into_iter().chain(facts).collect(),
             tags,
+            variables,
             numbers,
         })
     }
@@ -106,6 +112,9 @@ impl Table {
                 into.exact_tags |= cell::is_exact(at(column));
                 into.tag(self.diagram, tag, &value)?;
             }
+        }
+        for &(variable, column) in &self.variables {
+            into.variables.read(variable, self.diagram, at(column), self.numbers.read(at(column)))?;
         }
         // `ppe convert` fills this column in the first row alone. Another tool's `origin` is data.
         if let Some(origin) = self.origin.map(|column| cell::text(at(column))).transpose()?.flatten() {

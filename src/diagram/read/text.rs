@@ -33,7 +33,7 @@ pub(super) fn read(
     }
 
     let numbers = Numbers::new(reader.decimal_comma || layout.separator == b';');
-    let mut table = Table::new(&roles, None, numbers, into)?;
+    let mut table = Table::new(&roles, layout.names.as_deref().unwrap_or_default(), None, numbers, into)?;
     let starts_with_text = matches!(roles[0], Role::Id | Role::Tag(_) | Role::Filtration);
     let width = layout.width;
     file.for_each_row(layout.separator, layout.skip, |row| {

@@ -1,0 +1,83 @@
+//! Tasks and folds through the program.
+
+use serde_json::json;
+
+use crate::program::{Folder, fast_device_name};
+use crate::support::{measured, toy};
+
+fn quickly(command: &str) -> String {
+    format!("{command} --config tiny.toml --epochs 2 --device {}", fast_device_name())
+}
+
+fn table(folder: &Folder, name: &str) -> Vec<Vec<String>> {
+    let text = String::from_utf8(folder.read(name)).unwrap();
+    text.lines().map(|line| line.split(',').map(str::to_owned).collect()).collect()
+}
+
+#[test]
+fn a_regression_is_trained_from_a_table_and_predicted() {
+    let folder = Folder::new();
+    measured(24, 0).save_csv(folder.path("data.csv")).unwrap();
+    let trained = folder.run(&quickly("train data.csv -o new --metric mae --json")).json();
+    let described = ["task", "metric", "targets", "covariates"].map(|key| &trained[key]);
+    assert_eq!(json!(described), json!(["regression", "mae", ["life", "effect"], ["dose", "site"]]));
+
+    let summary = folder.run("predict new data.csv -o out.csv --json").json();
+    let rows = table(&folder, "out.csv");
+    assert_eq!((rows[0].join(","), rows.len()), ("id,prediction_life,prediction_effect".into(), 25));
+    let values = rows[1..].iter().flat_map(|row| &row[1..]).map(|cell| cell.parse::<f64>().unwrap());
+    let error: f64 =
+        values.zip(measured(24, 0).targets().unwrap().values()).map(|(a, b)| (a - b).abs()).sum();
+    assert!((summary["metrics"]["mae"].as_f64().unwrap() / (error / 48.0) - 1.0).abs() < 1e-4);
+    folder.refuses("predict new toy.npz", "needs the covariates");
+
+    let blind = folder.run(&quickly("train data.csv -o new --ignore-covariates --json")).json();
+    assert_eq!(blind["covariates"], json!([]));
+}
+
+#[test]
+fn cv_writes_out_of_fold_predictions_and_shows_the_baseline() {
+    let folder = Folder::new();
+    let ids = (0..24).map(|row| format!("={row}"));
+    let data = toy(24, 2).with_ids(ids).unwrap().with_groups((0..24).map(|row| row / 6)).unwrap();
+    data.save(folder.path("groups.npz")).unwrap();
+    let options = "--seeds 1 --task binary --class-weights balanced --predictions out.csv";
+    let scores = folder.run(&quickly(&format!("cv groups.npz {options} --json"))).json();
+    let described =
+        [&scores["scheme"], &scores["metric"], &scores["baseline"], &scores["settings"]["class_weights"]];
+    assert_eq!(json!(described), json!(["grouped", "roc_auc", 0.5, "balanced"]));
+    let rows = table(&folder, "out.csv");
+    assert_eq!((rows[0].join(","), rows[1][0].as_str()), ("id,fold,label,prediction,p_0,p_1".into(), "'=0"));
+    let right = rows[1..].iter().filter(|row| row[2] == row[3]).count();
+    assert_eq!(scores["metrics"]["accuracy"]["pooled"].as_f64(), Some(right as f64 / 24.0));
+    assert!(rows[1..].chunks(6).all(|group| group.iter().all(|row| row[1] == group[0][1])));
+
+    let printed = folder.run(&quickly("cv groups.npz --seeds 1 --folds 2 --scheme stratified"));
+    assert!(printed.out.contains("majority") && printed.err.contains("share one of the data's `groups`"));
+    let printed =
+        folder.run(&quickly("cv toy.npz --seeds 1 --folds 2 --task regression --predictions out.csv"));
+    assert!(printed.out.contains("test RMSE: "), "{}", printed.out);
+    assert_eq!(table(&folder, "out.csv")[0], ["id", "fold", "target", "prediction"]);
+    folder.refuses("cv toy.npz --predictions toy.npz", "toy.npz");
+    folder.refuses("cv toy.npz --scheme given", "given folds need `splits`");
+}
+
+#[test]
+fn train_leaves_the_test_split_out_unless_told() {
+    let folder = Folder::new();
+    toy(24, 3)
+        .with_splits(["train", "train", "valid", "test"].repeat(6))
+        .unwrap()
+        .save(folder.path("split.npz"))
+        .unwrap();
+    assert!(
+        folder
+            .run(&quickly("train split.npz -o new"))
+            .out
+            .contains("on the 6 diagrams of the data's test split")
+    );
+    assert_eq!(
+        folder.run(&quickly("train split.npz -o new --ignore-splits --json")).json()["test_diagrams"],
+        0
+    );
+}
