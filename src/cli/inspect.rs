@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn facts(reading: &Reading, summary: &Summary) -> String {
     let mut text = String::new();
-    let mut line = |name: &str, value: &str| text += &format!("{name:<10}{value}\n");
+    let mut line = |name: &str, value: &str| text += &format!("{name:<9} {value}\n");
     for (number, note) in reading.notes.iter().enumerate() {
         line(if number == 0 { "read as" } else { "" }, note);
     }
