@@ -12,7 +12,7 @@ use super::options::check_output;
 
 const HEADING: &str = "Reading DATA";
 
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 #[group(requires = "data")]
 pub struct Data {
     /// Diagrams: CSV or other tables, Ripser's output, .npy, .npz or JSON; or a folder per class
@@ -47,6 +47,17 @@ impl Data {
     pub fn check_output(&self, output: &Path, other: Option<&Path>) -> Result<()> {
         let files = if output.exists() { self.reader()?.files(&self.paths)? } else { Vec::new() };
         check_output(output, files.iter().map(PathBuf::as_path).chain(other))
+    }
+
+    /// The first of several paths, and the others.
+    pub fn split_first(&self) -> Option<(&Path, Self)> {
+        let (first, others) = self.paths.split_first().filter(|(_, others)| !others.is_empty())?;
+        Some((first, Self { paths: others.into(), ..self.clone() }))
+    }
+
+    /// Other paths, read in the same way but without the file of labels.
+    pub fn at(&self, paths: &[PathBuf]) -> Self {
+        Self { paths: paths.into(), labels: None, ..self.clone() }
     }
 
     /// The first path's name, without its ending.

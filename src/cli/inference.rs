@@ -1,4 +1,4 @@
-//! `ppe predict` and `ppe encode`: a model file applied to diagrams.
+//! `ppe predict`, and how any command applies a model file to diagrams.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -25,54 +25,61 @@ pub struct PredictArgs {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct EncodeArgs {
+pub struct Input {
+    /// A model from `ppe train`
+    #[arg(value_name = "MODEL.safetensors")]
+    pub model: PathBuf,
     #[command(flatten)]
-    input: Input,
-    /// The float32 matrix to write
-    #[arg(short, long, value_name = "OUT.npy")]
-    output: PathBuf,
-    /// Print the summary as JSON
-    #[arg(long)]
-    json: bool,
+    pub data: Data,
+    #[command(flatten)]
+    pub options: ModelOptions,
 }
 
 #[derive(Debug, clap::Args)]
-struct Input {
-    /// A model from `ppe train`
-    #[arg(value_name = "MODEL.safetensors")]
-    model: PathBuf,
-    #[command(flatten)]
-    data: Data,
+pub struct ModelOptions {
     /// Go on even if the diagrams are recorded as made with other settings than the training data
     #[arg(long)]
-    ignore_origin: bool,
+    pub ignore_origin: bool,
     #[command(flatten)]
-    device: DeviceOptions,
+    pub device: DeviceOptions,
 }
 
-impl Input {
+impl ModelOptions {
     /// Also prints the warnings, and returns them.
-    fn load(&self, output: Option<&Path>, ending: &str) -> Result<(Model, Diagrams, Vec<String>)> {
+    pub fn load(
+        &self,
+        model: &Path,
+        source: &Data,
+        output: Option<&Path>,
+        ending: &str,
+    ) -> Result<(Model, Diagrams, Vec<String>)> {
         if let Some(output) = output {
-            self.data.check_output(output, Some(&self.model))?;
+            source.check_output(output, Some(model))?;
             check_ending(output, ending)?;
         }
-        let model = Model::load(&self.model, self.device.open()?)?;
-        let mut data = self.data.load()?;
+        let model = Model::load(model, self.device.open()?)?;
+        let mut data = source.load()?;
         let mut warnings = Vec::new();
         if let (true, Some(origin)) = (self.ignore_origin, model.origin()) {
             warnings.extend(model.origin_conflict(&data));
             data = data.with_origin(origin);
         }
-        warnings.extend(model.warnings(&data).map_err(|error| error.at(&self.data))?);
+        warnings.extend(model.warnings(&data).map_err(|error| error.at(source))?);
         console::warn(&warnings);
         Ok((model, data, warnings))
     }
 }
 
+impl Input {
+    /// For a command whose `output` is a table.
+    pub fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
+        self.options.load(&self.model, &self.data, output, "csv")
+    }
+}
+
 pub fn predict(args: &PredictArgs) -> Result<()> {
     let start = Instant::now();
-    let (model, data, warnings) = args.input.load(args.output.as_deref(), "csv")?;
+    let (model, data, warnings) = args.input.load(args.output.as_deref())?;
     let predictions = model.predict(&data)?;
     let Some(output) = &args.output else {
         return console::stream(|out| predictions.write_csv(&data, out));
@@ -102,24 +109,4 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
     let score = score
         .or(error.map(|error| format!("; RMSE {} against the data's targets", Metric::Rmse.show(error))));
     console::result(format_args!("{path}: {} predictions{}", data.len(), score.unwrap_or_default()))
-}
-
-pub fn encode(args: &EncodeArgs) -> Result<()> {
-    let start = Instant::now();
-    let (model, data, warnings) = args.input.load(Some(&args.output), "npy")?;
-    model.encode(&data)?.save(&args.output)?;
-
-    let (path, columns) = (args.output.display(), model.encoding_width());
-    if args.json {
-        let summary = json!({
-            "output": path.to_string(),
-            "diagrams": data.len(),
-            "columns": columns,
-            "warnings": warnings,
-            "device": model.device().to_string(),
-            "seconds": start.elapsed().as_secs_f64(),
-        });
-        return console::result(format_args!("{summary:#}"));
-    }
-    console::result(format_args!("{path}: {} rows of {columns} values", data.len()))
 }

@@ -8,6 +8,8 @@ mod data;
 mod demo;
 mod diagrams;
 mod doctor;
+mod encode;
+mod explain;
 mod inference;
 mod inspect;
 mod job;
@@ -38,8 +40,10 @@ enum Command {
     Train(train::Args),
     /// Write each diagram's class and probabilities, or its predicted values, as CSV
     Predict(inference::PredictArgs),
-    /// Write one vector for each diagram as .npy
-    Encode(inference::EncodeArgs),
+    /// Write one vector for each diagram as .npy, with a model or without one
+    Encode(encode::Args),
+    /// Write each point's contribution to the prediction as CSV, and draw it
+    Explain(explain::Args),
     /// Cross-validate: train and score every fold and seed
     Cv(cv::Args),
     /// Choose settings on validation rows, and cross-validate the choice
@@ -57,7 +61,8 @@ pub fn main() -> ExitCode {
         Command::Convert(args) => convert::run(&args),
         Command::Train(args) => train::run(&args),
         Command::Predict(args) => inference::predict(&args),
-        Command::Encode(args) => inference::encode(&args),
+        Command::Encode(args) => encode::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::Cv(args) => cv::run(&args),
         Command::Search(args) => search::run(&args),
         Command::Bench(args) => bench::run(&args),

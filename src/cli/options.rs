@@ -21,6 +21,11 @@ pub struct DeviceOptions {
 }
 
 impl DeviceOptions {
+    /// Whether a GPU was asked for.
+    pub fn insists_on_gpu(&self) -> bool {
+        !matches!(self.device, DeviceChoice::Auto | DeviceChoice::Cpu)
+    }
+
     /// `auto` says which device it took.
     pub fn open(&self) -> Result<Device> {
         let device = self.device.open()?;

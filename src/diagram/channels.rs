@@ -73,6 +73,11 @@ impl Channels {
         self.0.iter().map(Channel::to_string).collect()
     }
 
+    /// Whether each channel holds essential points.
+    pub(crate) fn essential(&self) -> impl Iterator<Item = bool> {
+        self.0.iter().map(|channel| channel.essential)
+    }
+
     /// The named channels that `data`, if it names its own, does not have.
     pub(crate) fn absent_from(&self, data: &Diagrams) -> Vec<&str> {
         let Some(given) = data.channel_names() else { return Vec::new() };

@@ -15,7 +15,7 @@ mod npy;
 mod ogb;
 mod orbit;
 #[cfg(feature = "plot")]
-mod plot;
+pub(crate) mod plot;
 mod preparation;
 mod range;
 #[cfg(feature = "readers")]
@@ -35,7 +35,9 @@ pub use graph::{Graph, HeatFiltration};
 pub use graph_dataset::{GraphDataset, OgbChoice};
 pub use npy::write_matrix;
 pub use orbit::Orbits;
-pub use preparation::{Coordinates, Dropped, Preparation, Prepared};
+#[cfg(feature = "plot")]
+pub use plot::check_plot_path;
+pub use preparation::{Coordinates, Dropped, Omission, Preparation, Prepared};
 #[cfg(feature = "readers")]
 pub use read::{Clouds, Columns, Parts, Reader, Reading};
 pub use set::{Diagram, Diagrams};

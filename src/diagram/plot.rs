@@ -7,19 +7,20 @@ use plotters::coord::Shift;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use super::{ChannelSummary, Diagrams};
+use super::Diagrams;
 use crate::{Error, Result, output};
 
 const MOST_CLASSES: usize = 12;
-const MOST_CHANNELS: usize = 8;
+pub(crate) const MOST_CHANNELS: usize = 8;
 /// More points only make the file slow to open.
-const MOST_PANEL_POINTS: usize = 2000;
-const PANEL: (u32, u32) = (320, 320);
+pub(crate) const MOST_PANEL_POINTS: usize = 2000;
+pub(crate) const PANEL: (u32, u32) = (320, 320);
 const HEADING: u32 = 50;
+pub(crate) const MARKS_KEY: &str = "Triangles on the dashed lines never die. Crosses lie outside the axes.";
 const LEAST_WIDTH: u32 = 640;
-const FONT: &str = "sans-serif";
+pub(crate) const FONT: &str = "sans-serif";
 /// Okabe and Ito's colours, which stay apart in colour blindness.
-const COLOURS: [RGBColor; 6] = [
+pub(crate) const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
@@ -27,24 +28,17 @@ const COLOURS: [RGBColor; 6] = [
     RGBColor(230, 159, 0),
     RGBColor(86, 180, 233),
 ];
-const GREY: RGBColor = RGBColor(130, 130, 130);
+pub(crate) const GREY: RGBColor = RGBColor(130, 130, 130);
 
-type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
-type Drawn = std::result::Result<(), DrawingAreaErrorKind<io::Error>>;
+pub(crate) type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
+pub(crate) type Drawn = std::result::Result<(), DrawingAreaErrorKind<io::Error>>;
 
 impl Diagrams {
     /// Draws the diagrams by class and channel as an SVG file. A channel has the same axes in every class.
     ///
     /// The picture shows at most 12 classes, 8 channels and 2,000 points in a panel, and says what it leaves out.
     pub fn plot(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("svg")) {
-            return Err(Error::input(format!("{}: plots are SVG files", path.display()))
-                .help("end the name in .svg; any browser opens it"));
-        }
-        let mut svg = String::new();
-        self.draw(&mut svg).map_err(|cause| Error::io("draw", path, cause))?;
-        output::write(path, |out| out.write_all(svg.as_bytes()))
+        save(path.as_ref(), |svg| self.draw(svg))
     }
 
     fn draw(&self, svg: &mut String) -> Drawn {
@@ -73,15 +67,22 @@ impl Diagrams {
             SVGBackend::with_string(svg, (size.0.max(LEAST_WIDTH), size.1 + HEADING)).into_drawing_area();
         root.fill(&WHITE)?;
         root.draw(&Text::new(heading, (12, 10), (FONT, 20)))?;
-        let key = "Triangles on the dashed lines never die. Crosses lie outside the axes.";
-        root.draw(&Text::new(key, (12, 32), (FONT, 15).into_font().color(&GREY)))?;
+        root.draw(&Text::new(MARKS_KEY, (12, 32), (FONT, 15).into_font().color(&GREY)))?;
         for (column, channel) in channels.iter().enumerate() {
             let samples: Vec<_> = (0..rows).map(|class| self.sample(class, channel.channel)).collect();
             let axis = Axis::around(samples.iter().flat_map(|(points, _)| points.as_flattened()).copied());
             for (row, (points, all)) in samples.iter().enumerate() {
                 let area =
                     root.clone().shrink((PANEL.0 * column as u32, HEADING + PANEL.1 * row as u32), PANEL);
-                panel(&area, &classes[row], channel, (points, *all), &axis, COLOURS[row % COLOURS.len()])?;
+                let (class, diagrams) = &classes[row];
+                let shown = if points.len() < *all { format!("{} of ", points.len()) } else { String::new() };
+                let titles = [
+                    format!("{class}, {}", short(&channel.name)),
+                    format!("{shown}{all} point(s), {diagrams} diagram(s)"),
+                ];
+                let (radius, opacity) = if points.len() > 200 { (2, 0.35) } else { (3, 0.7) };
+                let style = COLOURS[row % COLOURS.len()].mix(opacity).filled();
+                panel(&area, titles, points, &axis, |_| (radius, style))?;
             }
         }
         root.present()
@@ -107,15 +108,31 @@ impl Diagrams {
     }
 }
 
+/// Fails now if a picture could not be written to `path` later.
+pub fn check_plot_path(path: &Path) -> Result<()> {
+    if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("svg")) {
+        return Err(Error::input(format!("{}: plots are SVG files", path.display()))
+            .help("end the name in .svg; any browser opens it"));
+    }
+    output::check(path)
+}
+
+pub(crate) fn save(path: &Path, draw: impl FnOnce(&mut String) -> Drawn) -> Result<()> {
+    check_plot_path(path)?;
+    let mut svg = String::new();
+    draw(&mut svg).map_err(|cause| Error::io("draw", path, cause))?;
+    output::write(path, |out| out.write_all(svg.as_bytes()))
+}
+
 /// Both axes of a channel.
-struct Axis {
+pub(crate) struct Axis {
     least: f64,
     most: f64,
 }
 
 impl Axis {
     /// Leaves out values so wild that they would flatten the rest.
-    fn around(values: impl Iterator<Item = f64>) -> Self {
+    pub fn around(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> =
             values.filter(|value| value.is_finite()).map(|value| value.clamp(-1e300, 1e300)).collect();
         values.sort_unstable_by(f64::total_cmp);
@@ -149,18 +166,16 @@ impl Axis {
     }
 }
 
-fn panel(
+/// One diagram's axes and points. `look` gives the radius and the style of the point in each place.
+pub(crate) fn panel(
     area: &Area,
-    class: &(String, usize),
-    channel: &ChannelSummary,
-    (points, all): (&[[f64; 2]], usize),
+    [title, note]: [String; 2],
+    points: &[[f64; 2]],
     axis: &Axis,
-    colour: RGBColor,
+    look: impl Fn(usize) -> (i32, ShapeStyle),
 ) -> Drawn {
-    area.draw(&Text::new(format!("{}, {}", class.0, short(&channel.name)), (64, 12), (FONT, 17)))?;
-    let shown = if points.len() < all { format!("{} of ", points.len()) } else { String::new() };
-    let counts = format!("{shown}{all} point(s), {} diagram(s)", class.1);
-    area.draw(&Text::new(counts, (64, 29), (FONT, 13).into_font().color(&GREY)))?;
+    area.draw(&Text::new(title, (64, 12), (FONT, 17)))?;
+    area.draw(&Text::new(note, (64, 29), (FONT, 13).into_font().color(&GREY)))?;
 
     let (low, high, top, bottom) = (axis.at(-0.12), axis.at(1.12), axis.at(1.07), axis.at(-0.07));
     let mut builder = ChartBuilder::on(area);
@@ -177,11 +192,9 @@ fn panel(
         }
     }
 
-    let (radius, opacity) = if points.len() > 200 { (2, 0.35) } else { (3, 0.7) };
-    let style = colour.mix(opacity).filled();
     let inside = |value: f64| value.clamp(axis.least, axis.most);
-    for &[birth, death] in points {
-        let plot = chart.plotting_area();
+    for (place, &[birth, death]) in points.iter().enumerate() {
+        let (plot, (radius, style)) = (chart.plotting_area(), look(place));
         if death.is_infinite() {
             plot.draw(&TriangleMarker::new(
                 (inside(birth), if death > 0.0 { top } else { bottom }),
@@ -191,14 +204,15 @@ fn panel(
         } else if (inside(birth), inside(death)) == (birth, death) {
             plot.draw(&Circle::new((birth, death), radius, style))?;
         } else {
-            plot.draw(&Cross::new((birth.clamp(low, high), death.clamp(low, high)), 4, colour))?;
+            let colour = RGBColor(style.color.0, style.color.1, style.color.2);
+            plot.draw(&Cross::new((birth.clamp(low, high), death.clamp(low, high)), radius.max(4), colour))?;
         }
     }
     Ok(())
 }
 
 /// A name that fits a panel's title, without the control characters that XML forbids.
-fn short(name: &str) -> String {
+pub(crate) fn short(name: &str) -> String {
     const LETTERS: usize = 14;
     let letters = name.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
     letters.take(LETTERS).chain(name.chars().nth(LETTERS).map(|_| '…')).collect()

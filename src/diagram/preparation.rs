@@ -1,6 +1,7 @@
 //! From a data set's f64 points to a model's f32 inputs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -178,6 +179,28 @@ enum Reason {
     UnseenChannel,
 }
 
+/// Why a model does not see a point of a channel that it knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Omission {
+    /// Its death is infinite, and training used no such point.
+    Essential,
+    /// Its birth equals its death, and training had no such point.
+    Diagonal,
+    /// It is not among the longest-lived points that its channel keeps.
+    Capped,
+}
+
+impl fmt::Display for Omission {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Essential => "essential",
+            Self::Diagonal => "diagonal",
+            Self::Capped => "capped",
+        })
+    }
+}
+
 /// The points that a [`Prepared`] data set leaves out, apart from those that its cap cuts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -215,6 +238,24 @@ impl Prepared<'_> {
         usable().count() - cap::cut_count(usable(), self.max_points)
     }
 
+    /// For each point of a row that has passed [`check`](Self::check), why it is left out, if it is.
+    pub(crate) fn omissions(&self, row: usize) -> Vec<Option<Omission>> {
+        let diagram = self.data.diagram(row);
+        let key = |(channel, birth, death): (u16, f64, f64)| (channel, birth.to_bits(), death.to_bits());
+        let mut under_cap: HashMap<_, usize> = HashMap::new();
+        for_each_capped(diagram, self.max_points, |point| *under_cap.entry(key(point)).or_default() += 1);
+        let omission = |point| match (self.target(point), under_cap.get_mut(&key(point))) {
+            (Err(Reason::Diagonal), _) => Some(Omission::Diagonal),
+            (Err(_), _) => Some(Omission::Essential),
+            (Ok(_), None | Some(0)) => Some(Omission::Capped),
+            (Ok(_), Some(copies)) => {
+                *copies -= 1;
+                None
+            }
+        };
+        diagram.iter().map(omission).collect()
+    }
+
     /// Counts what is left out of `rows`. Cross-validation warns of unseen channels and goes on.
     pub fn dropped(&self, rows: impl IntoIterator<Item = usize>) -> Dropped {
         let mut dropped = Dropped::default();
@@ -226,12 +267,11 @@ impl Prepared<'_> {
                 Err(Reason::Diagonal) => dropped.diagonal += 1,
                 Err(Reason::UnseenChannel) => {
                     dropped.unseen += 1;
-                    unseen.insert(usize::from(point.0));
+                    unseen.insert(point.0);
                 }
             }
         });
-        let name =
-            |channel| self.data.channel_name(channel).map_or_else(|| channel.to_string(), str::to_owned);
+        let name = |channel| self.data.channel_label(channel).into_owned();
         dropped.unseen_channels = unseen.into_iter().map(name).collect();
         dropped
     }

@@ -376,7 +376,7 @@ impl Diagrams {
         Ok(set)
     }
 
-    pub(super) fn check_rows(&self, rows: &[usize]) -> Result<()> {
+    pub(crate) fn check_rows(&self, rows: &[usize]) -> Result<()> {
         match rows.iter().find(|&&row| row >= self.len()) {
             Some(row) => Err(Error::input(format!("there is no diagram {row} in a set of {}", self.len()))),
             None => Ok(()),
@@ -386,6 +386,16 @@ impl Diagrams {
     /// One more than the highest channel in use.
     pub(super) fn channel_span(&self) -> usize {
         self.channels.iter().copied().max().map_or(0, |highest| usize::from(highest) + 1)
+    }
+
+    /// The channel's name; without names, its number.
+    pub(crate) fn channel_label(&self, channel: u16) -> Cow<'_, str> {
+        self.channel_name(usize::from(channel)).map_or_else(|| channel.to_string().into(), Cow::from)
+    }
+
+    /// The same rows with other points, which come from a set with the same channels.
+    pub(crate) fn with_points(self, points: Vec<[f64; 2]>, channels: Vec<u16>, offsets: Vec<usize>) -> Self {
+        Self { points, channels, offsets, ..self }
     }
 
     pub(super) fn channel_name(&self, channel: usize) -> Option<&str> {

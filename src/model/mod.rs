@@ -1,21 +1,26 @@
 //! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
+mod explain;
 mod file;
 mod inference;
+mod input;
 mod layout;
 mod network;
 mod points;
+mod pooled;
 mod results;
 mod table;
 
 use std::fmt;
 
 pub use architecture::Architecture;
+pub use explain::{Contribution, Explainer, Explanation, Explanations};
 use inference::{Output, Workspaces};
 pub use layout::Tensor;
 pub use network::Network;
 pub(crate) use points::append_points;
+pub use pooled::{PooledEncoder, PooledSettings, Pooling};
 pub use results::{Matrix, Predictions};
 use serde::{Deserialize, Serialize};
 
@@ -130,35 +135,18 @@ impl Model {
     /// another origin, or with a channel that the model never saw, are an error, here as in
     /// [`Self::predict`].
     pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
-        let mut warnings = Vec::new();
-        for prepared in self.prepare(diagrams)? {
-            let dropped = prepared.check(0..diagrams.len())?;
-            let kinds = [(dropped.essential, "an infinite death"), (dropped.diagonal, "birth = death")];
-            for (count, kind) in kinds.into_iter().filter(|&(count, _)| count > 0) {
-                let warning =
-                    format!("points with {kind} are left out, as training used none ({count} here)");
-                if !warnings.contains(&warning) {
-                    warnings.push(warning);
-                }
-            }
-        }
+        let range = self.description.range.as_ref();
+        let mut warnings = input::input_warnings(&self.prepare(diagrams)?, self.channels(), range, diagrams)?;
         if let Some(covariates) = self.covariates_in(diagrams)? {
             warnings.extend(self.description.members[0].scaling.warnings(&covariates));
         }
-        let absent = self.channels().absent_from(diagrams).into_iter();
-        warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
-        warnings.extend(
-            self.description.range.iter().filter_map(|range| range.warning(self.channels(), diagrams)),
-        );
         Ok(warnings)
     }
 
     /// Says how both were made, if `diagrams` are recorded as made in another way than the training
     /// data. To use them all the same, give them the model's [`origin`](Self::origin).
     pub fn origin_conflict(&self, diagrams: &Diagrams) -> Option<String> {
-        let (trained, given) =
-            self.origin().zip(diagrams.origin()).filter(|(trained, given)| trained != given)?;
-        Some(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"))
+        input::origin_conflict(self.origin(), diagrams)
     }
 
     /// The class names, in the order of the probabilities. Empty for a regression.
@@ -223,11 +211,7 @@ impl Model {
 
     /// `diagrams` as each member sees them.
     fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Vec<Prepared<'a>>> {
-        if let Some(conflict) = self.origin_conflict(diagrams) {
-            return Err(Error::input(conflict).help(
-                "make them with the same settings, or pass --ignore-origin if the difference is meant",
-            ));
-        }
+        input::check_origin(self.origin(), diagrams)?;
         let members = self.description.members.iter();
         members.map(|member| member.preparation.apply(self.channels(), diagrams)).collect()
     }

@@ -15,6 +15,7 @@ mod cross_validation;
 mod defaults;
 #[cfg(feature = "cli")]
 mod emulated;
+mod explain;
 mod folds;
 mod groups;
 mod inference;
@@ -23,6 +24,7 @@ mod interruption;
 mod metrics;
 mod model_file;
 mod network;
+mod pooled;
 #[cfg(feature = "cli")]
 mod program;
 mod search;

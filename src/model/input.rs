@@ -1,0 +1,40 @@
+//! Whether new diagrams suit what was fitted to others.
+
+use crate::diagram::{Channels, Prepared, TrainingRange};
+use crate::{Diagrams, Error, Result};
+
+/// See [`Model::warnings`](super::Model::warnings).
+pub(super) fn input_warnings(
+    members: &[Prepared],
+    channels: &Channels,
+    range: Option<&TrainingRange>,
+    diagrams: &Diagrams,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for prepared in members {
+        let dropped = prepared.check(0..diagrams.len())?;
+        let kinds = [(dropped.essential, "an infinite death"), (dropped.diagonal, "birth = death")];
+        for (count, kind) in kinds.into_iter().filter(|&(count, _)| count > 0) {
+            let warning = format!("points with {kind} are left out, as training used none ({count} here)");
+            if !warnings.contains(&warning) {
+                warnings.push(warning);
+            }
+        }
+    }
+    let absent = channels.absent_from(diagrams).into_iter();
+    warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
+    warnings.extend(range.and_then(|range| range.warning(channels, diagrams)));
+    Ok(warnings)
+}
+
+pub(super) fn origin_conflict(trained: Option<&str>, diagrams: &Diagrams) -> Option<String> {
+    let (trained, given) = trained.zip(diagrams.origin()).filter(|(trained, given)| trained != given)?;
+    Some(format!("the model was trained on {trained:?}, but these diagrams are {given:?}"))
+}
+
+pub(super) fn check_origin(trained: Option<&str>, diagrams: &Diagrams) -> Result<()> {
+    origin_conflict(trained, diagrams).map_or(Ok(()), |conflict| {
+        Err(Error::input(conflict)
+            .help("make them with the same settings, or pass --ignore-origin if the difference is meant"))
+    })
+}

@@ -1,0 +1,217 @@
+//! Vectors without labels or training: PPE's Fourier features, pooled over each channel.
+
+use fearless_simd::prelude::*;
+use rand::Rng;
+use rayon::prelude::*;
+
+use super::Matrix;
+use super::input::{check_origin, input_warnings, origin_conflict};
+use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation, Prepared, TrainingRange};
+use crate::ops::cpu::math::{cos_sin, fraction_of_product};
+use crate::ops::cpu::{LANES, Vector, splat, vectorised};
+use crate::train::Seed;
+use crate::{Diagrams, Error, ErrorKind, Result};
+
+/// The frequencies' lengths, in turns over a channel's range, are spread evenly over these octaves.
+const OCTAVES: std::ops::Range<f64> = -2.0..4.0;
+const MAX_COLUMNS: usize = 1 << 20;
+/// Longer sums go on in f64.
+const BLOCK_POINTS: usize = 256;
+
+/// How the features of a channel's points become one vector.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pooling {
+    /// Their sum, which grows with the number of points.
+    #[default]
+    Sum,
+    /// Their mean, which does not.
+    Mean,
+    /// Their sum, each weighted by its absolute lifetime on the channel's scale, so that points near
+    /// the diagonal count little. An essential point has weight 1.
+    Lifetime,
+}
+
+/// The choices that make a [`PooledEncoder`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PooledSettings {
+    /// The number of frequencies. Each gives a cosine and a sine for each channel.
+    pub frequencies: usize,
+    /// How the points are pooled.
+    pub pooling: Pooling,
+    /// Decides the frequencies.
+    pub seed: u64,
+    /// The longest-lived points that each channel keeps; all if absent.
+    pub max_points: Option<usize>,
+}
+
+impl Default for PooledSettings {
+    fn default() -> Self {
+        Self { frequencies: 64, pooling: Pooling::default(), seed: 0, max_points: None }
+    }
+}
+
+/// Encodes diagrams with no labels and no model, on the CPU.
+///
+/// It takes its channels and its coordinate maps from reference diagrams, and so does not depend on
+/// the data's units. Vectors can be compared only if they come from equal references and settings.
+///
+/// ```
+/// use ppe::model::{PooledEncoder, PooledSettings};
+///
+/// let first = ppe::Diagrams::from_diagrams([[(1, 0.1, 0.5)], [(1, 0.2, 0.9)]])?;
+/// let second = ppe::Diagrams::single([(1, 0.2, 0.9)])?;
+/// let encoder = PooledEncoder::fit(&first, &PooledSettings::default())?;
+/// assert_eq!(encoder.encode(&first)?.row(1), encoder.encode(&second)?.row(0));
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+pub struct PooledEncoder {
+    channels: Channels,
+    preparation: Preparation,
+    range: TrainingRange,
+    origin: Option<String>,
+    /// Turns per unit of birth and of death.
+    frequencies: Vec<[f32; 2]>,
+    pooling: Pooling,
+}
+
+/// A point's coordinates and its weight.
+type Weighted = [f32; 3];
+
+impl PooledEncoder {
+    /// Fits the coordinate maps to `reference`, and draws the frequencies.
+    pub fn fit(reference: &Diagrams, settings: &PooledSettings) -> Result<Self> {
+        let (channels, count) = (Channels::of(reference, EssentialPoints::Keep)?, settings.frequencies);
+        let most = MAX_COLUMNS / (2 * channels.len());
+        if !(1..=most).contains(&count) {
+            return Err(Error::input(format!(
+                "cannot pool {count} frequencies over {} channels",
+                channels.len()
+            ))
+            .help(format!("use from 1 to {most} frequencies")));
+        }
+        let rows: Vec<_> = (0..reference.len()).collect();
+        let preparation =
+            Preparation::fit_capped(Coordinates::Robust, settings.max_points, &channels, reference, &rows)?;
+        let mut random = Seed(settings.seed).named("pooled frequencies").generator();
+        let frequency = |place: usize| {
+            let share = (place as f64 + random.random::<f64>()) / count as f64;
+            let length = (OCTAVES.start + share * (OCTAVES.end - OCTAVES.start)).exp2();
+            let (sin, cos) = (std::f64::consts::PI * random.random::<f64>()).sin_cos();
+            [cos, sin].map(|part| (length * part) as f32)
+        };
+        Ok(Self {
+            range: TrainingRange::of(&channels, reference),
+            channels,
+            preparation,
+            origin: reference.origin().map(str::to_owned),
+            frequencies: (0..count).map(frequency).collect(),
+            pooling: settings.pooling,
+        })
+    }
+
+    /// One row for each diagram. Each of [`Self::channels`] has the cosines of
+    /// [`Self::frequencies`], then their sines; they are zeros where it has no points.
+    pub fn encode(&self, diagrams: &Diagrams) -> Result<Matrix> {
+        let (prepared, columns) = (self.prepare(diagrams)?, self.encoding_width());
+        prepared.check(0..diagrams.len())?;
+        let mut values = Vec::new();
+        values.try_reserve_exact(diagrams.len() * columns).map_err(|_| {
+            Error::new(
+                ErrorKind::OutOfMemory,
+                format!("{} rows of {columns} values do not fit in memory", diagrams.len()),
+            )
+            .help("use fewer frequencies")
+        })?;
+        values.resize(diagrams.len() * columns, 0.0);
+        let essential: Vec<_> = self.channels.essential().collect();
+        let buffers = || (Vec::new(), Vec::new(), vec![Vec::new(); essential.len()]);
+        values.par_chunks_mut(columns).enumerate().for_each_init(
+            buffers,
+            |(points, channels, sorted), (row, out)| {
+                prepared.append(row, points, channels);
+                for ([birth, death], channel) in points.drain(..).zip(channels.drain(..)) {
+                    let by_lifetime = self.pooling == Pooling::Lifetime && !essential[channel as usize];
+                    sorted[channel as usize].push([
+                        birth,
+                        death,
+                        if by_lifetime { (death - birth).abs() } else { 1.0 },
+                    ]);
+                }
+                for (points, out) in sorted.iter_mut().zip(out.chunks_exact_mut(2 * self.frequencies.len())) {
+                    self.pool(points, out);
+                    points.clear();
+                }
+            },
+        );
+        Ok(Matrix::new(values, columns))
+    }
+
+    /// As [`Model::warnings`](super::Model::warnings), with the reference as the training data.
+    pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
+        input_warnings(&[self.prepare(diagrams)?], &self.channels, Some(&self.range), diagrams)
+    }
+
+    /// As [`Model::origin_conflict`](super::Model::origin_conflict).
+    pub fn origin_conflict(&self, diagrams: &Diagrams) -> Option<String> {
+        origin_conflict(self.origin.as_deref(), diagrams)
+    }
+
+    /// The reference's channels, in the order of the columns.
+    pub fn channels(&self) -> &Channels {
+        &self.channels
+    }
+
+    /// Turns per unit of mapped birth and death, from the lowest frequency to the highest.
+    pub fn frequencies(&self) -> &[[f32; 2]] {
+        &self.frequencies
+    }
+
+    /// The length of a row of [`Self::encode`].
+    pub fn encoding_width(&self) -> usize {
+        2 * self.frequencies.len() * self.channels.len()
+    }
+
+    fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Prepared<'a>> {
+        check_origin(self.origin.as_deref(), diagrams)?;
+        self.preparation.apply(&self.channels, diagrams)
+    }
+
+    fn pool(&self, points: &[Weighted], out: &mut [f32]) {
+        if points.is_empty() {
+            return;
+        }
+        let divisor = if self.pooling == Pooling::Mean { points.len() as f64 } else { 1.0 };
+        let (cosines, sines) = out.split_at_mut(self.frequencies.len());
+        let outs = cosines.chunks_mut(LANES).zip(sines.chunks_mut(LANES));
+        for (frequencies, (cosines, sines)) in self.frequencies.chunks(LANES).zip(outs) {
+            for (out, sums) in [cosines, sines].into_iter().zip(sums(frequencies, points)) {
+                out.iter_mut().zip(sums).for_each(|(out, sum)| *out = (sum / divisor) as f32);
+            }
+        }
+    }
+}
+
+/// The weighted sums of the cosines and of the sines, for up to one vector of frequencies.
+fn sums(frequencies: &[[f32; 2]], points: &[Weighted]) -> [[f64; LANES]; 2] {
+    let axes: [[f32; LANES]; 2] =
+        [0, 1].map(|axis| std::array::from_fn(|lane| frequencies.get(lane).map_or(0.0, |pair| pair[axis])));
+    let mut totals = [[0.0; LANES]; 2];
+    for block in points.chunks(BLOCK_POINTS) {
+        let sums = vectorised!(|simd| {
+            let (of_birth, of_death) = (Vector::load_array(simd, axes[0]), Vector::load_array(simd, axes[1]));
+            let (mut cosines, mut sines) = (splat(simd, 0.0), splat(simd, 0.0));
+            for &[birth, death, weight] in block {
+                let (cos, sin) =
+                    cos_sin(fraction_of_product(of_birth, birth) + fraction_of_product(of_death, death));
+                (cosines, sines) = (cos.mul_add(weight, cosines), sin.mul_add(weight, sines));
+            }
+            [cosines.to_array(), sines.to_array()]
+        });
+        let pairs = totals.as_flattened_mut().iter_mut().zip(sums.as_flattened());
+        pairs.for_each(|(total, &sum)| *total += f64::from(sum));
+    }
+    totals
+}
