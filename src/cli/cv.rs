@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use ppe::study::Scores;
+use ppe::study::{Report, Scores};
 use ppe::task::Task;
 use ppe::{CrossValidation, Result};
 use serde_json::json;
@@ -12,6 +12,7 @@ use super::console;
 use super::data::Data;
 use super::job::JobOptions;
 use super::options::{FoldOptions, TrainingOptions};
+use super::report::ReportOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -26,6 +27,8 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv")]
     predictions: Option<PathBuf>,
     #[command(flatten)]
+    report: ReportOptions,
+    #[command(flatten)]
     job: JobOptions,
     /// Print the scores as JSON
     #[arg(long)]
@@ -39,6 +42,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(output) = &args.predictions {
         args.data.check_output(output, args.training.file())?;
     }
+    args.report.check(&args.data, &args.predictions)?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let (job, study) = (args.job.open()?, CrossValidation::over(args.folds.folds(), args.seeds));
     let shortcuts = "--seeds, --folds, --epochs, --layers or --width";
@@ -49,6 +53,8 @@ pub fn run(args: &Args) -> Result<()> {
         .predictions
         .as_ref()
         .map_or(Ok(()), |output| ppe::output::write(output, |out| scores.out_of_fold.write_csv(&data, out)));
+    let report = || Report::of_cross_validation(&scores, &data, &config);
+    let written = written.and(args.report.write(&args.data, &job, start, report));
 
     let seconds = start.elapsed().as_secs_f64();
     if args.json {

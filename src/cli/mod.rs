@@ -15,6 +15,7 @@ mod inspect;
 mod job;
 mod options;
 mod progress;
+mod report;
 mod search;
 mod train;
 

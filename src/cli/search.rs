@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use ppe::Result;
-use ppe::study::{Findings, Search, Selection, Space, Strategy, Trial};
+use ppe::study::{Findings, Report, Search, Selection, Space, Strategy, Trial};
 use serde_json::json;
 
 use super::data::Data;
 use super::job::JobOptions;
 use super::options::{FoldOptions, TrainingOptions, check_ending, check_output};
+use super::report::ReportOptions;
 use super::{console, cv};
 
 const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
@@ -42,6 +43,8 @@ pub struct Args {
     #[arg(long, value_name = "OUT.csv")]
     predictions: Option<PathBuf>,
     #[command(flatten)]
+    report: ReportOptions,
+    #[command(flatten)]
     job: JobOptions,
     /// Print the trials and the scores as JSON
     #[arg(long)]
@@ -62,6 +65,7 @@ pub fn run(args: &Args) -> Result<()> {
     (search.trials, search.folds, search.seeds) = (args.trials, args.folds.folds(), args.seeds);
     (search.strategy, search.selection) = (args.strategy, args.selection);
     search.space = args.space.as_ref().map(Space::load).transpose()?;
+    args.report.check(&args.data, [&args.output].into_iter().chain(&args.predictions))?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let job = args.job.open()?;
     let findings = job.train(SHORTCUTS, |trainer| search.run(trainer, &data, &config))?;
@@ -71,6 +75,8 @@ pub fn run(args: &Args) -> Result<()> {
     let written = args.predictions.as_ref().map_or(Ok(()), |output| {
         ppe::output::write(output, |out| findings.scores.out_of_fold.write_csv(&data, out))
     });
+    let report = || Report::of_search(&findings, &data, &config);
+    let written = written.and(args.report.write(&args.data, &job, start, report));
 
     let seconds = start.elapsed().as_secs_f64();
     let text = if args.json {
@@ -99,15 +105,9 @@ fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
     )
 }
 
-/// Those that got furthest come first, the best on top.
 fn trial_table(findings: &Findings) -> String {
     let metric = findings.scores.metric;
-    let rank = |trial: &Trial| {
-        let merit = trial.standing.validation.map(|score| metric.merit(score));
-        (trial.number == findings.chosen, trial.standing.stage, merit)
-    };
-    let mut trials: Vec<_> = findings.trials.iter().collect();
-    trials.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+    let trials = Trial::ranked(&findings.trials, findings.chosen, metric);
     let header = ["trial", "stage", "validation"].into_iter().chain(findings.space.keys());
     let mut rows = vec![header.map(str::to_owned).collect::<Vec<_>>()];
     for Trial { number, values, standing, .. } in trials {

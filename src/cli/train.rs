@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ppe::Result;
+use ppe::study::Report;
 use serde_json::json;
 
 use super::console;
 use super::data::Data;
 use super::job::JobOptions;
 use super::options::{TrainingOptions, check_ending};
+use super::report::ReportOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -21,6 +23,8 @@ pub struct Args {
     /// Use every diagram, even if the data's splits call some `test`
     #[arg(long)]
     ignore_splits: bool,
+    #[command(flatten)]
+    report: ReportOptions,
     #[command(flatten)]
     job: JobOptions,
     /// Print the summary as JSON, with every epoch's scores
@@ -34,13 +38,15 @@ pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
     args.data.check_output(&args.output, args.training.file())?;
     check_ending(&args.output, "safetensors")?;
+    args.report.check(&args.data, [&args.output])?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let data = if args.ignore_splits { data.without_splits() } else { data };
     let job = args.job.open()?;
     let fitted = job.train("--epochs, --layers or --width", |trainer| trainer.fit(&data, &config))?;
     fitted.model.save(&args.output)?;
-    job.finish();
     console::warn(&fitted.warnings);
+    args.report.write(&args.data, &job, start, || Report::of_training(&fitted, &data, &config))?;
+    job.finish();
 
     let (path, seconds) = (args.output.display(), start.elapsed().as_secs_f64());
     let (trained, held_out) = (fitted.split.train().len(), fitted.split.validation().len());

@@ -142,17 +142,23 @@ impl Axis {
         {
             values.retain(|value| (low - 10.0 * (high - low)..=high + 10.0 * (high - low)).contains(value));
         }
-        let (least, most) = (values.first().copied().unwrap_or(0.0), values.last().copied().unwrap_or(1.0));
+        Self::over(values.into_iter())
+    }
+
+    /// Spans all of these finite values.
+    pub fn over(values: impl Iterator<Item = f64>) -> Self {
+        let ends = values.map(|value| (value, value)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (least, most) = ends.unwrap_or((0.0, 1.0));
         let width = if most - least > 1e-9 * most.abs() + 1e-300 { 0.0 } else { most.abs().max(1.0) };
         Self { least: least - width / 2.0, most: most + width / 2.0 }
     }
 
-    fn at(&self, share: f64) -> f64 {
+    pub fn at(&self, share: f64) -> f64 {
         self.least + share * (self.most - self.least)
     }
 
     /// Enough digits to tell neighbouring ticks apart.
-    fn label(&self, value: f64) -> String {
+    pub fn label(&self, value: f64) -> String {
         let step = ((self.most - self.least) / 10.0).log10().floor();
         let size = self.least.abs().max(self.most.abs()).log10().floor();
         match (step, size) {
@@ -211,9 +217,13 @@ pub(crate) fn panel(
     Ok(())
 }
 
-/// A name that fits a panel's title, without the control characters that XML forbids.
+/// A name that fits a panel's title.
 pub(crate) fn short(name: &str) -> String {
-    const LETTERS: usize = 14;
+    cut(name, 14)
+}
+
+/// The first letters of `name`, without the control characters that XML forbids.
+pub(crate) fn cut(name: &str, most: usize) -> String {
     let letters = name.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
-    letters.take(LETTERS).chain(name.chars().nth(LETTERS).map(|_| '…')).collect()
+    letters.take(most).chain(name.chars().nth(most).map(|_| '…')).collect()
 }

@@ -4,11 +4,15 @@ mod cross_validation;
 mod duplicates;
 mod folds;
 mod out_of_fold;
+#[cfg(feature = "plot")]
+mod report;
 mod scores;
 mod search;
 
 pub use cross_validation::CrossValidation;
 pub use folds::{Folds, Partition, Scheme, stratified_folds};
 pub use out_of_fold::OutOfFold;
+#[cfg(feature = "plot")]
+pub use report::Report;
 pub use scores::{FoldScore, RunSummary, Scores, Summary};
 pub use search::{Findings, Search, Selection, Space, Stage, Standing, Strategy, Trial};

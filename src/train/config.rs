@@ -1,6 +1,6 @@
 //! What a user chooses: a recipe, and any settings that replace its own.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -127,9 +127,14 @@ impl Config {
 
     /// Writes a TOML file that [`Self::load`] reads back.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        output::write(path.as_ref(), |out| {
-            out.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())
-        })
+        let text = self.to_toml()?;
+        output::write(path.as_ref(), |out| out.write_all(text.as_bytes()))
+    }
+
+    /// The text of such a file.
+    pub fn to_toml(&self) -> Result<String> {
+        toml::to_string(self)
+            .map_err(|cause| Error::input(format!("the settings cannot be written as TOML: {cause}")))
     }
 
     /// What may surprise its author in the task that `settings` came to.

@@ -27,6 +27,8 @@ mod network;
 mod pooled;
 #[cfg(feature = "cli")]
 mod program;
+#[cfg(feature = "cli")]
+mod report;
 mod search;
 mod support;
 #[cfg(feature = "cli")]

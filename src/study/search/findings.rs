@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Selection, Space, Stage, Standing, Strategy};
 use crate::Config;
 use crate::study::Scores;
+use crate::task::Metric;
 
 /// The result of a [`Search`](super::Search). In JSON, the keys of `scores` stand beside the others.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -47,4 +48,17 @@ pub struct Trial {
     pub standing: Standing,
     /// In each fold's own choice. Empty under [`Selection::Pooled`].
     pub folds: Vec<Standing>,
+}
+
+impl Trial {
+    /// Trial number `chosen`, then those that got furthest, the best first.
+    pub fn ranked(trials: &[Self], chosen: usize, metric: Metric) -> Vec<&Self> {
+        let rank = |trial: &Self| {
+            let merit = trial.standing.validation.map(|score| metric.merit(score));
+            (trial.number == chosen, trial.standing.stage, merit)
+        };
+        let mut trials: Vec<_> = trials.iter().collect();
+        trials.sort_by(|a, b| rank(b).partial_cmp(&rank(a)).unwrap_or(std::cmp::Ordering::Equal));
+        trials
+    }
 }

@@ -1,0 +1,97 @@
+//! The report's page, from top to bottom.
+
+mod curves;
+mod folds;
+mod mistakes;
+mod record;
+mod trials;
+
+use super::chart::{Fallible, Unit};
+use super::html::Html;
+use super::tested::Rows;
+use super::{Kind, Report};
+use crate::task::{Metric, Task};
+
+const HEAD: &str = concat!(
+    "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n",
+    "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n",
+    "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
+    "<style>\n",
+    include_str!("style.css"),
+    "</style>\n",
+);
+const MOST_WARNINGS: usize = 20;
+
+pub(super) fn page(report: &Report) -> Fallible<String> {
+    let work = match report.kind {
+        Kind::Train => "Training",
+        Kind::Cv => "Cross-validation",
+        Kind::Search => "Search",
+    };
+    let title = report.data.name.as_ref().map_or_else(|| work.into(), |name| format!("{work} on {name}"));
+    let mut html = Html::default();
+    html.raw(HEAD);
+    html.element("title", &title);
+    html.raw("</head>\n<body>\n");
+    html.element("h1", &title);
+    html.facts("headline", headline(report));
+    for warning in report.warnings.iter().take(MOST_WARNINGS) {
+        html.element("p class=\"warning\"", format_args!("Warning: {warning}"));
+    }
+    note_omitted(&mut html, MOST_WARNINGS, report.warnings.len(), "warnings");
+    report.scores.iter().try_for_each(|scores| folds::section(&mut html, scores))?;
+    report.search.iter().try_for_each(|search| trials::section(&mut html, search, report.metric))?;
+    mistakes::section(&mut html, report)?;
+    curves::section(&mut html, report)?;
+    record::data(&mut html, report);
+    record::repeat(&mut html, &report.repeat);
+    html.raw("</body>\n</html>\n");
+    Ok(html.finish())
+}
+
+fn headline(report: &Report) -> Vec<(String, String)> {
+    let (metric, title) = (report.metric, report.metric.title());
+    let mut facts = Vec::new();
+    if let Some(scores) = &report.scores {
+        facts.push((format!("Test {title}"), metric.show(scores.mean)));
+        facts.extend(scores.std.map(|std| ("Deviation over folds".into(), metric.show(std))));
+        facts.push((baseline_name(report.task).into(), metric.show(scores.baseline)));
+    } else {
+        let rows = match report.tested.rows {
+            Rows::OutOfFold | Rows::Test => "Test",
+            Rows::Validation => "Validation",
+            Rows::Training => "Training",
+        };
+        facts.push((format!("{rows} {title}"), metric.show(report.tested.metrics[&metric])));
+    }
+    facts.push(("Diagrams".into(), report.data.summary.diagrams.to_string()));
+    facts.push(match &report.search {
+        Some(search) => ("Trials".into(), search.trials.len().to_string()),
+        None => ("Runs".into(), report.runs.len().to_string()),
+    });
+    facts.extend(report.repeat.seconds.map(|seconds| ("Time".into(), format!("{seconds:.1} s"))));
+    facts
+}
+
+fn baseline_name(task: Task) -> &'static str {
+    if task == Task::Regression { "Constant guess" } else { "Majority class" }
+}
+
+fn unit_of(metric: Metric) -> Unit<'static> {
+    if metric.suits(Task::Regression) { Unit::Number } else { Unit::Percent }
+}
+
+fn note_omitted(html: &mut Html, most: usize, all: usize, what: &str) {
+    if all > most {
+        html.element(
+            "p class=\"note\"",
+            format_args!("These are {most} of {all} {what}; report.json has them all."),
+        );
+    }
+}
+
+/// To four significant digits.
+fn rounded(value: f64) -> String {
+    let short = format!("{value:.3e}");
+    short.parse::<f64>().map_or(short, |value| format!("{value:?}").trim_end_matches(".0").into())
+}
