@@ -123,7 +123,9 @@ fn a_regression_shows_residuals_for_each_target() {
     let (json, page) = (serde_json::to_value(&report).unwrap(), report.html().unwrap());
     assert_eq!(json["tested"]["predictions"][5]["targets"], serde_json::json!([2.0, 1e9 + 5.0]));
     assert!(
-        page.contains("Target: mass") && !page.contains("Confusion") && page.matches("<svg").count() == 7
+        page.contains("Target: mass")
+            && !page.contains("Confusion")
+            && page.matches("A residual is").count() == 2
     );
 }
 
