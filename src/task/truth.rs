@@ -117,5 +117,5 @@ impl Truth {
 
 fn no_labels() -> Error {
     Error::input("the data has no labels")
-        .help("give it `labels` with one class for each diagram, or `targets` for a regression")
+        .help("pass --labels FILE, put the files in one folder for each class, or add a `label` column or a `labels` array; a regression needs `targets`")
 }

@@ -71,3 +71,44 @@ fn no_file_is_passed_over_in_silence() {
     assert_refused(read_folder(&[("plot.png", "")]), &["no data files"]);
     assert_noted(&read_folder(&[("a.txt", "0 1.5"), ("plot.png", "")]).unwrap(), "plot.png");
 }
+
+#[test]
+fn folders_inside_a_class_may_give_the_dimensions() {
+    let files = [("a/H0/x", "0 1.5"), ("a/H1/x", "1 2.5"), ("b/H0/x", "0 3.5"), ("b/H1/x", "")];
+    let diagrams = read_folder(&files).unwrap().diagrams;
+    assert_eq!(diagrams.ids().unwrap(), ["a/x", "b/x"]);
+    assert_eq!(points(&diagrams), [vec![(0, 0.0, 1.5), (1, 1.0, 2.5)], vec![(0, 0.0, 3.5)]]);
+}
+
+#[test]
+fn a_class_may_be_called_test_or_h0() {
+    for [first, second] in [["control", "test"], ["H0", "H1"]] {
+        let reading =
+            read_folder(&[(&format!("{first}/x"), "0 1.5"), (&format!("{second}/x"), "0 2.5")]).unwrap();
+        assert_eq!(values(reading.diagrams.labels()), [first, second]);
+    }
+}
+
+#[test]
+fn a_log_is_data_if_ripser_wrote_it() {
+    let files = [("a.log", "persistence intervals in dim 0:\n [0,1)\n"), ("run.log", "started")];
+    assert_eq!(read_folder(&files).unwrap().diagrams.ids().unwrap(), ["a"]);
+}
+
+#[test]
+fn a_short_count_is_an_index_or_dimensions_as_in_the_other_files() {
+    let (short, four) = ("0 0 1.5\n1 1 2.5\n", "0 0 1.5\n1 1 2.5\n2 1 2.5\n3 1 2.5\n");
+    let channels = |files: &[(&str, &str)]| read_folder(files).unwrap().diagrams.channels().to_vec();
+    assert_eq!(channels(&[("a", four), ("b", four), ("c", short)]), [0; 10]);
+    assert_eq!(channels(&[("a", short), ("b", short), ("c", four)]), [0, 1, 0, 1, 0, 1, 2, 3]);
+    assert_eq!(channels(&[("a.pers", four)]), [0, 1, 2, 3]);
+}
+
+#[test]
+fn a_failed_write_is_no_empty_diagram() {
+    for (name, text, fault) in
+        [("a.npy", "", "cut short"), ("a.NPZ", "0 1.5", "not a NumPy"), ("a.json", "\n", "empty")]
+    {
+        assert_refused(read_folder(&[(name, text)]), &[name, fault]);
+    }
+}

@@ -67,3 +67,17 @@ fn files_are_found_by_their_names_and_the_labels_are_no_diagram() {
     let reading = Reader::new().labels(folder.path().join("labels.csv")).read(&[folder.path()]).unwrap();
     assert_eq!(values(reading.diagrams.labels()), ["y", "x"]);
 }
+
+#[test]
+fn the_row_numbers_of_r_are_no_ids() {
+    let reading =
+        join(npy("2, 1, 2", &[0.0, 1.0, 0.0, 2.0]), "\"\",\"x\"\n\"1\",\"a\"\n\"2\",\"b\"\n").unwrap();
+    assert_eq!(values(reading.diagrams.labels()), ["a", "b"]);
+}
+
+#[test]
+fn a_spare_column_beside_groups_does_not_replace_the_labels() {
+    let diagrams =
+        join("id,label,birth,death\na,x,0,1\nb,y,0,2\n", "id,group,age\na,p,40\nb,q,50\n").unwrap().diagrams;
+    assert_eq!([values(diagrams.labels()), values(diagrams.groups())], [["x", "y"], ["p", "q"]]);
+}

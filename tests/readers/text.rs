@@ -29,6 +29,8 @@ fn every_dialect_gives_the_clean_result() {
         "[(0, (0.0, 0.5)), (0, (0.0, inf)), (1, (0.75, 1.25))]",
         "(0, (0.0, 0.5))\n(0, (0.0, inf))\n(1, (0.75, 1.25))\n",
         "0, 0, 0.5\n0, 0, inf\n1, 0.75, 1.25\n",
+        "feature,birth,death\nH0,0,0.5\nH0,0,inf\nH1,0.75,1.25\n",
+        "colour,hom_deg,birth,death\nred,0,0,0.5\n#ff0000,0,0,inf\n# a remark\n#00f,1,0.75,1.25\n",
         "0,0,0.5,1,2,0,3,4,0\n0,0,1.79769e+308,1,2,0,-1,-1,-1\n1,0.75,1.25,1,2,0,3,4,0\n",
         "value range: [0.5,2]\npersistence intervals in dim 0:\n [0,0.5)\n [0, )\npersistence intervals in dim 1:\n [0.75,1.25):  {[0,1], [1,2]}\npersistence intervals in dim 2:\n",
     ];
@@ -59,6 +61,9 @@ fn spellings_of_one_word_are_one_label() {
     };
     assert_eq!(labels(&["RING", "Ring", " Ring ", "caf\u{e9}", "cafe\u{301}"]), "Ring Ring Ring café café");
     assert_eq!(labels(&["Aa", "aa"]), "Aa aa");
+    assert_eq!(labels(&["AaBb", "aabb", "AABB", "aB3x", "Ab3X"]), "AaBb aabb AABB aB3x Ab3X");
+    assert_eq!(labels(&["1", "1.0", "1", "1.1", "1.10"]), "1 1 1 1.1 1.10");
+    assert_eq!(read("id,birth,death\nabc,0,1\nABC,0,1\n").unwrap().diagrams.ids().unwrap(), ["abc", "ABC"]);
     assert_eq!(labels(&["'BAT'", "'bat'"]), "BAT bat");
 }
 
@@ -94,7 +99,21 @@ fn filtrations_are_named_channels_whatever_the_order_of_rows() {
 #[test]
 fn what_is_ambiguous_is_refused_and_an_option_settles_it() {
     let first = |reader: Reader, file: &[u8]| points(&read_with(&reader, file).unwrap().diagrams)[0][0];
-    let cases: [(&[u8], &str, Reader, Point); 8] = [
+    let cases: [(&[u8], &str, Reader, Point); 12] = [
+        (
+            b"0 5 0\n1 6 0\n2 7 1\n3 9 1\n",
+            "--columns birth,death,dim",
+            columns("birth,death,dim"),
+            (0, 0.0, 5.0),
+        ),
+        (
+            b",0,1\na,0.5,1\na,0,2\nb,0,3\n",
+            "--columns id,birth,death",
+            columns("id,birth,death"),
+            (0, 0.5, 1.0),
+        ),
+        (b"birth,death,birth.1,death.1\n0,1,2,3\n", "_=birth.1", columns("_=birth.1"), (0, 0.0, 1.0)),
+        (b"# dim 0\n0 1.5\n# dim 1\n1 2.5\n", "--columns birth,death", columns("birth,death"), (0, 0.0, 1.5)),
         (b"0 1 2\n1 2 2\n", "--columns birth,death,dim", columns("birth,death,dim"), (2, 0.0, 1.0)),
         (b"a,0,0.5,1\nb,0,0.5,2\n", "--columns id,", columns("id,dim,birth,death"), (0, 0.5, 1.0)),
         (b"from,until\n1,2\n", "--columns birth=NAME", columns("birth=from,death=until"), (0, 1.0, 2.0)),
@@ -124,7 +143,9 @@ fn what_is_ambiguous_is_refused_and_an_option_settles_it() {
 
 #[test]
 fn faults_are_named_with_their_line() {
-    let cases: [(&str, &[&str]); 16] = [
+    let cases: [(&str, &[&str]); 18] = [
+        ("NA 0.5\n0.7 3.5\n", &["line 1", "birth is missing"]),
+        ("id,label,birth,death\nx,A,0,1\nx,a,0,1\n", &["line 3", "two labels"]),
         ("0,0,1.5\n#DIV/0!,0,2.5\n", &["line 2", "#DIV/0!"]),
         ("# birth lifetime\n0 1.5\n", &["both a birth and a death"]),
         ("birth,death\r\n\r\n0,1\r\n\r\n0.2.5,1\r\n", &["data: line 5", "\"0.2.5\""]),
@@ -147,4 +168,18 @@ fn faults_are_named_with_their_line() {
     }
     assert_refused(read_with(&columns("birth,death"), "0 0 1.5\n"), &["2 columns were named", "has 3"]);
     assert_refused(read_with(&columns("id=who"), "birth,death\n0,1\n"), &["no column \"who\""]);
+}
+
+#[test]
+fn rows_of_nan_are_counted_as_dropped() {
+    let reading = read("id,birth,death\na,0,1\na,NaN,NaN\nb,,\n").unwrap();
+    assert_eq!((points(&reading.diagrams), reading.padding), (vec![vec![(0, 0.0, 1.0)], vec![]], 1));
+}
+
+#[test]
+fn ids_may_come_round_in_any_order() {
+    let rows: String = "abcabcacb".chars().zip(1..).map(|(id, death)| format!("{id},0,{death}\n")).collect();
+    let deaths = [[1.0, 4.0, 7.0], [2.0, 5.0, 9.0], [3.0, 6.0, 8.0]];
+    let diagrams = read(format!("id,birth,death\n{rows}")).unwrap().diagrams;
+    assert_eq!(points(&diagrams), deaths.map(|deaths| deaths.map(|death| (0, 0.0, death))));
 }

@@ -101,3 +101,31 @@ fn what_holds_no_diagrams_is_refused() {
         assert_refused(read(file), &[cause]);
     }
 }
+
+#[test]
+fn other_keys_may_lie_beside_the_splits() {
+    let reading = read(
+        r#"{"X_train": [[[0, 1]], [[0, 2]]], "y_train": [0, 1], "X_test": [[[0, 3]]], "y_test": [1], "class_names": ["a", "b"]}"#,
+    )
+    .unwrap();
+    assert_eq!(values(reading.diagrams.labels()), ["0", "1", "1"]);
+    assert_eq!(values(reading.diagrams.splits()), ["train", "train", "test"]);
+    assert_noted(&reading, "left out \"class_names\"");
+}
+
+#[test]
+fn keys_that_look_like_numbers_or_splits_are_ids_in_their_own_order() {
+    let ids = |file: &str| read(file).unwrap().diagrams.ids().unwrap().join(" ");
+    assert_eq!(ids(r#"{"205": [[0, 1]], "101": [[0.5, 0.7]]}"#), "205 101");
+    assert_eq!(
+        ids(r#"{"train_1": [[0, 1]], "train_2": [[0.5, 1]], "test_1": [[0, 3]]}"#),
+        "train_1 train_2 test_1"
+    );
+    let diagrams = read(r#"{"17": [[0, 1]], "3": [[0, 2]], "labels": ["a", "b"]}"#).unwrap().diagrams;
+    assert_eq!(diagrams.ids().unwrap(), ["17", "3"]);
+    assert_eq!(values(diagrams.labels()), ["a", "b"]);
+    assert_eq!(
+        points(&read(r#"{"1": [[0.5, 0.7]], "0": [[0, 1]]}"#).unwrap().diagrams),
+        [[(1, 0.5, 0.7), (0, 0.0, 1.0)]]
+    );
+}

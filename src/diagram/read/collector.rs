@@ -25,6 +25,8 @@ pub(super) struct Collector {
     owners: Vec<u32>,
     sizes: Vec<u32>,
     ids: OrderedSet<String>,
+    /// The diagram after the one that was last found by its id.
+    next: usize,
     tags: [Tags; 3],
     filtrations: OrderedSet<String>,
     channel_keys: OrderedSet<ChannelKey>,
@@ -61,7 +63,14 @@ impl Collector {
 
     /// The diagram called `id`, which is added if it is new; with no id, always a new one.
     pub fn diagram(&mut self, id: Option<&str>) -> Result<usize> {
-        if let Some(known) = id.and_then(|id| self.ids.get_index_of(id)) {
+        // A table sorted by another column goes through its ids again and again in one order.
+        // Trying the next id first spares the hash table's cache misses.
+        let find = |id: &str| match self.ids.get_index(self.next) {
+            Some(next) if next == id => Some(self.next),
+            _ => self.ids.get_index_of(id),
+        };
+        if let Some(known) = id.and_then(find) {
+            self.next = known + 1;
             return Ok(known);
         }
         if self.ids.len() != if id.is_some() { self.len() } else { 0 } {
@@ -97,7 +106,7 @@ impl Collector {
             tags.of_diagram[diagram] = Some(code as u32);
             return Ok(());
         };
-        if known == value || known.to_lowercase() == value.to_lowercase() {
+        if known == value || case::are_one(known, value) {
             return Ok(());
         }
         let (role, both) = (Role::Tag(tag), format!("{known:?} and {value:?}"));

@@ -62,7 +62,7 @@ const NAMES: [(Role, &str, &str, &str); 11] = [
         Role::Dim,
         "dim",
         "dims dimension dimensions homologydimension homologydim homdim homologydegree homologicaldimension",
-        "degree homology homologygroup hdim h q channel channels",
+        "degree deg homdeg homdegree homdimension homology homologygroup hdim h q channel channels",
     ),
     (
         Role::Id,

@@ -9,6 +9,8 @@ use super::cell::tidy;
 use super::collector::OrderedSet;
 use super::columns::{Tag, listing};
 use super::keys::is_split;
+use super::ripser;
+use super::rows::TextFile;
 use crate::{Error, Result};
 
 /// Files that lie beside data, and hold none.
@@ -41,6 +43,8 @@ pub(super) struct Member {
     pub folders: Vec<String>,
     /// The file's name, without its ending unless another file differs only in that.
     pub stem: String,
+    /// Beside `control`, a folder called `test` is a class.
+    folders_are_classes: bool,
 }
 
 impl Member {
@@ -52,6 +56,7 @@ impl Member {
     /// The label and the split that the folders stand for.
     pub fn tag(&self, tag: Tag) -> Option<&str> {
         let mut folders = self.folders.iter().map(String::as_str);
+        let is_split = |folder: &str| !self.folders_are_classes && is_split(folder);
         match tag {
             Tag::Label => folders.find(|folder| !is_split(folder)),
             Tag::Split => folders.find(|folder| is_split(folder)),
@@ -122,14 +127,19 @@ pub(super) fn members(
             path: path.clone(),
             folders: folders.map(|folder| tidy(&folder.to_string_lossy()).into_owned()).collect(),
             stem: stem.unwrap_or_default().to_string_lossy().into_owned(),
+            folders_are_classes: false,
         }
     };
     let mut twice = None;
     for whole_names in [false, true] {
-        let members: Vec<_> = files.iter().map(|file| member(file, whole_names)).collect();
+        let mut members: Vec<_> = files.iter().map(|file| member(file, whole_names)).collect();
         let mut ids = OrderedSet::default();
         twice = members.iter().find(|member| !ids.insert(member.id())).map(|member| member.path.clone());
         if twice.is_none() {
+            let are_classes = labels.is_none()
+                && members.iter().all(|member| member.folders.len() == 1)
+                && members.iter().any(|member| !is_split(&member.folders[0]));
+            members.iter_mut().for_each(|member| member.folders_are_classes = are_classes);
             return Ok(members);
         }
     }
@@ -150,5 +160,9 @@ fn is_other(path: &Path) -> bool {
     let among = |part: Option<&std::ffi::OsStr>, list: &[&str]| {
         part.is_some_and(|part| list.iter().any(|word| part.eq_ignore_ascii_case(word)))
     };
-    among(path.extension(), &OTHER_ENDINGS) || among(path.file_stem(), &OTHER_NAMES)
+    let is_ripser_log = || {
+        among(path.extension(), &["log"])
+            && TextFile::open(path, None).is_ok_and(|file| ripser::is_output(&file.head))
+    };
+    (among(path.extension(), &OTHER_ENDINGS) || among(path.file_stem(), &OTHER_NAMES)) && !is_ripser_log()
 }

@@ -57,7 +57,17 @@ impl Profile {
         let counts = |at: usize| {
             self.columns[at].counts_rows && self.rows >= if used.len() == 4 { 2 } else { SHORTEST_INDEX }
         };
-        if !has_index && used.len() > 2 && counts(used[0]) {
+        let is_dim = |column: &Column| column.whole && column.small;
+        let is_index = |at: usize| match (&used[..], usual) {
+            // A short count may be an index or one point in each dimension, as in the other files.
+            ([_, _, _], Some(usual)) if usual.len() == width && is_dim(&self.columns[at]) => {
+                self.columns[at].counts_rows && usual[at] == Skip
+            }
+            // Whole births may count up, beside a last column of dimensions.
+            ([_, _, last], _) if is_dim(&self.columns[at]) && is_dim(&self.columns[*last]) => false,
+            _ => counts(at),
+        };
+        if !has_index && used.len() > 2 && is_index(used[0]) {
             used.remove(0);
         }
         let placed = |reading: &[Role]| {
@@ -65,7 +75,6 @@ impl Profile {
             used.iter().zip(reading).for_each(|(&at, &role)| roles[at] = role);
             roles
         };
-        let is_dim = |column: &Column| column.whole && column.small;
         let is_field = |column: &Column| column.constant && column.whole && is_prime(column.first);
         let columns: Vec<_> = used.iter().map(|&at| &self.columns[at]).collect();
         let reading: &[Role] = match columns[..] {

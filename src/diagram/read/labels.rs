@@ -203,16 +203,23 @@ fn take_header(
     if !columns.are_in_order() {
         // What is not named is the id if it comes first, and the label if it is all that is left.
         if !roles.contains(&Role::Id) && width > 1 && roles[0] == Role::Skip {
-            let counts_rows = is_header
-                && names[0].is_empty()
-                && (0..).zip(&*rows).all(|(row, cells): (usize, _)| cells.1[0] == Some(row.to_string()));
-            if !counts_rows || diagrams.ids().is_none() || roles[1] != Role::Skip || width == 2 {
-                roles[0] = Role::Id;
-            } else {
+            let counts_from = |first: usize| {
+                is_header
+                    && names[0].is_empty()
+                    && (first..).zip(&*rows).all(|(row, cells)| cells.1[0] == Some(row.to_string()))
+            };
+            let has_ids = diagrams.ids().is_some();
+            // R's row numbers, from 1, only say that the rows are in order.
+            if counts_from(0) && has_ids && roles[1] == Role::Skip && width > 2 {
                 roles[1] = Role::Id;
+            } else if has_ids || !counts_from(1) {
+                roles[0] = Role::Id;
             }
         }
+        // A file that adds groups or splits to labelled data must name a column to replace the labels.
+        let only_adds = diagrams.labels().is_some() && roles.iter().any(|role| matches!(role, Role::Tag(_)));
         let spare: Vec<_> = (0..width)
+            .filter(|_| !only_adds)
             .filter(|&at| {
                 !(roles[at] == Role::Id || roles[at].is_fact())
                     && (at > 0 || width == 1 || !names[0].is_empty())

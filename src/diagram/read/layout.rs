@@ -80,9 +80,10 @@ impl Layout {
         let width = rows.get(first_data).map(Vec::len);
         let damaged =
             |row: &Row| Some(row.len()) == width && row.iter().any(|cell| is_number(cell)) && !comment(row);
-        let start = rows[..first_data]
-            .iter()
-            .position(|row| is_number(&row[0]) || damaged(row) && self.separator != BLANKS);
+        let has_no_words = |row: &Row| row.iter().all(|cell| cell::number(cell).is_some());
+        let start = rows[..first_data].iter().position(|row| {
+            is_number(&row[0]) || damaged(row) && (self.separator != BLANKS || has_no_words(row))
+        });
         self.skip = start.unwrap_or(first_data);
         if let Some((row, below)) = rows[self.skip..].split_first()
             && self.is_pandas_header(row, below)

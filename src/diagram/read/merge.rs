@@ -6,8 +6,9 @@ use rayon::prelude::*;
 
 use super::cell::dimension_suffix;
 use super::collector::{Collector, OrderedMap, OrderedSet};
-use super::columns::{Role, Tag};
+use super::columns::{Role, Tag, spelled};
 use super::folder::{self, Member};
+use super::keys::is_split;
 use super::{Reader, Reading, case, file};
 use crate::{Error, Result};
 
@@ -21,10 +22,10 @@ pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Reading> {
     into.note(format!("{} file(s), whose paths give the ids", members.len()));
     into.notes.extend(notes.into_iter().chain(shared_notes(&members, &readings)));
 
-    let dims = take_dimensions(&mut members, &readings);
+    let dims = take_dimensions(&mut members, &readings, reader);
     if dims.is_some() {
         into.notes.retain(|note| !note.starts_with("no homology dimension"));
-        into.note("file names give the homology dimensions; files that differ only in that are one diagram");
+        into.note("the paths give the homology dimensions; files that differ only in that are one diagram");
     }
     let channel_names = channel_names(&members, &readings)?;
     into.origin = origin(&members, &readings)?;
@@ -73,9 +74,27 @@ pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Reading> {
     into.finish().map_err(|error| error.at(paths[0].display()))
 }
 
+/// In a short file, a row index and a column of dimensions look alike.
+fn follow_the_majority(members: &[Member], reader: &Reader, readings: &mut [Result<Reading>]) {
+    let guess = |reading: &Result<Reading>| reading.as_ref().ok()?.guessed.clone();
+    let mut guesses: Vec<_> = readings.iter().filter_map(guess).collect();
+    // A guess that most files share lies in the middle once they are sorted.
+    guesses.sort_by_cached_key(|roles| spelled(roles));
+    let Some(usual) = guesses.get(guesses.len() / 2) else { return };
+    if 2 * guesses.iter().filter(|&other| other == usual).count() <= guesses.len() {
+        return;
+    }
+    for (member, reading) in members.iter().zip(readings) {
+        if guess(reading).is_some_and(|own| own != *usual) {
+            *reading = file::read(&member.path, reader, Some(usual));
+        }
+    }
+}
+
 /// A file whose columns could be read in two ways is read as the others were, if they all agree.
 fn read_each(members: &[Member], reader: &Reader) -> Result<Vec<Reading>> {
-    let first: Vec<_> = members.par_iter().map(|member| file::read(&member.path, reader, None)).collect();
+    let mut first: Vec<_> = members.par_iter().map(|member| file::read(&member.path, reader, None)).collect();
+    follow_the_majority(members, reader, &mut first);
     let mut guesses = first.iter().flatten().filter_map(|reading| reading.guessed.clone());
     let usual = guesses.next().filter(|usual| guesses.all(|other| other == *usual));
     let again = |(reading, member): (Result<Reading>, &Member)| match (reading, &usual) {
@@ -102,11 +121,34 @@ fn shared_notes(members: &[Member], readings: &[Reading]) -> Vec<String> {
     notes.chain(more).collect()
 }
 
-/// The dimensions in names such as `a_H0.txt` and `a/dim1.npy`, which are then cut from the names.
-fn take_dimensions(members: &mut [Member], readings: &[Reading]) -> Option<Vec<u16>> {
+/// The dimensions in names such as `a_H0.txt`, `a/dim1.npy` and `ring/H0/a.txt`, which are then cut from the names.
+fn take_dimensions(members: &mut [Member], readings: &[Reading], reader: &Reader) -> Option<Vec<u16>> {
     if readings.iter().any(|reading| reading.has_dimensions || reading.diagrams.channel_names().is_some()) {
         return None;
     }
+    dimensions_of_files(members).or_else(|| dimensions_of_folders(members, reader))
+}
+
+/// Alone, folders called `H0` and `H1` may be classes: the two hypotheses of a test.
+fn dimensions_of_folders(members: &mut [Member], reader: &Reader) -> Option<Vec<u16>> {
+    let find = |member: &Member| {
+        let has_class =
+            reader.labels.is_some() || member.folders.iter().filter(|name| !is_split(name)).count() > 1;
+        let mut folders = member.folders.iter().enumerate().filter(|_| has_class);
+        folders
+            .find_map(|(at, name)| Some((at, dimension_suffix(name).filter(|(rest, _)| rest.is_empty())?.1)))
+    };
+    let (places, dims): (Vec<_>, Vec<_>) = members.iter().map(find).collect::<Option<_>>()?;
+    if dims.iter().all(|&dim| dim == dims[0]) {
+        return None;
+    }
+    for (member, place) in members.iter_mut().zip(places) {
+        member.folders.remove(place);
+    }
+    Some(dims)
+}
+
+fn dimensions_of_files(members: &mut [Member]) -> Option<Vec<u16>> {
     let cut =
         members.iter().map(|member| dimension_suffix(&member.stem).map(|(stem, dim)| (stem.to_owned(), dim)));
     let (stems, dims): (Vec<_>, Vec<_>) = cut.collect::<Option<_>>()?;

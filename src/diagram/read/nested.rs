@@ -64,9 +64,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn object(&mut self, entries: &'a [Entry]) -> Result<()> {
-        if entries.iter().any(|entry| !entry.1.is_scalar())
-            && entries.iter().all(|entry| entry.1.is_scalar() || split_of(&entry.0).is_some())
-        {
+        if self.has_splits(entries) {
             return self.splits(entries);
         }
         let mut keys = Keys::of_map(entries, &self.reader.columns);
@@ -81,6 +79,22 @@ impl<'a> Walk<'a, '_> {
         self.keyed(keys)
     }
 
+    /// Whether the keys name splits. `train_1` is an id, and `class_names` may lie beside `X_train`.
+    fn has_splits(&self, entries: &'a [Entry]) -> bool {
+        let columns = &self.reader.columns;
+        let content = || {
+            let alone = |entry: &'a Entry| Keys::of_map(std::slice::from_ref(entry), columns).content;
+            entries.iter().flat_map(alone)
+        };
+        let is_label = |key: &str| columns.role(key) == Some(Role::Tag(Tag::Label));
+        let has_labels =
+            entries.iter().any(|entry| split_of(&entry.0).is_some_and(|(_, rest)| is_label(rest)));
+        let holds_many = |(key, view): (&str, View)| {
+            split_of(key).is_some_and(|(_, rest)| view.matrix().is_none() && position(rest).is_none())
+        };
+        content().any(holds_many) && (has_labels || content().all(|(key, _)| split_of(key).is_some()))
+    }
+
     /// `X_train`, `y_train`, `X_test`, and so on.
     fn splits(&mut self, entries: &'a [Entry]) -> Result<()> {
         let parts = || entries.iter().filter_map(|(key, node)| Some((split_of(key)?, node)));
@@ -92,6 +106,8 @@ impl<'a> Walk<'a, '_> {
             (start..self.into.len()).try_for_each(|diagram| self.into.tag(diagram, Tag::Split, split))?;
         }
         self.into.note("the keys give the splits");
+        let unused = entries.iter().map(|entry| &*entry.0).filter(|key| split_of(key).is_none()).collect();
+        self.note_unused(&Keys { unused, ..Keys::default() });
         Ok(())
     }
 
@@ -103,8 +119,12 @@ impl<'a> Walk<'a, '_> {
         }
         self.note_unused(&keys);
         let is_numbered = keys.content.iter().all(|(key, _)| position(key).is_some());
-        if is_numbered {
-            keys.content.sort_by_key(|(key, _)| position(key));
+        let mut by_position = keys.content.clone();
+        by_position.sort_by_key(|(key, _)| position(key));
+        let count_from_0 = by_position.iter().enumerate().all(|(at, (key, _))| position(key) == Some(at));
+        // Other numbers are ids, which keep their order and so their labels.
+        if is_numbered && keys.content.iter().all(|(key, _)| key.starts_with("arr_")) {
+            keys.content.clone_from(&by_position);
         }
         let content = keys.content.clone();
         let views = || content.iter().map(|(_, view)| *view);
@@ -172,11 +192,14 @@ impl<'a> Walk<'a, '_> {
             }
             _ if listed.is_some() && !is_single => self.each(&content, &keys),
             _ if is_single || has_dims || self.reader.parts == Some(Parts::Channels) => self.sample_of(&keys),
-            _ if is_numbered && views().all(View::is_pairs) && self.is_one_diagram(views(), false) => {
+            _ if count_from_0
+                && views().all(View::is_pairs)
+                && self.is_one_diagram(by_position.iter().map(|entry| entry.1), false) =>
+            {
                 self.sample_of(&keys)
             }
             _ => {
-                if !is_numbered && content.len() > 1 {
+                if !count_from_0 && content.len() > 1 {
                     self.into.note("each key is a diagram's id; --parts channels reads them as the filtrations of one sample");
                 }
                 self.each(&content, &keys)

@@ -89,7 +89,7 @@ impl<'a> Records<'a> {
         let sample = (0..count.min(100)).map(|row| {
             (0..roles.len()).map(|column| self.cell(row, column).unwrap_or_default().into_owned()).collect()
         });
-        super::text::check_values(&self.names, &sample.collect::<Vec<_>>(), &mut roles)?;
+        super::text::check_values(&self.names, &sample.collect::<Vec<_>>(), columns, &mut roles)?;
         into.note(format!("a table with {}", described(&self.names, &roles)));
         let mut table = Table::new(&roles, &self.names, diagram, Numbers::new(true), into)?;
         let (birth, _) = super::table::birth_and_death(&roles)?;

@@ -95,6 +95,7 @@ impl Table {
             name_channel(dim.into(), at(column), into)?;
         }
         if !is_point {
+            into.padding += usize::from(!at(self.birth).trim_ascii().is_empty());
             return Ok(());
         }
         let filtration = self.filtration.map(|column| required(Role::Filtration, at(column))).transpose()?;

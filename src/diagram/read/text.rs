@@ -5,7 +5,7 @@ use csv::ByteRecord;
 use super::Reader;
 use super::cell::{self, Numbers, quoted};
 use super::collector::Collector;
-use super::columns::{Role, described, plain, spelled};
+use super::columns::{Columns, Role, described, plain, spelled};
 use super::guess::Profile;
 use super::layout::{Layout, lacks_birth_or_death};
 use super::rows::{TextFile, is_comment, separator_name};
@@ -34,12 +34,14 @@ pub(super) fn read(
 
     let numbers = Numbers::new(reader.decimal_comma || layout.separator == b';');
     let mut table = Table::new(&roles, layout.names.as_deref().unwrap_or_default(), None, numbers, into)?;
-    let starts_with_text = matches!(roles[0], Role::Id | Role::Tag(_) | Role::Filtration);
+    let starts_with_text = matches!(roles[0], Role::Id | Role::Tag(_) | Role::Filtration)
+        || layout.names.as_ref().is_some_and(|names| is_left_out((&names[0], &roles[0])));
+    let may_lack_dimensions = !roles.contains(&Role::Dim) && !reader.columns.are_in_order();
     let width = layout.width;
     file.for_each_row(layout.separator, layout.skip, |row| {
-        // An id may start with #.
+        // An id or a colour may start with #.
         if is_comment(&row[0]) && !(starts_with_text && row.len() == width) {
-            return Ok(());
+            return if may_lack_dimensions { check_starts_no_dimension(row, &roles) } else { Ok(()) };
         }
         if row.len() != width {
             check_ragged(row, &roles)?;
@@ -67,8 +69,8 @@ fn roles(
         let mut roles = reader.columns.roles(names)?;
         if !reader.columns.are_in_order() {
             birth_and_death(&roles).map_err(|_| lacks_birth_or_death(names))?;
-            check_values(names, &layout.sample, &mut roles)?;
         }
+        check_values(names, &layout.sample, &reader.columns, &mut roles)?;
         let columns = described(names, &roles);
         return Ok((roles, columns));
     }
@@ -83,6 +85,12 @@ fn roles(
     {
         let columns = format!("columns {}", spelled(&roles));
         return Ok((roles, columns));
+    }
+    if layout.has_index {
+        check_index(
+            &layout.sample,
+            "give a word for each column, as in --columns id,birth,death, or _ in place of id",
+        )?;
     }
     let mut profile = Profile::new(layout.width);
     file.for_each_row(layout.separator, layout.skip, |row| {
@@ -110,23 +118,77 @@ fn roles(
 }
 
 /// Corrects or refuses the roles that names suggest, where the values speak against them.
-pub(super) fn check_values(names: &[String], sample: &[Vec<String>], roles: &mut [Role]) -> Result<()> {
-    let values = |at: usize| sample.iter().filter_map(move |row| row.get(at)).filter(|cell| !cell.is_empty());
-    let has_ids = roles.contains(&Role::Id);
-    for (at, role) in roles.iter_mut().enumerate() {
-        let is_name =
-            |cell: &String| cell::dimension(cell.as_bytes()).is_none() && cell::number(cell).is_none();
-        if *role == Role::Dim && plain(&names[at]).starts_with("channel") && values(at).any(is_name) {
-            *role = Role::Filtration;
+pub(super) fn check_values(
+    names: &[String],
+    sample: &[Vec<String>],
+    columns: &Columns,
+    roles: &mut [Role],
+) -> Result<()> {
+    if columns.are_in_order() {
+        return Ok(());
+    }
+    if names[0].is_empty() && !roles.contains(&Role::Id) {
+        check_index(
+            sample,
+            "pass --columns id= if it holds ids, or give a word for each column with _ for this one",
+        )?;
+    }
+    for (at, name) in names.iter().enumerate() {
+        let words = || values(sample, at).filter(|cell| cell::number(cell).is_none());
+        let is_dimension = |cell: &String| cell::dimension(cell.as_bytes()).is_some();
+        if roles[at] == Role::Dim && plain(name).starts_with("channel") && !words().all(is_dimension) {
+            roles[at] = Role::Filtration;
         }
-        // A row index never repeats at once. The keys of `pd.concat` do.
-        let repeats = || values(at).zip(values(at).skip(1)).any(|(one, next)| one == next);
-        if at == 0 && names[0].is_empty() && !has_ids && repeats() && values(0).any(|cell| cell != "0") {
-            return Err(Error::input("the first column has no name, and its values repeat, so it may be an index or the diagrams' ids")
-                .help("pass --columns id= if it holds ids, or give a word for each column with _ for this one"));
+        if roles[at] != Role::Skip || columns.is_given(name) {
+            continue;
+        }
+        // Under any name, H0 and H1 are dimensions.
+        let dimensions = words().filter(|cell| is_dimension(cell)).count();
+        if !roles.contains(&Role::Dim) && dimensions > 0 && dimensions == values(sample, at).count() {
+            roles[at] = Role::Dim;
+        }
+        // pandas and R number the columns that repeat a name.
+        if plain(name).trim_end_matches(|letter: char| letter.is_ascii_digit()) == "birth" {
+            return Err(Error::input(format!(
+                "column {name:?} holds births too, so diagrams may stand side by side"
+            ))
+            .help(format!(
+                "put them one below another, with an id or dim column; or pass --columns '_={name}'"
+            )));
         }
     }
     Ok(())
+}
+
+fn values(sample: &[Vec<String>], column: usize) -> impl Iterator<Item = &String> {
+    sample.iter().filter_map(move |row| row.get(column)).filter(|cell| !cell.is_empty())
+}
+
+/// A row index never repeats at once. The keys of `pd.concat` do.
+fn check_index(sample: &[Vec<String>], help: &str) -> Result<()> {
+    let index = || values(sample, 0);
+    if index().zip(index().skip(1)).any(|(one, next)| one == next) && index().any(|cell| cell != "0") {
+        return Err(Error::input(
+            "the first column has no name, and its values repeat, so it may be an index or the diagrams' ids",
+        )
+        .help(help));
+    }
+    Ok(())
+}
+
+/// Below a comment such as `# dim 1`, the points would join those of the dimension above.
+#[cold]
+fn check_starts_no_dimension(comment: &ByteRecord, roles: &[Role]) -> Result<()> {
+    let words = comment.iter().map(String::from_utf8_lossy).collect::<Vec<_>>().join(" ");
+    let words = words.replace(['#', '%', '/', ':', '='], " ");
+    match cell::dimension_suffix(words.trim()) {
+        Some(("", dim)) => Err(Error::input(format!("a comment starts dimension {dim}, but no column gives the dimensions"))
+            .help(format!(
+                "add a column of dimensions, or save files such as a_H0.txt and a_H1.txt; --columns {} reads one channel",
+                spelled(roles)
+            ))),
+        _ => Ok(()),
+    }
 }
 
 /// A row may lack, or add, only cells that hold nothing.
