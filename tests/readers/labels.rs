@@ -40,6 +40,7 @@ fn a_batch_without_ids_takes_labels_in_order() {
         savetxt.as_bytes(),
         b"[1, 0]",
         b",y\n0,1\n1,0",
+        b",0\n1,0\n0,1",
         &npy("2,", &[1.0, 0.0]),
     ] {
         assert_eq!(values(join(&batch, labels).unwrap().diagrams.labels()), ["1", "0"]);

@@ -100,7 +100,11 @@ fn text_rows(file: &TextFile, columns: &Columns) -> Result<Vec<Row>> {
     let starts = |row: &Vec<String>| is_header(row) && row.len() > 1 && filled(row) > 1;
     let header = head.iter().take(10).position(|row| starts(row) && Role::named(&row[0]).is_some());
     let skip = header.or_else(|| {
-        head.iter().position(|row| filled(row) >= width.min(2) && !is_comment(row[0].as_bytes()))
+        // pandas and R leave the corner above their index empty.
+        let has_corner = |row: &Vec<String>| row[0].is_empty() && filled(row) + 1 == width;
+        head.iter().position(|row| {
+            (filled(row) >= width.min(2) || has_corner(row)) && !is_comment(row[0].as_bytes())
+        })
     });
     let mut rows = Vec::new();
     file.for_each_row(separator, skip.unwrap_or(0), |row| {
@@ -189,8 +193,8 @@ fn take_header(
     });
     let is_spare =
         rows.len() == diagrams.len() + 1 && !(0..diagrams.len()).any(|row| diagrams.id(row) == names[0]);
-    let is_header = !(0..width).any(recurs)
-        && (is_known || is_spare && (width > 1 || !cell::is_number(&names[0])) || names[0].is_empty());
+    let is_header = names[0].is_empty()
+        || !(0..width).any(recurs) && (is_known || is_spare && (width > 1 || !cell::is_number(&names[0])));
 
     let mut roles = if is_header {
         rows.remove(0);
