@@ -1,6 +1,5 @@
 //! `ppe cv`: a cross-validated score.
 
-use std::path::PathBuf;
 use std::time::Instant;
 
 use ppe::study::{Report, Scores};
@@ -11,21 +10,16 @@ use serde_json::json;
 use super::console;
 use super::data::Data;
 use super::job::JobOptions;
-use super::options::{FoldOptions, TrainingOptions};
+use super::options::TrainingOptions;
 use super::report::ReportOptions;
+use super::study::StudyOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     data: Data,
     #[command(flatten)]
-    folds: FoldOptions,
-    /// Models trained on each fold
-    #[arg(long, value_name = "N", default_value_t = 5)]
-    seeds: usize,
-    /// Write each diagram's prediction by the models that never saw it
-    #[arg(long, value_name = "OUT.csv")]
-    predictions: Option<PathBuf>,
+    study: StudyOptions,
     #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
@@ -39,20 +33,18 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    if let Some(output) = &args.predictions {
+    let output = args.study.output()?;
+    if let Some(output) = output {
         args.data.check_output(output, args.training.file())?;
     }
-    args.report.check(&args.data, &args.predictions)?;
+    args.report.check(&args.data, output)?;
     let (config, data) = (args.training.config()?, args.data.load()?);
-    let (job, study) = (args.job.open()?, CrossValidation::over(args.folds.folds(), args.seeds));
+    let (job, study) = (args.job.open()?, CrossValidation::over(args.study.folds(), args.study.seeds));
     let shortcuts = "--seeds, --folds, --epochs, --layers or --width";
     let scores = job.train(shortcuts, |trainer| study.run(trainer, &data, &config))?;
     console::warn(&scores.warnings);
     // The scores are printed even if the table cannot be written.
-    let written = args
-        .predictions
-        .as_ref()
-        .map_or(Ok(()), |output| ppe::output::write(output, |out| scores.out_of_fold.write_csv(&data, out)));
+    let written = args.study.write(&scores, &data);
     let report = || Report::of_cross_validation(&scores, &data, &config);
     let written = written.and(args.report.write(&args.data, &job, start, report));
 

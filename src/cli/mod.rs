@@ -17,6 +17,7 @@ mod options;
 mod progress;
 mod report;
 mod search;
+mod study;
 mod train;
 
 use std::process::ExitCode;

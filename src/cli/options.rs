@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ppe::study::{Folds, Scheme};
 use ppe::task::{ClassWeights, Metric, Task};
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
@@ -44,23 +43,6 @@ impl DeviceOptions {
 fn parse_bytes(text: &str) -> Result<usize, String> {
     let bytes = parse_size::parse_size(text).map_err(|_| "use a size such as 500MB, 8GB or 24GiB")?;
     Ok(usize::try_from(bytes).unwrap_or(usize::MAX))
-}
-
-#[derive(Debug, clap::Args)]
-pub struct FoldOptions {
-    /// Random folds, in whole groups if the data has any [default: the data's splits, or else 10]
-    #[arg(long, value_name = "N")]
-    folds: Option<usize>,
-    /// How folds are made: stratified, grouped, given (the data's fold numbers) or fixed (its
-    /// train, valid and test) [default: by what the data has]
-    #[arg(long)]
-    scheme: Option<Scheme>,
-}
-
-impl FoldOptions {
-    pub fn folds(&self) -> Folds {
-        Folds { scheme: self.scheme, count: self.folds }
-    }
 }
 
 #[derive(Debug, clap::Args)]

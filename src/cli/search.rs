@@ -9,8 +9,9 @@ use serde_json::json;
 
 use super::data::Data;
 use super::job::JobOptions;
-use super::options::{FoldOptions, TrainingOptions, check_ending, check_output};
+use super::options::{TrainingOptions, check_ending, check_output};
 use super::report::ReportOptions;
+use super::study::StudyOptions;
 use super::{console, cv};
 
 const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
@@ -35,13 +36,7 @@ pub struct Args {
     #[arg(long)]
     selection: Option<Selection>,
     #[command(flatten)]
-    folds: FoldOptions,
-    /// Models tested on each fold
-    #[arg(long, value_name = "N", default_value_t = 5)]
-    seeds: usize,
-    /// Write each diagram's prediction by the models that never saw it
-    #[arg(long, value_name = "OUT.csv")]
-    predictions: Option<PathBuf>,
+    study: StudyOptions,
     #[command(flatten)]
     report: ReportOptions,
     #[command(flatten)]
@@ -55,26 +50,24 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    for output in [&args.output].into_iter().chain(&args.predictions) {
+    let outputs = [&args.output].into_iter().chain(args.study.output()?);
+    for output in outputs.clone() {
         args.data.check_output(output, args.training.file())?;
         check_output(output, args.space.as_deref())?;
     }
     check_ending(&args.output, "toml")?;
-    args.predictions.iter().try_for_each(|output| check_ending(output, "csv"))?;
     let mut search = Search::default();
-    (search.trials, search.folds, search.seeds) = (args.trials, args.folds.folds(), args.seeds);
+    (search.trials, search.folds, search.seeds) = (args.trials, args.study.folds(), args.study.seeds);
     (search.strategy, search.selection) = (args.strategy, args.selection);
     search.space = args.space.as_ref().map(Space::load).transpose()?;
-    args.report.check(&args.data, [&args.output].into_iter().chain(&args.predictions))?;
+    args.report.check(&args.data, outputs)?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let job = args.job.open()?;
     let findings = job.train(SHORTCUTS, |trainer| search.run(trainer, &data, &config))?;
     console::warn(&findings.scores.warnings);
     // The findings are printed even if a file cannot be written.
     let saved = findings.config.save(&args.output);
-    let written = args.predictions.as_ref().map_or(Ok(()), |output| {
-        ppe::output::write(output, |out| findings.scores.out_of_fold.write_csv(&data, out))
-    });
+    let written = args.study.write(&findings.scores, &data);
     let report = || Report::of_search(&findings, &data, &config);
     let written = written.and(args.report.write(&args.data, &job, start, report));
 
