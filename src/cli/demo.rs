@@ -17,11 +17,15 @@ const TEST_PER_CLASS: usize = 100;
 /// Chosen on validation scores, for two cores. With one layer, the cost is linear in the points.
 const CONFIG: &str = "
 width = 32
-layers = 1
+heads = 4
 frequencies = 32
 frequency_scale = 1.0
+frequency_octaves = 0
 dropout = 0.0
-rate = 3e-3
+decay = 1e-4
+smoothing = 0
+members = 1
+validation = 0.1
 batch = 16
 epochs = 12";
 

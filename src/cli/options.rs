@@ -73,24 +73,28 @@ pub struct TrainingOptions {
     /// The most epochs [default: by the recipe and the data's size]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
-    /// Diagrams in each step [default: 16 or 64, by the recipe and the data's size]
+    /// Diagrams in each step [default: 16 to 64, by the recipe and the data's size]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
-    /// The highest learning rate [default: 0.0005]
+    /// The highest learning rate [default: 0.003; the paper's: 0.0005]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     rate: Option<f64>,
-    /// The model's width: a multiple of 32 up to 512 [default: 128]
+    /// The model's width: a multiple of 32 up to 512 [default: 64; the paper's: 128]
     #[arg(long, value_name = "N")]
     width: Option<usize>,
-    /// Attention heads; they divide the width [default: 4]
+    /// Attention heads; they divide the width [default: 8; the paper's: 4]
     #[arg(long, value_name = "N")]
     heads: Option<usize>,
-    /// Transformer layers [default: 3]
+    /// Transformer layers [default: 1; the paper's: 3]
     #[arg(long, value_name = "N")]
     layers: Option<usize>,
-    /// Runs that are averaged in one model [default: 1]
+    /// Runs that are averaged in one model [default: 5; the paper's: 1]
     #[arg(long, value_name = "N")]
     members: Option<usize>,
+    /// The share of the training diagrams that is held out to choose the epoch and give a
+    /// validation score [default: 0; the paper's: 0.1]
+    #[arg(long, value_name = "SHARE")]
+    validation: Option<f64>,
     /// Keep each channel's N longest-lived points, here and at prediction [default: all]
     #[arg(long, value_name = "N")]
     max_points: Option<usize>,
@@ -116,6 +120,7 @@ impl TrainingOptions {
         config.heads = self.heads.or(config.heads);
         config.layers = self.layers.or(config.layers);
         config.members = self.members.or(config.members);
+        config.validation = self.validation.or(config.validation);
         config.max_points = self.max_points.or(config.max_points);
         Ok(config)
     }

@@ -10,6 +10,8 @@ mod graph;
 mod graph_dataset;
 mod graph_files;
 mod heat;
+mod map;
+mod map_fit;
 mod native;
 mod npy;
 mod ogb;

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::map::Map;
+use super::map_fit::fitted_maps;
 use super::range::robust_ranges;
 use super::{Channels, Diagram, Diagrams, cap};
 use crate::{Error, Result};
@@ -19,6 +21,10 @@ pub enum Coordinates {
     /// One affine map per channel takes the training values, bar wild ones, onto [0, 1]. The
     /// result does not depend on the data's units.
     Robust,
+    /// As [`Self::Robust`], after a fitted power. Radii and their squares give the same result.
+    Power,
+    /// The mean of [`Self::Power`] and the values' rank, which spreads out those that crowd.
+    Blend,
 }
 
 impl Coordinates {
@@ -26,7 +32,7 @@ impl Coordinates {
     fn limit(self) -> f64 {
         match self {
             Self::Raw => 1e30,
-            Self::Robust => 1e3,
+            Self::Robust | Self::Power | Self::Blend => 1e3,
         }
     }
 }
@@ -51,19 +57,12 @@ impl Coordinates {
 pub struct Preparation {
     coordinates: Coordinates,
     /// One per model channel; none where the training rows had no point.
-    maps: Vec<Option<Affine>>,
+    maps: Vec<Option<Map>>,
     /// Whether the training rows had a point with birth = death.
     keeps_diagonal: bool,
     /// The most finite points that a diagram keeps in each channel.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     max_points: Option<usize>,
-}
-
-/// Takes `x` to `(x - origin) / unit`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Affine {
-    origin: f64,
-    unit: f64,
 }
 
 impl Preparation {
@@ -99,30 +98,41 @@ impl Preparation {
             diagrams().any(|diagram| diagram.points.iter().any(|[birth, death]| birth == death));
         let maps = match coordinates {
             Coordinates::Raw => {
-                let (mut maps, unchanged) = (vec![None; channels.len()], Affine { origin: 0.0, unit: 1.0 });
+                let (mut maps, unchanged) = (vec![None; channels.len()], || Some(Map::affine(0.0, 1.0)));
                 let points = diagrams().flat_map(Diagram::iter);
-                points.for_each(|point| matches.values(point, |channel, _| maps[channel] = Some(unchanged)));
+                points.for_each(|point| matches.values(point, |channel, _| maps[channel] = unchanged()));
                 maps
             }
-            Coordinates::Robust => maps_onto_unit_interval(&robust_ranges(channels.len(), |ranges| {
+            Coordinates::Robust => Map::onto_unit_interval(&robust_ranges(channels.len(), |ranges| {
                 let mut add = |point| matches.values(point, |channel, value| ranges.add(channel, value));
                 diagrams().for_each(|diagram| for_each_capped(diagram, max_points, &mut add));
             })),
+            Coordinates::Power | Coordinates::Blend => {
+                fitted_maps(channels.len(), rows.len(), coordinates == Coordinates::Blend, |place, visit| {
+                    for_each_capped(data.diagram(rows[place]), max_points, |(channel, birth, death)| {
+                        if let Some(channel) =
+                            matches.0[usize::from(channel)][usize::from(death.is_infinite())]
+                        {
+                            visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
+                        }
+                    });
+                })
+            }
         };
         Ok(Self { coordinates, maps, keeps_diagonal, max_points })
     }
 
     /// Matches the channels of `data` to the model's `channels`, ready to convert its diagrams.
     pub fn apply<'a>(&self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
-        let sound = |map: &Affine| map.origin.is_finite() && map.unit.is_finite() && map.unit > 0.0;
         let fits = self.maps.len() == channels.len() && self.max_points != Some(0);
-        if !fits || !self.maps.iter().flatten().all(sound) {
+        if !fits || !self.maps.iter().flatten().all(Map::is_sound) {
             return Err(Error::input("the model's coordinate maps are damaged or belong to other channels")
                 .help("use an undamaged copy of the model, or train it again"));
         }
         cap::check_sizes(data, self.max_points)?;
-        let target =
-            |channel: Option<u32>| Some(Target { channel: channel?, map: self.maps[channel? as usize]? });
+        let target = |channel: Option<u32>| {
+            Some(Target { channel: channel?, map: self.maps[channel? as usize].clone()? })
+        };
         let targets = channels.matches(data).0.into_iter().map(|kinds| kinds.map(target)).collect();
         Ok(Prepared {
             data,
@@ -143,15 +153,6 @@ fn for_each_capped(diagram: Diagram, max_points: Option<usize>, visit: impl FnMu
     }
 }
 
-fn maps_onto_unit_interval(ranges: &[Option<(f64, f64)>]) -> Vec<Option<Affine>> {
-    let width = |(low, high): (f64, f64)| (high > low).then(|| (high - low).min(f64::MAX));
-    // A constant channel has no scale of its own, and any fixed one would bring units back. It
-    // borrows the widest; if all are constant, every value maps to 0.
-    let widest = ranges.iter().flatten().copied().filter_map(width).reduce(f64::max).unwrap_or(f64::MAX);
-    let map = |range: (f64, f64)| Affine { origin: range.0, unit: width(range).unwrap_or(widest) };
-    ranges.iter().map(|range| range.map(map)).collect()
-}
-
 /// A data set as seen through a [`Preparation`].
 ///
 /// Its methods panic on a row that the data set does not have.
@@ -166,10 +167,10 @@ pub struct Prepared<'a> {
     limit: f64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Target {
     channel: u32,
-    map: Affine,
+    map: Map,
 }
 
 /// Why a point is left out.
@@ -224,10 +225,8 @@ impl Prepared<'_> {
         for_each_capped(diagram, self.max_points, |point @ (_, birth, death)| {
             if let Ok(Target { channel, map }) = self.target(point) {
                 let values = [birth, if death.is_finite() { death } else { birth }];
-                points.push(
-                    values.map(|x| ((x - map.origin) / map.unit).clamp(-self.limit, self.limit) as f32),
-                );
-                channels.push(channel);
+                points.push(values.map(|x| map.of(x).clamp(-self.limit, self.limit) as f32));
+                channels.push(*channel);
             }
         });
     }
@@ -291,15 +290,15 @@ impl Prepared<'_> {
     }
 
     #[inline]
-    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target, Reason> {
+    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<&Target, Reason> {
         if birth == death && !self.keeps_diagonal {
             return Err(Reason::Diagonal);
         }
-        let [finite, essential] = self.targets[usize::from(channel)];
+        let [finite, essential] = &self.targets[usize::from(channel)];
         if death.is_finite() {
-            finite.ok_or(Reason::UnseenChannel)
+            finite.as_ref().ok_or(Reason::UnseenChannel)
         } else {
-            essential.ok_or(Reason::Essential)
+            essential.as_ref().ok_or(Reason::Essential)
         }
     }
 }

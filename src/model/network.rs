@@ -159,6 +159,16 @@ impl Network {
         weights
     }
 
+    /// Spreads the scales of the frequencies in `weights` evenly over `octaves`, around what they were.
+    pub(crate) fn spread_frequencies(&self, weights: &mut [f32], octaves: f64) {
+        let count = self.architecture.frequencies;
+        let pairs = weights[self.embed.frequencies().range()].chunks_exact_mut(2).take(count);
+        for (place, pair) in pairs.enumerate() {
+            let factor = (octaves * ((place as f64 + 0.5) / count as f64 - 0.5)).exp2() as f32;
+            pair.iter_mut().for_each(|value| *value *= factor);
+        }
+    }
+
     /// One run's flat weights, or their gradient, as named tensors.
     pub fn tensors(&self, flat: &[f32]) -> Result<BTreeMap<String, Tensor>> {
         if flat.len() != self.parameters.len() {

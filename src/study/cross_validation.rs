@@ -80,9 +80,9 @@ pub(super) fn fold_runs(
     seeds: usize,
 ) -> impl Iterator<Item = Run> {
     let of_fold = Seed(seed).named("runs").numbered(fold);
-    let members =
-        move |seed| (0..settings.members).map(move |member| of_fold.numbered(seed).numbered(member));
-    (0..seeds)
-        .flat_map(members)
-        .map(move |seed| Run::new(settings, Arc::clone(&partition.splits[fold]), seed.0))
+    let run = move |seed, member| {
+        let seed = of_fold.numbered(seed).numbered(member);
+        Run::new(settings.of_member(member), Arc::clone(&partition.splits[fold]), seed.0)
+    };
+    (0..seeds).flat_map(move |seed| (0..settings.members).map(move |member| run(seed, member)))
 }

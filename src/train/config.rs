@@ -15,16 +15,17 @@ use crate::{Diagrams, Error, Result, output};
 /// Diagrams with more points than this on average go in small batches.
 const LARGE_DIAGRAM_POINTS: usize = 500;
 /// So do data sets with fewer diagrams than this, under the default recipe.
-const SMALL_DATA_DIAGRAMS: usize = 1000;
+const SMALL_DATA_DIAGRAMS: usize = 500;
 /// The default recipe trains for about this many steps, within its bounds on the epochs.
-const DEFAULT_STEPS: usize = 3000;
+const DEFAULT_STEPS: usize = 600;
 
 /// A complete choice of settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Recipe {
-    /// Does not depend on the data's units, and fits its schedule to the data's size.
+    /// Five small members at different scales. It does not depend on the data's units, and fits its
+    /// schedule to the data's size.
     #[default]
     Default,
     /// The paper's: raw coordinates, no essential points, 50 epochs of warm-up in at most 300.
@@ -88,6 +89,8 @@ pub struct Config {
     pub max_points: Option<usize>,
     /// See [`Settings::frequency_scale`].
     pub frequency_scale: Option<f64>,
+    /// See [`Settings::frequency_octaves`].
+    pub frequency_octaves: Option<f64>,
     /// See [`Settings::dropout`].
     pub dropout: Option<f64>,
     /// See [`Settings::rate`].
@@ -112,6 +115,8 @@ pub struct Config {
     pub validation: Option<f64>,
     /// See [`Settings::members`].
     pub members: Option<usize>,
+    /// See [`Settings::member_ratio`].
+    pub member_ratio: Option<f64>,
 }
 
 impl Config {
@@ -149,11 +154,20 @@ impl Config {
         let large_diagrams =
             capped_sizes(data, self.max_points).sum::<usize>() / count > LARGE_DIAGRAM_POINTS;
         let small_batches = large_diagrams || (!paper && count < SMALL_DATA_DIAGRAMS);
-        let batch = self.batch.unwrap_or(if small_batches { 16 } else { 64 });
-        let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(30, 150);
+        let batch = self.batch.unwrap_or(if small_batches {
+            16
+        } else if paper {
+            64
+        } else {
+            32
+        });
+        let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(20, 100);
         let epochs = self.epochs.unwrap_or(if paper { 300 } else { suited_epochs });
 
-        let standard = Architecture::default();
+        let standard = match self.recipe {
+            Recipe::Paper => Architecture::default(),
+            Recipe::Default => Architecture { frequencies: 64, ..Architecture::new(64, 8, 1) },
+        };
         let architecture = Architecture {
             width: self.width.unwrap_or(standard.width),
             heads: self.heads.unwrap_or(standard.heads),
@@ -173,6 +187,7 @@ impl Config {
             essential_points: EssentialPoints::Drop,
             max_points: self.max_points,
             frequency_scale: 10.0,
+            frequency_octaves: 0.0,
             dropout: 0.1,
             rate: 5e-4,
             decay: 1e-4,
@@ -186,16 +201,24 @@ impl Config {
             ties: Ties::First,
             validation: 0.1,
             members: 1,
+            member_ratio: 1.0,
         };
         let recipe = match self.recipe {
             Recipe::Paper => of_paper,
             Recipe::Default => Settings {
-                coordinates: Coordinates::Robust,
+                coordinates: Coordinates::Power,
                 essential_points: EssentialPoints::Keep,
-                frequency_scale: 8.0,
+                frequency_scale: 2.2,
+                frequency_octaves: 2.0,
+                rate: 3e-3,
+                decay: 1e-2,
+                smoothing: 0.1,
                 warmup: epochs as f64 / 10.0,
                 patience: (epochs / 3).max(10),
                 ties: Ties::Loss,
+                validation: 0.0,
+                members: 5,
+                member_ratio: 2.0,
                 ..of_paper
             },
         };
@@ -203,6 +226,7 @@ impl Config {
             coordinates: self.coordinates.unwrap_or(recipe.coordinates),
             essential_points: self.essential_points.unwrap_or(recipe.essential_points),
             frequency_scale: self.frequency_scale.unwrap_or(recipe.frequency_scale),
+            frequency_octaves: self.frequency_octaves.unwrap_or(recipe.frequency_octaves),
             dropout: self.dropout.unwrap_or(recipe.dropout),
             rate: self.rate.unwrap_or(recipe.rate),
             decay: self.decay.unwrap_or(recipe.decay),
@@ -213,6 +237,7 @@ impl Config {
             ties: self.ties.unwrap_or(recipe.ties),
             validation: self.validation.unwrap_or(recipe.validation),
             members: self.members.unwrap_or(recipe.members),
+            member_ratio: self.member_ratio.unwrap_or(recipe.member_ratio),
             ..recipe
         };
         settings.check().map(|()| settings)

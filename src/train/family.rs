@@ -65,20 +65,24 @@ impl<'a> Family<'a> {
         let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?;
 
         let same_map =
-            |a: &&Run, b: &&Run| a.settings.coordinates == b.settings.coordinates && a.split == b.split;
-        let stretches: Vec<_> = runs.chunk_by(same_map).collect();
-        let fit = |stretch: &&[&Run]| {
-            let Run { settings, split, .. } = stretch[0];
+            |a: &Run, b: &Run| a.settings.coordinates == b.settings.coordinates && a.split == b.split;
+        let (mut distinct, mut places) = (Vec::<&Run>::new(), Vec::new());
+        for &run in runs {
+            let known = distinct.iter().rposition(|known| same_map(known, run));
+            places.push(known.unwrap_or(distinct.len()));
+            distinct.extend(known.is_none().then_some(run));
+        }
+        let fit = |Run { settings, split, .. }: &Run| {
             let rows = [split.train(), split.validation()].concat();
             Preparation::fit_capped(settings.coordinates, settings.max_points, &channels, data, &rows)
         };
-        let fitted: Vec<_> = stretches.par_iter().map(fit).collect::<Result<_>>()?;
-        let (mut maps, mut jobs) = (Vec::new(), Vec::new());
-        for (stretch, preparation) in stretches.into_iter().zip(fitted) {
+        let (mut maps, mut map_of) = (Vec::new(), Vec::new());
+        for preparation in distinct.into_par_iter().map(fit).collect::<Result<Vec<_>>>()? {
             let map = maps.iter().position(|known| *known == preparation).unwrap_or(maps.len());
             maps.extend((map == maps.len()).then_some(preparation));
-            jobs.extend(stretch.iter().map(|&run| Job { run, map }));
+            map_of.push(map);
         }
+        let jobs = runs.iter().zip(places).map(|(&run, place)| Job { run, map: map_of[place] }).collect();
         let tokens = capped_sizes(data, settings.max_points).map(|points| points + 1).collect();
         Ok(Self {
             data,

@@ -49,7 +49,11 @@ impl Trainer<'_> {
         });
         let run = |member| Run {
             keep_weights: true,
-            ..Run::new(settings, Arc::clone(&split), seed.named("members").numbered(member).0)
+            ..Run::new(
+                settings.of_member(member),
+                Arc::clone(&split),
+                seed.named("members").numbered(member).0,
+            )
         };
         let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
 

@@ -63,7 +63,9 @@ impl<'a> Group<'a> {
 
         jobs.par_iter().enumerate().try_for_each(|(index, Job { run, .. })| {
             let seed = Seed(run.seed).named("weights").0;
-            weights.write(index, &network.initial_weights(seed, run.settings.frequency_scale as f32))
+            let mut first = network.initial_weights(seed, run.settings.frequency_scale as f32);
+            network.spread_frequencies(&mut first, run.settings.frequency_octaves);
+            weights.write(index, &first)
         })?;
         let (learners, batch) =
             (jobs.iter().map(|job| Learner::new(job.run)).collect(), Batch::over(&points));

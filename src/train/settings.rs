@@ -43,6 +43,8 @@ pub struct Settings {
     pub max_points: Option<usize>,
     /// The deviation of the Fourier frequencies, in turns per unit of the mapped coordinates.
     pub frequency_scale: f64,
+    /// The frequencies' own deviations are spread evenly over this many octaves around that.
+    pub frequency_octaves: f64,
     /// The share of values that each dropout site zeroes.
     pub dropout: f64,
     /// The highest learning rate.
@@ -68,6 +70,8 @@ pub struct Settings {
     pub validation: f64,
     /// The runs, each with its own seed, that make up one model.
     pub members: usize,
+    /// The ratio between the frequency scales of neighbouring members: see [`Self::of_member`].
+    pub member_ratio: f64,
 }
 
 impl Settings {
@@ -87,6 +91,7 @@ impl Settings {
         let ranges = [
             ("max_points", self.max_points.unwrap_or(1) as f64, 1.0, 1e9),
             ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
+            ("frequency_octaves", self.frequency_octaves, 0.0, 20.0),
             ("dropout", self.dropout, 0.0, 0.99),
             ("rate", self.rate, 0.0, 1e30),
             ("decay", self.decay, 0.0, 1e30),
@@ -98,6 +103,7 @@ impl Settings {
             ("patience", self.patience as f64, 1.0, 1e9),
             ("validation", self.validation, 0.0, 0.5),
             ("members", self.members as f64, 1.0, 1000.0),
+            ("member_ratio", self.member_ratio, 1.0, 10.0),
         ];
         let Some((name, value, low, high)) =
             ranges.into_iter().find(|&(_, value, low, high)| !(low..=high).contains(&value))
@@ -108,6 +114,20 @@ impl Settings {
         let [value, low, high] = [&value, &low, &high].map(|text| text.trim_end_matches(".0"));
         Err(Error::input(format!("the setting `{name}` is {value}"))
             .help(format!("use a value from {low} to {high}")))
+    }
+
+    /// The settings of a model's member number `member`, counting from 0. The first has these. The
+    /// next four lie one ratio finer, one coarser, two finer and two coarser, and so on round. The
+    /// finer ones take [`Coordinates::Blend`] in place of [`Coordinates::Power`].
+    #[must_use]
+    pub fn of_member(&self, member: usize) -> Self {
+        let factor = self.member_ratio.powi([0, 1, -1, 2, -2][member % 5]);
+        let blends = factor > 1.0 && self.coordinates == Coordinates::Power;
+        Self {
+            frequency_scale: self.frequency_scale * factor,
+            coordinates: if blends { Coordinates::Blend } else { self.coordinates },
+            ..*self
+        }
     }
 
     /// The learning rate of step `step`, counting from 0, when an epoch has `steps_per_epoch`: a

@@ -5,6 +5,7 @@ mod clouds;
 #[cfg(feature = "cli")]
 mod command;
 mod graphs;
+mod maps;
 mod native;
 mod ogb;
 mod output;

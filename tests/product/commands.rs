@@ -120,7 +120,7 @@ fn ids_and_class_names_stay_text_in_a_spreadsheet() {
     let ids = ["=1+1", "+A1", "-A1", "@SUM(A1)", "\t=A1", " =A1", "a,\"b\"\nc", "x;=A1", "-1.5", "plain"];
     let data = toy(10, 2).with_ids(ids).unwrap().with_labels(["-1", "=x,y"].repeat(5)).unwrap();
     data.save(folder.path("odd.npz")).unwrap();
-    folder.run("train odd.npz -o odd --config tiny.toml --epochs 30 --batch 4 --device cpu");
+    folder.run("train odd.npz -o odd --config tiny.toml --epochs 30 --batch 4 --validation 0 --device cpu");
     let table = folder.run("predict odd odd.npz --device cpu").out;
     assert!(table.starts_with("id,prediction,p_-1,\"p_=x,y\"\n"), "{table}");
     let cells = [

@@ -14,6 +14,7 @@ fn the_paper_recipe_is_the_papers() {
         "dropout": 0.1, "rate": 5e-4, "decay": 1e-4, "clip": 1.0, "smoothing": 0.0, "batch": 64,
         "epochs": 300, "warmup": 50.0, "patience": 20, "ties": "first", "validation": 0.1, "members": 1,
         "max_points": null, "task": "classes", "metric": "accuracy", "class_weights": "none", "covariates": true,
+        "frequency_octaves": 0.0, "member_ratio": 1.0,
     });
     let settings = Config::paper().settings(&toy(188, 2)).unwrap();
     assert_eq!((json!(settings), settings.architecture.hidden_width()), (wanted, 256));
@@ -24,7 +25,7 @@ fn the_paper_recipe_is_the_papers() {
 #[test]
 fn the_default_schedule_is_shorter_for_more_data() {
     let epochs = |count| Config::default().settings(&toy(count, 2)).unwrap().epochs;
-    assert_eq!([100, 4000, 40_000].map(epochs), [150, 47, 30]);
+    assert_eq!([100, 250, 4000].map(epochs), [85, 37, 20]);
 }
 
 #[test]
@@ -35,6 +36,7 @@ fn every_setting_can_be_replaced() {
         "dropout": 0.3, "rate": 0.01, "decay": 0.5, "clip": 7.0, "smoothing": 0.2, "batch": 5,
         "epochs": 11, "warmup": 1.5, "patience": 4, "ties": "loss", "validation": 0.25, "members": 3,
         "max_points": 12, "task": "binary", "metric": "f1", "class_weights": "balanced", "covariates": false,
+        "frequency_octaves": 3.0, "member_ratio": 1.5,
     });
     let lines: Vec<_> =
         wanted.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}")).collect();
@@ -71,6 +73,8 @@ fn a_wrong_setting_is_named() {
         ("rate = nan", "`rate` is NaN"),
         ("dropout = 1.0", "`dropout` is 1"),
         ("epochs = 5\nwarmup = 6", "`warmup` is 6\nhelp: use a value from 0 to 5"),
+        ("member_ratio = 0.5", "`member_ratio` is 0.5"),
+        ("frequency_octaves = -1", "`frequency_octaves` is -1"),
         ("validation = 0.9", "`validation` is 0.9"),
         ("members = 9000000000000000000", "`members` is 9e18"),
     ] {

@@ -49,8 +49,11 @@ fn no_driver() {
 #[test]
 fn a_card_with_too_little_memory() {
     let folder = Folder::new();
-    let mut train =
-        on_emulator(&folder, "train toy.npz -o new --device cuda", ("PPE_EMULATOR_MEMORY_MB", "4"));
+    let mut train = on_emulator(
+        &folder,
+        "train toy.npz -o new --recipe paper --device cuda",
+        ("PPE_EMULATOR_MEMORY_MB", "4"),
+    );
     folder.refuses_command(&mut train, "one run needs");
 }
 

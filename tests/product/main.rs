@@ -27,6 +27,7 @@ mod network;
 mod pooled;
 #[cfg(feature = "cli")]
 mod program;
+mod recipe;
 #[cfg(feature = "cli")]
 mod report;
 mod search;

@@ -9,7 +9,7 @@ use std::{env, fs};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{FIXTURE, TINY, device_name, fast_device, toy};
+use crate::support::{FIXTURE, device_name, fast_device, tiny_toml, toy};
 
 pub fn binary() -> PathBuf {
     path::absolute(env::var_os("PPE_BIN").unwrap_or_else(|| env!("CARGO_BIN_EXE_ppe").into())).unwrap()
@@ -39,7 +39,7 @@ impl Folder {
     pub fn new() -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         toy(24, 3).save(folder.path("toy.npz")).unwrap();
-        folder.write("tiny.toml", TINY);
+        folder.write("tiny.toml", tiny_toml(""));
         folder.write("model.safetensors", fs::read(FIXTURE).unwrap());
         folder
     }

@@ -9,7 +9,7 @@ use ppe::{Config, CrossValidation, Device, Diagrams, ErrorKind, Trainer};
 use serde_json::Value;
 
 use crate::program::{Folder, fast_device_name};
-use crate::support::{TINY, assert_refused, tiny, toy, toy_points};
+use crate::support::{assert_refused, tiny, tiny_toml, toy, toy_points};
 
 const QUICK: &str = "--config tiny.toml --epochs 4";
 const SEARCH: &str = "search toy.npz --trials 4 --space space.toml --folds 2 --seeds 1";
@@ -58,7 +58,7 @@ fn a_cross_validation_is_reported_as_it_was_printed_and_can_be_repeated() {
     assert_eq!(list(&json["tested"]["confusion"]).iter().map(counted).sum::<u64>(), 24);
 
     let config = json["repeat"]["config"].as_str().unwrap();
-    assert_eq!(config.parse::<Config>().unwrap(), format!("{TINY}epochs = 4\nseed = 5").parse().unwrap());
+    assert_eq!(config.parse::<Config>().unwrap(), tiny("epochs = 4\nseed = 5"));
     let words: Vec<_> = list(&json["repeat"]["command"]).iter().map(|word| word.as_str().unwrap()).collect();
     folder.run(&words[1..].join(" "));
     let again: Value = serde_json::from_slice(&folder.read("new/study/report.json")).unwrap();
@@ -97,7 +97,7 @@ fn a_training_says_which_rows_it_is_judged_on() {
     assert!(page.contains("Test accuracy") && json["tested"]["predictions"][1]["id"] == "7");
     assert_eq!(json["runs"][0]["history"].as_array().unwrap().len(), 4);
     for (share, rows) in [(0.25, "validation"), (0.0, "training")] {
-        folder.write("tiny.toml", format!("{TINY}validation = {share:?}"));
+        folder.write("tiny.toml", tiny_toml(&format!("validation = {share:?}")));
         let (_, json, page) = report(&folder, "train toy.npz -o new.safetensors");
         assert!(
             json["tested"]["rows"] == rows

@@ -11,9 +11,10 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64Mcg;
 
 pub const FIXTURE: &str = "tests/fixtures/model.v1.safetensors";
-/// The one shape that runs on the emulator, where each shape takes seconds to compile.
-pub const TINY: &str =
-    "width = 32\nheads = 2\nlayers = 2\nfrequencies = 16\nfrequency_scale = 1.0\nrate = 3e-3\n";
+/// The one shape that runs on the emulator, where each shape takes seconds to compile. It is one
+/// plain run with validation rows.
+const TINY: &str = "width = 32\nheads = 2\nlayers = 2\nfrequencies = 16\nfrequency_scale = 1.0\nrate = 3e-3\n\
+     members = 1\nvalidation = 0.1\nsmoothing = 0\nfrequency_octaves = 0\n";
 
 pub type Point = (u16, f64, f64);
 
@@ -38,9 +39,15 @@ pub fn rounding(device: &Device) -> f32 {
     if device.is_cuda() { 0.03 } else { 1e-4 }
 }
 
-/// The tiny shape, with further lines of TOML.
+/// These lines of TOML, and the tiny shape's for the keys that they leave out.
+pub fn tiny_toml(settings: &str) -> String {
+    let key = |line: &str| line.split('=').next().unwrap().trim().to_owned();
+    let others = TINY.lines().filter(|line| settings.lines().all(|own| key(own) != key(line)));
+    others.chain([settings]).collect::<Vec<_>>().join("\n")
+}
+
 pub fn tiny(settings: &str) -> Config {
-    format!("{TINY}{settings}").parse().unwrap()
+    tiny_toml(settings).parse().unwrap()
 }
 
 /// Diagram `row` has class `row % classes`, which sets the death of its one point in channel 1.

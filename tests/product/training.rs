@@ -45,7 +45,8 @@ fn the_number_of_threads_changes_no_bit() {
 fn the_first_best_epoch_is_kept_and_patience_starts_after_the_warm_up() {
     // Labels that the points do not explain make the validation score wander.
     let data = labelled(toy_points(60, 2), 7);
-    let settings = "epochs = 60\nwarmup = 8\npatience = 4\nties = 'first'";
+    let settings =
+        "epochs = 60\nwarmup = 8\npatience = 4\nties = 'first'\ncoordinates = 'robust'\ndecay = 1e-4";
     let runs: Vec<_> = (0..12).map(|seed| run(&data, settings, seed, 0, [30, 30, 0])).collect();
     let outcomes = train(&fast_device(), &data, &runs);
     for outcome in &outcomes {
