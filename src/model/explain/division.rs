@@ -199,9 +199,10 @@ fn thin(contexts: &mut Vec<Context>, most: usize, offset: f64) {
     let size = |context: &Context| {
         context.weight * if mean > 0.0 { gain(context) / mean + LEAST_CHANCE } else { 1.0 }
     };
+    // In their own order, idle and telling contexts alternate, and even steps could hit only one kind.
+    contexts.sort_by(|a, b| size(b).total_cmp(&size(a)));
     // The largest are certain, and the others share the places that are left.
-    let mut sizes: Vec<_> = contexts.iter().map(size).collect();
-    sizes.sort_unstable_by(|a, b| b.total_cmp(a));
+    let sizes: Vec<_> = contexts.iter().map(size).collect();
     let (mut rest, mut certain) = (sizes.iter().sum::<f64>(), 0);
     while certain + 1 < most && sizes[certain] * (most - certain) as f64 > rest {
         (rest, certain) = (rest - sizes[certain], certain + 1);
@@ -272,7 +273,7 @@ mod tests {
     fn scattered_redundant_points_rank_first_within_the_budget() {
         for (count, planted) in [(30, 1), (30, 10), (300, 8), (2000, 1), (2000, 5)] {
             let points = cloud(count);
-            for seed in 0..3 {
+            for seed in 0..20 {
                 let (shares, used) = divide(&points, 512, seed, any_of(&points[..planted]));
                 let least = shares[..planted].iter().copied().fold(f64::MAX, f64::min);
                 assert!(shares[planted..].iter().all(|&share| share < least), "{planted} of {count}");
