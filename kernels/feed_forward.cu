@@ -9,6 +9,7 @@
 #include "product.cuh"
 
 // through(operand first^T) second^T, for packed matrices [HIDDEN, width] and [width, HIDDEN].
+// `through(slab, values, panel)` publishes its result.
 template <class Tile, int HIDDEN, class Input, class Through>
 DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, Input input, Through through) {
     using Hidden = Panels<Tile, HIDDEN>;
@@ -23,7 +24,7 @@ DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, I
         widen.multiply(Tile::operand(0), hidden);
         // A short tile has the registers to load weights during the activation, and needs to.
         if (Tile::BANDS == 1) narrow.open(second, panel, 0);
-        if (Hidden::has_slab(panel)) publish<Tile>(Tile::operand(1), through(Hidden::slab(panel), hidden));
+        if (Hidden::has_slab(panel)) through(Hidden::slab(panel), hidden, Tile::operand(1));
         if (Tile::BANDS > 1) narrow.open(second, panel, 0);
         sync_block();
         narrow.multiply(Tile::operand(1), result);
@@ -56,7 +57,7 @@ template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {
             if (SAVES) tile.template store<Tile::WIDTH>(operand, own, halves);
             return halves;
         };
-        const auto activate = [&](int slab, typename Tile::Slab& sum) {
+        const auto activate = [&](int slab, typename Tile::Slab& sum, uint4* panel) {
             tile.add_bias(up_bias, slab, sum);
             typename Tile::Packed halves;
             Eight slopes;
@@ -64,17 +65,22 @@ template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {
                 const float2 gelu = gelu_and_slope(sum.row[r].at[c]);
                 sum.row[r].at[c] = gelu.x * factor, slopes.at[c] = gelu.y * factor;
                 if (c < 7) return;
+                // Each row leaves at once, which frees its registers.
                 halves.row[r] = sum.row[r].packed();
-                if (SAVES && tile.live(r)) slopes.store(tile.template place<HIDDEN>(slope, slab, r));
+                if (r % 2) publish<Tile>(panel, r / 2, halves.row[r / 2 * 2], halves.row[r]);
+                if (!SAVES || !tile.live(r)) return;
+                slopes.store(tile.template place<HIDDEN>(slope, slab, r));
+                *(uint4*)tile.template place<HIDDEN>(hidden, slab, r) = halves.row[r];
             });
-            if (SAVES) tile.template store<HIDDEN>(hidden, slab, halves);
-            return halves;
         };
         auto sum = two_products<Tile, HIDDEN>(tile.packed + up, tile.packed + down, input, activate);
         tile.add_bias(down_bias, own, sum);
-        tile.template drop<DROPOUT>(outer_site, own, sum);
-        tile.template add_from<Tile::WIDTH>(x, own, sum);
-        tile.template store<Tile::WIDTH>(y, own, sum);
+        // A fresh copy of the first row, or the addresses of these rows stay in registers all along.
+        Tile late = tile;
+        late.first_row = uniform(tile.first_row);
+        late.template drop<DROPOUT>(outer_site, own, sum);
+        late.template add_from<Tile::WIDTH>(x, own, sum);
+        late.template store<Tile::WIDTH>(y, own, sum);
     }
 };
 
@@ -94,7 +100,7 @@ template <int HIDDEN, bool DROPOUT> struct FeedBackward {
             tile.template store<Tile::WIDTH>(d_down, own, halves);
             return halves;
         };
-        const auto through_gelu = [&](int slab, typename Tile::Slab& gradient) {
+        const auto through_gelu = [&](int slab, typename Tile::Slab& gradient, uint4* panel) {
             auto halves = tile.template load_packed<HIDDEN>(slope, slab);
             EACH_ROW(r) {
                 const Eight slopes = Eight::of(halves.row[r]);
@@ -102,7 +108,7 @@ template <int HIDDEN, bool DROPOUT> struct FeedBackward {
                 halves.row[r] = gradient.row[r].packed();
             }
             tile.template store<HIDDEN>(slope, slab, halves);
-            return halves;
+            publish<Tile>(panel, halves);
         };
         auto gradient = two_products<Tile, HIDDEN>(tile.transposed + down, tile.transposed + up, input, through_gelu);
         norm.pull_back(tile, gradient);

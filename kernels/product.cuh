@@ -6,14 +6,15 @@
 #pragma once
 #include "tile.cuh"
 
-// Puts this warp's slab into a panel of operands.
-template <class Tile> DEVICE void publish(uint4* panel, const typename Tile::Packed& slab) {
+// Puts one band of this warp's slab into a panel of operands.
+template <class Tile> DEVICE void publish(uint4* panel, int band, uint4 top, uint4 bottom) {
     uint4* to = panel + Tile::warp() * Tile::BANDS * 64 + Tile::lane();
-    UNROLL for (int band = 0; band < Tile::BANDS; band++) {
-        const uint4 top = slab.row[2 * band], bottom = slab.row[2 * band + 1];
-        to[64 * band] = make_uint4(top.x, bottom.x, top.y, bottom.y);
-        to[64 * band + 32] = make_uint4(top.z, bottom.z, top.w, bottom.w);
-    }
+    to[64 * band] = make_uint4(top.x, bottom.x, top.y, bottom.y);
+    to[64 * band + 32] = make_uint4(top.z, bottom.z, top.w, bottom.w);
+}
+
+template <class Tile> DEVICE void publish(uint4* panel, const typename Tile::Packed& slab) {
+    UNROLL for (int band = 0; band < Tile::BANDS; band++) publish<Tile>(panel, band, slab.row[2 * band], slab.row[2 * band + 1]);
 }
 
 // How COLS columns fall into a tile's panels.
