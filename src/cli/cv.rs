@@ -50,11 +50,7 @@ pub fn run(args: &Args) -> Result<()> {
 
     let seconds = start.elapsed().as_secs_f64();
     if args.json {
-        let mut summary = json!(scores);
-        summary["device"] = job.to_string().into();
-        summary["peak_memory"] = job.peak_memory().into();
-        summary["seconds"] = seconds.into();
-        return console::result(format_args!("{summary:#}")).and(written).inspect(|()| job.finish());
+        return console::result(job.json(json!(scores), seconds)).and(written).inspect(|()| job.finish());
     }
     let runs: usize = scores.folds.iter().map(|fold| fold.runs.len()).sum();
     console::result(format_args!("{} ({runs} runs in {seconds:.1} s)", table(&scores)))

@@ -99,9 +99,12 @@ impl Job {
         }
     }
 
-    /// On any one device.
-    pub fn peak_memory(&self) -> usize {
-        self.devices.iter().map(Device::peak_memory).max().unwrap_or(0)
+    /// A command's JSON `summary`, with the devices, the peak memory on any one of them, and the time.
+    pub fn json(&self, mut summary: serde_json::Value, seconds: f64) -> String {
+        summary["device"] = self.to_string().into();
+        summary["peak_memory"] = self.devices.iter().map(Device::peak_memory).max().unwrap_or(0).into();
+        summary["seconds"] = seconds.into();
+        format!("{summary:#}")
     }
 }
 

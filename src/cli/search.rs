@@ -75,10 +75,7 @@ pub fn run(args: &Args) -> Result<()> {
     let text = if args.json {
         let mut summary = json!(findings);
         summary["output"] = args.output.display().to_string().into();
-        summary["device"] = job.to_string().into();
-        summary["peak_memory"] = job.peak_memory().into();
-        summary["seconds"] = seconds.into();
-        format!("{summary:#}")
+        job.json(summary, seconds)
     } else {
         describe(&findings, &args.output, seconds)
     };

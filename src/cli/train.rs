@@ -70,11 +70,8 @@ pub fn run(args: &Args) -> Result<()> {
             "runs": runs.collect::<Vec<_>>(),
             "settings": fitted.settings,
             "warnings": fitted.warnings,
-            "device": job.to_string(),
-            "peak_memory": job.peak_memory(),
-            "seconds": seconds,
         });
-        return console::result(format_args!("{summary:#}"));
+        return console::result(job.json(summary, seconds));
     }
     let kept = fitted
         .outcomes
