@@ -5,8 +5,8 @@ use crate::{Error, Result};
 
 impl Pass for AdamW {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let gradients = context.gradients.filter(|_| !self.params.is_empty());
-        let gradients = gradients.ok_or_else(|| Error::input("the loss depends on no parameter"))?;
+        let gradients =
+            context.gradients.ok_or_else(|| Error::input("the optimiser needs a backward pass"))?;
         let weights = context.weights;
         let pair = |values: [f32; 2]| bytemuck::cast::<_, u64>(values);
         let fields = [
