@@ -18,6 +18,7 @@ pub mod ops;
 pub mod output;
 mod spreadsheet;
 pub mod study;
+mod sync;
 pub mod tape;
 pub mod task;
 pub mod train;

@@ -1,11 +1,12 @@
 //! Runs a model over any number of diagrams, in chunks of bounded size.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use super::{Member, Model, append_points};
 use crate::diagram::{Prepared, Variables};
 use crate::ops::{Batch, Set, Step, Var};
+use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result};
 
@@ -31,7 +32,7 @@ pub(super) struct Workspaces(Mutex<Vec<Workspace>>);
 
 impl Workspaces {
     fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     fn take(&self, output: Output, small: bool) -> Option<Workspace> {

@@ -31,7 +31,6 @@ mod toml_file;
 mod warnings;
 
 use std::ops::ControlFlow;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
@@ -98,11 +97,6 @@ impl<'a> Trainer<'a> {
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
         Session::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
     }
-}
-
-/// A panic in one thread ends the whole training, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The error for a training in which no run has weights to keep.

@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::{Run, lock};
+use super::Run;
+use crate::sync::lock;
 use crate::task::Metric;
 use crate::{Diagrams, Error, ErrorKind, Result};
 

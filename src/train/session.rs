@@ -10,7 +10,8 @@ use super::family::related;
 use super::lane::{Lane, Leg, Work};
 use super::learner::remaining;
 use super::progress::{Clock, Observer, Remaining, cost};
-use super::{Epoch, Outcome, Run, Trainer, lock};
+use super::{Epoch, Outcome, Run, Trainer};
+use crate::sync::lock;
 use crate::{Device, Diagrams, Error, ErrorKind, Result};
 
 /// How often the observer hears of the other devices, once the first has nothing left to do.

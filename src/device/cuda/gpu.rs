@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::thread::{self, ScopedJoinHandle};
 use std::{fmt, io, iter, ptr};
 
@@ -12,6 +12,7 @@ use cudarc::driver::sys::{self, CUfunction_attribute::*};
 use super::cache::Cache;
 use super::driver::{self, Status};
 use super::{Capability, Card, Nvrtc, Source, Stream};
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// NVRTC recurses deeply on templates, and Rust's threads get only 2 MiB.
@@ -210,9 +211,4 @@ impl fmt::Debug for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Gpu").field("card", &self.card).field("nvrtc", &self.nvrtc).finish_non_exhaustive()
     }
-}
-
-/// Nothing behind these locks can be left half-changed, so poison is ignored.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,7 +1,7 @@
 //! One run's share of a step, as stages and passes see it.
 
 use std::cell::Cell;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rayon::prelude::*;
 
@@ -10,6 +10,7 @@ use crate::ops::plan::{Plan, RunPlan, SetPlan, TILE_ROWS, TilePlan};
 use crate::ops::weights::cpu::{Store, Values};
 use crate::ops::work::Chain;
 use crate::ops::{Param, Point, Rows, Var};
+use crate::sync::lock;
 
 /// Where a tensor starts in a program's buffer.
 #[derive(Clone, Copy)]
@@ -128,7 +129,7 @@ impl Run<'_> {
     pub fn with_scratch(&self, task: impl FnOnce(Scratch)) {
         let ScratchPool { start, len, locks } = self.scratch;
         let index = rayon::current_thread_index().unwrap_or(0) % locks.len();
-        let _guard = locks[index].lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = lock(&locks[index]);
         // SAFETY: the lock guards this piece.
         task(Scratch(unsafe { self.buffer.cells(start + index * len..start + (index + 1) * len) }));
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::identity::{FORMAT_VERSION, Identity};
 use super::{Key, Record};
 use crate::output::{self, TEMPORARY_PREFIX};
-use crate::train::lock;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 const JOB: &str = "job.json";

@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::{Checkpoints, Folder, Key, Keys, Notice, Position, Record};
 use crate::ops::RunState;
-use crate::train::{Run, lock};
+use crate::sync::lock;
+use crate::train::Run;
 use crate::{Error, Result};
 
 /// A group's state must be quick to write, or saving it would take longer than the interval.

@@ -16,8 +16,8 @@ pub(super) use identity::{Key, Keys, kind_of};
 pub(super) use ledger::Ledger;
 pub(super) use record::{Position, Record};
 
-use super::lock;
 use crate::device::cache_folder;
+use crate::sync::lock;
 use crate::{Error, Result};
 
 /// Leaves time for the step that is under way and for the writing, within a minute.
