@@ -101,7 +101,10 @@ fn describe(status: &Status) -> String {
             .filter(|&(_, stages)| stages > 1)
             .map(|(stage, stages)| format!("stage {stage}/{stages}")),
         (status.runs > 1).then(|| format!("{}/{} runs done", status.finished_runs, status.runs)),
-        Some(format!("epoch {}", status.epoch)),
+        Some(match status.epoch {
+            0 => "waiting for other shards".into(),
+            epoch => format!("epoch {epoch}"),
+        }),
         status.validation_score.map(|score| format!("validation {}", status.metric.show(score))),
         status.time_left.map(|time| format!("at most {} left", HumanDuration(time))),
     ];

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use ppe::Result;
 use ppe::study::{Findings, Report, Search, Selection, Space, Strategy, Trial};
+use ppe::train::Shard;
 use serde_json::json;
 
 use super::data::Data;
@@ -35,6 +36,9 @@ pub struct Args {
     /// nested, or pooled to choose by all folds at once [default: nested; pooled under --recipe paper]
     #[arg(long)]
     selection: Option<Selection>,
+    /// Do part I of N, beside other processes that share the checkpoint; run again without it to gather
+    #[arg(long, value_name = "I/N", conflicts_with = "no_checkpoint")]
+    shard: Option<Shard>,
     #[command(flatten)]
     study: StudyOptions,
     #[command(flatten)]
@@ -63,6 +67,17 @@ pub fn run(args: &Args) -> Result<()> {
     args.report.check(&args.data, outputs)?;
     let (config, data) = (args.training.config()?, args.data.load()?);
     let job = args.job.open()?;
+    if let Some(shard) = args.shard {
+        job.train(SHORTCUTS, |trainer| search.run_shard(trainer, &data, &config, shard))?;
+        let seconds = start.elapsed().as_secs_f64();
+        return console::result(match args.json {
+            true => job.json(json!({ "shard": shard.to_string() }), seconds),
+            false => format!(
+                "shard {shard} has done its part in {seconds:.1} s
+once all have ended, run the same command without --shard"
+            ),
+        });
+    }
     let findings = job.train(SHORTCUTS, |trainer| search.run(trainer, &data, &config))?;
     console::warn(&findings.scores.warnings);
     // The findings are printed even if a file cannot be written.

@@ -42,6 +42,11 @@ impl Categories {
         Self { names: sorted.into_iter().map(|(_, name, _)| name).collect(), codes }
     }
 
+    /// Absent if a code has no name.
+    pub(crate) fn from_codes(names: Vec<String>, codes: Vec<u32>) -> Option<Self> {
+        codes.iter().all(|&code| (code as usize) < names.len()).then_some(Self { names, codes })
+    }
+
     /// The distinct values, in order.
     pub fn names(&self) -> &[String] {
         &self.names

@@ -161,10 +161,26 @@ impl Diagrams {
         checked
     }
 
+    /// Removes the diagrams and all that is known of each, and keeps their memory for the next
+    /// [`push`](Self::push). The channel names and the origin stay.
+    pub fn clear(&mut self) {
+        self.points.clear();
+        self.channels.clear();
+        self.offsets.truncate(1);
+        (self.labels, self.targets, self.covariates) = (None, None, None);
+        (self.ids, self.groups, self.splits) = (None, None, None);
+    }
+
     /// Gives each diagram a class: an integer or a string.
     pub fn with_labels(mut self, labels: impl IntoIterator<Item = impl Display>) -> Result<Self> {
         self.labels = Some(self.column("labels", labels)?);
         Ok(self)
+    }
+
+    /// Keeps the codes, and any class that has no diagram.
+    pub(crate) fn with_classes(self, classes: Categories) -> Result<Self> {
+        self.check_column("labels", classes.codes().len())?;
+        Ok(Self { labels: Some(classes), ..self })
     }
 
     /// Gives each diagram the numbers that a regression predicts.

@@ -14,6 +14,7 @@
 
 mod checkpoint;
 mod config;
+mod executor;
 mod family;
 mod fit;
 mod group;
@@ -25,6 +26,7 @@ mod run;
 mod seed;
 mod session;
 mod settings;
+mod shard;
 mod split;
 mod strata;
 mod toml_file;
@@ -35,6 +37,7 @@ use std::ops::ControlFlow;
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
 pub use config::{Config, Recipe};
+pub use executor::Executor;
 pub use fit::Fitted;
 use progress::Observer;
 pub use progress::Status;
@@ -42,6 +45,8 @@ pub use run::{Epoch, Outcome, Run};
 pub(crate) use seed::Seed;
 pub(crate) use session::Session;
 pub use settings::{Settings, Ties};
+pub(crate) use shard::Need;
+pub use shard::Shard;
 pub use split::Split;
 pub(crate) use strata::Strata;
 pub(crate) use toml_file::{parse_toml, read_toml};
@@ -55,13 +60,19 @@ pub struct Trainer<'a> {
     /// At least one, all of one kind.
     devices: Vec<Device>,
     checkpoints: Option<Checkpoints>,
+    executor: Option<Box<dyn Executor + 'a>>,
     observer: Box<Observer<'a>>,
 }
 
 impl<'a> Trainer<'a> {
     /// Trains on `device`, within its memory limit, and tells no one.
     pub fn new(device: Device) -> Self {
-        Self { devices: vec![device], checkpoints: None, observer: Box::new(|_| ControlFlow::Continue(())) }
+        Self {
+            devices: vec![device],
+            checkpoints: None,
+            executor: None,
+            observer: Box::new(|_| ControlFlow::Continue(())),
+        }
     }
 
     /// Spreads the groups over `devices`, each within its own memory limit. They must be of one
@@ -81,6 +92,13 @@ impl<'a> Trainer<'a> {
     #[must_use]
     pub fn with_checkpoints(self, checkpoints: Checkpoints) -> Self {
         Self { checkpoints: Some(checkpoints), ..self }
+    }
+
+    /// Sends the runs, in whole groups, to the workers of `executor`. If their devices are of this
+    /// trainer's kind, that changes no bit of any outcome. They must all be of one kind.
+    #[must_use]
+    pub fn with_executor(self, executor: impl Executor + 'a) -> Self {
+        Self { executor: Some(Box::new(executor)), ..self }
     }
 
     /// Calls `observer` after each step, which on a GPU is up to 10,000 times a second. If it

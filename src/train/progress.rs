@@ -26,7 +26,7 @@ pub struct Status {
     pub finished_runs: usize,
     /// How many are in the group that is training. The others have stopped or wait.
     pub group_runs: usize,
-    /// The group's epoch, counting from 1.
+    /// The group's epoch, counting from 1. It is 0 while other processes do the training.
     pub epoch: usize,
     /// The mean over the group of each run's best validation score so far.
     pub validation_score: Option<f64>,
@@ -137,6 +137,21 @@ impl Clock {
         tally.done += work;
         tally.remaining.least -= work;
         tally.remaining.most -= work;
+    }
+
+    /// Counts all that these runs had left as done, by another machine.
+    pub fn complete(&self, places: impl Iterator<Item = usize> + Clone) {
+        let work = places.clone().map(|place| lock(&self.tally).left[place].most).sum();
+        self.step(work);
+        self.revise(places.map(|place| (place, Remaining::default())), work);
+    }
+
+    /// As [`Self::tell`], when no group is training here.
+    pub fn tell_while_waiting(&self, observer: &mut Observer) {
+        let status = Status { epoch: 0, group_runs: 0, validation_score: None, ..lock(&self.tally).status() };
+        if self.check().is_ok() && observer(&status).is_break() {
+            self.cancel();
+        }
     }
 
     /// Tells the observer, who may cancel.

@@ -21,7 +21,7 @@ pub enum Ties {
 }
 
 /// Every setting of a training, from [`Config::settings`](super::Config::settings).
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {
     /// What is predicted.

@@ -45,6 +45,25 @@ fn kill(mut child: Child) {
 }
 
 #[test]
+fn shards_outlive_one_that_is_killed_and_the_plain_command_gathers() {
+    let folder = Folder::new();
+    folder.write("space.toml", "rate = { low = 1e-4, high = 1e-2, log = true }");
+    let command =
+        job(&folder, "search toy.npz --folds 2 --seeds 1 --trials 10 --space space.toml -o out.toml");
+    let doomed = start(&folder, &format!("{command} --shard 1/2"), "checkpoints");
+    let mut survivor = folder.command(&format!("{command} --shard 2/2"));
+    let survivor = std::thread::spawn(move || succeeds(&mut survivor));
+    kill(doomed);
+    assert_eq!(survivor.join().unwrap().json()["shard"], "2/2");
+    assert!(!folder.path("out.toml").exists());
+
+    let gathered = folder.run(&command);
+    assert!(gathered.err.contains("resuming from"), "{}", gathered.err);
+    assert_eq!(fs::read_dir(folder.path("checkpoints")).unwrap().count(), 0);
+    assert_eq!(results(&gathered), results(&folder.run(&command)));
+}
+
+#[test]
 fn the_same_command_resumes_after_a_kill_and_leaves_nothing_behind() {
     let folder = Folder::new();
     folder.write("space.toml", "rate = { low = 1e-4, high = 1e-2, log = true }");

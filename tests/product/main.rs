@@ -7,6 +7,7 @@
 mod bad_input;
 mod bench;
 mod checkpoints;
+mod clusters;
 #[cfg(feature = "cli")]
 mod commands;
 mod config;

@@ -14,20 +14,20 @@ use crate::support::{assert_refused, device, fast_device, toy};
 
 const RATES: &str = "rate = { low = 1e-4, high = 3e-2, log = true }";
 
-fn small(settings: &str) -> Config {
+pub fn small(settings: &str) -> Config {
     format!("width = 32\nheads = 2\nlayers = 1\nfrequencies = 16\nfrequency_scale = 1.0\n{settings}")
         .parse()
         .unwrap()
 }
 
-fn search(space: &str, [trials, folds, seeds]: [usize; 3]) -> Search {
+pub fn search(space: &str, [trials, folds, seeds]: [usize; 3]) -> Search {
     let mut search = Search::default();
     (search.trials, search.folds, search.seeds) = (trials, Folds::random(folds), seeds);
     search.space = (!space.is_empty()).then(|| space.parse().unwrap());
     search
 }
 
-fn find(search: &Search, data: &Diagrams, config: &Config) -> Findings {
+pub fn find(search: &Search, data: &Diagrams, config: &Config) -> Findings {
     search.run(&mut Trainer::new(fast_device()), data, config).unwrap()
 }
 

@@ -6,7 +6,7 @@ use super::{Candidate, Contest, Stage};
 use crate::Result;
 use crate::study::Partition;
 use crate::study::cross_validation::fold_runs;
-use crate::train::{Run, Session};
+use crate::train::{Need, Run, Session};
 
 /// The runs that may be needed to judge the trials: the first member of each model.
 pub(super) struct Arena {
@@ -31,14 +31,15 @@ impl Arena {
         &self.runs[(trial * self.folds + fold) * self.seeds..][..seeds]
     }
 
-    /// Leaves one trial in each contest. `final_runs` more on each fold will follow.
+    /// Leaves one trial in each contest. `final_runs` more on each fold will follow. Returns
+    /// `false` if the session is a shard that has to leave the rest to others.
     pub fn hold(
         &self,
         session: &mut Session,
         contests: &mut [Contest],
         stages: &[Stage],
         final_runs: usize,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let entries =
             |contests: &[Contest]| contests.iter().flat_map(Contest::entries).collect::<BTreeSet<_>>();
         let count = stages.len() + usize::from(final_runs > 0);
@@ -48,8 +49,16 @@ impl Arena {
 
             let entered = entries(contests);
             let runs = entered.iter().flat_map(|&entry| self.runs_of(entry, stage.seeds));
-            let curves = session
-                .advance(&runs.map(|run| (run, stage.epochs_of(run.settings.epochs))).collect::<Vec<_>>())?;
+            let goals: Vec<_> = runs.map(|run| (run, stage.epochs_of(run.settings.epochs))).collect();
+            let need = match stages.len() - number {
+                2.. => Need::Urgent,
+                _ if final_runs > 0 => Need::Patient,
+                _ => Need::None,
+            };
+            if !session.share(&goals, need)? {
+                return Ok(false);
+            }
+            let curves = session.advance(&goals)?;
             let curves: BTreeMap<_, _> = entered.iter().copied().zip(curves.chunks(stage.seeds)).collect();
             let survivors = stages.get(number + 1).map_or(1, |next| next.trials);
             for contest in &mut *contests {
@@ -61,7 +70,7 @@ impl Arena {
             );
         }
         session.announce((count, count), &[], 0.0);
-        Ok(())
+        Ok(true)
     }
 }
 

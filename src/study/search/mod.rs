@@ -19,7 +19,7 @@ pub use space::Space;
 use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
 use crate::task::parse_name;
-use crate::train::{Recipe, Session, Settings};
+use crate::train::{Need, Recipe, Session, Settings, Shard};
 use crate::{Config, Diagrams, Error, Result, Trainer};
 
 const MAX_TRIALS: usize = 10_000;
@@ -96,6 +96,30 @@ impl Search {
     /// Chooses a trial for each fold and tests it there, and chooses one for the final model.
     /// `config` gives all that the space does not.
     pub fn run(&self, trainer: &mut Trainer, data: &Diagrams, config: &Config) -> Result<Findings> {
+        Ok(self.run_as(trainer, data, config, None)?.expect("only a shard leaves work to others"))
+    }
+
+    /// Does one shard's part of the training, beside other processes whose trainers have the same
+    /// [checkpoint](crate::train::Checkpoints) folder. Once they have ended, [`Self::run`] gathers
+    /// their work, trains what they left out, and returns what it would have returned alone.
+    pub fn run_shard(
+        &self,
+        trainer: &mut Trainer,
+        data: &Diagrams,
+        config: &Config,
+        shard: Shard,
+    ) -> Result<()> {
+        self.run_as(trainer, data, config, Some(shard)).map(drop)
+    }
+
+    /// A shard has no findings.
+    fn run_as(
+        &self,
+        trainer: &mut Trainer,
+        data: &Diagrams,
+        config: &Config,
+        shard: Option<Shard>,
+    ) -> Result<Option<Findings>> {
         let is_paper = config.recipe == Recipe::Paper;
         let strategy = self.strategy.unwrap_or(if is_paper { Strategy::Full } else { Strategy::Halving });
         let selection =
@@ -109,13 +133,16 @@ impl Search {
         let judging = self.judging_partition(data, shared, config.seed)?;
 
         let arena = Arena::new(&candidates, &judging, self.seeds, config.seed);
-        let mut session = Session::new(trainer, data, &arena.runs, &format!("{strategy:?} {selection:?}"))?;
+        let purpose = format!("{strategy:?} {selection:?}");
+        let mut session = Session::of_shard(trainer, data, (&arena.runs, &purpose), shard)?;
         let own = (0..folds).filter(|_| selection == Selection::Nested).map(|fold| fold..fold + 1);
         let ranges = std::iter::once(0..folds).chain(own);
         let mut contests: Vec<_> = ranges.map(|folds| Contest::new(folds, candidates.len())).collect();
         let stages = Stage::plan(strategy, candidates.len(), self.seeds);
         let untrained_members = shared.members - usize::from(judging == partition);
-        arena.hold(&mut session, &mut contests, &stages, self.seeds * untrained_members)?;
+        if !arena.hold(&mut session, &mut contests, &stages, self.seeds * untrained_members)? {
+            return Ok(None);
+        }
 
         let (chosen, own) = (contests[0].leader(), &contests[1..]);
         let fold_choices: Vec<_> =
@@ -124,6 +151,10 @@ impl Search {
             fold_runs(candidates[fold_choices[fold]].settings, &partition, config.seed, fold, self.seeds)
         };
         let runs: Vec<_> = (0..folds).flat_map(runs_of).collect();
+        if shard.is_some() {
+            let goals: Vec<_> = runs.iter().map(|run| (run, usize::MAX)).collect();
+            return session.share(&goals, Need::None).map(|_| None);
+        }
         let outcomes = session.finish(&runs.iter().collect::<Vec<_>>())?;
         let by_fold = outcomes.chunks(self.seeds * shared.members);
         let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
@@ -150,7 +181,17 @@ impl Search {
         };
         let (trials, config) =
             (candidates.iter().enumerate().map(trial).collect(), candidates[chosen].config.clone());
-        Ok(Findings { scores, strategy, selection, space, stages, trials, fold_choices, chosen, config })
+        Ok(Some(Findings {
+            scores,
+            strategy,
+            selection,
+            space,
+            stages,
+            trials,
+            fold_choices,
+            chosen,
+            config,
+        }))
     }
 
     fn candidates(

@@ -15,20 +15,30 @@ use crate::{Error, Result};
 
 const JOB: &str = "job.json";
 const LOCK: &str = "job.lock";
+/// Ends the names of the locks by which shards share out the work.
+const SHARD_SUFFIX: &str = ".shard.lock";
 const RUN_SUFFIX: &str = ".run.safetensors";
 const ABANDONED_AFTER: Duration = Duration::from_secs(14 * 24 * 3600);
 const ELSEWHERE: &str = "give --checkpoint a new or empty folder";
 
+/// Whether other processes may use a folder at the same time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Access {
+    Sole,
+    Shared,
+}
+
 pub(super) struct Folder {
     path: PathBuf,
+    access: Access,
     identity: Identity,
     /// Present once the folder is open. The system releases it however the process ends.
     held: Mutex<Option<Held>>,
 }
 
 impl Folder {
-    pub fn new(path: PathBuf, identity: Identity) -> Self {
-        Self { path, identity, held: Mutex::default() }
+    pub fn new(path: PathBuf, identity: Identity, access: Access) -> Self {
+        Self { path, access, identity, held: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -49,14 +59,16 @@ impl Folder {
             .map_err(|cause| Error::io("create", &self.path, cause).help(ELSEWHERE))?;
         // Before the lock, so that a foreign folder gets no file, and after, as it may just have been taken.
         self.is_labelled()?;
-        let file = take_lock(&self.path)?;
+        let file = take_lock(&self.path, self.access)?;
         if !self.is_labelled()? {
             output::write(&self.path.join(JOB), |out| {
                 serde_json::to_writer_pretty(&mut *out, &self.identity)?;
                 writeln!(out)
             })?;
         }
-        remove_files(&self.path, |name| name.starts_with(TEMPORARY_PREFIX))?;
+        if self.access == Access::Sole {
+            remove_files(&self.path, is_transient)?;
+        }
         *held = Some(file);
         Ok(())
     }
@@ -66,12 +78,13 @@ impl Folder {
         let refusal =
             |fault: &str, help: &str| Error::input(format!("{} {fault}", self.path.display())).help(help);
         let foreign = || refusal("holds files that are not a checkpoint", ELSEWHERE);
-        let label = self.path.join(JOB);
+        // Listed first, since a shard may label the folder and fill it at any moment.
+        let (names, label) = (names(&self.path)?, self.path.join(JOB));
         let bytes = match fs::read(&label) {
             Ok(bytes) => bytes,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let is_leftover = |name: &String| name == LOCK || name.starts_with(TEMPORARY_PREFIX);
-                return if names(&self.path)?.iter().all(is_leftover) { Ok(false) } else { Err(foreign()) };
+                return if names.iter().all(is_leftover) { Ok(false) } else { Err(foreign()) };
             }
             Err(cause) => return Err(Error::io("read", &label, cause).help(ELSEWHERE)),
         };
@@ -114,6 +127,15 @@ impl Folder {
         })
     }
 
+    /// The shards' lock of this name, unless another process has it.
+    pub fn try_hold(&self, name: &str) -> Result<Option<Held>> {
+        try_lock(&self.path.join(format!("{name}{SHARD_SUFFIX}")), Access::Sole)
+    }
+
+    pub fn was_held(&self, name: &str) -> bool {
+        self.path.join(format!("{name}{SHARD_SUFFIX}")).exists()
+    }
+
     pub fn remove(&self) -> Result<()> {
         lock(&self.held).take().map_or(Ok(()), |_held| remove_folder(&self.path))
     }
@@ -135,12 +157,12 @@ pub(super) fn remove_abandoned(parent: &Path) {
         let path = parent.join(name);
         if is_automatic && is_old(&path) && path.join(JOB).exists() {
             // Failing to tidy up is no reason not to train.
-            let _ = take_lock(&path).and_then(|_held| remove_folder(&path));
+            let _ = take_lock(&path, Access::Sole).and_then(|_held| remove_folder(&path));
         }
     }
 }
 
-struct Held(File);
+pub(in crate::train) struct Held(File);
 
 impl Drop for Held {
     fn drop(&mut self) {
@@ -149,28 +171,37 @@ impl Drop for Held {
     }
 }
 
-fn take_lock(folder: &Path) -> Result<Held> {
-    let path = folder.join(LOCK);
-    let unwritable = |cause| Error::io("lock", &path, cause).help(ELSEWHERE);
-    let file = File::options().create(true).append(true).open(&path).map_err(unwritable)?;
-    match file.try_lock() {
-        Ok(()) => Ok(Held(file)),
-        Err(TryLockError::WouldBlock) => {
-            Err(Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
-                .help("wait for that process or stop it, or give --checkpoint another folder"))
-        }
+fn take_lock(folder: &Path, access: Access) -> Result<Held> {
+    try_lock(&folder.join(LOCK), access)?.ok_or_else(|| {
+        Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
+            .help("wait for that process or stop it, or give --checkpoint another folder")
+    })
+}
+
+fn try_lock(path: &Path, access: Access) -> Result<Option<Held>> {
+    let unwritable = |cause| Error::io("lock", path, cause).help(ELSEWHERE);
+    // NFS shares a lock only on a file that is open for reading.
+    let file = File::options().create(true).read(true).append(true).open(path).map_err(unwritable)?;
+    match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {
+        Ok(()) => Ok(Some(Held(file))),
+        Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(cause)) => Err(unwritable(cause)),
     }
 }
 
 /// The label goes after the runs, so that a removal cut short leaves a valid folder.
 fn remove_folder(folder: &Path) -> Result<()> {
-    remove_files(folder, |name| name.ends_with(RUN_SUFFIX) || name.starts_with(TEMPORARY_PREFIX))?;
+    remove_files(folder, |name| name.ends_with(RUN_SUFFIX) || is_transient(name))?;
     remove_files(folder, |name| name == JOB || name == LOCK)?;
     if names(folder)?.is_empty() {
         fs::remove_dir(folder).map_err(|cause| Error::io("remove", folder, cause))?;
     }
     Ok(())
+}
+
+/// Whether a file means nothing once its process has ended.
+fn is_transient(name: &str) -> bool {
+    name.starts_with(TEMPORARY_PREFIX) || name.ends_with(SHARD_SUFFIX)
 }
 
 fn remove_files(folder: &Path, chosen: impl Fn(&str) -> bool) -> Result<()> {
@@ -193,8 +224,8 @@ mod tests {
     fn a_stored_version_1_label_opens() {
         let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint.v1");
         let identity: Identity = serde_json::from_slice(&fs::read(path.join(JOB)).unwrap()).unwrap();
-        assert!(Folder::new(path.clone(), identity).is_labelled().unwrap());
-        let error = Folder::new(path, Identity::default()).is_labelled().unwrap_err();
+        assert!(Folder::new(path.clone(), identity, Access::Sole).is_labelled().unwrap());
+        let error = Folder::new(path, Identity::default(), Access::Sole).is_labelled().unwrap_err();
         assert!(error.to_string().contains("by another build of ppe, 0.1.0+"), "{error}");
     }
 }

@@ -19,7 +19,7 @@ pub(super) const FORMAT_VERSION: u64 = 1;
 pub(in crate::train) struct Key(pub(super) u128);
 
 impl Key {
-    pub(super) fn of(value: impl Hash) -> Self {
+    pub fn of(value: impl Hash) -> Self {
         let mut hash = Xxh3::new();
         value.hash(&mut hash);
         Self(hash.digest128())
@@ -62,6 +62,11 @@ impl Identity {
     }
 }
 
+/// Builds with one name give the same bits.
+pub(super) fn program() -> String {
+    format!("{}+{:08x}", env!("CARGO_PKG_VERSION"), KERNEL_HASH as u32)
+}
+
 /// Devices of one kind give the same bits.
 pub(in crate::train) fn kind_of(device: &Device) -> String {
     device.gpu().map_or_else(|| "cpu".into(), |gpu| format!("cuda {}", gpu.capability()))
@@ -78,7 +83,7 @@ impl Keys {
     pub fn new(data: Option<&Diagrams>, device: &Device) -> Self {
         let job = Identity {
             format_version: FORMAT_VERSION,
-            program: format!("{}+{:08x}", env!("CARGO_PKG_VERSION"), KERNEL_HASH as u32),
+            program: program(),
             device: kind_of(device),
             data: Key::of(data.map(Diagrams::fingerprint)).to_string(),
             runs: String::new(),

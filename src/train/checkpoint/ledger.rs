@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::{Checkpoints, Folder, Key, Keys, Notice, Position, Record};
+use super::folder::Held;
+use super::{Access, Checkpoints, Folder, Key, Keys, Notice, Position, Record};
 use crate::ops::RunState;
 use crate::sync::lock;
 use crate::train::Run;
@@ -49,9 +50,11 @@ impl Ledger {
         keys: &Keys,
         job: (&[Run], &str),
         room: usize,
+        is_shared: bool,
     ) -> Result<Self> {
+        let access = if is_shared { Access::Shared } else { Access::Sole };
         let claim = |checkpoints: &Checkpoints| {
-            Ok::<_, Error>((checkpoints.clone(), checkpoints.claim(keys.job(job))?))
+            Ok::<_, Error>((checkpoints.clone(), checkpoints.claim(keys.job(job), access)?))
         };
         let book =
             Book { records: HashMap::new(), unsaved: Vec::new(), state_bytes: 0, flushed: Instant::now() };
@@ -94,6 +97,31 @@ impl Ledger {
                 Err(error) => (checkpoints.listener)(&Notice::Damaged(error)),
             },
         );
+    }
+
+    /// Learns what other shards have made of the runs that had not reached their pauses.
+    pub fn reload(&self, goals: &[(Key, usize)]) {
+        for &(key, pause) in goals {
+            let mut book = lock(&self.book);
+            if book.records.get(&key).is_some_and(|known| !known.has_reached(pause)) {
+                book.drop_state(key);
+                book.records.remove(&key);
+            }
+        }
+        self.load(&goals.iter().map(|&(key, _)| key).collect::<Vec<_>>());
+    }
+
+    /// A run's record for another machine, with its state if that fits in what is left of `room`.
+    pub fn export(&self, key: Key, room: &mut usize) -> Option<Record> {
+        let mut record = self.look(key, |record| record.cloned())?;
+        if let Record::Unfinished(position, state @ None) = &mut record {
+            *state = self.resume(key).filter(|(saved, _)| saved == position).map(|(_, state)| state);
+        }
+        match room.checked_sub(record.state_bytes()) {
+            Some(left) => *room = left,
+            None => record.drop_state(),
+        }
+        Some(record)
     }
 
     pub fn look<T>(&self, key: Key, at: impl FnOnce(Option<&Record>) -> T) -> T {
@@ -158,6 +186,28 @@ impl Ledger {
             if is_saved { book.drop_state(key) } else { book.unsaved.push(key) }
         });
         lock(&self.book).flushed = Instant::now();
+    }
+
+    /// Writes the records that wait, for other shards to find.
+    pub fn publish(&self) -> Result<()> {
+        self.flush();
+        match (&self.store, lock(&self.book).unsaved.len()) {
+            (Some((_, folder)), count @ 1..) => {
+                Err(Error::io("write", folder.path(), format!("{count} of this shard's runs were not saved"))
+                    .help("free some space there, and run the shard again"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The shards' lock of this name, unless another has it.
+    pub fn try_hold(&self, name: &str) -> Result<Option<Held>> {
+        let unshared = || Error::input("a shard has no folder to share").help("give the trainer checkpoints");
+        self.store.as_ref().ok_or_else(unshared)?.1.try_hold(name)
+    }
+
+    pub fn was_held(&self, name: &str) -> bool {
+        self.store.as_ref().is_some_and(|(_, folder)| folder.was_held(name))
     }
 
     /// Completes the folder, unless it is an automatic one that the job was too short to need.

@@ -3,6 +3,7 @@
 mod folder;
 mod identity;
 mod ledger;
+mod parcel;
 mod record;
 
 use std::path::PathBuf;
@@ -10,10 +11,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fmt};
 
-use folder::Folder;
+use folder::{Access, Folder};
 use identity::Identity;
 pub(super) use identity::{Key, Keys, kind_of};
 pub(super) use ledger::Ledger;
+pub(super) use parcel::{Answer, Parcel, checksum};
 pub(super) use record::{Position, Record};
 
 use crate::device::cache_folder;
@@ -113,7 +115,7 @@ impl Checkpoints {
     }
 
     /// The folder of the first job. Later jobs may share it, since a run's key covers all of that run.
-    fn claim(&self, identity: Identity) -> Result<Arc<Folder>> {
+    fn claim(&self, identity: Identity, access: Access) -> Result<Arc<Folder>> {
         let mut claimed = lock(&self.folder);
         if let Some(folder) = &*claimed {
             return Ok(Arc::clone(folder));
@@ -122,14 +124,14 @@ impl Checkpoints {
             Place::At(path) => path.clone(),
             Place::Under(parent) => parent.join(identity.name()),
         };
-        let folder = Folder::new(path, identity);
-        if matches!(self.place, Place::At(_)) || folder.path().exists() {
+        let folder = Folder::new(path, identity, access);
+        if matches!(self.place, Place::At(_)) || access == Access::Shared || folder.path().exists() {
             folder.open()?;
         }
         if let Place::Under(parent) = &self.place {
             folder::remove_abandoned(parent);
         }
-        if folder.has_runs() {
+        if folder.has_runs() && access == Access::Sole {
             (self.listener)(&Notice::Resuming(folder.path().to_owned()));
         }
         Ok(Arc::clone(claimed.insert(Arc::new(folder))))

@@ -16,7 +16,7 @@ use crate::ops::{Progress, RunState};
 use crate::task::Scaling;
 use crate::train::{Epoch, Outcome};
 
-type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+pub(super) type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const STATE_TENSORS: [&str; 3] = ["weights", "moments", "snapshot"];
 
@@ -58,6 +58,11 @@ impl Record {
                 history
             }
         }
+    }
+
+    /// Whether the run has stopped, or has completed `pause` epochs.
+    pub fn has_reached(&self, pause: usize) -> bool {
+        matches!(self, Self::Finished(_)) || self.history().len() >= pause
     }
 
     pub(super) fn state_bytes(&self) -> usize {

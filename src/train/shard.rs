@@ -1,0 +1,165 @@
+//! One of several processes that do one job at the same time, in one checkpoint folder.
+//!
+//! All of them cut each stage into the same portions. A portion is trained under a lock, which ends
+//! with its process, so none is trained twice and a dead shard holds nobody up.
+
+use std::fmt;
+use std::str::FromStr;
+use std::thread;
+use std::time::Duration;
+
+use super::checkpoint::Key;
+use super::lane::Leg;
+use super::learner::remaining;
+use super::progress::Remaining;
+use super::session::portions;
+use super::{Run, Session};
+use crate::{Error, Result};
+
+const MAX_SHARDS: usize = 10_000;
+/// With more than one, a shard that is early can relieve one that is late.
+const PORTIONS_FOR_EACH_SHARD: usize = 2;
+const POLL: Duration = Duration::from_millis(200);
+
+/// Number `I` of `N` processes: see [`Search::run_shard`](crate::study::Search::run_shard).
+///
+/// They may be counted from 0 or from 1, since shard `N` is shard 0.
+///
+/// ```
+/// use ppe::train::Shard;
+///
+/// assert_eq!("3/8".parse::<Shard>()?, Shard::new(3, 8)?);
+/// assert!(Shard::new(9, 8).is_err());
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    index: usize,
+    count: usize,
+}
+
+impl Shard {
+    /// Shard `index` of `count`.
+    pub fn new(index: usize, count: usize) -> Result<Self> {
+        if index <= count && (1..=MAX_SHARDS).contains(&count) {
+            return Ok(Self { index, count });
+        }
+        Err(Error::input(format!("there is no shard {index} of {count}"))
+            .help(format!("number N shards from 0 to N - 1 or from 1 to N, with N up to {MAX_SHARDS}")))
+    }
+
+    pub(super) fn count(self) -> usize {
+        self.count
+    }
+
+    /// The name of the lock whose file shows that shard `index` has started.
+    fn mark(self, index: usize) -> String {
+        format!("shard-{}-of-{}", index % self.count, self.count)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers =
+            text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+        let (index, count) = numbers
+            .ok_or_else(|| Error::input(format!("{text:?} is not a shard")).help("write I/N, such as 3/8"))?;
+        Self::new(index, count)
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// How much a shard needs the other shards' part of a stage.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Need {
+    /// Most of the job comes after it, so the part of a shard that has not started is taken over.
+    Urgent,
+    /// It waits for the shards that have started, and leaves the rest to the last of them.
+    Patient,
+    /// Nothing comes after it.
+    None,
+}
+
+impl Session<'_, '_> {
+    /// Trains this shard's part of `goals`, then helps the others with theirs. Returns whether all
+    /// have been reached. A session that is no shard does nothing, and says that it can go on.
+    pub fn share(&mut self, goals: &[(&Run, usize)], need: Need) -> Result<bool> {
+        let Some(shard) = self.shard else { return Ok(true) };
+        drop(self.ledger.try_hold(&shard.mark(shard.index))?);
+        let legs = self.legs(goals, &self.keys.of(goals.iter().map(|&(run, _)| run)));
+        // Nothing here may depend on how far the runs have got, which each shard sees differently.
+        let whole: Vec<_> =
+            legs.iter().map(|leg| remaining(leg.run, leg.pause, 0, None).times(leg.cost)).collect();
+        let mut open =
+            deal(portions(legs, &whole, shard.count * PORTIONS_FOR_EACH_SHARD), &whole, shard.count);
+        let turn = |owner: usize| (owner + shard.count - shard.index) % shard.count;
+        // The others start with their largest portions, so help starts with their smallest.
+        open.sort_by_key(|&(owner, _)| turn(owner));
+        let own = open.partition_point(|&(owner, _)| turn(owner) == 0);
+        open[own..].reverse();
+
+        let mut left = vec![Remaining { runs: 1, ..Remaining::default() }; whole.len()];
+        for leg in open[..own].iter().flat_map(|(_, legs)| legs) {
+            left[leg.place] = self.left(leg).unwrap_or_default();
+        }
+        self.clock.begin_stage(left.len(), left);
+        loop {
+            let (mut later, mut is_awaited) = (Vec::new(), false);
+            for (owner, legs) in open {
+                let is_allowed = need == Need::Urgent || self.ledger.was_held(&shard.mark(owner));
+                match self.try_portion(&legs, is_allowed, &whole)? {
+                    Some(true) => continue,
+                    Some(false) => {}
+                    None => is_awaited = true,
+                }
+                later.push((owner, legs));
+            }
+            if later.is_empty() || !is_awaited || need == Need::None {
+                return Ok(later.is_empty());
+            }
+            open = later;
+            thread::sleep(POLL);
+            self.clock.tell_while_waiting(self.observer);
+            self.clock.check()?;
+        }
+    }
+
+    /// Whether the portion is done now; absent if another shard is at it.
+    fn try_portion(&mut self, legs: &[Leg], may_train: bool, whole: &[Remaining]) -> Result<Option<bool>> {
+        let goals: Vec<_> = legs.iter().map(|leg| (leg.key, leg.pause)).collect();
+        // Holding a portion without training it would turn its owner away.
+        let held = may_train.then(|| self.ledger.try_hold(&Key::of(&goals).to_string())).transpose()?;
+        if let Some(None) = held {
+            return Ok(None);
+        }
+        self.ledger.reload(&goals);
+        let to_do: Vec<_> = legs.iter().copied().filter(|leg| self.left(leg).is_some()).collect();
+        if !to_do.is_empty() {
+            if !may_train {
+                return Ok(Some(false));
+            }
+            self.train(to_do, whole)?;
+            self.ledger.publish()?;
+        }
+        self.clock.revise(legs.iter().map(|leg| (leg.place, Remaining::default())), 0.0);
+        Ok(Some(true))
+    }
+}
+
+/// Gives each portion, the largest first, to the shard that has least.
+fn deal<'a>(portions: Vec<Vec<Leg<'a>>>, work: &[Remaining], shards: usize) -> Vec<(usize, Vec<Leg<'a>>)> {
+    let mut loads = vec![0.0_f64; shards];
+    let give = |legs: Vec<Leg<'a>>| {
+        let owner = (0..shards).min_by(|&a, &b| loads[a].total_cmp(&loads[b])).unwrap_or(0);
+        loads[owner] += legs.iter().map(|leg| work[leg.place].most).sum::<f64>();
+        (owner, legs)
+    };
+    portions.into_iter().map(give).collect()
+}
