@@ -9,7 +9,14 @@
 //! |choose settings|[`study::Search`]|
 //! |build another model on the kernels|[`tape`] and [`ops`]|
 
+// The command line uses the library by its public names, as any other program would.
+#[cfg(feature = "cli")]
+extern crate self as ppe;
+
 pub mod bench;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 pub mod device;
 pub mod diagram;
 mod error;

@@ -1,7 +1,5 @@
 //! The `ppe` program.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    ppe::cli::main(std::env::args_os().collect()).into()
 }

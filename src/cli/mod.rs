@@ -1,4 +1,6 @@
 //! The command line: parse, call the library, print.
+//!
+//! It is in the library so that the Python package can install it too, and word its results alike.
 
 mod bench;
 mod console;
@@ -20,9 +22,17 @@ mod search;
 mod study;
 mod train;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
+use std::sync::OnceLock;
 
 use clap::Parser;
+pub use convert::writer_for;
+pub use cv::table as scores_table;
+pub use progress::describe as describe_status;
+pub use search::trial_table;
+
+/// Those of [`main`]. Under Python, the process's own start with the interpreter's.
+static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();
 
 /// Learn from persistence diagrams, on a GPU or the CPU
 #[derive(Parser)]
@@ -54,8 +64,9 @@ enum Command {
     Bench(bench::Args),
 }
 
-pub fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+/// Runs the program, once in a process, and gives its exit status. `arguments` start with its name.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let outcome = match Command::parse_from(ARGUMENTS.get_or_init(|| arguments)) {
         Command::Demo(args) => demo::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Diagrams(args) => diagrams::run(&args),
@@ -70,10 +81,10 @@ pub fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             console::note(format_args!("error: {error}"));
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -94,7 +94,7 @@ fn forecast(least: Duration, most: Duration, advice: &str) -> Option<String> {
         .then(|| if most >= WORTH_SHORTENING { format!("{time}\n{advice}") } else { time })
 }
 
-fn describe(status: &Status) -> String {
+pub fn describe(status: &Status) -> String {
     let parts = [
         status
             .stage

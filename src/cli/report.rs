@@ -1,6 +1,5 @@
 //! `--report DIR`, which `train`, `cv` and `search` share.
 
-use std::env;
 use std::fmt::Display;
 use std::path::{self, Path, PathBuf};
 use std::time::Instant;
@@ -8,8 +7,8 @@ use std::time::Instant;
 use ppe::study::Report;
 use ppe::{Error, ErrorKind, Result};
 
-use super::console;
 use super::data::Data;
+use super::{ARGUMENTS, console};
 
 #[derive(Debug, clap::Args)]
 pub struct ReportOptions {
@@ -44,7 +43,8 @@ impl ReportOptions {
         make: impl FnOnce() -> Result<Report>,
     ) -> Result<()> {
         let Some(folder) = &self.report else { return Ok(()) };
-        let arguments = env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+        let arguments =
+            ARGUMENTS.get().into_iter().flatten().skip(1).map(|word| word.to_string_lossy().into_owned());
         let report = make()?.data_name(data.to_string()).device(device).time(start.elapsed());
         report.command(["ppe".to_owned()].into_iter().chain(arguments)).save(folder)?;
         console::note(format_args!("report: {}", folder.join(Report::FILES[0]).display()));

@@ -110,7 +110,7 @@ fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
     )
 }
 
-fn trial_table(findings: &Findings) -> String {
+pub fn trial_table(findings: &Findings) -> String {
     let metric = findings.scores.metric;
     let trials = Trial::ranked(&findings.trials, findings.chosen, metric);
     let header = ["trial", "stage", "validation"].into_iter().chain(findings.space.keys());

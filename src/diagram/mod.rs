@@ -41,7 +41,7 @@ pub use orbit::Orbits;
 pub use plot::check_plot_path;
 pub use preparation::{Coordinates, Dropped, Omission, Preparation, Prepared};
 #[cfg(feature = "readers")]
-pub use read::{Clouds, Columns, Parts, Reader, Reading};
+pub use read::{Clouds, Columns, Gatherer, Part, Parts, Reader, Reading, Rows};
 pub use set::{Diagram, Diagrams};
 pub use summary::{ChannelSummary, Count, Summary, VariableSummary};
 pub(crate) use training_range::TrainingRange;

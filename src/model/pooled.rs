@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 use rand::Rng;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::Matrix;
 use super::input::{check_origin, input_warnings, origin_conflict};
@@ -19,7 +20,8 @@ const MAX_COLUMNS: usize = 1 << 20;
 const BLOCK_POINTS: usize = 256;
 
 /// How the features of a channel's points become one vector.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Pooling {
     /// Their sum, which grows with the number of points.
@@ -66,7 +68,7 @@ impl Default for PooledSettings {
 /// assert_eq!(encoder.encode(&first)?.row(1), encoder.encode(&second)?.row(0));
 /// # Ok::<(), ppe::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PooledEncoder {
     channels: Channels,
     preparation: Preparation,
@@ -162,6 +164,11 @@ impl PooledEncoder {
     /// The reference's channels, in the order of the columns.
     pub fn channels(&self) -> &Channels {
         &self.channels
+    }
+
+    /// How the reference was made, if known.
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
     }
 
     /// Turns per unit of mapped birth and death, from the lowest frequency to the highest.

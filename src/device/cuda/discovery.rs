@@ -2,6 +2,7 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use super::driver::OLDEST_CUDA;
 use super::{Capability, Nvrtc, Version};
@@ -12,7 +13,20 @@ const OVERRIDE: &str = "PPE_NVRTC";
 
 const FILE_NAMES: [&str; 3] = ["libnvrtc.so", "libnvrtc.so.13", "libnvrtc.so.12"];
 
+/// See [`Nvrtc::use_python_path`].
+static PYTHON_PATH: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
 impl Nvrtc {
+    /// Tells a process that runs inside Python its `sys.path`. The copies that pip has put there are
+    /// then tried before any other off the loader's path. Only the first call counts.
+    ///
+    /// ```
+    /// ppe::device::cuda::Nvrtc::use_python_path(vec!["/opt/venv/lib/python3.12/site-packages".into()]);
+    /// ```
+    pub fn use_python_path(folders: Vec<PathBuf>) {
+        PYTHON_PATH.get_or_init(|| folders);
+    }
+
     /// The first copy of NVRTC 12 or later on this machine. Needs no GPU or driver.
     ///
     /// `PPE_NVRTC` may name the file or its folder. Otherwise the loader's path is searched, then CUDA
@@ -95,10 +109,11 @@ fn folders() -> Vec<PathBuf> {
     packages.extend(pythons.iter().flat_map(|prefix| matches(prefix, "lib/python3*/*-packages")));
 
     let in_toolkits = toolkits.iter().flat_map(|root| [root.join("lib64"), root.join("lib")]);
-    let in_wheels =
-        packages.iter().flat_map(|root| [root.join("nvidia/cu13/lib"), root.join("nvidia/cuda_nvrtc/lib")]);
+    let in_wheels = |root: &PathBuf| [root.join("nvidia/cu13/lib"), root.join("nvidia/cuda_nvrtc/lib")];
+    let in_this_python = PYTHON_PATH.get().into_iter().flatten().flat_map(in_wheels);
+    let all = in_this_python.chain(in_toolkits).chain(packages.iter().flat_map(in_wheels));
     // An empty or relative entry of a list must not load code from the working directory.
-    in_toolkits.chain(in_wheels).filter(|folder| folder.is_absolute()).collect()
+    all.filter(|folder| folder.is_absolute()).collect()
 }
 
 fn matches(root: &Path, pattern: &str) -> Vec<PathBuf> {

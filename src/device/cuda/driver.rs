@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use serde::Serialize;
@@ -108,14 +109,44 @@ impl fmt::Display for Card {
     }
 }
 
+/// The id of the process that started the driver, or 0.
+static STARTED_BY: AtomicU32 = AtomicU32::new(0);
+
+/// Whether this library has started a driver that sees a card, here or in a process that this one was forked from.
+///
+/// ```
+/// let device = ppe::Device::auto();
+/// assert!(ppe::device::cuda::has_started() || !device.is_cuda());
+/// ```
+pub fn has_started() -> bool {
+    STARTED_BY.load(Relaxed) != 0
+}
+
+/// Refuses a forked child of the process that started the driver, where a call to it may never return.
+pub(super) fn check_process() -> Result<()> {
+    match STARTED_BY.load(Relaxed) {
+        starter if starter == 0 || starter == std::process::id() => Ok(()),
+        _ => {
+            Err(Error::device("CUDA was started before this process was forked, and does not survive a fork")
+                .help("start child processes with `spawn` or `forkserver`, or use --device cpu in them"))
+        }
+    }
+}
+
 /// Starts the driver and returns the CUDA version that it supports.
 pub(in crate::device) fn start() -> Result<Version> {
+    check_process()?;
     // SAFETY: loading NVIDIA's library runs only its own initialisers. Without this check cudarc panics.
     if !unsafe { sys::is_culib_present() } {
         return Err(Error::device("no NVIDIA driver was found (libcuda.so.1)").help(UPDATE_DRIVER));
     }
+    STARTED_BY.store(std::process::id(), Relaxed);
     // SAFETY: the library is present, and this call may be repeated.
-    match unsafe { sys::cuInit(0) } {
+    let status = unsafe { sys::cuInit(0) };
+    if status != CUresult::CUDA_SUCCESS {
+        STARTED_BY.store(0, Relaxed);
+    }
+    match status {
         CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_card()),
         status => status
             .or_error("start the NVIDIA driver")

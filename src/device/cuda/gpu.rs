@@ -63,6 +63,7 @@ struct Kernel {
 impl Gpu {
     pub(in crate::device) fn open(index: usize) -> Result<Arc<Self>> {
         static OPENED: Mutex<BTreeMap<usize, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+        driver::check_process()?;
         let mut opened = lock(&OPENED);
         if let Some(gpu) = opened.get(&index) {
             return Ok(Arc::clone(gpu));
@@ -190,6 +191,7 @@ impl Gpu {
 
     /// Makes this GPU's context current on the calling thread.
     pub(super) fn bind(&self) -> Result<()> {
+        driver::check_process()?;
         // SAFETY: the context is never released.
         unsafe { sys::cuCtxSetCurrent(self.context) }.or_error("use the GPU")
     }

@@ -15,7 +15,7 @@ mod nvrtc;
 mod staging;
 mod stream;
 
-pub use driver::{Capability, Card, Version};
+pub use driver::{Capability, Card, Version, has_started};
 pub use gpu::{Function, Gpu};
 pub use graph::Graph;
 pub use memory::Memory;

@@ -11,6 +11,8 @@ use crate::{Diagrams, Error, Result};
 pub(super) type OrderedSet<T> = indexmap::IndexSet<T, RandomState>;
 pub(super) type OrderedMap<K, V> = indexmap::IndexMap<K, V, RandomState>;
 
+const LARGEST_INTEGERS: [f64; 4] = [i32::MAX as f64, u32::MAX as f64, i64::MAX as f64, u64::MAX as f64];
+
 /// A channel before all are known: a filtration's number, and a dimension.
 type ChannelKey = (Option<usize>, Option<u16>);
 
@@ -160,6 +162,26 @@ impl Collector {
         Ok(())
     }
 
+    /// Whether no point is padding, faulty or spelled, so that [`Self::points`] may take them as they are.
+    pub fn are_plain(&self, points: &[[f64; 2]], padded: bool) -> bool {
+        // Without a branch for each point, this is vectorised.
+        let is_plain = |&[birth, death]: &[f64; 2]| {
+            birth.is_finite()
+                & ((death.abs() < LARGEST_INTEGERS[0]) | death.is_infinite())
+                & !(padded & (birth == death))
+        };
+        self.essential.is_none() && points.iter().fold(true, |all, point| all & is_plain(point))
+    }
+
+    pub fn points(&mut self, diagram: usize, channel: u16, points: &[[f64; 2]]) -> Result<()> {
+        check_point_count(self.sizes[diagram] as usize + points.len())?;
+        self.sizes[diagram] += points.len() as u32;
+        self.points.extend_from_slice(points);
+        self.channels.resize(self.points.len(), channel);
+        self.owners.resize(self.points.len(), diagram as u32);
+        Ok(())
+    }
+
     pub fn finish(mut self) -> Result<Reading> {
         let has_dimensions = self.channel_keys.iter().any(|key| key.1.is_some());
         if !has_dimensions && self.filtrations.is_empty() && !self.points.is_empty() {
@@ -239,12 +261,11 @@ impl Collector {
 /// Programs without an infinity write the largest f64, f32 or integer, often cut to six digits.
 #[inline]
 fn is_largest_of_a_type(death: f64) -> bool {
-    const INTEGERS: [f64; 4] = [i32::MAX as f64, u32::MAX as f64, i64::MAX as f64, u64::MAX as f64];
     let size = death.abs();
-    size >= INTEGERS[0]
+    size >= LARGEST_INTEGERS[0]
         && ((1.79e308..=f64::MAX).contains(&size)
             || (3.4e38..3.403e38).contains(&size)
-            || INTEGERS.contains(&size))
+            || LARGEST_INTEGERS.contains(&size))
 }
 
 #[cold]

@@ -4,7 +4,7 @@ use super::columns::{Role, spelled};
 use crate::{Error, Result};
 
 /// Whole numbers above this are not taken for homology dimensions unless the column is named.
-const HIGHEST_LIKELY_DIMENSION: f64 = 9.0;
+pub(super) const HIGHEST_LIKELY_DIMENSION: f64 = 9.0;
 /// Fewer rows that count up from 0 may as well be one point in each dimension.
 const SHORTEST_INDEX: usize = 4;
 

@@ -10,8 +10,8 @@ use super::records::NULL_DEATH;
 use super::table::{birth_and_death, not_a_dimension};
 use crate::{Error, Result};
 
-const DIM_FIRST: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
-const DIM_LAST: [Role; 3] = [Role::Birth, Role::Death, Role::Dim];
+pub(super) const DIM_FIRST: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
+pub(super) const DIM_LAST: [Role; 3] = [Role::Birth, Role::Death, Role::Dim];
 
 /// Where some points go, as far as the tree around them says.
 #[derive(Clone, Copy, Default)]
@@ -92,7 +92,15 @@ fn roles(
     Ok(roles)
 }
 
-fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Result<()> {
+pub(super) fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Result<()> {
+    if let (View::Grid { values, .. }, [Role::Birth, Role::Death], Some(diagram)) =
+        (matrix, roles, place.diagram)
+        && let points @ [_, ..] = values.as_chunks().0
+        && into.are_plain(points, place.padded)
+    {
+        let channel = into.channel(place.filtration, place.dim)?;
+        return into.points(diagram, channel, points);
+    }
     let column = |role| roles.iter().position(|&other| other == role);
     let ((birth, death), dim, id) =
         (birth_and_death(roles)?, column(Role::Dim), column(Role::Id).filter(|_| place.diagram.is_none()));
@@ -100,6 +108,7 @@ fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Resu
     let variables = into.variables.columns(roles, &[])?;
     let only =
         if place.diagram.is_none() && id.is_none() { Some(into.diagram(None)?) } else { place.diagram };
+    let mut latest_channel = None;
     let mut add_row = |row: &[f64]| {
         let diagram = only.map_or_else(|| into.diagram(id.map(|id| number_text(row[id])).as_deref()), Ok)?;
         let (birth, mut death) = (row[birth], row[death]);
@@ -121,7 +130,11 @@ fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Resu
             .map(|dim| whole_dimension(row[dim]).ok_or_else(|| not_a_dimension(&row[dim].to_string())))
             .transpose()?;
         let filtration = filtration.map(|column| number_text(row[column]));
-        let channel = into.channel(filtration.as_deref().or(place.filtration), dim.or(place.dim))?;
+        let channel = match latest_channel {
+            Some((of_dim, channel)) if of_dim == dim && filtration.is_none() => channel,
+            _ => into.channel(filtration.as_deref().or(place.filtration), dim.or(place.dim))?,
+        };
+        latest_channel = Some((dim, channel));
         into.spelled_point(diagram, channel, birth, death)
     };
     let at = |error: Error, row: usize| {

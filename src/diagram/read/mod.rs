@@ -9,6 +9,7 @@ mod doubts;
 mod file;
 mod folder;
 mod foreign;
+mod gatherer;
 mod guess;
 mod json;
 mod keys;
@@ -32,6 +33,7 @@ use std::path::{Path, PathBuf};
 pub use cloud::Clouds;
 pub use columns::Columns;
 use encoding_rs::Encoding;
+pub use gatherer::{Gatherer, Part, Rows};
 
 use crate::{Diagrams, Error, Result};
 
