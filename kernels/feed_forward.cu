@@ -5,6 +5,7 @@
 // The hidden values pass through shared memory one panel at a time. Warp w owns slab w of that
 // panel and of the result.
 #pragma once
+#include "gelu.cu"
 #include "norm.cuh"
 #include "product.cuh"
 
@@ -32,15 +33,6 @@ DEVICE typename Tile::Slab two_products(const bf16* first, const bf16* second, I
         widen.open(first, 0, panel + 1);
     }
     return result;
-}
-
-// GELU and its derivative. The normal tail is Abramowitz and Stegun 7.1.25, good to 1.3e-5.
-DEVICE float2 gelu_and_slope(float x) {
-    const float bell = fast_exp2(x * x * (-0.5f * LOG2_E));
-    const float t = fast_reciprocal(fmaf(fabsf(x), 0.33267253f, 1.0f));
-    const float tail = fmaf(fmaf(0.3739278f, t, -0.0479399f), t, 0.1740121f) * t;
-    const float below = 0.5f + copysignf(fmaf(-tail, bell, 0.5f), x);
-    return make_float2(x * below, fmaf(x * 0.39894228f, bell, below));
 }
 
 template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {

@@ -1,7 +1,7 @@
 // Partial gradients of every parameter: dy^T x over one chunk of one run's rows.
 //   dy  [rows, outputs]  bf16
 //   x   [rows, inputs]   bf16; or tokens, whose features are computed straight into fragments;
-//                        or a norm's bands, which are only summed
+//                        or a table's bands, which are only summed
 // Block (chunk pieces + piece, run) owns one square of up to SIDE x SIDE of one parameter. Warp
 // (i, j) owns half i of its rows and its columns 32j..32j+32, and band j of that half of the bias.
 // Rows arrive 32 at a time through STAGES buffers, their 16-byte pieces swizzled by the row.
@@ -69,6 +69,7 @@ template <class Chunking, int SIDE, int STAGES> struct PartialGradients {
         const float quarter_turn = g % 2 ? 0.0f : 1.5707963267948966f;
         const auto feature = [&](const Token& token, int j) {
             if (KIND == FOURIER) return fast_sin(fmaf(token.is_point, quarter_turn, token.angle(frequencies[j].x, frequencies[j].y)));
+            if (job.frequency_count && column + 8 * j >= job.pitch[1] - 2) return g % 2 ? token.death : token.birth;
             return column + 8 * j == BIAS_COLUMN ? token.is_point : column + 8 * j == token.column ? 1.0f : 0.0f;
         };
 

@@ -83,7 +83,7 @@ impl Architecture {
         check_size("number of outputs", outputs, MAX_SIZE)
     }
 
-    pub(super) fn head_size(&self) -> usize {
+    pub(crate) fn head_size(&self) -> usize {
         self.width / self.heads
     }
 

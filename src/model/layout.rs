@@ -19,7 +19,7 @@ pub struct Tensor {
 
 /// The flat offsets along one side of a tensor: `count` blocks of `size` entries.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Axis {
+pub(crate) struct Axis {
     count: usize,
     size: usize,
     block_stride: usize,
@@ -60,7 +60,7 @@ impl Axis {
 
 /// The distribution of a tensor's first values.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Start {
+pub(crate) enum Start {
     Constant(f32),
     /// Within this distance of zero.
     Uniform(f32),
@@ -99,7 +99,7 @@ impl Entry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Layout(Vec<Entry>);
+pub(crate) struct Layout(Vec<Entry>);
 
 impl Layout {
     /// Adds a tensor of one or two axes that starts `offset` values into `param`.

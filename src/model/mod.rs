@@ -1,11 +1,12 @@
 //! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
+pub(crate) mod builder;
 mod explain;
 mod file;
 mod inference;
 mod input;
-mod layout;
+pub(crate) mod layout;
 mod network;
 mod points;
 mod pooled;

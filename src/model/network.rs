@@ -6,10 +6,10 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use super::Architecture;
+use super::builder::Builder;
 use super::layout::{Axis, Layout, Start, Tensor};
 use crate::ops::{
-    Affine, Attention, COLUMN_MULTIPLE, Embed, FeedForward, FirstRows, LayerNorm, Linear, Param, Parameters,
-    SetValues, Var,
+    Affine, Attention, Embed, FeedForward, FirstRows, LayerNorm, Linear, Param, Parameters, SetValues, Var,
 };
 use crate::tape::Tape;
 use crate::{Error, Result};
@@ -84,8 +84,7 @@ impl Network {
         covariates: usize,
     ) -> Result<Self> {
         architecture.check_for(channels, outputs, covariates)?;
-        let mut builder =
-            Builder { architecture: *architecture, parameters: Parameters::new(), layout: Layout::default() };
+        let mut builder = Builder::new(*architecture);
         let embed = builder.embed(channels)?;
         let layers = (0..architecture.layers).map(|index| builder.layer(index)).collect::<Result<_>>()?;
         let norm = builder.norm("norm")?;
@@ -214,13 +213,6 @@ impl Network {
     }
 }
 
-/// Adds each parameter together with the named tensors that lie in it.
-struct Builder {
-    architecture: Architecture,
-    parameters: Parameters,
-    layout: Layout,
-}
-
 impl Builder {
     fn embed(&mut self, channels: usize) -> Result<Embed> {
         let Architecture { width, frequencies, channel_embedding, .. } = self.architecture;
@@ -247,19 +239,16 @@ impl Builder {
     fn layer(&mut self, index: usize) -> Result<Layer> {
         let architecture = self.architecture;
         let (width, hidden) = (architecture.width, architecture.hidden_width());
-        let name = |part: &str| format!("layers.{index}.{part}");
+        let own = format!("layers.{index}");
+        let name = |part: &str| format!("{own}.{part}");
         let attention_norm = self.norm(&name("norm1"))?;
         let (readout_query, projection) = if index + 1 == architecture.layers {
-            (Some(self.projection(index, &["query"])?), self.projection(index, &["key", "value"])?)
+            (Some(self.projection(&own, &["query"])?), self.projection(&own, &["key", "value"])?)
         } else {
-            (None, self.projection(index, &["query", "key", "value"])?)
+            (None, self.projection(&own, &["query", "key", "value"])?)
         };
 
-        let (inner, heads) = self.heads();
-        let out = self.parameters.affine(width, inner)?;
-        let axes = [Axis::plain(width).times(inner), heads];
-        self.layout.add(name("out.weight"), out.weight, 0, &axes, Start::fan_in(width));
-        self.layout.add(name("out.bias"), out.bias, 0, &[Axis::plain(width)], Start::Constant(0.0));
+        let out = self.attention_out(&own)?;
         Ok(Layer {
             attention_norm,
             readout_query,
@@ -269,45 +258,5 @@ impl Builder {
             up: self.linear(&name("up"), hidden, width)?,
             down: self.linear(&name("down"), width, hidden)?,
         })
-    }
-
-    /// One product that gives these parts of a layer's attention side by side.
-    fn projection(&mut self, layer: usize, parts: &[&str]) -> Result<Affine> {
-        let (width, (inner, heads)) = (self.architecture.width, self.heads());
-        let affine = self.parameters.affine(parts.len() * inner, width)?;
-        // Xavier's bound for all three parts as one matrix, as in `nn.MultiheadAttention`.
-        let start = Start::Uniform((6.0 / (4 * width) as f32).sqrt());
-        for (place, &part) in parts.iter().enumerate() {
-            let (name, axes) = (format!("layers.{layer}.{part}"), [heads.times(width), Axis::plain(width)]);
-            self.layout.add(format!("{name}.weight"), affine.weight, place * inner * width, &axes, start);
-            if part != "key" {
-                let zero = Start::Constant(0.0);
-                self.layout.add(format!("{name}.bias"), affine.bias, place * inner, &[heads], zero);
-            }
-        }
-        Ok(affine)
-    }
-
-    /// The width of all padded heads, and where the true values lie in it.
-    fn heads(&self) -> (usize, Axis) {
-        let (count, padded) = (self.architecture.heads, self.architecture.padded_head_size());
-        (count * padded, Axis::blocks(count, self.architecture.head_size(), padded))
-    }
-
-    fn linear(&mut self, name: &str, outputs: usize, inputs: usize) -> Result<Affine> {
-        let [rows, cols] = [outputs, inputs].map(|size| size.next_multiple_of(COLUMN_MULTIPLE));
-        let (affine, start) = (self.parameters.affine(rows, cols)?, Start::fan_in(inputs));
-        let axes = [Axis::plain(outputs).times(cols), Axis::plain(inputs)];
-        self.layout.add(format!("{name}.weight"), affine.weight, 0, &axes, start);
-        self.layout.add(format!("{name}.bias"), affine.bias, 0, &[Axis::plain(outputs)], start);
-        Ok(affine)
-    }
-
-    fn norm(&mut self, name: &str) -> Result<Param> {
-        let width = self.architecture.width;
-        let (table, axes) = (self.parameters.norm(width)?, [Axis::plain(width)]);
-        self.layout.add(format!("{name}.weight"), table, 0, &axes, Start::Constant(1.0));
-        self.layout.add(format!("{name}.bias"), table, width, &axes, Start::Constant(0.0));
-        Ok(table)
     }
 }

@@ -3,6 +3,7 @@
 use super::add::Sum;
 use super::dropout::Site;
 use super::gradient::Job;
+use super::norm::BAND_ROWS;
 use super::work::{Chain, Pass, Stage, Target, Work};
 use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
 use crate::{Error, Result};
@@ -26,6 +27,8 @@ pub(crate) struct Tensor {
     pub gradient: Option<Var>,
     /// The caller reads or writes it, so its memory is never reused.
     pub kept: bool,
+    /// It depends on nothing that is learned, so nothing reads its gradient.
+    pub constant: bool,
 }
 
 /// The inside of a tape, as ops see it.
@@ -61,7 +64,7 @@ impl Recording {
 
     pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
         let var = Var { id: self.tensors.len(), rows, cols, precision };
-        self.tensors.push(Tensor { var, gradient: None, kept: false });
+        self.tensors.push(Tensor { var, gradient: None, kept: false, constant: false });
         var
     }
 
@@ -72,6 +75,23 @@ impl Recording {
     /// A tensor that only the backward pass reads; an inference tape has none.
     pub(crate) fn saved(&mut self, rows: Rows, cols: usize, precision: Precision) -> Option<Var> {
         self.training.then(|| self.tensor(rows, cols, precision))
+    }
+
+    /// Marks a result that depends on nothing that is learned.
+    pub(crate) fn constant(&mut self, var: Var) -> Var {
+        self.tensors[var.id].constant = true;
+        var
+    }
+
+    pub(crate) fn is_constant(&self, var: Var) -> bool {
+        self.tensors[var.id].constant
+    }
+
+    /// A tensor in which each band of rows with a live one holds a term of the gradient of `table`.
+    pub(crate) fn bands(&mut self, rows: Rows, table: Param) -> Var {
+        let bands = self.tensor(rows, table.padded_len() / BAND_ROWS, Precision::Full);
+        self.jobs.push(Job::Bands { bands, table });
+        bands
     }
 
     /// The next dropout site, if `wanted`; an inference tape has none.
@@ -92,8 +112,14 @@ impl Recording {
             chain.norm_width = chain.norm_width.or(norm_width);
             chain.stages.push(Box::new(stage));
         } else {
-            self.work.push(Work::Chain(Chain { rows, norm_width, stages: vec![Box::new(stage)] }));
+            self.stage_across_tiles(stage);
         }
+    }
+
+    /// Starts a new chain, so that the stage may use any tile's rows if no other joins it.
+    pub(crate) fn stage_across_tiles(&mut self, stage: impl Stage + 'static) {
+        let (rows, norm_width) = (stage.rows(), stage.norm_width());
+        self.work.push(Work::Chain(Chain { rows, norm_width, stages: vec![Box::new(stage)] }));
     }
 
     pub(crate) fn pass(&mut self, pass: impl Pass + 'static) {

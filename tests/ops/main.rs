@@ -10,6 +10,7 @@ mod groups;
 mod misuse;
 mod network;
 mod optimiser;
+mod pooling;
 mod pytorch;
 mod reference;
 mod row_ops;

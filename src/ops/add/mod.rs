@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use super::work::Stage;
-use super::{Op, Recording, Rows, Var};
+use super::{Op, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// `a + b`, for tensors of one shape and precision.
@@ -16,6 +16,13 @@ pub(crate) struct Sum {
     pub a: Var,
     pub b: Option<Var>,
     pub y: Var,
+}
+
+/// `x` as the tensor cores take it, in a tensor that later gradients leave alone.
+pub(crate) fn half_copy(recording: &mut Recording, x: Var) -> Var {
+    let y = recording.tensor(x.rows, x.cols, Precision::Half);
+    recording.stage(Sum { a: x, b: None, y });
+    y
 }
 
 impl Op for Add {

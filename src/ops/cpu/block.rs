@@ -111,6 +111,19 @@ impl<'a> Block<'a> {
         });
     }
 
+    /// Adds the sum of the rows of `rows` to its one row, whose length is a multiple of 32.
+    pub fn add_rows(self, rows: Block) {
+        vectorised!(|simd| for (pair, [low, high]) in self.lanes(0).as_chunks().0.iter().enumerate() {
+            let mut sums = [splat(simd, 0.0); 2];
+            for row in 0..rows.rows() {
+                let [low, high] = &rows.lanes(row).as_chunks().0[pair];
+                sums = [sums[0] + load(simd, low), sums[1] + load(simd, high)];
+            }
+            store(low, load(simd, low) + sums[0]);
+            store(high, load(simd, high) + sums[1]);
+        });
+    }
+
     /// Becomes the transpose of `from`. Both sides are multiples of 16.
     pub fn set_transpose(self, from: Block) {
         assert!((self.rows, self.cols) == (from.cols, from.rows));

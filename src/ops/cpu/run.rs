@@ -1,11 +1,13 @@
 //! One run's share of a step, as stages and passes see it.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
 use super::{Block, Buffer, LANES};
+use crate::ops::norm::BAND_ROWS;
 use crate::ops::plan::{Plan, RunPlan, SetPlan, TILE_ROWS, TilePlan};
 use crate::ops::weights::cpu::{Store, Values};
 use crate::ops::work::Chain;
@@ -86,6 +88,11 @@ impl Run<'_> {
         (set.first_row - self.record.first_row[Rows::Tokens as usize]) as usize
     }
 
+    /// The points at these places of a set. Place 0 is CLS, and has none.
+    pub fn points_at(&self, set: &SetPlan, places: Range<usize>) -> &[Point] {
+        &self.points[set.first_point as usize..][places.start.max(1) - 1..places.end - 1]
+    }
+
     /// The run's rows of `var`, with the spare ones of its last tile.
     ///
     /// # Safety
@@ -146,6 +153,17 @@ impl Run<'_> {
     }
 }
 
+/// The rows that a tile of tokens has of one set; at least one.
+pub(crate) struct Share<'a> {
+    /// The set's number in the run.
+    pub index: usize,
+    pub set: &'a SetPlan,
+    /// Counted from the tile's first row.
+    pub rows: Range<usize>,
+    /// The same rows, counted from the set's first.
+    pub places: Range<usize>,
+}
+
 /// The rows that one task takes through a chain.
 pub(crate) struct Tile<'a> {
     pub run: &'a Run<'a>,
@@ -169,6 +187,28 @@ impl Tile<'_> {
         let first = self.plan.row_in_run as usize;
         // SAFETY: within a chain, these rows are this tile's alone.
         unsafe { self.run.tensor(var) }.sub_rows(first..first + TILE_ROWS)
+    }
+
+    /// One row for each of its live [bands](crate::ops::Recording::bands).
+    pub fn bands(&self, var: Var) -> Block<'_> {
+        Block::new(self.with_spare_rows(var).cells(), self.rows().div_ceil(BAND_ROWS), var.cols * BAND_ROWS)
+    }
+
+    /// How a tile of tokens is divided among the sets.
+    pub fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+        let top = self.plan.row_in_run as usize;
+        let sets = self.sets().map(|(index, set)| (index, set, self.run.first_token(set)));
+        sets.take_while(move |&(.., first)| first < top + self.rows()).filter_map(
+            move |(index, set, first)| {
+                let (start, end) = (first.max(top), (first + set.rows as usize).min(top + self.rows()));
+                (start < end).then(|| Share {
+                    index,
+                    set,
+                    rows: start - top..end - top,
+                    places: start - first..end - first,
+                })
+            },
+        )
     }
 
     /// The sets from the one that holds its first row on, each with its number in the run.

@@ -2,15 +2,12 @@ use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 
-use super::{Embed, Forward, NO_COLUMN, Token};
+use super::{Embed, Forward, Kinds, NO_COLUMN, Token};
 use crate::ops::Param;
 use crate::ops::cpu::math::{cos_sin, fraction_of_product};
-use crate::ops::cpu::{Block, Stage, Tile, load, splat, store, vectorised};
+use crate::ops::cpu::{Block, Scratch, Stage, Tile, load, splat, store, vectorised};
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::weights::cpu::Values;
-
-/// The table's columns are slow to read, so a tile keeps this many of them as rows.
-const KEPT_KINDS: usize = 16;
 
 impl Token {
     #[inline(always)]
@@ -45,22 +42,33 @@ pub(crate) fn fourier(features: Block, tokens: Block, weights: &Values, frequenc
     features.sub_cols(padding).fill(0.0);
 }
 
-impl Forward {
-    fn gather(&self, tile: &Tile, tokens: Block) {
-        let cls = Token { birth: 0.0, death: 0.0, is_point: 0.0, column: Embed::CLS_COLUMN as u32 };
-        let top = tile.plan.row_in_run as usize;
-        let places = tile.sets().flat_map(|(_, set)| {
-            (top.saturating_sub(tile.run.first_token(set))..set.rows as usize).map(move |place| (set, place))
-        });
-        for (row, (set, place)) in (0..tokens.rows()).zip(places) {
-            let token = place.checked_sub(1).map_or(cls, |index| {
-                let point = tile.run.points[set.first_point as usize + index];
-                let is_known = (point.channel as usize) < self.embed.channels;
+impl Kinds {
+    /// The table's columns are slow to read, so a tile keeps this many of them as rows.
+    pub const SCRATCH_ROWS: usize = 16;
+
+    /// Gathers the tile's `tokens`, and sets `y` to what the table adds to each.
+    pub fn gather(self, tile: &Tile, tokens: Block, y: Block, scratch: &mut Scratch) {
+        let (kept, mut columns) = (scratch.take(Self::SCRATCH_ROWS, y.cols()), [None; Self::SCRATCH_ROWS]);
+        let column = if self.cls { Embed::CLS_COLUMN as u32 } else { NO_COLUMN };
+        let cls = Token { birth: 0.0, death: 0.0, is_point: 0.0, column };
+        for share in tile.shares() {
+            let points = tile.run.points_at(share.set, share.places.clone()).iter().map(|point| {
+                let is_known = (point.channel as usize) < self.channels;
                 let column =
                     if is_known { point.channel + Embed::FIRST_CHANNEL_COLUMN as u32 } else { NO_COLUMN };
                 Token { birth: point.birth, death: point.death, is_point: 1.0, column }
             });
-            token.write(tokens, row);
+            for (row, token) in
+                share.rows.zip((share.places.start == 0).then_some(cls).into_iter().chain(points))
+            {
+                token.write(tokens, row);
+                let kind = if token.is_point > 0.0 { token.column } else { Embed::CLS_COLUMN as u32 };
+                let slot = kind as usize % Self::SCRATCH_ROWS;
+                if columns[slot].replace(kind) != Some(kind) {
+                    look_up(tile.weights.of(self.table), token, kept.row(slot));
+                }
+                y.row(row).iter().zip(kept.row(slot)).for_each(|(y, sum)| y.set(sum.get()));
+            }
         }
     }
 }
@@ -76,26 +84,15 @@ fn look_up(table: Block, token: Token, sums: &[Cell<f32>]) {
 
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
-        let Embed { frequencies, weight, table, .. } = self.embed;
+        let Embed { frequencies, weight, kinds, .. } = self.embed;
         let (tokens, y, mut scratch) = (tile.of(self.tokens), tile.of(self.y), tile.scratch);
-        self.gather(tile, tokens);
-
-        let (kept, mut columns) = (scratch.take(KEPT_KINDS, y.cols()), [None; KEPT_KINDS]);
-        for row in 0..y.rows() {
-            let token = Token::read(tokens, row);
-            let slot = token.column as usize % KEPT_KINDS;
-            if columns[slot].replace(token.column) != Some(token.column) {
-                look_up(tile.weights.of(table), token, kept.row(slot));
-            }
-            y.row(row).iter().zip(kept.row(slot)).for_each(|(y, sum)| y.set(sum.get()));
-        }
-
+        kinds.gather(tile, tokens, y, &mut scratch);
         let features = scratch.take(y.rows(), weight.cols);
         fourier(features, tokens, &tile.weights, frequencies);
         tile.weights.project(y, features, weight, y);
     }
 
     fn scratch_len(&self) -> usize {
-        KEPT_KINDS * self.y.cols + TILE_ROWS * self.embed.weight.cols
+        Kinds::SCRATCH_ROWS * self.y.cols + TILE_ROWS * self.embed.weight.cols
     }
 }

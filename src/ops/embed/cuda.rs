@@ -1,9 +1,9 @@
-use super::{Embed, Forward};
+use super::{Embed, Forward, Kinds};
 use crate::ops::cuda::{Context, Functor, Stage};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let Embed { frequencies, weight, table, channels } = self.embed;
+        let Embed { frequencies, weight, kinds: Kinds { table, channels, .. }, .. } = self.embed;
         let sizes =
             [frequencies.offset, weight.offset, table.offset, table.cols, channels].map(|size| size as u64);
         Functor::new(

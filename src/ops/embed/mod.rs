@@ -5,8 +5,10 @@ mod cuda;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::add::Sum;
+use super::add::half_copy;
+use super::frequency_gradient::FrequencyGradient;
 use super::gradient::{Job, Operand};
+use super::linear::pull_back;
 use super::work::Stage;
 use super::{COLUMN_MULTIPLE, Op, Param, Parameters, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
@@ -18,8 +20,24 @@ use crate::{Error, Result};
 pub struct Embed {
     pub(crate) frequencies: Param,
     pub(crate) weight: Param,
-    pub(crate) table: Param,
-    pub(crate) channels: usize,
+    kinds: Kinds,
+    learned: bool,
+}
+
+/// The learned vectors that depend on a token's kind alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Kinds {
+    pub table: Param,
+    pub channels: usize,
+    /// Whether each set's first row gets the CLS column.
+    pub cls: bool,
+}
+
+impl Kinds {
+    /// The bias, CLS and the channels, padded to an even count.
+    pub fn count(channels: usize) -> usize {
+        channels.saturating_add(Embed::FIRST_CHANNEL_COLUMN + 1) & !1
+    }
 }
 
 impl Embed {
@@ -41,12 +59,18 @@ impl Embed {
         Ok(Self {
             frequencies: parameters.table(frequencies, 2)?,
             weight: parameters.matrix(width, (2 * frequencies).next_multiple_of(COLUMN_MULTIPLE))?,
-            table: parameters.table(width, channels.saturating_add(Self::FIRST_CHANNEL_COLUMN + 1) & !1)?,
-            channels,
+            kinds: Kinds { table: parameters.table(width, Kinds::count(channels))?, channels, cls: true },
+            learned: false,
         })
     }
 
-    /// `[frequencies, 2]`, in turns per unit of birth and of death. They get no gradient.
+    /// Whether the frequencies get a gradient. By default they get none.
+    #[must_use]
+    pub fn learned(self, learned: bool) -> Self {
+        Self { learned, ..self }
+    }
+
+    /// `[frequencies, 2]`, in turns per unit of birth and of death.
     pub fn frequencies(&self) -> Param {
         self.frequencies
     }
@@ -59,7 +83,7 @@ impl Embed {
 
     /// `[width, kinds]`: the bias, CLS and the channels, one to a column, padded to an even count.
     pub fn table(&self) -> Param {
-        self.table
+        self.kinds.table
     }
 }
 
@@ -77,6 +101,29 @@ pub(crate) struct Token {
 
 pub(crate) const NO_COLUMN: u32 = u32::MAX;
 
+/// A tensor with a [`Token`] in each row.
+pub(crate) fn token_tensor(recording: &mut Recording) -> Var {
+    recording.tensor(Rows::Tokens, size_of::<Token>() / 4, Precision::Full)
+}
+
+/// Refuses batches whose sets are not ranges of their points.
+pub(crate) fn expect_points(recording: &mut Recording) {
+    recording.check(|batch| {
+        let points = batch.point_count();
+        match batch
+            .sets
+            .iter()
+            .position(|set| set.rows == 0 || set.first_point.saturating_add(set.rows - 1) > points)
+        {
+            Some(set) => {
+                Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))
+                    .help("make the sets of an embedding with Set::of_points"))
+            }
+            None => Ok(()),
+        }
+    });
+}
+
 /// Gathers `tokens` from the batch's points, and embeds them.
 struct Forward {
     embed: Embed,
@@ -86,35 +133,24 @@ struct Forward {
 
 impl Op for Embed {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { frequencies, weight, table, .. } = self;
+        let Self { frequencies, weight, kinds: Kinds { table, .. }, learned } = self;
         recording.expect_table("the embedding's frequencies", frequencies, frequencies.rows, 2)?;
         recording.expect_matrix("the embedding's weight", weight, weight.cols)?;
         recording.expect_table("the embedding's table", table, weight.rows, table.cols)?;
-        recording.check(|batch| {
-            let points = batch.point_count();
-            match batch
-                .sets
-                .iter()
-                .position(|set| set.rows == 0 || set.first_point.saturating_add(set.rows - 1) > points)
-            {
-                Some(set) => {
-                    Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))
-                        .help("make the sets of an embedding with Set::of_points"))
-                }
-                None => Ok(()),
-            }
-        });
-        let tokens = recording.tensor(Rows::Tokens, size_of::<Token>() / 4, Precision::Full);
+        expect_points(recording);
+        let tokens = token_tensor(recording);
         let y = recording.tensor(Rows::Tokens, weight.rows, Precision::Full);
         recording.stage(Forward { embed: self, tokens, y });
 
         Ok(recording.rule(y, move |recording, dy| {
-            let d_product = recording.tensor(Rows::Tokens, dy.cols, Precision::Half);
-            recording.stage(Sum { a: dy, b: None, y: d_product });
-            for (x, weight) in
-                [(Operand::Fourier { tokens, frequencies }, weight), (Operand::Kinds { tokens }, table)]
-            {
-                recording.jobs.push(Job::Product { dy: d_product, x, weight, bias: None });
+            let dy = half_copy(recording, dy);
+            let kinds = Operand::Kinds { tokens, coordinates: false };
+            for (x, weight) in [(Operand::Fourier { tokens, frequencies }, weight), (kinds, table)] {
+                recording.jobs.push(Job::Product { dy, x, weight, bias: None });
+            }
+            if learned {
+                let d_features = pull_back(recording, dy, weight);
+                FrequencyGradient::record(recording, frequencies, d_features, None);
             }
         }))
     }

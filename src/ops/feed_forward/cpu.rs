@@ -1,31 +1,8 @@
 use super::{Backward, Forward};
-use crate::ops::cpu::math::gelu;
-use crate::ops::cpu::{Block, Dropout, Left, Stage, Tile, load, multiply, store, vectorised};
+use crate::ops::cpu::{Dropout, Left, Stage, Tile, load, multiply, store, vectorised};
+use crate::ops::gelu::cpu::activate;
 use crate::ops::linear::cpu::propagate;
 use crate::ops::plan::TILE_ROWS;
-
-/// `hidden = dropout(gelu(x))`, and its derivative. Only a tape with slopes has dropout.
-fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: Option<Dropout>) {
-    vectorised!(|simd| for row in 0..x.rows() {
-        let pairs = x.lanes(row).iter().zip(hidden.lanes(row));
-        let Some(slope) = slope else {
-            for (x, hidden) in pairs {
-                store(hidden, gelu(load(simd, x)).0);
-            }
-            continue;
-        };
-        let row_hash = dropout.map_or(0, |dropout| dropout.row_hash(row));
-        for (vector, ((x, hidden), slope)) in pairs.zip(slope.lanes(row)).enumerate() {
-            let (mut value, mut derivative) = gelu(load(simd, x));
-            if let Some(dropout) = dropout {
-                let factors = dropout.factors(simd, row_hash, vector);
-                (value, derivative) = (value * factors, derivative * factors);
-            }
-            store(hidden, value);
-            store(slope, derivative);
-        }
-    });
-}
 
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {

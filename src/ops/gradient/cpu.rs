@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::{Gradients, Job, Operand};
-use crate::ops::cpu::{Block, Left, PANEL, Pass, Run, Scratch, load, multiply, splat, store, vectorised};
+use crate::ops::cpu::{Block, Left, PANEL, Pass, Run, Scratch, load, multiply, store, vectorised};
 use crate::ops::embed::cpu::fourier;
 use crate::ops::embed::{NO_COLUMN, Token};
 use crate::ops::norm::BAND_ROWS;
@@ -19,21 +19,8 @@ fn chunks(rows: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(CHUNK_ROWS).map(move |top| top..rows.min(top + CHUNK_ROWS))
 }
 
-/// Adds the sum of the rows of `rows` to the one row of `sums`.
-fn add_rows(sums: Block, rows: Block) {
-    vectorised!(|simd| for (pair, [low, high]) in sums.lanes(0).as_chunks().0.iter().enumerate() {
-        let mut sums = [splat(simd, 0.0); 2];
-        for row in 0..rows.rows() {
-            let [low, high] = &rows.lanes(row).as_chunks().0[pair];
-            sums = [sums[0] + load(simd, low), sums[1] + load(simd, high)];
-        }
-        store(low, load(simd, low) + sums[0]);
-        store(high, load(simd, high) + sums[1]);
-    });
-}
-
 /// Adds `dyᵀ kinds` to `table`.
-fn add_kinds(table: Block, dy: Block, tokens: Block, mut scratch: Scratch) {
+fn add_kinds(table: Block, dy: Block, tokens: Block, coordinates: bool, mut scratch: Scratch) {
     let sums = scratch.take(table.cols(), table.rows());
     sums.fill(0.0);
     vectorised!(|simd| for row in 0..dy.rows() {
@@ -47,6 +34,10 @@ fn add_kinds(table: Block, dy: Block, tokens: Block, mut scratch: Scratch) {
             }
         }
     });
+    if coordinates {
+        let last = sums.sub_rows(sums.rows() - 2..sums.rows());
+        multiply(last, Left::Transposed(tokens.sub_rows(0..dy.rows()).sub_cols(0..2)), dy, None);
+    }
     for row in 0..table.rows() {
         for (kind, cell) in table.row(row).iter().enumerate() {
             cell.set(cell.get() + sums.row(kind)[row].get());
@@ -79,10 +70,10 @@ impl Piece<'_> {
     }
 
     fn bands(&self, bands: Var, table: Param) {
-        let (len, count) = (2 * table.cols, self.run.rows(bands.rows).div_ceil(BAND_ROWS));
+        let (len, count) = (table.padded_len(), self.run.rows(bands.rows).div_ceil(BAND_ROWS));
         let (sums, bands) =
             (self.sums(table, 0..len, len), Block::new(self.tensor(bands).cells(), count, len));
-        chunks(count).for_each(|rows| add_rows(sums, bands.sub_rows(rows)));
+        chunks(count).for_each(|rows| sums.add_rows(bands.sub_rows(rows)));
     }
 
     fn product(
@@ -110,11 +101,13 @@ impl Piece<'_> {
                     );
                     (features, dy.sub_rows(rows))
                 }
-                Operand::Kinds { tokens } => return add_kinds(sums, dy, self.tensor(tokens), scratch),
+                Operand::Kinds { tokens, coordinates } => {
+                    return add_kinds(sums, dy, self.tensor(tokens), coordinates, scratch);
+                }
             };
             multiply(sums, Left::Transposed(dy), x, Some(sums));
             if bias.is_some() {
-                add_rows(bias_sums, dy);
+                bias_sums.add_rows(dy);
             }
         }
         if let Some((bias, frozen)) = bias {

@@ -43,7 +43,7 @@ struct Piece {
     weight: u32,
     bias: u32,
     frozen: [u32; 2],
-    /// Their offset in the weights, and their count.
+    /// Their offset in the weights, and their count. For kinds, the count is 1 with coordinates.
     frequencies: [u32; 2],
 }
 
@@ -85,7 +85,7 @@ impl Job {
                     Operand::Fourier { tokens, frequencies } => {
                         (1, tokens, [frequencies.offset, frequencies.rows])
                     }
-                    Operand::Kinds { tokens } => (2, tokens, [0, 0]),
+                    Operand::Kinds { tokens, coordinates } => (2, tokens, [0, usize::from(coordinates)]),
                 };
                 Piece {
                     dy: context.address(*dy),
@@ -106,7 +106,7 @@ impl Job {
                 x: context.address(*bands),
                 kind: 3,
                 space: bands.rows as u32,
-                pitch: [1, 2 * table.cols as u32],
+                pitch: [1, table.padded_len() as u32],
                 weight: places.claim(*table, bands.rows),
                 ..blank
             },

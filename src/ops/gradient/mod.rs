@@ -17,8 +17,9 @@ pub(crate) enum Operand {
     Tensor(Var),
     /// The Fourier features of the embedding's tokens.
     Fourier { tokens: Var, frequencies: Param },
-    /// `is_point` in the bias column, and 1 in the token's own column.
-    Kinds { tokens: Var },
+    /// `is_point` in the bias column, and 1 in the token's own column. With `coordinates`, the
+    /// birth and the death in the last two.
+    Kinds { tokens: Var, coordinates: bool },
 }
 
 /// One contribution to a gradient. A parameter that was used twice has two.
@@ -26,7 +27,7 @@ pub(crate) enum Operand {
 pub(crate) enum Job {
     /// `weight` gets `dyᵀ x`. The bias gets the column sums of `dy`, and zeros in its frozen range.
     Product { dy: Var, x: Operand, weight: Param, bias: Option<(Param, Range<usize>)> },
-    /// `table` gets the sum of a norm's bands.
+    /// `table` gets the sum of its [bands](super::Recording::bands).
     Bands { bands: Var, table: Param },
 }
 
@@ -61,7 +62,7 @@ impl Pass for Gradients {
         let of = |job: &Job| match *job {
             Job::Product {
                 dy,
-                x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x },
+                x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x, .. },
                 ..
             } => [Some(dy), Some(x)],
             Job::Bands { bands, .. } => [Some(bands), None],

@@ -5,6 +5,7 @@ mod cuda;
 
 use std::ops::Range;
 
+use super::add::half_copy;
 use super::dropout::Site;
 use super::gradient::{Job, Operand};
 use super::norm::{Norm, NormGradient};
@@ -92,6 +93,13 @@ struct Backward {
     dx: Target,
 }
 
+/// `dy weight`: the gradient of a product's operand. Both are in half precision.
+pub(crate) fn pull_back(recording: &mut Recording, dy: Var, weight: Param) -> Var {
+    let dx = Target { var: recording.tensor(dy.rows, weight.cols, Precision::Half), accumulate: false };
+    recording.stage(Backward { dy, site: None, d_product: None, weight, norm: None, dx });
+    dx.var
+}
+
 impl Op for Linear {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { x, affine, residual, frozen_bias, .. } = self;
@@ -112,6 +120,12 @@ impl Op for Linear {
         recording.stage(Forward { x, norm, operand, affine, site, residual, y });
 
         Ok(recording.rule(y, move |recording, dy| {
+            if recording.is_constant(x) && norm.is_none() && site.is_none() {
+                let (copy, x) = (half_copy(recording, dy), Operand::Tensor(operand.unwrap_or(x)));
+                let bias = Some((affine.bias, frozen_bias));
+                recording.jobs.push(Job::Product { dy: copy, x, weight: affine.weight, bias });
+                return residual.into_iter().for_each(|residual| recording.hand_over(residual, dy));
+            }
             let d_product = (site.is_some() || dy.precision == Precision::Full)
                 .then(|| recording.tensor(dy.rows, outputs, Precision::Half));
             recording.jobs.push(Job::Product {

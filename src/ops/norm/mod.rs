@@ -3,7 +3,6 @@
 pub(super) mod cpu;
 pub(super) mod cuda;
 
-use super::gradient::Job;
 use super::work::{Stage, Target};
 use super::{Op, Param, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
@@ -60,8 +59,7 @@ impl Norm {
     /// `None` on an inference tape, as for all that is saved.
     pub fn gradient(self, recording: &mut Recording) -> Option<NormGradient> {
         let Self { x, table, moments } = self;
-        let bands = recording.tensor(x.rows, 2 * x.cols / BAND_ROWS, Precision::Full);
-        recording.jobs.push(Job::Bands { bands, table });
+        let bands = recording.bands(x.rows, table);
         Some(NormGradient { x, table, moments: moments?, bands })
     }
 }

@@ -106,6 +106,34 @@ impl Graph {
         })
     }
 
+    /// `left x right`, which is never rounded.
+    pub fn mixed(&mut self, left: Matrix, x: Value, right: Matrix) -> Value {
+        self.push(left.times(self.value(x)).times(&right), move |dy| {
+            vec![(x, left.transposed().times(dy).times(&right.transposed()))]
+        })
+    }
+
+    /// The cosine and the sine of each frequency in turn, for each point. Other values are zeros.
+    pub fn waves(&mut self, frequencies: Value, points: Vec<Option<[f64; 2]>>, cols: usize) -> Value {
+        let mut df = self.value(frequencies).map(|_| 0.0);
+        let mut y = Matrix::zeros(points.len(), cols);
+        let points: Vec<_> = points.iter().enumerate().filter_map(|(row, x)| Some((row, (*x)?))).collect();
+        for (&(row, x), j) in points.iter().flat_map(|point| (0..df.rows).map(move |j| (point, j))) {
+            (y[(row, 2 * j + 1)], y[(row, 2 * j)]) =
+                (TAU * dot(self.value(frequencies).row(j), &x)).sin_cos();
+        }
+        self.push(y.clone(), move |dy| {
+            for (row, x) in points {
+                for j in 0..df.rows {
+                    let (cos, sin) = ((row, 2 * j), (row, 2 * j + 1));
+                    let slope = TAU * (y[cos] * dy[sin] - y[sin] * dy[cos]);
+                    df.row_mut(j).iter_mut().zip(x).for_each(|(df, x)| *df += slope * x);
+                }
+            }
+            vec![(frequencies, df)]
+        })
+    }
+
     /// `x weightᵀ`.
     pub fn product(&mut self, x: Value, weight: Value) -> Value {
         let arithmetic = self.arithmetic;

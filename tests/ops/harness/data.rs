@@ -48,7 +48,7 @@ impl Net {
     pub fn draw(&self, index: usize, lengths: &[usize]) -> Run {
         let rng = &mut Pcg64::seed_from_u64((index + 100 * lengths.iter().sum::<usize>()) as u64);
         let needs_first =
-            self.nodes.iter().any(|node| matches!(node, Node::Embed { .. } | Node::FirstRows(_)));
+            self.reads_points() || self.nodes.iter().any(|node| matches!(node, Node::FirstRows(_)));
         let mut end = 0;
         let sets = lengths.iter().map(|&length| {
             let start = end;
@@ -117,7 +117,7 @@ impl Net {
             Node::Linear { options, .. } if !options.full_precision && options.residual.is_none() => {
                 Precision::Half
             }
-            Node::Attention { .. } => Precision::Half,
+            Node::Attention { .. } | Node::Gelu { full_precision: false, .. } => Precision::Half,
             Node::Add(a, _) => self.precision(*a),
             _ => Precision::Full,
         }

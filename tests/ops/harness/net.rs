@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ppe::ops::{Affine, Embed, Param, Parameters, Precision, Rows};
+use ppe::ops::{Affine, Embed, FourierSums, Param, Parameters, PointTokens, Precision, Rows};
 
 /// A node's place in its net.
 pub type Id = usize;
@@ -37,7 +37,14 @@ pub struct Attend {
 #[derive(Clone, Debug)]
 pub enum Node {
     Input { name: &'static str, role: Role, precision: Precision },
-    Embed { embed: Embed, channels: usize },
+    Embed { embed: Embed, channels: usize, learned: bool },
+    PointTokens { op: PointTokens, channels: usize, cls: bool, coordinates: bool },
+    PointMask,
+    FourierSums { frequencies: Param, channels: usize, apart: bool, learned: bool },
+    TokenSums { x: Id, skips_first: bool, counted: bool },
+    Means { x: Id, with_sums: bool },
+    Gelu { x: Id, dropout: bool, full_precision: bool },
+    LearnedRow(Param),
     Linear { x: Id, affine: Affine, options: Product },
     FeedForward { x: Id, norm: Param, up: Affine, down: Affine, dropout: bool },
     LayerNorm { x: Id, table: Param },
@@ -90,6 +97,16 @@ impl Net {
         self.shapes.push(match node {
             Node::Input { .. } => unreachable!("inputs state their own shape"),
             Node::Embed { embed, .. } => (Rows::Tokens, embed.weight().rows()),
+            Node::PointTokens { op, .. } => (Rows::Tokens, op.table().rows()),
+            Node::PointMask => (Rows::Tokens, 1),
+            Node::FourierSums { frequencies, channels, apart, .. } => {
+                let op = FourierSums::new(frequencies, channels);
+                (Rows::Sets, if apart { op.apart() } else { op }.cols())
+            }
+            Node::TokenSums { x, counted, .. } => (Rows::Sets, self.shapes[x].1 + 32 * usize::from(counted)),
+            Node::Means { x, with_sums } => (Rows::Sets, self.shapes[x].1 << usize::from(with_sums)),
+            Node::Gelu { x, .. } => self.shapes[x],
+            Node::LearnedRow(table) => (Rows::Sets, table.cols()),
             Node::Linear { x, affine, .. } => (self.shapes[x].0, affine.weight.rows()),
             Node::FeedForward { x, .. } | Node::LayerNorm { x, .. } | Node::Add(x, _) => self.shapes[x],
             Node::Attention { tokens, options, .. } => {
@@ -142,7 +159,27 @@ impl Net {
         self.name("embed.frequencies".into(), embed.frequencies(), 0.0, 6.0);
         self.name("embed.weight".into(), embed.weight(), 0.0, (3.0 / frequencies as f64).sqrt());
         self.name("embed.table".into(), embed.table(), 0.0, 0.5);
-        self.push(Node::Embed { embed, channels })
+        self.push(Node::Embed { embed, channels, learned: false })
+    }
+
+    pub fn table(&mut self, name: &str, rows: usize, cols: usize, reach: f64) -> Param {
+        let table = self.parameters.table(rows, cols).unwrap();
+        self.name(name.into(), table, 0.0, reach);
+        table
+    }
+
+    pub fn point_tokens(&mut self, width: usize, channels: usize, cls: bool, coordinates: bool) -> Id {
+        let op = PointTokens::new(&mut self.parameters, width, channels).unwrap();
+        self.name("points.table".into(), op.table(), 0.0, 0.5);
+        self.push(Node::PointTokens { op, channels, cls, coordinates })
+    }
+
+    /// Whether its sets are made of points.
+    pub fn reads_points(&self) -> bool {
+        let reads = |node: &Node| {
+            matches!(node, Node::Embed { .. } | Node::PointTokens { .. } | Node::FourierSums { .. })
+        };
+        self.nodes.iter().any(reads)
     }
 
     /// A product with parameters of its own.

@@ -1,7 +1,6 @@
 //! What each op means, in terms of the f64 autograd.
 
 use std::collections::HashMap;
-use std::f64::consts::TAU;
 use std::ops::Range;
 
 use ppe::ops::dropout::{Mask, Site};
@@ -62,7 +61,49 @@ impl Pass<'_> {
         let run = self.run;
         match self.net.nodes[id].clone() {
             Node::Input { .. } => self.graph.leaf(run.inputs[id].clone().unwrap()),
-            Node::Embed { embed, channels } => self.embed(embed, channels),
+            Node::Embed { embed, channels, learned } => {
+                let features = self.features(embed.frequencies(), learned);
+                let features = self.graph.stored(features);
+                let waves = self.graph.product(features, self.params[&embed.weight()]);
+                let vectors = self.kinds(embed.table(), channels, true, false);
+                self.graph.add(waves, vectors)
+            }
+            Node::PointTokens { op, channels, cls, coordinates } => {
+                self.kinds(op.table(), channels, cls, coordinates)
+            }
+            Node::PointMask => {
+                self.graph.leaf(Matrix::from_fn(run.points.len(), 1, |row, _| self.weight(id, row)))
+            }
+            Node::FourierSums { frequencies, channels, apart, learned } => {
+                let features = self.features(frequencies, learned);
+                self.fourier_sums(features, channels, apart, self.net.shapes[id].1)
+            }
+            Node::TokenSums { x, skips_first, .. } => {
+                let members = self.members(skips_first, |_| true);
+                let (cols, all) = (self.net.shapes[x].1, self.net.shapes[id].1);
+                let counts = self.counts(&members, cols, all);
+                let sums = self.graph.mixed(members, self.values[x], shifted(cols, 0, all));
+                self.graph.add(sums, counts)
+            }
+            Node::Means { x, .. } => {
+                let (cols, all) = (self.net.shapes[x].1, self.net.shapes[id].1);
+                let copies = Matrix::from_fn(cols, all, |from, to| f64::from(from == to % cols));
+                let copies =
+                    self.graph.mixed(shifted(run.sets.len(), 0, run.sets.len()), self.values[x], copies);
+                let divisor = |set: usize, col| if col < cols { run.sets[set].len().max(2) - 1 } else { 1 };
+                self.graph.scaled(
+                    copies,
+                    Matrix::from_fn(run.sets.len(), all, |set, col| 1.0 / divisor(set, col) as f64),
+                )
+            }
+            Node::Gelu { x, dropout, .. } => {
+                let factors = self.factors(self.values[x], dropout);
+                self.graph.gelu(self.values[x], &factors)
+            }
+            Node::LearnedRow(table) => {
+                let ones = Matrix::from_fn(run.sets.len(), 1, |_, _| 1.0);
+                self.graph.mixed(ones, self.params[&table], shifted(table.cols(), 0, table.cols()))
+            }
             Node::Linear { x, affine, options } => {
                 let x = self.values[x];
                 let x = options.norm.map_or(x, |table| self.graph.norm(x, self.params[&table]));
@@ -138,36 +179,81 @@ impl Pass<'_> {
         self.graph.scaled(x, factors)
     }
 
-    fn embed(&mut self, embed: Embed, channels: usize) -> Value {
-        let (run, frequencies) = (self.run, &self.run.weights[embed.frequencies().range()]);
-        let mut features = Matrix::zeros(run.height(Rows::Tokens), embed.weight().cols());
-        let mut kinds = Matrix::zeros(features.rows, embed.table().cols());
-        for set in &run.sets {
-            kinds[(set.start, Embed::CLS_COLUMN)] = 1.0;
+    fn is_point(&self, row: usize) -> bool {
+        self.run.sets.iter().all(|set| set.start != row)
+    }
+
+    /// A row of the key weights in node `id`.
+    fn weight(&self, id: Id, row: usize) -> f64 {
+        self.run.inputs[id].as_ref().map_or(f64::from(self.is_point(row)), |weights| weights[(row, 0)])
+    }
+
+    fn features(&mut self, frequencies: Param, learned: bool) -> Value {
+        let points = self.run.points.iter().enumerate();
+        let points =
+            points.map(|(row, x)| self.is_point(row).then(|| [x.birth, x.death].map(f64::from))).collect();
+        let mut table = self.params[&frequencies];
+        if !learned {
+            table = self.graph.leaf(self.graph.value(table).clone());
+        }
+        self.graph.waves(table, points, (2 * frequencies.rows()).next_multiple_of(32))
+    }
+
+    fn kinds(&mut self, table: Param, channels: usize, cls: bool, coordinates: bool) -> Value {
+        let mut kinds = Matrix::zeros(self.run.height(Rows::Tokens), table.cols());
+        for set in &self.run.sets {
+            kinds[(set.start, Embed::CLS_COLUMN)] = f64::from(cls);
             for row in set.clone().skip(1) {
-                let point = run.points[row];
+                let point = self.run.points[row];
                 kinds[(row, Embed::BIAS_COLUMN)] = 1.0;
                 if (point.channel as usize) < channels {
                     kinds[(row, Embed::FIRST_CHANNEL_COLUMN + point.channel as usize)] = 1.0;
                 }
-                for (j, f) in frequencies.chunks(2).enumerate() {
-                    let phase = TAU * (f[0] * f64::from(point.birth) + f[1] * f64::from(point.death));
-                    (features[(row, 2 * j + 1)], features[(row, 2 * j)]) = phase.sin_cos();
+                if coordinates {
+                    kinds.row_mut(row)[table.cols() - 2..]
+                        .copy_from_slice(&[point.birth, point.death].map(f64::from));
                 }
             }
         }
-        let [waves, vectors] = [(features, embed.weight()), (kinds, embed.table())].map(|(x, weight)| {
-            let x = self.graph.leaf(x);
-            self.graph.product(x, self.params[&weight])
-        });
-        self.graph.add(waves, vectors)
+        let kinds = self.graph.leaf(kinds);
+        self.graph.product(kinds, self.params[&table])
+    }
+
+    /// `[sets, tokens]`: 1 where the token is in the set, and its channel is `wanted`.
+    fn members(&self, skips_first: bool, wanted: impl Fn(usize) -> bool) -> Matrix {
+        let Run { sets, points, .. } = self.run;
+        Matrix::from_fn(sets.len(), points.len(), |set, row| {
+            let is_skipped = skips_first && row == sets[set].start;
+            f64::from(sets[set].contains(&row) && !is_skipped && wanted(points[row].channel as usize))
+        })
+    }
+
+    /// Each set's number of members in `column`, if there is such a one of `cols`.
+    fn counts(&mut self, members: &Matrix, column: usize, cols: usize) -> Value {
+        let count = |set, col| if col == column { members.row(set).iter().sum() } else { 0.0 };
+        self.graph.leaf(Matrix::from_fn(members.rows, cols, count))
+    }
+
+    fn fourier_sums(&mut self, features: Value, channels: usize, apart: bool, cols: usize) -> Value {
+        let (width, groups) = (self.graph.value(features).cols, if apart { channels } else { 1 });
+        let mut y = self.counts(&self.members(true, |_| true), groups * width, cols);
+        for channel in 0..channels {
+            let counts =
+                self.counts(&self.members(true, |own| own == channel), groups * width + 1 + channel, cols);
+            y = self.graph.add(y, counts);
+        }
+        for group in 0..groups {
+            let members = self.members(true, |own| !apart || own == group);
+            let sums = self.graph.mixed(members, features, shifted(width, group * width, cols));
+            y = self.graph.add(y, sums);
+        }
+        y
     }
 
     fn attention(&mut self, id: Id, tokens: Id, heads: usize, options: Attend) -> Value {
         let (run, inner, all) = (self.run, self.net.shapes[id].1, self.net.shapes[tokens].1);
         let (size, site) = (inner / heads, self.site(options.dropout));
-        let weight =
-            |row: usize| options.weights.map_or(1.0, |id| run.inputs[id].as_ref().unwrap()[(row, 0)]);
+        let weight = |row: usize| options.weights.map_or(1.0, |id| self.weight(id, row));
         let mut parts = Vec::new();
         for (index, set) in run.sets.iter().enumerate() {
             let keys: Vec<usize> = set.clone().filter(|&row| weight(row) > 0.0).collect();
@@ -197,4 +283,9 @@ impl Pass<'_> {
 
 fn factor(mask: Option<Mask>, row: usize, col: usize) -> f64 {
     mask.map_or(1.0, |mask| mask.factor(row as u32, col as u32).into())
+}
+
+/// Multiplied from the right, it moves `cols` columns to `first` and on, among `all`.
+fn shifted(cols: usize, first: usize, all: usize) -> Matrix {
+    Matrix::from_fn(cols, all, |from, to| f64::from(first + from == to))
 }

@@ -2,8 +2,8 @@
 
 use ppe::Result;
 use ppe::ops::{
-    Add, Attention, Batch, CrossEntropy, FeedForward, FirstRows, LayerNorm, Linear, Set, SquaredError, Var,
-    Weights,
+    Add, Attention, Batch, CrossEntropy, FeedForward, FirstRows, FourierSums, Gelu, LayerNorm, LearnedRow,
+    Linear, Means, PointMask, Set, SquaredError, TokenSums, Var, Weights,
 };
 use ppe::tape::{Program, Tape};
 
@@ -33,7 +33,7 @@ pub fn check(net: &Net, mode: Mode, runs: &[Run]) -> Vec<Vec<Tensor>> {
 
 /// A batch that carries the runs' points, or whose sets fit those points if it is made over them.
 pub fn batch(mut batch: Batch, net: &Net, runs: &[Run]) -> Batch {
-    let embeds = net.nodes.iter().any(|node| matches!(node, Node::Embed { .. }));
+    let embeds = net.reads_points();
     let mut first = 0;
     for run in runs {
         let sets = run.sets.iter().zip(&run.labels).zip(&run.set_weights).map(|((rows, &label), &weight)| {
@@ -188,7 +188,30 @@ fn record(net: &Net, mode: Mode) -> Result<(Tape, Handles)> {
 fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {
     match node.clone() {
         Node::Input { .. } => unreachable!("an input is not an op"),
-        Node::Embed { embed, .. } => tape.apply(embed),
+        Node::Embed { embed, learned, .. } => tape.apply(embed.learned(learned)),
+        Node::PointTokens { op, cls, coordinates, .. } => {
+            let op = if cls { op } else { op.without_cls() };
+            tape.apply(if coordinates { op } else { op.without_coordinates() })
+        }
+        Node::PointMask => tape.apply(PointMask),
+        Node::FourierSums { frequencies, channels, apart, learned } => {
+            let op = FourierSums::new(frequencies, channels).learned(learned);
+            tape.apply(if apart { op.apart() } else { op })
+        }
+        Node::TokenSums { x, skips_first, counted } => {
+            let op = TokenSums::of(vars[x]);
+            let op = if skips_first { op.without_first() } else { op };
+            tape.apply(if counted { op.with_count() } else { op })
+        }
+        Node::Means { x, with_sums } => {
+            let op = Means::of(vars[x]);
+            tape.apply(if with_sums { op.with_sums() } else { op })
+        }
+        Node::Gelu { x, dropout, full_precision } => {
+            let op = Gelu::of(vars[x]).dropout(dropout);
+            tape.apply(if full_precision { op.full_precision() } else { op })
+        }
+        Node::LearnedRow(table) => tape.apply(LearnedRow(table)),
         Node::Linear { x, affine, options } => {
             let mut op =
                 Linear::new(vars[x], affine).frozen_bias(options.frozen_bias).dropout(options.dropout);

@@ -1,0 +1,15 @@
+use super::{Forward, FourierSums};
+use crate::ops::cuda::{Context, Functor, Stage};
+
+impl Stage for Forward {
+    fn lower(&self, context: &Context) -> Functor {
+        let (FourierSums { frequencies, channels, apart, .. }, pieces) =
+            (self.op, self.pieces.lower(context));
+        Functor::new(
+            "fourier_sums.cu",
+            "FourierSums",
+            &[&frequencies.rows, &channels, &apart, &pieces.cuda_type],
+            [pieces.fields, vec![frequencies.offset as u64]].concat(),
+        )
+    }
+}

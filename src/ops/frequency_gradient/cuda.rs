@@ -1,0 +1,26 @@
+use super::FrequencyGradient;
+use crate::ops::Rows;
+use crate::ops::cuda::{Context, Functor, Stage};
+
+impl Stage for FrequencyGradient {
+    fn lower(&self, context: &Context) -> Functor {
+        let Self { frequencies, d_features, channels, bands } = *self;
+        Functor::new(
+            "frequency_gradient.cu",
+            "FrequencyGradient",
+            &[
+                &frequencies.rows,
+                &d_features.cols,
+                &d_features.precision.cuda_type(),
+                &(d_features.rows == Rows::Sets),
+                &channels.is_some(),
+            ],
+            [
+                frequencies.offset as u64,
+                channels.unwrap_or(0) as u64,
+                context.address(d_features),
+                context.address(bands),
+            ],
+        )
+    }
+}
