@@ -57,6 +57,13 @@ def write_graphs() -> None:
         )
 
 
+def write_labelled_graphs() -> None:
+    """The diagrams of the same graphs, if node `i` of each has the label `i * i % 7`."""
+    graphs, classes = read_tu(FOLDER / "graphs.zip")
+    diagrams = [graph_diagram(graph, "default", labels=np.arange(len(graph)) ** 2 % 7) for graph in graphs]
+    save(FOLDER / "graphs_labelled.npz", diagrams, classes)
+
+
 def write_ogb() -> None:
     """An archive laid out as the published ones are. Its graphs span several blocks of nodes."""
     rng = np.random.default_rng(2)
@@ -187,6 +194,7 @@ def write_variables() -> None:
 
 if __name__ == "__main__":
     write_graphs()
+    write_labelled_graphs()
     write_variables()
     write_ogb()
     write_clouds()

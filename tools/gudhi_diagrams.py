@@ -63,21 +63,37 @@ def read_ogb(path: Path) -> tuple[list[Array], Array, Array]:
     return graphs, labels, splits
 
 
+def read_node_labels(path: Path, graphs: Sequence[Array]) -> Sequence[Array | None]:
+    """Those of each graph of a TUDataset archive."""
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            if name.endswith("_node_labels.txt"):
+                labels = np.loadtxt(archive.open(name), delimiter=",", ndmin=2)[:, 0]
+                return np.split(labels, np.cumsum([len(graph) for graph in graphs])[:-1])
+    return [None] * len(graphs)
+
+
 def is_ogb(path: Path) -> bool:
     with zipfile.ZipFile(path) as archive:
         return any(name.endswith("num-node-list.csv.gz") for name in archive.namelist())
 
 
-def graph_diagram(adjacency: Array, recipe: str, times: Sequence[float] = ()) -> Array:
-    """Rows of birth, death and channel. Per time: H0, or Ord0, Rel1, Ext0 and Ext1."""
+def graph_diagram(
+    adjacency: Array, recipe: str, times: Sequence[float] = (), labels: Array | None = None
+) -> Array:
+    """Rows of birth, death and channel. Per time, and for the labels: H0, or Ord0, Rel1, Ext0 and Ext1."""
     if not len(adjacency):
         return np.zeros((0, 3))
     degree = adjacency.sum(1)
     scale = np.where(degree > 0, degree, 1) ** -0.5
     values, vectors = np.linalg.eigh(np.diag(degree > 0) - scale[:, None] * adjacency * scale)
+    heights = [
+        vectors**2 @ np.exp(-time * values) for time in times or ([10] if recipe == "paper" else [1, 10])
+    ]
+    if labels is not None and recipe != "paper":
+        heights.append(scale * (vectors @ (np.exp(-values) * (vectors.T @ (labels / scale)))))
     rows = []
-    for index, time in enumerate(times or ([10] if recipe == "paper" else [1, 10])):
-        height = vectors**2 @ np.exp(-time * values)
+    for index, height in enumerate(heights):
         tree = gudhi.SimplexTree()
         for node, value in enumerate(height):
             tree.insert([node], value)
@@ -158,7 +174,8 @@ def main() -> None:
             graphs, labels, splits = read_ogb(args.path)
         else:
             graphs, labels = read_tu(args.path)
-        diagrams = [graph_diagram(graph, args.recipe, args.times) for graph in graphs]
+        labelled = zip(graphs, read_node_labels(args.path, graphs), strict=True)
+        diagrams = [graph_diagram(graph, args.recipe, args.times, own) for graph, own in labelled]
     elif args.source == "clouds":
         with np.load(args.path) as data, multiprocessing.Pool() as pool:
             diagrams, labels = pool.map(cloud_diagram, data["points"].astype(float)), data["labels"]

@@ -49,6 +49,9 @@ enum Source {
         /// Diffusion times in place of the recipe's, such as 0.1,10
         #[arg(long, value_name = "T", num_args = 1.., value_delimiter = ',', allow_negative_numbers = true)]
         times: Option<Vec<f64>>,
+        /// Use the graphs' structure alone, even if their nodes have labels
+        #[arg(long)]
+        no_node_labels: bool,
         /// For an OGB set with several labels per graph: the column to take, from 0
         #[arg(long, value_name = "N")]
         task: Option<usize>,
@@ -83,7 +86,7 @@ struct Output {
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 enum Recipe {
-    /// Extended persistence at times 1 and 10, in 8 channels
+    /// Extended persistence at times 1 and 10, in 8 channels; 4 more for any node labels
     Default,
     /// Ordinary H0 at time 10
     Paper,
@@ -101,7 +104,7 @@ pub fn run(args: &Args) -> Result<()> {
             let bar = progress_bar(orbits.count());
             orbits.diagrams(|| bar.inc(1))?
         }
-        Source::Graphs { path, recipe, times, task, split, .. } => {
+        Source::Graphs { path, recipe, times, no_node_labels, task, split, .. } => {
             ppe::output::check_differs(&output.output, path)?;
             let mut filtration = match recipe {
                 Recipe::Default => HeatFiltration::default(),
@@ -109,6 +112,9 @@ pub fn run(args: &Args) -> Result<()> {
             };
             if let Some(times) = times {
                 filtration = filtration.with_times(times)?;
+            }
+            if *no_node_labels {
+                filtration = filtration.without_node_labels();
             }
             let mut choice = OgbChoice::default();
             (choice.task, choice.split) = (*task, split.clone());

@@ -1,7 +1,7 @@
-//! Diagrams of graphs, filtered by the heat kernel signature.
+//! Diagrams of graphs, filtered by the heat kernel signature and by their nodes' diffused labels.
 
 use super::Diagrams;
-use super::heat::HeatKernel;
+use super::heat::{Diffusion, HeatKernel};
 use super::sweep::Sweep;
 use crate::{Error, Result};
 
@@ -10,12 +10,15 @@ const ROUNDING: f64 = 1e-9;
 /// Beyond this, the time would magnify the rounding past [`ROUNDING`].
 const MAX_TIME: f64 = 1e5;
 const MAX_TIMES: usize = 64;
+/// After this time a node's label has mixed with those about two edges away.
+const LABEL_TIME: f64 = 1.0;
 
 /// A simple undirected graph.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
     nodes: usize,
     edges: Vec<[u32; 2]>,
+    pub(super) node_labels: Option<Vec<i64>>,
 }
 
 impl Graph {
@@ -33,7 +36,35 @@ impl Graph {
         edges.retain(|[a, b]| a != b);
         edges.sort_unstable();
         edges.dedup();
-        Ok(Self { nodes, edges })
+        Ok(Self { nodes, edges, node_labels: None })
+    }
+
+    /// The same graph with a whole number on each node, such as its kind of atom.
+    ///
+    /// ```
+    /// use ppe::diagram::{Graph, HeatFiltration};
+    ///
+    /// let water = Graph::new(3, [[0, 1], [0, 2]])?.with_node_labels([8, 1, 1])?;
+    /// assert_eq!(water.node_labels(), Some(&[8, 1, 1][..]));
+    /// let channels = |filtration: HeatFiltration| -> ppe::Result<_> {
+    ///     Ok(filtration.diagrams(&[water.clone()], || ())?.channel_names().map(<[_]>::len))
+    /// };
+    /// assert_eq!(channels(HeatFiltration::default())?, Some(12));
+    /// assert_eq!(channels(HeatFiltration::default().without_node_labels())?, Some(8));
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
+    pub fn with_node_labels(self, labels: impl IntoIterator<Item = i64>) -> Result<Self> {
+        let labels: Vec<_> = labels.into_iter().collect();
+        if labels.len() != self.nodes {
+            return Err(Error::input(format!("there are {} labels for {} nodes", labels.len(), self.nodes))
+                .help("give one label for each node, in their order"));
+        }
+        Ok(Self { node_labels: Some(labels), ..self })
+    }
+
+    /// Each node's label, if they have labels.
+    pub fn node_labels(&self) -> Option<&[i64]> {
+        self.node_labels.as_deref()
     }
 
     /// The number of nodes.
@@ -55,7 +86,8 @@ impl Graph {
     }
 }
 
-/// How graphs become diagrams: persistence of the heat kernel signature at some diffusion times.
+/// How graphs become diagrams: persistence of the heat kernel signature at some diffusion times,
+/// and of the nodes' labels after diffusion, if they have labels.
 ///
 /// An edge enters at its higher end and no triangle is filled. Every node that is not the lowest
 /// of its component gives an ordinary point, on the diagonal unless it is a local minimum.
@@ -63,19 +95,26 @@ impl Graph {
 pub struct HeatFiltration {
     times: Vec<f64>,
     extended: bool,
+    pub(super) reads_node_labels: bool,
 }
 
 impl Default for HeatFiltration {
-    /// Extended persistence at times 1 and 10: channels Ord0, Rel1, Ext0 and Ext1 for each.
+    /// Extended persistence at times 1 and 10, and of any labels: channels Ord0, Rel1, Ext0 and Ext1 for each.
     fn default() -> Self {
-        Self { times: vec![1.0, 10.0], extended: true }
+        Self { times: vec![1.0, 10.0], extended: true, reads_node_labels: true }
     }
 }
 
 impl HeatFiltration {
     /// The paper's diagrams: the finite points of ordinary H0 at time 10.
     pub fn paper() -> Self {
-        Self { times: vec![10.0], extended: false }
+        Self { times: vec![10.0], extended: false, reads_node_labels: false }
+    }
+
+    /// The same, from the graphs' structure alone.
+    #[must_use]
+    pub fn without_node_labels(self) -> Self {
+        Self { reads_node_labels: false, ..self }
     }
 
     /// The same kind of persistence at other diffusion times.
@@ -98,33 +137,57 @@ impl HeatFiltration {
     /// The diagram of each graph, on all cores. `progress` is called as each is done.
     pub fn diagrams(&self, graphs: &[Graph], progress: impl Fn() + Sync) -> Result<Diagrams> {
         let kernel = HeatKernel::new(&self.times);
-        let diagram = |row: usize| Ok(self.diagram(&kernel, &graphs[row]));
+        let diffusion = self.uses_labels_of(graphs)?.then(|| Diffusion::new(LABEL_TIME));
+        let diagram = |row: usize| Ok(self.diagram(&kernel, diffusion.as_ref(), &graphs[row]));
         let (persistence, kinds): (_, &[_]) = if self.extended {
             ("extended", &["Ord0", "Rel1", "Ext0", "Ext1"])
         } else {
             ("ordinary", &["H0"])
         };
-        let names =
-            self.times.iter().flat_map(|time| kinds.iter().map(move |kind| format!("{kind} t={time}")));
+        let functions = self.times.iter().map(|time| format!("t={time}"));
+        let functions = functions.chain(diffusion.as_ref().map(|_| "labels".to_owned()));
+        let names = functions.flat_map(|function| kinds.iter().map(move |kind| format!("{kind} {function}")));
+        let labels = if diffusion.is_some() { ", and of the node labels" } else { "" };
         // Channels match by name, so the order of the times makes no difference to a model.
         let mut times = self.times.clone();
         times.sort_by(f64::total_cmp);
         Diagrams::compute(graphs.len(), &diagram, &progress)?
             .with_origin(format!(
-                "graphs: {persistence} persistence of the heat kernel signature at times {times:?}"
+                "graphs: {persistence} persistence of the heat kernel signature at times {times:?}{labels}"
             ))
             .with_channel_names(names)
     }
 
-    fn diagram(&self, kernel: &HeatKernel, graph: &Graph) -> Vec<(u16, f64, f64)> {
+    fn uses_labels_of(&self, graphs: &[Graph]) -> Result<bool> {
+        let first = |labelled| graphs.iter().position(|graph| graph.node_labels.is_some() == labelled);
+        match (first(true).filter(|_| self.reads_node_labels), first(false)) {
+            (Some(with), Some(without)) => {
+                Err(Error::input(format!("graph {with} has node labels, and graph {without} has none"))
+                    .help("label the nodes of all graphs, or of none"))
+            }
+            (with, _) => Ok(with.is_some()),
+        }
+    }
+
+    fn diagram(
+        &self,
+        kernel: &HeatKernel,
+        diffusion: Option<&Diffusion>,
+        graph: &Graph,
+    ) -> Vec<(u16, f64, f64)> {
         let mut points = Vec::with_capacity(self.times.len() * graph.nodes);
-        for (index, heights) in (0..).zip(kernel.signatures(graph.nodes, &graph.edges)) {
+        let mut functions = kernel.signatures(graph.nodes, &graph.edges);
+        functions.extend(diffusion.zip(graph.node_labels()).map(|(diffusion, labels)| {
+            diffusion.spread(labels.iter().map(|&label| label as f64), &graph.edges)
+        }));
+        for (index, heights) in (0..).zip(functions) {
             let first = if self.extended { 4 * index } else { index };
+            let rounding = ROUNDING * heights.iter().fold(1.0, |most, height| height.abs().max(most));
             let sweep = Sweep::new(&heights, &graph.edges);
             sweep.rising_merges(|birth, death| points.push((first, birth, death)));
             if self.extended {
                 sweep.falling_merges(|birth, death| {
-                    points.extend((birth - death > ROUNDING).then_some((first + 1, birth, death)));
+                    points.extend((birth - death > rounding).then_some((first + 1, birth, death)));
                 });
                 sweep.components(|birth, death| points.push((first + 2, birth, death)));
                 sweep.cycles(|birth, death| points.push((first + 3, birth, death)));

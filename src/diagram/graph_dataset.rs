@@ -14,7 +14,7 @@ pub(super) const LAYOUTS: &str = "give the zip or folder of a TUDataset (NAME_A.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GraphDataset {
-    /// The graphs, in order. Node and edge attributes are not read.
+    /// The graphs, in order, with their nodes' labels if the set has them. Other attributes are not read.
     pub graphs: Vec<Graph>,
     /// Each graph's class, if the set has classes.
     pub labels: Option<Categories>,
@@ -24,6 +24,8 @@ pub struct GraphDataset {
     pub ids: Option<Vec<usize>>,
     /// What the user should know about the reading.
     pub warnings: Vec<String>,
+    /// Why the nodes' labels could not be read. That stops only a filtration that would use them.
+    pub(super) node_label_fault: Option<String>,
 }
 
 /// Which part to read of an OGB set that has several.
@@ -64,6 +66,9 @@ impl GraphDataset {
 
     /// The graphs' diagrams, with their classes and splits. `progress` is called as each is done.
     pub fn diagrams(&self, filtration: &HeatFiltration, progress: impl Fn() + Sync) -> Result<Diagrams> {
+        if let Some(fault) = self.node_label_fault.as_ref().filter(|_| filtration.reads_node_labels) {
+            return Err(Error::input(fault.clone()).help("repair that file, or pass --no-node-labels"));
+        }
         let mut diagrams = filtration.diagrams(&self.graphs, progress)?;
         if let Some(labels) = &self.labels {
             diagrams = diagrams.with_labels(labels.iter())?;

@@ -13,6 +13,7 @@ use crate::{Error, Result};
 const FOLDER_DEPTH: usize = 3;
 const MAX_LINE_BYTES: usize = 1 << 20;
 const READ_BYTES: u64 = 1 << 16;
+pub(super) const SAME_SET: &str = "check that the files are whole and come from the same data set";
 
 pub(super) struct GraphFiles {
     source: Source,
@@ -90,8 +91,7 @@ impl GraphFiles {
         let mut has_text = false;
         self.for_each_line(name, |line| {
             has_text = has_text || !line.trim_ascii().is_empty();
-            let separator = |byte: &u8| matches!(byte, b',' | b';' | b'"' | b' ' | b'\t');
-            let mut fields = line.split(separator).filter(|field| !field.is_empty()).peekable();
+            let mut fields = fields(line).peekable();
             if fields.peek().is_none() {
                 return Ok(());
             }
@@ -143,4 +143,8 @@ pub(super) fn whole_number(field: &[u8]) -> Option<i64> {
     let text = str::from_utf8(field).ok()?;
     let float = || text.parse::<f64>().ok().filter(|number| number.fract() == 0.0 && number.abs() < 1e15);
     text.parse().ok().or_else(|| float().map(|number| number as i64))
+}
+
+pub(super) fn fields(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    line.split(|byte| matches!(byte, b',' | b';' | b'"' | b' ' | b'\t')).filter(|field| !field.is_empty())
 }

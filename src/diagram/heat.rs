@@ -64,6 +64,34 @@ impl HeatKernel {
     }
 }
 
+/// Spreads values over a graph for a time t: exp(t(P - I)) times the values.
+pub(super) struct Diffusion {
+    series: Vec<f64>,
+}
+
+impl Diffusion {
+    pub fn new(time: f64) -> Self {
+        Self { series: chebyshev_series(time) }
+    }
+
+    /// Each node's mean of `values` over the random walks that start there.
+    pub fn spread(&self, values: impl IntoIterator<Item = f64>, edges: &[[u32; 2]]) -> Vec<f64> {
+        let mut current: Vec<_> = values.into_iter().collect();
+        let (walk, mut other) = (Walk::new(current.len(), edges), vec![0.0; current.len()]);
+        let mut sums = other.clone();
+        for (k, weight) in self.series.iter().enumerate() {
+            let gain = if k == 0 { 1.0 } else { 2.0 };
+            for (node, span) in walk.starts.windows(2).enumerate() {
+                let around = walk.neighbours[span[0]..span[1]].iter().map(|&near| current[near as usize]);
+                sums[node] += weight * current[node];
+                other[node] = gain * around.sum::<f64>() / walk.degree(node) - other[node];
+            }
+            std::mem::swap(&mut current, &mut other);
+        }
+        sums
+    }
+}
+
 /// The coefficients of exp(t(x - 1)) on [-1, 1]: Bessel's I_k(t), doubled for k > 0, over exp(t).
 fn chebyshev_series(time: f64) -> Vec<f64> {
     // The ratios I_k / I_(k-1) follow a recurrence that is stable downwards, from any start that

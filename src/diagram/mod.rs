@@ -13,6 +13,7 @@ mod heat;
 mod map;
 mod map_fit;
 mod native;
+mod node_labels;
 mod npy;
 mod ogb;
 mod orbit;

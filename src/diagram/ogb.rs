@@ -3,13 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::graph_dataset::{LAYOUTS, check_room};
-use super::graph_files::{GraphFiles, whole_number};
-use super::{Categories, Graph, GraphDataset, OgbChoice};
+use super::graph_files::{GraphFiles, SAME_SET, whole_number};
+use super::{Categories, Graph, GraphDataset, OgbChoice, node_labels};
 use crate::{Error, Result};
 
 const NODE_COUNTS: &str = "num-node-list";
 const PARTS: [&str; 3] = ["train", "valid", "test"];
-const SAME_SET: &str = "check that the files are whole and come from the same data set";
 
 /// Each folder that holds a list of node counts, as a prefix of its files' names.
 pub(super) fn raw_folders(names: &[String]) -> Vec<String> {
@@ -18,6 +17,8 @@ pub(super) fn raw_folders(names: &[String]) -> Vec<String> {
 
 pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Result<GraphDataset> {
     let mut graphs = read_graphs(files, raw)?;
+    let node_label_fault =
+        find(files, raw, "node-feat").and_then(|name| label_nodes(files, &name, &mut graphs).err());
     let mut labels = match (find(files, raw, "graph-label"), choice.task) {
         (Some(name), task) => Some(read_labels(files, &name, graphs.len(), task)?),
         (None, None) => None,
@@ -47,7 +48,7 @@ pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Res
         ids = Some(kept);
     }
     let labels = labels.map(|labels| Categories::new(labels.into_iter().flatten()));
-    Ok(GraphDataset { graphs, labels, splits: splits.map(Categories::new), ids, warnings })
+    Ok(GraphDataset { graphs, labels, splits: splits.map(Categories::new), ids, warnings, node_label_fault })
 }
 
 fn read_graphs(files: &mut GraphFiles, raw: &str) -> Result<Vec<Graph>> {
@@ -83,6 +84,15 @@ fn read_graphs(files: &mut GraphFiles, raw: &str) -> Result<Vec<Graph>> {
         .help(SAME_SET));
     }
     sizes.into_iter().zip(edges).map(|(size, edges)| Graph::new(size, edges)).collect()
+}
+
+fn label_nodes(files: &mut GraphFiles, name: &str, graphs: &mut [Graph]) -> Result<(), String> {
+    let nodes = graphs.iter().map(Graph::nodes).sum();
+    let mut labels = node_labels::read(files, name, nodes)?.into_iter();
+    graphs
+        .iter_mut()
+        .for_each(|graph| graph.node_labels = Some(labels.by_ref().take(graph.nodes()).collect()));
+    Ok(())
 }
 
 fn read_counts(

@@ -1,13 +1,14 @@
 //! The TUDataset text format.
 
 use super::graph_dataset::{LAYOUTS, MAX_GRAPHS, check_room};
-use super::graph_files::GraphFiles;
-use super::{Categories, Graph, GraphDataset};
+use super::graph_files::{GraphFiles, SAME_SET};
+use super::{Categories, Graph, GraphDataset, node_labels};
 use crate::{Error, Result};
 
 const EDGES: &str = "_A.txt";
 const OWNERS: &str = "_graph_indicator.txt";
 const LABELS: &str = "_graph_labels.txt";
+const NODE_LABELS: &str = "_node_labels.txt";
 
 /// The path, up to and including NAME, of each `NAME_A.txt`.
 pub(super) fn stems(names: &[String]) -> Vec<String> {
@@ -15,8 +16,8 @@ pub(super) fn stems(names: &[String]) -> Vec<String> {
 }
 
 pub(super) fn read(files: &mut GraphFiles, stem: &str) -> Result<GraphDataset> {
-    let [edges_file, owners_file, labels_file] =
-        [EDGES, OWNERS, LABELS].map(|ending| format!("{stem}{ending}"));
+    let [edges_file, owners_file, labels_file, node_labels_file] =
+        [EDGES, OWNERS, LABELS, NODE_LABELS].map(|ending| format!("{stem}{ending}"));
     if !files.names().contains(&owners_file) {
         return Err(Error::input(format!("there is no {owners_file}")).help(LAYOUTS));
     }
@@ -59,8 +60,19 @@ pub(super) fn read(files: &mut GraphFiles, stem: &str) -> Result<GraphDataset> {
     })?;
 
     let graphs = sizes.into_iter().zip(edges).map(|(size, edges)| Graph::new(size as usize, edges));
+    let mut graphs = graphs.collect::<Result<Vec<_>>>()?;
+    let mut node_label_fault = None;
+    if files.names().contains(&node_labels_file) {
+        let read = node_labels::read(files, &node_labels_file, nodes.len()).map(|labels| {
+            let mut by_graph = vec![Vec::new(); graphs.len()];
+            nodes.iter().zip(labels).for_each(|(&(graph, _), label)| by_graph[graph as usize].push(label));
+            graphs.iter_mut().zip(by_graph).for_each(|(graph, labels)| graph.node_labels = Some(labels));
+        });
+        node_label_fault = read.err();
+    }
     Ok(GraphDataset {
-        graphs: graphs.collect::<Result<_>>()?,
+        graphs,
+        node_label_fault,
         labels: labels.map(Categories::new),
         ..GraphDataset::default()
     })
@@ -82,8 +94,10 @@ fn for_each_row<const N: usize>(
 fn index_of(what: &str, number: i64, count: usize, counted: &str) -> Result<usize> {
     match usize::try_from(number) {
         Ok(number @ 1..) if number <= count => Ok(number - 1),
-        Ok(1..) => Err(Error::input(format!("{what} {number} is named, but there are {count} {counted}"))
-            .help("check that the files are whole and come from the same data set")),
+        Ok(1..) => {
+            Err(Error::input(format!("{what} {number} is named, but there are {count} {counted}"))
+                .help(SAME_SET))
+        }
         _ => {
             Err(Error::input(format!("{what} {number} is named")).help(format!("number the {what}s from 1")))
         }

@@ -37,6 +37,49 @@ fn both_recipes_equal_gudhi() {
 }
 
 #[test]
+fn node_labels_add_channels_that_equal_gudhi() {
+    let mut dataset = GraphDataset::read(fixture("graphs.zip")).unwrap();
+    let unlabelled = dataset.clone();
+    for graph in &mut dataset.graphs {
+        *graph =
+            graph.clone().with_node_labels((0..graph.nodes() as i64).map(|node| node * node % 7)).unwrap();
+    }
+    let diagrams = |dataset: &GraphDataset, filtration| dataset.diagrams(&filtration, || ()).unwrap();
+    let (labelled, plain) =
+        (diagrams(&dataset, HeatFiltration::default()), diagrams(&unlabelled, HeatFiltration::default()));
+    assert_matches_fixture(&labelled, "graphs_labelled.npz");
+    assert_eq!(labelled.channel_names().unwrap()[8], "Ord0 labels");
+    assert_ne!(labelled.origin(), plain.origin());
+    assert_eq!(diagrams(&dataset, HeatFiltration::default().without_node_labels()), plain);
+    assert_matches_fixture(&diagrams(&dataset, HeatFiltration::paper()), "graphs_paper.npz");
+
+    dataset.graphs[2] = unlabelled.graphs[2].clone();
+    assert_refused(dataset.diagrams(&HeatFiltration::default(), || ()), "graph 2 has none");
+    assert_refused(Graph::new(2, []).unwrap().with_node_labels([1]), "1 labels for 2 nodes");
+}
+
+#[test]
+fn a_bad_file_of_node_labels_stops_only_a_filtration_that_reads_it() {
+    let folder = tempfile::tempdir().unwrap();
+    write_tables(folder.path(), "T", TABLES);
+    let read = |text: &str| {
+        fs::write(folder.path().join("T_node_labels.txt"), text).unwrap();
+        GraphDataset::read(&folder).unwrap()
+    };
+    let good = read("\u{feff}6, 0\r\n-1, 1\r\n6.0, 2\r\n8, 3\r\n1, 4\r\n\r\n");
+    let labels: Vec<_> = good.graphs.iter().map(|graph| graph.node_labels().unwrap()).collect();
+    assert_eq!(labels, [&[6, -1, 6][..], &[], &[8, 1]]);
+    for (text, expected) in [
+        ("1\nC\n", "T_node_labels.txt, line 2: the node label \"C\" is not a whole number"),
+        ("1\n2\n", "has 2 labels for 5 nodes"),
+        ("1\n2\n3\n4\n5\n6\n", "line 6: there are more labels than the 5 nodes"),
+    ] {
+        assert_refused(read(text).diagrams(&HeatFiltration::default(), || ()), expected);
+        assert_eq!(read(text).diagrams(&HeatFiltration::paper(), || ()).unwrap().len(), 3);
+    }
+}
+
+#[test]
 fn other_times_follow_the_closed_form_of_a_triangle() {
     let triangle = Graph::new(3, [[0, 1], [1, 2], [2, 0]]).unwrap();
     let filtration = HeatFiltration::paper().with_times(&[0.5, 2.0]).unwrap();

@@ -48,6 +48,13 @@ fn an_archive_as_published_equals_gudhi_at_short_and_long_times() {
 }
 
 #[test]
+fn the_first_node_feature_is_the_label() {
+    let dataset = read(&[("raw/node-feat", "5,0\n7,1\n5,2\n16,0\n6,0\n5,0\n8,3\n")], None, None).unwrap();
+    let labels: Vec<_> = dataset.graphs.iter().map(|graph| graph.node_labels().unwrap()).collect();
+    assert_eq!(labels, [&[5, 7, 5][..], &[16], &[6, 5], &[8]]);
+}
+
+#[test]
 fn a_folder_and_a_zip_of_unpacked_tables_read_alike() {
     let dataset = read(&[], None, None).unwrap();
     let graphs = [(3, &[[0, 1], [1, 2]][..]), (1, &[]), (2, &[[0, 1]]), (1, &[])];
