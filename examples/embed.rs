@@ -1,40 +1,47 @@
-//! Embeds a trained encoder: one model, shared by threads that each encode their own diagram.
+//! Encoding in a service: one model, and threads that each answer requests without allocating.
 //!
 //! ```sh
 //! cargo run --release -- demo
 //! cargo run --release --example embed -- ppe-demo.safetensors
 //! ```
 
+use std::time::Instant;
 use std::{env, thread};
 
-use ppe::diagram::alpha_persistence;
+use ppe::diagram::Orbits;
 use ppe::{Device, Diagrams, Model, Result};
+
+const THREADS: usize = 2;
+/// A larger request is served too, once the memory has grown.
+const USUAL_POINTS: usize = 2000;
 
 fn main() -> Result<()> {
     let path = env::args().nth(1).unwrap_or_else(|| "ppe-demo.safetensors".into());
     let model = &Model::load(path, Device::auto())?;
+    // These stand for what clients would send.
+    let requests = &Orbits::new(2, 500, 1)?.diagrams(|| ())?;
     thread::scope(|scope| {
-        let requests = [2.5, 4.3].map(|rate| scope.spawn(move || describe(model, rate)));
-        requests.into_iter().try_for_each(|request| request.join().expect("the request does not panic"))
+        let threads: [_; THREADS] =
+            std::array::from_fn(|first| scope.spawn(move || serve(model, requests, first)));
+        threads.into_iter().try_for_each(|thread| thread.join().expect("serving does not panic"))
     })
 }
 
-fn describe(model: &Model, rate: f64) -> Result<()> {
-    // A diagram is any list of (channel, birth, death).
-    let diagram = Diagrams::single(alpha_persistence(&orbit(rate))?)?;
-    let (vectors, predictions) = (model.encode(&diagram)?, model.predict(&diagram)?);
-    let (class, vector) = (predictions.class(0), vectors.row(0));
-    println!("rate {rate}: class {class}; {} values, starting {:.2?}", vector.len(), &vector[..4]);
+fn serve(model: &Model, requests: &Diagrams, first: usize) -> Result<()> {
+    let mut workspace = model.workspace(1, USUAL_POINTS)?;
+    let mut input = Diagrams::with_capacity(1, USUAL_POINTS);
+    for (number, request) in requests.iter().enumerate().skip(first).step_by(THREADS) {
+        let start = Instant::now();
+        input.clear();
+        // A diagram is any list of (channel, birth, death).
+        input.push(request.iter())?;
+        let vector = workspace.encode(&input)?.row(0);
+        println!(
+            "request {number}: {} points gave {:.2?}... in {:.1?}",
+            request.len(),
+            &vector[..4],
+            start.elapsed()
+        );
+    }
     Ok(())
-}
-
-/// Points like those that the demo trains on.
-fn orbit(rate: f64) -> Vec<[f64; 2]> {
-    let (mut x, mut y) = (0.2_f64, 0.7_f64);
-    let step = |_| {
-        x = (x + rate * y * (1.0 - y)).fract();
-        y = (y + rate * x * (1.0 - x)).fract();
-        [x, y]
-    };
-    (0..500).map(step).collect()
 }

@@ -11,6 +11,7 @@ use budget::Budget;
 pub use budget::{Bytes, Reservation};
 pub use choice::DeviceChoice;
 pub(crate) use cuda::cache::cache_folder;
+use cudarc::driver::CudaContext;
 
 use crate::{Error, Result};
 
@@ -37,7 +38,14 @@ impl Device {
 
     /// The GPU with this index, or the reason why it cannot be used. Never falls back to the CPU.
     pub fn cuda(index: usize) -> Result<Self> {
-        Ok(Self { gpu: Some(cuda::Gpu::open(index)?), ..Self::cpu() })
+        Ok(Self { gpu: Some(cuda::Gpu::open(index, None)?), ..Self::cpu() })
+    }
+
+    /// The GPU of a caller's context, for a [`GpuWorkspace`](crate::model::GpuWorkspace). Kernels are
+    /// loaded into that context, which is therefore kept until the process ends.
+    pub fn in_context(context: &Arc<CudaContext>) -> Result<Self> {
+        let owner = Some(context).filter(|context| !context.is_primary());
+        Ok(Self { gpu: Some(cuda::Gpu::open(context.ordinal(), owner)?), ..Self::cpu() })
     }
 
     /// The first usable GPU, or else the CPU with a [`fallback_reason`](Self::fallback_reason).

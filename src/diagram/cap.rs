@@ -13,22 +13,25 @@ const ROUNDING: f64 = 4.0 * f64::EPSILON;
 /// So do those this close relative to themselves: centring leaves small coordinates with larger errors.
 const SAME_LIFETIME: f64 = 1e-9;
 
-/// The essential points, and the `most` finite points of largest absolute lifetime in each channel.
-/// Neither the choice nor its order depends on the order or the units of `diagram`.
-pub(super) fn longest_lived(diagram: Diagram, most: usize) -> Points {
+/// Replaces `kept` with the essential points, and the `most` finite points of largest absolute lifetime
+/// in each channel. Neither the choice nor its order depends on the order or the units of `diagram`.
+pub(super) fn keep_longest_lived(diagram: Diagram, most: usize, kept: &mut Points) {
     let group = |&(channel, _, death): &Point| (channel, death.is_infinite());
-    let mut points: Points = diagram.iter().collect();
-    points.sort_unstable_by_key(group);
-    let mut kept = Vec::new();
-    for points in points.chunk_by_mut(|a, b| group(a) == group(b)) {
-        let count = if points[0].2.is_finite() { points.len().min(most) } else { points.len() };
-        if count < points.len() {
+    kept.clear();
+    kept.extend(diagram.iter());
+    kept.sort_unstable_by_key(group);
+    let (mut start, mut end) = (0, 0);
+    while let Some(points) = kept[start..].chunk_by_mut(|a, b| group(a) == group(b)).next() {
+        let all = points.len();
+        let count = if points[0].2.is_finite() { all.min(most) } else { all };
+        if count < all {
             bring_longest_forward(points, count);
         }
         points[..count].sort_unstable_by(by_place);
-        kept.extend_from_slice(&points[..count]);
+        kept.copy_within(start..start + count, end);
+        (start, end) = (start + all, end + count);
     }
-    kept
+    kept.truncate(end);
 }
 
 /// Of equal lifetimes, the earliest births win. Images have many, and a change of units rounds them apart.

@@ -87,11 +87,32 @@ impl Channels {
         absent
     }
 
-    /// Channels match by name, or by number where either side has no names.
+    /// One more than the highest channel number of the training data.
+    pub(crate) fn span(&self) -> usize {
+        self.0.iter().map(|channel| usize::from(channel.number) + 1).max().unwrap_or(0)
+    }
+
     pub(super) fn matches(&self, data: &Diagrams) -> Matches {
-        let mut matches = vec![[None; 2]; data.channel_span()];
+        let mut matches = Matches::with_capacity(0);
+        self.match_data(data, &mut matches);
+        matches
+    }
+
+    pub(crate) fn match_data(&self, data: &Diagrams, matches: &mut Matches) {
+        self.match_channels(data.channel_span(), data.channel_names(), matches);
+    }
+
+    /// Channels match by name, or by number where either side has no names.
+    pub(super) fn match_channels(
+        &self,
+        span: usize,
+        names: Option<&[String]>,
+        Matches(matches): &mut Matches,
+    ) {
+        matches.clear();
+        matches.resize(span, [None; 2]);
         for (index, channel) in self.0.iter().enumerate() {
-            let number = match (&channel.name, data.channel_names()) {
+            let number = match (&channel.name, names) {
                 (Some(name), Some(names)) => names.iter().position(|other| other == name),
                 _ => Some(usize::from(channel.number)),
             };
@@ -99,14 +120,17 @@ impl Channels {
                 kinds[usize::from(channel.essential)] = Some(index as u32);
             }
         }
-        Matches(matches)
     }
 }
 
 /// For each channel of a data set, the model channels of its finite and its essential points.
-pub(super) struct Matches(pub Vec<[Option<u32>; 2]>);
+pub(crate) struct Matches(pub(super) Vec<[Option<u32>; 2]>);
 
 impl Matches {
+    pub fn with_capacity(channels: usize) -> Self {
+        Self(Vec::with_capacity(channels))
+    }
+
     /// Visits the birth and any finite death of `point` with its model channel, if it has one.
     #[inline]
     pub fn values(&self, (channel, birth, death): (u16, f64, f64), mut visit: impl FnMut(usize, f64)) {

@@ -1,14 +1,17 @@
 //! From a data set's f64 points to a model's f32 inputs.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
+use super::flat_map::{FlatMap, FlatPreparation};
 use super::map::Map;
 use super::map_fit::fitted_maps;
 use super::range::robust_ranges;
-use super::{Channels, Diagram, Diagrams, cap};
+use super::{Channels, Diagram, Diagrams, Matches, Points, cap};
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.
@@ -105,17 +108,23 @@ impl Preparation {
             }
             Coordinates::Robust => Map::onto_unit_interval(&robust_ranges(channels.len(), |ranges| {
                 let mut add = |point| matches.values(point, |channel, value| ranges.add(channel, value));
-                diagrams().for_each(|diagram| for_each_capped(diagram, max_points, &mut add));
+                diagrams()
+                    .for_each(|diagram| for_each_capped(diagram, max_points, &mut Points::new(), &mut add));
             })),
             Coordinates::Power | Coordinates::Blend => {
                 fitted_maps(channels.len(), rows.len(), coordinates == Coordinates::Blend, |place, visit| {
-                    for_each_capped(data.diagram(rows[place]), max_points, |(channel, birth, death)| {
-                        if let Some(channel) =
-                            matches.0[usize::from(channel)][usize::from(death.is_infinite())]
-                        {
-                            visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
-                        }
-                    });
+                    for_each_capped(
+                        data.diagram(rows[place]),
+                        max_points,
+                        &mut Points::new(),
+                        |(channel, birth, death)| {
+                            if let Some(channel) =
+                                matches.0[usize::from(channel)][usize::from(death.is_infinite())]
+                            {
+                                visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
+                            }
+                        },
+                    );
                 })
             }
         };
@@ -123,33 +132,71 @@ impl Preparation {
     }
 
     /// Matches the channels of `data` to the model's `channels`, ready to convert its diagrams.
-    pub fn apply<'a>(&self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
+    pub fn apply<'a>(&'a self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
+        self.check(channels)?;
+        self.check_sizes(data)?;
+        Ok(Prepared { preparation: self, data, channels, matches: channels.matches(data).0.into() })
+    }
+
+    /// [`Self::apply`] without its checks or any allocation.
+    pub(crate) fn over<'a>(
+        &'a self,
+        channels: &'a Channels,
+        data: &'a Diagrams,
+        matches: &'a Matches,
+    ) -> Prepared<'a> {
+        Prepared { preparation: self, data, channels, matches: Cow::from(&matches.0) }
+    }
+
+    pub(crate) fn check(&self, channels: &Channels) -> Result<()> {
         let fits = self.maps.len() == channels.len() && self.max_points != Some(0);
         if !fits || !self.maps.iter().flatten().all(Map::is_sound) {
             return Err(Error::input("the model's coordinate maps are damaged or belong to other channels")
                 .help("use an undamaged copy of the model, or train it again"));
         }
-        cap::check_sizes(data, self.max_points)?;
-        let target = |channel: Option<u32>| {
-            Some(Target { channel: channel?, map: self.maps[channel? as usize].clone()? })
+        Ok(())
+    }
+
+    pub(crate) fn check_sizes(&self, data: &Diagrams) -> Result<()> {
+        cap::check_sizes(data, self.max_points)
+    }
+
+    /// For diagrams whose channels are numbered as in the training data.
+    pub(crate) fn flat(&self, channels: &Channels) -> Result<FlatPreparation> {
+        self.check(channels)?;
+        let (mut matches, mut quantiles) = (Matches::with_capacity(0), Vec::new());
+        channels.match_channels(channels.span(), None, &mut matches);
+        let mut flat = |channel| {
+            let target = self.target(channel);
+            target.map_or(FlatMap::zeroed(), |Target { channel, map }| {
+                FlatMap::new(channel, map, &mut quantiles)
+            })
         };
-        let targets = channels.matches(data).0.into_iter().map(|kinds| kinds.map(target)).collect();
-        Ok(Prepared {
-            data,
-            channels,
-            targets,
-            keeps_diagonal: self.keeps_diagonal,
-            max_points: self.max_points,
-            limit: self.coordinates.limit(),
-        })
+        let maps = matches.0.into_iter().map(|kinds| kinds.map(&mut flat)).collect();
+        let (&Self { keeps_diagonal, max_points, .. }, limit) = (self, self.coordinates.limit());
+        Ok(FlatPreparation { maps, quantiles, keeps_diagonal, max_points, limit })
+    }
+
+    #[inline]
+    fn target(&self, channel: Option<u32>) -> Option<Target<'_>> {
+        Some(Target { channel: channel?, map: self.maps[channel? as usize].as_ref()? })
     }
 }
 
+/// `room` is for sorting the points, if there is a cap.
 #[inline]
-fn for_each_capped(diagram: Diagram, max_points: Option<usize>, visit: impl FnMut((u16, f64, f64))) {
+fn for_each_capped(
+    diagram: Diagram,
+    max_points: Option<usize>,
+    room: &mut Points,
+    visit: impl FnMut((u16, f64, f64)),
+) {
     match max_points {
         None => diagram.iter().for_each(visit),
-        Some(most) => cap::longest_lived(diagram, most).into_iter().for_each(visit),
+        Some(most) => {
+            cap::keep_longest_lived(diagram, most, room);
+            room.iter().copied().for_each(visit);
+        }
     }
 }
 
@@ -158,19 +205,16 @@ fn for_each_capped(diagram: Diagram, max_points: Option<usize>, visit: impl FnMu
 /// Its methods panic on a row that the data set does not have.
 #[derive(Clone, Debug)]
 pub struct Prepared<'a> {
+    preparation: &'a Preparation,
     data: &'a Diagrams,
     channels: &'a Channels,
     /// For each channel of the data, where its finite and its essential points go.
-    targets: Vec<[Option<Target>; 2]>,
-    keeps_diagonal: bool,
-    max_points: Option<usize>,
-    limit: f64,
+    matches: Cow<'a, [[Option<u32>; 2]]>,
 }
 
-#[derive(Clone, Debug)]
-struct Target {
+struct Target<'a> {
     channel: u32,
-    map: Map,
+    map: &'a Map,
 }
 
 /// Why a point is left out.
@@ -219,14 +263,20 @@ pub struct Dropped {
 impl Prepared<'_> {
     /// Appends the coordinates and model channel of each kept point of the diagram in `row`.
     pub fn append(&self, row: usize, points: &mut Vec<[f32; 2]>, channels: &mut Vec<u32>) {
-        let diagram = self.data.diagram(row);
-        points.reserve(diagram.len());
-        channels.reserve(diagram.len());
-        for_each_capped(diagram, self.max_points, |point @ (_, birth, death)| {
+        self.for_each(row, &mut Points::new(), |point, channel| {
+            points.push(point);
+            channels.push(channel);
+        });
+    }
+
+    /// Visits what [`append`](Self::append) would append. `room` is for sorting, if there is a cap.
+    #[inline]
+    pub(crate) fn for_each(&self, row: usize, room: &mut Points, mut visit: impl FnMut([f32; 2], u32)) {
+        let (max_points, limit) = (self.preparation.max_points, self.preparation.coordinates.limit());
+        for_each_capped(self.data.diagram(row), max_points, room, |point @ (_, birth, death)| {
             if let Ok(Target { channel, map }) = self.target(point) {
                 let values = [birth, if death.is_finite() { death } else { birth }];
-                points.push(values.map(|x| map.of(x).clamp(-self.limit, self.limit) as f32));
-                channels.push(*channel);
+                visit(values.map(|x| map.of(x).clamp(-limit, limit) as f32), channel);
             }
         });
     }
@@ -234,7 +284,7 @@ impl Prepared<'_> {
     /// How many points [`append`](Self::append) gives for `row`.
     pub fn point_count(&self, row: usize) -> usize {
         let usable = || self.data.diagram(row).iter().filter(|&point| self.target(point).is_ok());
-        usable().count() - cap::cut_count(usable(), self.max_points)
+        usable().count() - cap::cut_count(usable(), self.preparation.max_points)
     }
 
     /// For each point of a row that has passed [`check`](Self::check), why it is left out, if it is.
@@ -242,7 +292,9 @@ impl Prepared<'_> {
         let diagram = self.data.diagram(row);
         let key = |(channel, birth, death): (u16, f64, f64)| (channel, birth.to_bits(), death.to_bits());
         let mut under_cap: HashMap<_, usize> = HashMap::new();
-        for_each_capped(diagram, self.max_points, |point| *under_cap.entry(key(point)).or_default() += 1);
+        for_each_capped(diagram, self.preparation.max_points, &mut Points::new(), |point| {
+            *under_cap.entry(key(point)).or_default() += 1
+        });
         let omission = |point| match (self.target(point), under_cap.get_mut(&key(point))) {
             (Err(Reason::Diagonal), _) => Some(Omission::Diagonal),
             (Err(_), _) => Some(Omission::Essential),
@@ -290,15 +342,15 @@ impl Prepared<'_> {
     }
 
     #[inline]
-    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<&Target, Reason> {
-        if birth == death && !self.keeps_diagonal {
+    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target<'_>, Reason> {
+        if birth == death && !self.preparation.keeps_diagonal {
             return Err(Reason::Diagonal);
         }
-        let [finite, essential] = &self.targets[usize::from(channel)];
+        let [finite, essential] = self.matches[usize::from(channel)];
         if death.is_finite() {
-            finite.as_ref().ok_or(Reason::UnseenChannel)
+            self.preparation.target(finite).ok_or(Reason::UnseenChannel)
         } else {
-            essential.as_ref().ok_or(Reason::Essential)
+            self.preparation.target(essential).ok_or(Reason::Essential)
         }
     }
 }

@@ -16,7 +16,7 @@ const MAX_POINTS: usize = 10_000_000;
 const MAX_DIAGRAMS: usize = 100_000_000;
 
 /// A diagram's points as `(channel, birth, death)`.
-pub(super) type Points = Vec<(u16, f64, f64)>;
+pub(crate) type Points = Vec<(u16, f64, f64)>;
 
 /// Persistence diagrams, packed end to end, with what is known about them.
 ///
@@ -98,6 +98,14 @@ impl Diagrams {
         }
     }
 
+    /// An empty set with room for this many diagrams, and this many points in all.
+    pub fn with_capacity(diagrams: usize, points: usize) -> Self {
+        let mut set =
+            Self { points: Vec::with_capacity(points), channels: Vec::with_capacity(points), ..Self::new() };
+        set.offsets.reserve(diagrams);
+        set
+    }
+
     /// A set of one diagram, from its points as `(channel, birth, death)`.
     pub fn single(points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<Self> {
         Self::from_diagrams([points])
@@ -134,14 +142,37 @@ impl Diagrams {
 
     /// Adds a diagram, given by its points as `(channel, birth, death)`. An error changes nothing.
     pub fn push(&mut self, points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<()> {
-        let has_numbers = self.targets.is_some() || self.covariates.is_some();
+        self.check_open(self.covariates.is_some())?;
+        self.push_points(points)
+    }
+
+    /// As [`Self::push`], to a set that has been given [covariates](Self::with_covariates), perhaps
+    /// with no rows yet. `values` has one for each of their names.
+    pub fn push_with_covariates(
+        &mut self,
+        points: impl IntoIterator<Item = (u16, f64, f64)>,
+        values: &[f64],
+    ) -> Result<()> {
+        self.check_open(false)?;
+        let unnamed = || Error::input("the set has no covariates").help("name them with with_covariates");
+        self.covariates.as_ref().ok_or_else(unnamed)?.check_row(values)?;
+        self.push_points(points)?;
+        self.covariates.iter_mut().for_each(|covariates| covariates.push(values));
+        Ok(())
+    }
+
+    fn check_open(&self, lacks_covariates: bool) -> Result<()> {
         let has_categories = self.labels.is_some() || self.groups.is_some() || self.splits.is_some();
-        if has_numbers || has_categories || self.ids.is_some() {
+        if lacks_covariates || has_categories || self.targets.is_some() || self.ids.is_some() {
             return Err(Error::input(
                 "cannot add a diagram to a set that has labels, targets, covariates, ids, groups or splits",
             )
             .help("add all the diagrams first"));
         }
+        Ok(())
+    }
+
+    fn push_points(&mut self, points: impl IntoIterator<Item = (u16, f64, f64)>) -> Result<()> {
         let start = self.points.len();
         for (channel, birth, death) in points {
             self.points.push([birth, death]);
@@ -162,13 +193,13 @@ impl Diagrams {
     }
 
     /// Removes the diagrams and all that is known of each, and keeps their memory for the next
-    /// [`push`](Self::push). The channel names and the origin stay.
+    /// [`push`](Self::push). The origin, and the names of the channels and the covariates, stay.
     pub fn clear(&mut self) {
         self.points.clear();
         self.channels.clear();
         self.offsets.truncate(1);
-        (self.labels, self.targets, self.covariates) = (None, None, None);
-        (self.ids, self.groups, self.splits) = (None, None, None);
+        self.covariates.iter_mut().for_each(Variables::clear);
+        (self.labels, self.targets, self.ids, self.groups, self.splits) = Default::default();
     }
 
     /// Gives each diagram a class: an integer or a string.

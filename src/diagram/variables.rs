@@ -43,12 +43,7 @@ impl Variables {
             return Err(Error::input(format!("{} values do not make rows of {count}", values.len()))
                 .help("give one value for each diagram and name"));
         }
-        if let Some(place) = values.iter().position(|value| value.is_nan() || value.abs() > MAX_MAGNITUDE) {
-            let (row, name, value) = (place / count, &names[place % count], values[place]);
-            return Err(Error::input(format!("diagram {row} (counting from 0): {name:?} is {value:e}"))
-                .help(format!("give a number within ±{MAX_MAGNITUDE:e}, or leave the diagram out")));
-        }
-        Ok(Self { names, values })
+        check_values(&names, 0, &values).map(|()| Self { names, values })
     }
 
     /// The names of the columns.
@@ -76,15 +71,37 @@ impl Variables {
 
     /// The columns of these names, in that order.
     pub fn select(&self, names: &[String]) -> Result<Self> {
-        let place = |name: &String| {
-            self.names.iter().position(|own| own == name).ok_or_else(|| {
-                let known = &self.names[..self.names.len().min(12)];
-                Error::input(format!("there is no column {name:?} among {known:?}"))
-            })
-        };
-        let places = names.iter().map(place).collect::<Result<Vec<_>>>()?;
+        let places = names.iter().map(|name| self.place_of(name)).collect::<Result<Vec<_>>>()?;
         let rows = self.values.chunks_exact(self.names.len());
         Self::new(names, rows.flat_map(|row| places.iter().map(|&place| row[place])).collect())
+    }
+
+    pub(crate) fn place_of(&self, name: &str) -> Result<usize> {
+        self.names.iter().position(|own| own == name).ok_or_else(|| {
+            let known = &self.names[..self.names.len().min(12)];
+            Error::input(format!("there is no column {name:?} among {known:?}"))
+        })
+    }
+
+    /// Whether `values` could be the next row.
+    pub(super) fn check_row(&self, values: &[f64]) -> Result<()> {
+        if values.len() != self.names.len() {
+            return Err(Error::input(format!(
+                "{} values do not make a row of {}",
+                values.len(),
+                self.names.len()
+            ))
+            .help("give one value for each name"));
+        }
+        check_values(&self.names, self.rows(), values)
+    }
+
+    pub(super) fn push(&mut self, row: &[f64]) {
+        self.values.extend_from_slice(row);
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.values.clear();
     }
 
     /// Its names and its values, in a form that can be hashed.
@@ -96,4 +113,13 @@ impl Variables {
         let values = rows.iter().flat_map(|&row| self.row(row)).copied().collect();
         Self { names: self.names.clone(), values }
     }
+}
+
+fn check_values(names: &[String], first_row: usize, values: &[f64]) -> Result<()> {
+    let Some(place) = values.iter().position(|value| value.is_nan() || value.abs() > MAX_MAGNITUDE) else {
+        return Ok(());
+    };
+    let (row, name, value) = (first_row + place / names.len(), &names[place % names.len()], values[place]);
+    Err(Error::input(format!("diagram {row} (counting from 0): {name:?} is {value:e}"))
+        .help(format!("give a number within ±{MAX_MAGNITUDE:e}, or leave the diagram out")))
 }

@@ -1,21 +1,24 @@
 //! Runs a model over any number of diagrams, in chunks of bounded size.
 
-use std::ops::Range;
-use std::sync::{Mutex, MutexGuard};
+use std::ops::{ControlFlow, Range};
+use std::sync::Mutex;
 
-use super::{Member, Model, append_points};
-use crate::diagram::{Prepared, Variables};
-use crate::ops::{Batch, Set, Step, Var};
+use super::{Model, append_points, append_points_here, input};
+use crate::diagram::{Matches, Points};
+use crate::ops::plan::{SHORT_SET, SPAN_ROWS, TILE_ROWS};
+use crate::ops::{Batch, Point, Set, Step, Var};
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result};
 
 /// The tokens of a chunk, over all members: enough to fill a GPU, or to keep each core in its cache.
-const GPU_CHUNK_TOKENS: usize = 1 << 18;
+pub(super) const GPU_CHUNK_TOKENS: usize = 1 << 18;
 const CORE_CHUNK_TOKENS: usize = 1 << 12;
 /// Calls of up to this many tokens have programs of their own, because a program that has grown
 /// for large chunks launches grids of that size.
 const SMALL_CALL_TOKENS: usize = 1 << 11;
+/// Room for the channel numbers of an input that has more channels than the model.
+const SPARE_CHANNELS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -23,28 +26,19 @@ pub(super) enum Output {
     Logits,
 }
 
-/// Takes a diagram's row, a member, and that member's output.
-type Sink<'a> = &'a mut dyn FnMut(usize, usize, &[f32]);
+/// Hears the share of a call that is done, and may cancel it.
+pub(super) type Observer<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 
-/// The workspaces that no call is using.
+/// The runners that no call is using.
 #[derive(Default)]
-pub(super) struct Workspaces(Mutex<Vec<Workspace>>);
-
-impl Workspaces {
-    fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
-        lock(&self.0)
-    }
-
-    fn take(&self, output: Output, small: bool) -> Option<Workspace> {
-        let mut idle = self.idle();
-        let place =
-            idle.iter().position(|workspace| workspace.output == output && workspace.small == small)?;
-        Some(idle.swap_remove(place))
-    }
+pub(super) struct Runners {
+    idle: Mutex<Vec<Runner>>,
+    /// Handing work to other threads allocates now and then, so a workspace does not.
+    on_calling_thread: bool,
 }
 
 /// One call's program and host buffers.
-struct Workspace {
+struct Runner {
     output: Output,
     small: bool,
     program: Program,
@@ -52,49 +46,141 @@ struct Workspace {
     /// The columns of `result` that are not padding.
     columns: usize,
     batch: Batch,
+    matches: Matches,
+    /// Where each of the model's covariates is among those of the input.
+    covariates: Vec<usize>,
+    /// For each member, where each diagram's points start in the batch, and where the last one's end.
     bounds: Vec<usize>,
+    capped: Points,
     fetched: Vec<f32>,
+    prediction: Vec<f32>,
 }
 
-/// A call's input, and how far it has got.
+/// A call's input and results, and how far it has got.
 struct Call<'a> {
+    model: &'a Model,
     diagrams: &'a Diagrams,
-    members: Vec<Prepared<'a>>,
-    /// Present if the model reads any; with the members, who each scale them.
-    covariates: Option<(Variables, &'a [Member])>,
+    /// Zeros at first.
+    values: &'a mut [f32],
+    observer: Observer<'a>,
     /// For each member.
     chunk_tokens: usize,
     delivered: usize,
 }
 
 impl Model {
-    pub(super) fn infer(&self, output: Output, diagrams: &Diagrams, sink: Sink) -> Result<()> {
-        let chunk_tokens = match self.device().is_cuda() {
-            true => GPU_CHUNK_TOKENS,
-            false => CORE_CHUNK_TOKENS * rayon::current_num_threads(),
+    /// The network up to `output`, with the tensor that holds that and its columns that are not padding.
+    pub(super) fn program(&self, output: Output) -> Result<(Program, Var, usize)> {
+        let network = self.network();
+        let mut tape = Tape::inference(network.parameters());
+        let (result, columns) = match output {
+            Output::Encoding => (network.encoding(&mut tape, false)?, self.encoding_width() / self.members()),
+            Output::Logits => (network.logits(&mut tape, false)?, network.outputs()),
         };
+        tape.output(result)?;
+        Ok((tape.compile(&self.weights)?, result, columns))
+    }
+
+    /// The length of a row of the encodings, or of the predictions.
+    pub(super) fn columns(&self, output: Output) -> usize {
+        match output {
+            Output::Encoding => self.encoding_width(),
+            Output::Logits => self.description.outputs().len(),
+        }
+    }
+
+    /// The first member that sees points as `member` does. They share one copy.
+    pub(super) fn first_alike(&self, member: usize) -> usize {
+        let members = &self.description.members;
+        (0..member).find(|&other| members[other].preparation == members[member].preparation).unwrap_or(member)
+    }
+}
+
+impl Runners {
+    /// With room for any call on up to `diagrams` of `points` each, on the calling thread.
+    pub fn reserved(model: &Model, diagrams: usize, points: usize) -> Result<Self> {
+        let runners = Self { idle: Mutex::default(), on_calling_thread: true };
+        let most = runners.chunk_tokens(model).max(points + 1);
+        for output in [Output::Encoding, Output::Logits] {
+            let mut runner = runners.take(model, output, false)?;
+            runner.reserve(
+                model,
+                diagrams.min(most),
+                diagrams.saturating_mul(points + 1).min(most),
+                points,
+            )?;
+            lock(&runners.idle).push(runner);
+        }
+        Ok(runners)
+    }
+
+    /// Replaces `values` with a row for each diagram: its encoding, or its prediction.
+    pub fn infer(
+        &self,
+        (model, output): (&Model, Output),
+        diagrams: &Diagrams,
+        values: &mut Vec<f32>,
+        observer: Observer,
+    ) -> Result<()> {
+        input::check_origin(model.origin(), diagrams)?;
+        model.description.members.iter().try_for_each(|member| member.preparation.check_sizes(diagrams))?;
         let tokens = diagrams.points().len() + diagrams.len();
-        let small = tokens * self.members() <= SMALL_CALL_TOKENS;
-        let chunk_tokens = (chunk_tokens / self.members()).clamp(1, tokens.max(2));
-        let covariates = self.covariates_in(diagrams)?.map(|own| (own, &self.description.members[..]));
-        let mut call =
-            Call { diagrams, members: self.prepare(diagrams)?, covariates, chunk_tokens, delivered: 0 };
+        let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
+        let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
+        values.clear();
+        values.resize(diagrams.len() * model.columns(output), 0.0);
+        let mut call = Call { model, diagrams, values, observer, chunk_tokens, delivered: 0 };
         while call.delivered < diagrams.len() {
-            let idle = self.workspaces.take(output, small);
-            let mut workspace = idle.map_or_else(|| Workspace::new(self, output, small), Ok)?;
-            match workspace.run(&mut call, sink) {
-                Ok(()) => self.workspaces.idle().push(workspace),
+            let mut runner = self.take(model, output, small)?;
+            match runner.run(&mut call) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && call.chunk_tokens > 1 => {
-                    self.workspaces.idle().clear();
+                    lock(&self.idle).clear();
                     call.chunk_tokens /= 2;
                 }
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                     return Err(error.help("raise --max-memory, or use a device with more free memory"));
                 }
-                Err(error) => return Err(error),
+                result => {
+                    lock(&self.idle).push(runner);
+                    result?;
+                }
             }
         }
         Ok(())
+    }
+
+    /// For each member.
+    fn chunk_tokens(&self, model: &Model) -> usize {
+        let tokens = match model.device().is_cuda() {
+            true => GPU_CHUNK_TOKENS,
+            false if self.on_calling_thread => CORE_CHUNK_TOKENS,
+            false => CORE_CHUNK_TOKENS * rayon::current_num_threads(),
+        };
+        (tokens / model.members()).max(1)
+    }
+
+    fn take(&self, model: &Model, output: Output, small: bool) -> Result<Runner> {
+        let mut idle = lock(&self.idle);
+        if let Some(place) = idle.iter().position(|runner| runner.output == output && runner.small == small) {
+            return Ok(idle.swap_remove(place));
+        }
+        drop(idle);
+        model.description.members.iter().try_for_each(|member| member.preparation.check(model.channels()))?;
+        let (program, result, columns) = model.program(output)?;
+        Ok(Runner {
+            output,
+            small,
+            program,
+            result,
+            columns,
+            batch: Batch { on_calling_thread: self.on_calling_thread, ..Batch::new() },
+            matches: Matches::with_capacity(model.channels().span() + SPARE_CHANNELS),
+            covariates: Vec::with_capacity(model.covariates().len()),
+            bounds: Vec::new(),
+            capped: Points::new(),
+            fetched: Vec::new(),
+            prediction: Vec::with_capacity(columns),
+        })
     }
 }
 
@@ -108,63 +194,92 @@ impl Call<'_> {
     }
 }
 
-impl Workspace {
-    fn new(model: &Model, output: Output, small: bool) -> Result<Self> {
-        let network = model.network();
-        let mut tape = Tape::inference(network.parameters());
-        let (result, columns) = match output {
-            Output::Encoding => (network.encoding(&mut tape, false)?, network.architecture().width),
-            Output::Logits => (network.logits(&mut tape, false)?, network.outputs()),
-        };
-        tape.output(result)?;
-        let (program, batch) = (tape.compile(&model.weights)?, Batch::new());
-        Ok(Self { output, small, program, result, columns, batch, bounds: Vec::new(), fetched: Vec::new() })
+impl Runner {
+    /// Loads the chunks of up to `sets` sets and `tokens` tokens that take the most of each kind of
+    /// room: rows, spans of short sets, and spans of long sets.
+    fn reserve(&mut self, model: &Model, sets: usize, tokens: usize, points: usize) -> Result<()> {
+        let members = model.members();
+        let two_spans = sets.min(tokens / (SPAN_ROWS[0] + 1));
+        let long_spans = (tokens / SHORT_SET).min(sets + tokens / SPAN_ROWS[1]);
+        for (count, points) in [(1, tokens - 1), (two_spans, SPAN_ROWS[0]), (long_spans, SHORT_SET)] {
+            let all = sets.max(count);
+            self.batch.clear();
+            self.batch.points_mut().resize(members * tokens, Point::default());
+            self.batch.values_mut().resize(members * all * model.covariates().len(), 0.0);
+            let set = |place| Set::of_points(0..if place < count { points } else { 0 });
+            (0..members).for_each(|member| self.batch.push_run(member, Step::default(), (0..all).map(set)));
+            self.program.load(&self.batch)?;
+        }
+        self.bounds.reserve(members * (sets + 1));
+        self.capped.reserve(points);
+        self.fetched.reserve(members * sets.next_multiple_of(TILE_ROWS) * self.result.cols());
+        Ok(())
     }
 
     /// While a GPU runs one chunk, the host delivers the one before and prepares the one after.
-    fn run(&mut self, call: &mut Call, sink: Sink) -> Result<()> {
+    fn run(&mut self, call: &mut Call) -> Result<()> {
+        call.model.channels().match_data(call.diagrams, &mut self.matches);
+        call.model.find_covariates(call.diagrams.covariates(), &mut self.covariates)?;
+        self.fetched.clear();
         let mut fetched = call.delivered..call.delivered;
         let mut running = self.prepare(call, call.delivered)?;
         while !running.is_empty() {
             self.program.load(&self.batch)?;
             self.program.run()?;
-            self.deliver(call, fetched, sink)?;
+            self.deliver(call, fetched)?;
             let next = self.prepare(call, running.end)?;
             self.fetched.clear();
             self.program.read_into(self.result, &mut self.fetched)?;
             (fetched, running) = (running, next);
         }
-        self.deliver(call, fetched, sink)
+        self.deliver(call, fetched)
     }
 
     /// Fills the batch with the chunk that starts at row `first`.
     fn prepare(&mut self, call: &Call, first: usize) -> Result<Range<usize>> {
-        let (rows, offsets) = (call.chunk(first), call.diagrams.offsets());
+        let (Call { model, diagrams, .. }, rows) = (call, call.chunk(first));
+        if rows.is_empty() {
+            return Ok(rows);
+        }
+        let given = diagrams.offsets()[rows.end] - diagrams.offsets()[rows.start];
         self.batch.clear();
-        for (member, prepared) in call.members.iter().enumerate() {
-            let points = self.batch.points_mut();
-            self.bounds.clear();
-            self.bounds.push(points.len());
-            append_points(prepared, call.diagrams, rows.clone(), points, &mut self.bounds);
-            if points.len() - self.bounds[0] < offsets[rows.end] - offsets[rows.start] {
-                prepared.check(rows.clone())?;
+        self.bounds.clear();
+        for (member, own) in model.description.members.iter().enumerate() {
+            let (alike, bounds) = (model.first_alike(member), &mut self.bounds);
+            if alike < member {
+                bounds.extend_from_within(alike * (rows.len() + 1)..(alike + 1) * (rows.len() + 1));
+            } else {
+                let prepared = own.preparation.over(model.channels(), diagrams, &self.matches);
+                let (is_here, points) = (self.batch.on_calling_thread, self.batch.points_mut());
+                let start = points.len();
+                bounds.push(start);
+                match is_here {
+                    true => append_points_here(&prepared, rows.clone(), &mut self.capped, points, bounds),
+                    false => append_points(&prepared, diagrams, rows.clone(), points, bounds),
+                }
+                if points.len() - start < given {
+                    prepared.check(rows.clone())?;
+                }
             }
-            let sets = self.bounds.windows(2).map(|pair| Set::of_points(pair[0]..pair[1]));
-            self.batch.push_run(member, Step::default(), sets);
-            if let Some((covariates, members)) = &call.covariates {
-                let (scaling, values) = (&members[member].scaling, self.batch.values_mut());
-                rows.clone().for_each(|row| scaling.append([Some(covariates), None], row, values));
-            }
+            let ranges = bounds[member * (rows.len() + 1)..].windows(2);
+            self.batch.push_run(member, Step::default(), ranges.map(|pair| Set::of_points(pair[0]..pair[1])));
+            own.append_covariates(
+                diagrams.covariates(),
+                &self.covariates,
+                rows.clone(),
+                self.batch.values_mut(),
+            );
         }
         Ok(rows)
     }
 
-    fn deliver(&self, call: &mut Call, rows: Range<usize>, sink: Sink) -> Result<()> {
-        let places = (0..call.members.len()).flat_map(|member| rows.clone().map(move |row| (row, member)));
+    fn deliver(&mut self, call: &mut Call, rows: Range<usize>) -> Result<()> {
+        let (members, columns) = (&call.model.description.members, call.model.columns(self.output));
+        let places = (0..members.len()).flat_map(|member| rows.clone().map(move |row| (row, member)));
         for ((row, member), padded) in places.zip(self.fetched.chunks_exact(self.result.cols())) {
-            let values = &padded[..self.columns];
+            let (own, values) = (&padded[..self.columns], &mut call.values[row * columns..][..columns]);
             // Without a branch for each value, this is vectorised.
-            if !values.iter().fold(true, |all, value| all & value.is_finite()) {
+            if !own.iter().fold(true, |all, value| all & value.is_finite()) {
                 let id = call.diagrams.id(row);
                 return Err(Error::new(
                     ErrorKind::Diverged,
@@ -172,9 +287,22 @@ impl Workspace {
                 )
                 .help("its weights are too large: train it again with a lower rate"));
             }
-            sink(row, member, values);
+            if self.output == Output::Encoding {
+                values[member * own.len()..][..own.len()].copy_from_slice(own);
+            } else {
+                self.prediction.clear();
+                members[member].scaling.predict(own, &mut self.prediction);
+                values
+                    .iter_mut()
+                    .zip(&self.prediction)
+                    .for_each(|(mean, own)| *mean += own / members.len() as f32);
+            }
         }
         call.delivered = rows.end;
+        let done = |rows: usize| (call.diagrams.offsets()[rows] + rows) as f64;
+        if !rows.is_empty() && (call.observer)(done(rows.end) / done(call.diagrams.len())).is_break() {
+            return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
+        }
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ mod architecture;
 pub(crate) mod builder;
 mod explain;
 mod file;
+mod gpu;
 mod inference;
 mod input;
 pub(crate) mod layout;
@@ -12,18 +13,24 @@ mod points;
 mod pooled;
 mod results;
 mod table;
+mod workspace;
 
 use std::fmt;
+use std::ops::{ControlFlow, Range};
 
 pub use architecture::Architecture;
 pub use explain::{Contribution, Explainer, Explanation, Explanations};
-use inference::{Output, Workspaces};
+pub use gpu::{GpuDiagrams, GpuWorkspace};
+use inference::{Observer, Output, Runners};
 pub use layout::Tensor;
 pub use network::Network;
 pub(crate) use points::append_points;
+use points::append_points_here;
 pub use pooled::{PooledEncoder, PooledSettings, Pooling};
 pub use results::{Matrix, Predictions};
 use serde::{Deserialize, Serialize};
+pub use workspace::Workspace;
+use workspace::go_on;
 
 use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
 use crate::ops::Weights;
@@ -46,7 +53,7 @@ pub struct Model {
     network: Network,
     /// One run for each member.
     weights: Weights,
-    workspaces: Workspaces,
+    runners: Runners,
 }
 
 /// All of a model but its weights.
@@ -76,6 +83,23 @@ pub(crate) struct Member {
     pub scaling: Scaling,
 }
 
+impl Member {
+    /// Appends the covariates at `places` of each of `rows`, as it sees them.
+    fn append_covariates(
+        &self,
+        given: Option<&Variables>,
+        places: &[usize],
+        rows: Range<usize>,
+        values: &mut Vec<f32>,
+    ) {
+        let Some(given) = given else { return };
+        for row in rows {
+            let scales = self.scaling.covariates.iter().zip(places);
+            values.extend(scales.map(|(scale, &place)| scale.apply(given.row(row)[place])));
+        }
+    }
+}
+
 impl Description {
     fn network(&self) -> Result<Network> {
         let (targets, covariates) = (self.targets.len(), self.covariates.len());
@@ -103,32 +127,47 @@ impl Model {
         let network = description.network()?;
         let weights = Weights::frozen(device, network.parameters(), members.len())?;
         members.iter().enumerate().try_for_each(|(member, flat)| weights.write(member, flat))?;
-        Ok(Self { description, network, weights, workspaces: Workspaces::default() })
+        Ok(Self { description, network, weights, runners: Runners::default() })
     }
 
     /// One row of [`Self::encoding_width`] values for each diagram: each member's normalised CLS
     /// token, side by side.
     pub fn encode(&self, diagrams: &Diagrams) -> Result<Matrix> {
-        let (width, columns) = (self.network.architecture().width, self.encoding_width());
-        let mut values = vec![0.0; diagrams.len() * columns];
-        self.infer(Output::Encoding, diagrams, &mut |row, member, encoding| {
-            values[row * columns + member * width..][..width].copy_from_slice(encoding);
-        })?;
-        Ok(Matrix::new(values, columns))
+        self.encode_with_progress(diagrams, go_on)
+    }
+
+    /// As [`Self::encode`]. After each chunk `observer` hears the share that is done; if it breaks,
+    /// the call ends with an error of kind [`Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn encode_with_progress(
+        &self,
+        diagrams: &Diagrams,
+        mut observer: impl FnMut(f64) -> ControlFlow<()>,
+    ) -> Result<Matrix> {
+        self.infer(Output::Encoding, diagrams, &mut observer)
     }
 
     /// Each diagram's class probabilities, or its values of the targets.
     pub fn predict(&self, diagrams: &Diagrams) -> Result<Predictions<'_>> {
-        let (names, members) = (self.description.outputs(), &self.description.members);
-        let (mut values, mut own) = (vec![0.0; diagrams.len() * names.len()], Vec::new());
-        self.infer(Output::Logits, diagrams, &mut |row, member, outputs| {
-            own.clear();
-            members[member].scaling.predict(outputs, &mut own);
-            for (mean, own) in values[row * names.len()..].iter_mut().zip(&own) {
-                *mean += own / members.len() as f32;
-            }
-        })?;
-        Ok(Predictions::new(names, !self.targets().is_empty(), Matrix::new(values, names.len())))
+        self.predict_with_progress(diagrams, go_on)
+    }
+
+    /// As [`Self::predict`], with the `observer` of [`Self::encode_with_progress`].
+    pub fn predict_with_progress(
+        &self,
+        diagrams: &Diagrams,
+        mut observer: impl FnMut(f64) -> ControlFlow<()>,
+    ) -> Result<Predictions<'_>> {
+        self.infer(Output::Logits, diagrams, &mut observer).map(|values| self.predictions(values))
+    }
+
+    fn infer(&self, output: Output, diagrams: &Diagrams, observer: Observer) -> Result<Matrix> {
+        let mut values = Vec::new();
+        self.runners.infer((self, output), diagrams, &mut values, observer)?;
+        Ok(Matrix::new(values, self.columns(output)))
+    }
+
+    fn predictions(&self, values: Matrix) -> Predictions<'_> {
+        Predictions::new(self.description.outputs(), !self.targets().is_empty(), values)
     }
 
     /// What a user should know before trusting the results for `diagrams`: that they lie far from
@@ -175,6 +214,11 @@ impl Model {
         self.description.origin.as_deref()
     }
 
+    /// The record of how it was trained: its `recipe`, `seed` and `settings`.
+    pub fn training(&self) -> &serde_json::Value {
+        &self.description.training
+    }
+
     /// The network that all members share.
     pub fn network(&self) -> &Network {
         &self.network
@@ -201,13 +245,25 @@ impl Model {
         if names.is_empty() || diagrams.is_empty() {
             return Ok(None);
         }
-        let given = diagrams.covariates().ok_or_else(|| Error::input("the data has none"));
-        given.and_then(|given| given.select(names)).map(Some).map_err(|error| {
-            let names = &names[..names.len().min(12)];
-            error
-                .at(format!("the model needs the covariates {names:?}"))
-                .help("give them under the names that they had in training")
-        })
+        self.find_covariates(diagrams.covariates(), &mut Vec::new())?;
+        diagrams.covariates().map(|given| given.select(names)).transpose()
+    }
+
+    /// Replaces `places` with where each covariate that it reads is among those `given`.
+    fn find_covariates(&self, given: Option<&Variables>, places: &mut Vec<usize>) -> Result<()> {
+        let names = self.covariates();
+        places.clear();
+        for name in names {
+            let place =
+                given.ok_or_else(|| Error::input("the data has none")).and_then(|own| own.place_of(name));
+            places.push(place.map_err(|error| {
+                let names = &names[..names.len().min(12)];
+                error
+                    .at(format!("the model needs the covariates {names:?}"))
+                    .help("give them under the names that they had in training")
+            })?);
+        }
+        Ok(())
     }
 
     /// `diagrams` as each member sees them.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::Diagrams;
-use crate::diagram::Prepared;
+use crate::diagram::{Points, Prepared};
 use crate::ops::Point;
 
 /// About this many points make a thread's task worth its cost.
@@ -21,7 +21,7 @@ pub(crate) fn append_points(
 ) {
     let tasks = (data.offsets()[rows.end] - data.offsets()[rows.start]) / TASK_POINTS;
     if tasks < 2 {
-        return append_on_this_thread(prepared, rows, points, ends);
+        return append_points_here(prepared, rows, &mut Points::new(), points, ends);
     }
     // Rounds bound the memory of the parts.
     let task_rows = rows.len().div_ceil(tasks);
@@ -29,7 +29,8 @@ pub(crate) fn append_points(
     for round in firsts.chunks(16 * rayon::current_num_threads()) {
         let convert = |&first: &usize| {
             let mut part = (Vec::with_capacity(2 * TASK_POINTS), Vec::with_capacity(task_rows));
-            append_on_this_thread(prepared, first..rows.end.min(first + task_rows), &mut part.0, &mut part.1);
+            let own = first..rows.end.min(first + task_rows);
+            append_points_here(prepared, own, &mut Points::new(), &mut part.0, &mut part.1);
             part
         };
         for (part_points, part_ends) in round.par_iter().map(convert).collect::<Vec<_>>() {
@@ -39,17 +40,16 @@ pub(crate) fn append_points(
     }
 }
 
-fn append_on_this_thread(
+/// The same on the calling thread. `room` is for sorting a diagram, if there is a cap.
+pub(super) fn append_points_here(
     prepared: &Prepared,
     rows: Range<usize>,
+    room: &mut Points,
     points: &mut Vec<Point>,
     ends: &mut Vec<usize>,
 ) {
-    let (mut coordinates, mut channels) = (Vec::new(), Vec::new());
     for row in rows {
-        prepared.append(row, &mut coordinates, &mut channels);
-        let kept = coordinates.drain(..).zip(channels.drain(..));
-        points.extend(kept.map(|([birth, death], channel)| Point { birth, death, channel }));
+        prepared.for_each(row, room, |[birth, death], channel| points.push(Point { birth, death, channel }));
         ends.push(points.len());
     }
 }

@@ -19,6 +19,10 @@ impl Matrix {
         Self { values, columns }
     }
 
+    pub(super) fn values_mut(&mut self) -> &mut Vec<f32> {
+        &mut self.values
+    }
+
     /// The mean of matrices of one shape, summed as a model sums its members; absent if there are none.
     pub(crate) fn mean<'a>(parts: impl Iterator<Item = &'a Self>) -> Option<Self> {
         let parts: Vec<_> = parts.collect();
@@ -80,6 +84,10 @@ impl<'model> Predictions<'model> {
     pub(crate) fn new(names: &'model [String], regression: bool, values: Matrix) -> Self {
         let (classes, targets) = if regression { (&[][..], names) } else { (names, &[][..]) };
         Self { classes, targets, values }
+    }
+
+    pub(super) fn values_mut(&mut self) -> &mut Vec<f32> {
+        self.values.values_mut()
     }
 
     /// The likeliest class of the diagram in `row`; the first of them on a tie. A regression has no

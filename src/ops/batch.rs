@@ -28,7 +28,7 @@ pub struct Points {
 
 pub(crate) enum PointStore {
     Host { points: Vec<Point>, _held: Reservation },
-    Gpu { memory: Memory, index: usize },
+    Gpu(Memory),
 }
 
 impl Points {
@@ -42,28 +42,30 @@ impl Points {
         let store = match device.gpu() {
             None => PointStore::Host { points, _held: device.reserve(bytes)? },
             Some(gpu) => {
-                let memory = Memory::new(device, bytes)?;
-                gpu.stream()?.upload(&memory, 0, bytemuck::cast_slice(&points))?;
-                PointStore::Gpu { memory, index: gpu.card().index }
+                PointStore::Gpu(Memory::holding(device, &gpu.stream()?, bytemuck::cast_slice(&points))?)
             }
         };
         Ok(Self { len, store: Arc::new(store) })
+    }
+
+    /// Room on a GPU, for a kernel to fill.
+    pub(crate) fn uninitialised(device: &Device, len: usize) -> Result<Self> {
+        Ok(Self { len, store: Arc::new(PointStore::Gpu(Memory::new(device, len * size_of::<Point>())?)) })
     }
 
     /// Where they lie on their GPU.
     pub(crate) fn address(&self) -> Option<u64> {
         match &*self.store {
             PointStore::Host { .. } => None,
-            PointStore::Gpu { memory, .. } => Some(memory.address()),
+            PointStore::Gpu(memory) => Some(memory.address()),
         }
     }
 
     pub(crate) fn are_on(&self, device: &Device) -> bool {
-        let own = match &*self.store {
-            PointStore::Host { .. } => None,
-            PointStore::Gpu { index, .. } => Some(*index),
-        };
-        own == device.gpu().map(|gpu| gpu.card().index)
+        match &*self.store {
+            PointStore::Host { .. } => !device.is_cuda(),
+            PointStore::Gpu(memory) => memory.is_on(device),
+        }
     }
 }
 
@@ -133,6 +135,8 @@ pub struct Batch {
     pub(crate) resident: Option<Points>,
     pub(crate) carried: Vec<Point>,
     pub(crate) values: Vec<f32>,
+    /// Keeps a CPU's step off the thread pool.
+    pub(crate) on_calling_thread: bool,
 }
 
 impl Batch {

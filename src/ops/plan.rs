@@ -16,7 +16,7 @@ use crate::{Error, Result};
 /// Each run's rows are rounded up to a multiple of this.
 pub(crate) const TILE_ROWS: usize = 64;
 /// Sets of up to this many rows are short: single warps attend over them.
-const SHORT_SET: usize = 64;
+pub(crate) const SHORT_SET: usize = 64;
 /// The rows of a short and of a long set that one span covers.
 pub(crate) const SPAN_ROWS: [usize; 2] = [32, 128];
 /// Kernels number the rows of a step with signed 32-bit integers.

@@ -105,6 +105,7 @@ pub(super) struct Executor {
     carried: (Box<[Point]>, Reservation),
     /// About what a token costs, in multiply-adds.
     token_work: usize,
+    on_calling_thread: bool,
 }
 
 impl Executor {
@@ -126,6 +127,7 @@ impl Executor {
             scratch: ScratchPool { start: layout.first_scratch, len: layout.scratch_len, locks },
             resident: None,
             carried: zeroed(&weights.device, layout.carried_points)?,
+            on_calling_thread: false,
             token_work: len + 2 * gradient_len,
             layout,
         })
@@ -148,7 +150,7 @@ impl Executor {
             Some(PointStore::Host { points, .. }) => points,
             _ => &*this.carried.0,
         };
-        let is_shared = this.is_worth_sharing(plan);
+        let is_shared = !this.on_calling_thread && this.is_worth_sharing(plan);
         let workspaces = if is_shared { layout.workspaces.min(plan.runs.len()) } else { 1 };
         let serve = |workspace: usize| {
             while let Some(record) = plan.runs.get(next.fetch_add(1, Relaxed)) {
@@ -199,6 +201,7 @@ fn fetch(values: &mut [f32], cells: &[Cell<f32>]) {
 
 impl program::Executor for Executor {
     fn load(&mut self, _: &Plan, batch: &Batch) -> Result<()> {
+        self.on_calling_thread = batch.on_calling_thread;
         self.resident.clone_from(&batch.resident);
         self.carried.0[..batch.carried.len()].copy_from_slice(&batch.carried);
         Ok(())
@@ -220,6 +223,10 @@ impl program::Executor for Executor {
     fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()> {
         fetch(values, self.kept(slot, 0, values.len()));
         Ok(())
+    }
+
+    fn address(&self, _: usize) -> Option<u64> {
+        None
     }
 
     fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()> {

@@ -103,7 +103,8 @@ impl Allocator for Arena<'_> {
 }
 
 pub(super) struct Executor {
-    store: Arc<Store>,
+    _store: Arc<Store>,
+    stream: Arc<Stream>,
     /// In the order of [`lower`].
     memory: Vec<Memory>,
     shapes: Vec<Var>,
@@ -122,12 +123,12 @@ impl Executor {
     pub fn new(
         schedule: &Schedule,
         weights: &Weights,
-        store: &Arc<Store>,
+        (store, stream): (&Arc<Store>, &Arc<Stream>),
         capacity: &Extent,
     ) -> Result<Self> {
         let device = &weights.device;
         let gpu = device.require_gpu()?;
-        let mut arena = Arena { device, stream: &store.stream, held: Vec::new() };
+        let mut arena = Arena { device, stream, held: Vec::new() };
         let setting = Setting {
             multiprocessors: gpu.multiprocessors(),
             runs: weights.runs,
@@ -147,7 +148,8 @@ impl Executor {
             (!launches.is_empty()).then(|| unsafe { gpu.stream()?.capture(&launches) }).transpose()?;
         let layout = PlanLayout::new(capacity);
         Ok(Self {
-            store: Arc::clone(store),
+            _store: Arc::clone(store),
+            stream: Arc::clone(stream),
             memory: arena.held,
             shapes: schedule.slots.shapes.clone(),
             gradients,
@@ -168,7 +170,7 @@ impl Executor {
 impl Drop for Executor {
     fn drop(&mut self) {
         // Queued work may still use the buffers. An error here has no one left to hear it.
-        let _ = self.store.stream.synchronize();
+        let _ = self.stream.synchronize();
     }
 }
 
@@ -181,33 +183,37 @@ impl program::Executor for Executor {
         }
         let to = &self.memory[0];
         self.layout.write(plan, &batch.carried, resident, to.address(), &mut self.plan_bytes);
-        self.staging.send(&self.store.stream, to, &self.plan_bytes)
+        self.staging.send(&self.stream, to, &self.plan_bytes)
     }
 
     fn run(&mut self, _: &Schedule, _: &Plan) -> Result<()> {
-        self.graph.as_ref().map_or(Ok(()), |graph| self.store.stream.replay(graph))
+        self.graph.as_ref().map_or(Ok(()), |graph| self.stream.replay(graph))
     }
 
     fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()> {
         let (memory, var) = self.slot(slot);
         let offset = first_row * var.cols * var.precision.gpu_bytes();
         if var.precision == Precision::Full {
-            return self.store.stream.upload(memory, offset, cast_slice(values));
+            return self.stream.upload(memory, offset, cast_slice(values));
         }
         let mut halves = vec![bf16::ZERO; values.len()];
         halves.convert_from_f32_slice(values);
-        self.store.stream.upload(memory, offset, cast_slice(&halves))
+        self.stream.upload(memory, offset, cast_slice(&halves))
     }
 
     fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()> {
         let (memory, var) = self.slot(slot);
         if var.precision == Precision::Full {
-            return self.store.stream.download(memory, 0, cast_slice_mut(values));
+            return self.stream.download(memory, 0, cast_slice_mut(values));
         }
         let mut halves = vec![bf16::ZERO; values.len()];
-        self.store.stream.download(memory, 0, cast_slice_mut(&mut halves))?;
+        self.stream.download(memory, 0, cast_slice_mut(&mut halves))?;
         halves.convert_to_f32_slice(values);
         Ok(())
+    }
+
+    fn address(&self, slot: usize) -> Option<u64> {
+        Some(self.slot(slot).0.address())
     }
 
     fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()> {
@@ -216,16 +222,16 @@ impl program::Executor for Executor {
             Some((memory, 4 * run * gradients.run_len as usize))
         });
         let (memory, offset) = found.ok_or_else(|| Error::input("the program has no backward pass"))?;
-        self.store.stream.download(memory, offset, cast_slice_mut(values))
+        self.stream.download(memory, offset, cast_slice_mut(values))
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.store.stream.synchronize()
+        self.stream.synchronize()
     }
 
     fn profile(&mut self, _: &Schedule, _: &Plan, repeats: usize) -> Result<Vec<(String, f32)>> {
         // SAFETY: these are the launches of the graph, in its order, and a plan has been loaded.
-        let times = unsafe { self.store.stream.time_each(&self.launches, repeats) }?;
+        let times = unsafe { self.stream.time_each(&self.launches, repeats) }?;
         Ok(self.launches.iter().map(|launch| launch.function.name().to_owned()).zip(times).collect())
     }
 }

@@ -1,7 +1,10 @@
 //! A compiled tape: load a batch, write the inputs, run, read the outputs.
 
+use std::sync::Arc;
+
 use super::schedule::Schedule;
 use super::{cpu, cuda};
+use crate::device::cuda::Stream;
 use crate::ops::plan::Plan;
 use crate::ops::{Batch, Extent, Store, Var, Weights};
 use crate::{Error, ErrorKind, Result};
@@ -15,6 +18,8 @@ pub(super) trait Executor: Send {
     fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()>;
     /// Fetches whole rows of buffer `slot`, from the first on.
     fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()>;
+    /// Where buffer `slot` lies on a GPU.
+    fn address(&self, slot: usize) -> Option<u64>;
     fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()>;
     fn synchronize(&mut self) -> Result<()>;
     /// Runs the schedule `repeats` times, and gives each launch's name and mean microseconds.
@@ -30,6 +35,8 @@ pub struct Program {
     plan: Plan,
     capacity: Extent,
     executor: Option<Box<dyn Executor>>,
+    /// Takes the place of the weights' own.
+    stream: Option<Arc<Stream>>,
     /// Whether the loaded batch has been run.
     ran: bool,
 }
@@ -37,7 +44,7 @@ pub struct Program {
 impl Program {
     pub(super) fn new(schedule: Schedule, weights: &Weights) -> Self {
         let (plan, capacity) = (Plan::default(), Extent::default());
-        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, ran: false }
+        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, stream: None, ran: false }
     }
 
     /// Makes room for batches up to `extent`, and compiles the kernels. Unloads the batch.
@@ -145,6 +152,22 @@ impl Program {
         loaded(&mut self.executor, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
     }
 
+    /// Queues all later work on `stream`. The weights must not change any more.
+    pub(crate) fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if let Store::Cuda(store) = &self.weights.store {
+            store.stream.synchronize()?;
+        }
+        (self.executor, self.stream) = (None, Some(Arc::clone(stream)));
+        Ok(())
+    }
+
+    /// Where an output lies on a GPU until the next load. Each run's rows start on a tile.
+    pub(crate) fn address(&self, output: Var) -> Result<u64> {
+        let slot = self.slot(output)?;
+        let address = self.executor.as_ref().and_then(|executor| executor.address(slot));
+        address.ok_or_else(|| Error::input("the program has no batch on a GPU"))
+    }
+
     fn grow(&mut self, capacity: Extent) -> Result<()> {
         if self.executor.is_some() && capacity == self.capacity {
             return Ok(());
@@ -152,10 +175,13 @@ impl Program {
         // The old buffers go first, so that both are never held at once.
         self.synchronize()?;
         (self.executor, self.capacity) = (None, Extent::default());
-        let Self { schedule, weights, .. } = self;
+        let Self { schedule, weights, stream, .. } = self;
         self.executor = Some(match &weights.store {
             Store::Cpu(store) => Box::new(cpu::Executor::new(schedule, weights, store, &capacity)?),
-            Store::Cuda(store) => Box::new(cuda::Executor::new(schedule, weights, store, &capacity)?),
+            Store::Cuda(store) => {
+                let stream = stream.as_ref().unwrap_or(&store.stream);
+                Box::new(cuda::Executor::new(schedule, weights, (store, stream), &capacity)?)
+            }
         });
         self.capacity = capacity;
         Ok(())

@@ -11,6 +11,7 @@ use std::str::FromStr;
 
 pub(crate) use classification::largest;
 pub use metric::Metric;
+pub(crate) use scaling::MAX_VALUE;
 pub use scaling::{Scale, Scaling};
 use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};

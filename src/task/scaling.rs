@@ -8,7 +8,7 @@ use crate::diagram::Variables;
 /// A covariate counts as at most this many deviations from the mean, so that it cannot overflow.
 const MAX_DEVIATIONS: f64 = 1000.0;
 /// Leaves room in an f32 for a mean over members.
-const MAX_VALUE: f64 = 1e34;
+pub(crate) const MAX_VALUE: f64 = 1e34;
 const FAR_DEVIATIONS: f32 = 5.0;
 
 /// The mean and the standard deviation of one variable over the training rows.

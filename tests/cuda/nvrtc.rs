@@ -6,7 +6,7 @@ use std::io::{self, Write};
 
 use ppe::Result;
 use ppe::bench::Limits;
-use ppe::device::cuda::{Capability, Nvrtc};
+use ppe::device::cuda::{Capability, Nvrtc, Source};
 use ppe::model::{Architecture, Network};
 use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
 use ppe::tape::{Kernel, Tape};
@@ -162,5 +162,20 @@ fn a_regression_with_covariates_on_sm_86() -> Result<()> {
 #[ignore = "needs NVRTC"]
 fn the_rate_probes() -> Result<()> {
     check(&Nvrtc::find()?, Limits::kernels(), &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_kernels_around_a_callers_buffers() -> Result<()> {
+    let kernel = |(file, name): (&str, &str)| {
+        let entry = format!(
+            "extern \"C\" __global__ void entry(const __grid_constant__ {name} own) {{ own.run(); }}"
+        );
+        let source = Source { name: "entry".into(), text: format!("#include \"{file}\"\n{entry}") };
+        Kernel { source, shared_bytes: 0 }
+    };
+    let kernels = [("map_points.cu", "MapPoints"), ("collect.cu", "Collect")].map(kernel);
+    check_with_newest(kernels.into(), &Capability::TARGETS);
     Ok(())
 }

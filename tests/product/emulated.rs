@@ -1,12 +1,10 @@
 //! The program on machines whose GPU cannot be used, or that have two. These tests build the emulator themselves.
 
-#[path = "../support/emulator.rs"]
-mod emulator;
-
 use std::io::{self, Write};
 use std::process::Command;
 
 use crate::checkpoints::run_files;
+use crate::emulator;
 use crate::program::{Folder, results, succeeds};
 
 const TRAIN: &str = "train toy.npz -o model.safetensors --config tiny.toml --epochs 1";

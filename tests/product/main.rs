@@ -3,6 +3,9 @@
 //! `PPE_TEST_DEVICE` is `cpu` (the default) or `cuda`. `PPE_BIN` names the program, if the tests
 //! have been copied away from the build. Paths are relative to the repository's root.
 
+#[path = "../support/emulator.rs"]
+mod emulator;
+
 #[cfg(feature = "cli")]
 mod bad_input;
 mod bench;
@@ -18,6 +21,7 @@ mod defaults;
 mod emulated;
 mod explain;
 mod folds;
+mod gpu_buffers;
 mod groups;
 mod inference;
 #[cfg(all(feature = "cli", unix))]
@@ -37,3 +41,4 @@ mod support;
 mod task_commands;
 mod tasks;
 mod training;
+mod workspace;

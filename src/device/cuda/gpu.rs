@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 use std::thread::{self, ScopedJoinHandle};
 use std::{fmt, io, iter, ptr};
 
+use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUfunction_attribute::*};
 
 use super::cache::Cache;
@@ -40,7 +41,9 @@ impl Function {
 /// A GPU that can run the kernels. It is opened once and kept until the process ends.
 pub struct Gpu {
     card: Card,
-    context: sys::CUcontext,
+    pub(super) context: sys::CUcontext,
+    /// Keeps a caller's context alive, unless it is the primary one.
+    _owner: Option<Arc<CudaContext>>,
     nvrtc: Nvrtc,
     target: Capability,
     cache: Cache,
@@ -61,11 +64,14 @@ struct Kernel {
 }
 
 impl Gpu {
-    pub(in crate::device) fn open(index: usize) -> Result<Arc<Self>> {
-        static OPENED: Mutex<BTreeMap<usize, Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+    /// In its primary context, or else in that of `owner`.
+    pub(in crate::device) fn open(index: usize, owner: Option<&Arc<CudaContext>>) -> Result<Arc<Self>> {
+        static OPENED: Mutex<BTreeMap<(usize, usize), Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+        let mut context = owner.map_or(ptr::null_mut(), |owner| owner.cu_ctx());
+        let key = (index, context.addr());
         driver::check_process()?;
         let mut opened = lock(&OPENED);
-        if let Some(gpu) = opened.get(&index) {
+        if let Some(gpu) = opened.get(&key) {
             return Ok(Arc::clone(gpu));
         }
         let card = Card::query(index)?;
@@ -74,13 +80,23 @@ impl Gpu {
                 .help("use an RTX 30 series, an A100 or a later card, or --device cpu"));
         }
         let (nvrtc, target) = Nvrtc::find_for(driver::start()?, card.capability)?;
-        let mut context = ptr::null_mut();
-        // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
-        unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, card.handle) }
-            .or_error(format_args!("open {card}"))?;
+        if owner.is_none() {
+            // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
+            unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, card.handle) }
+                .or_error(format_args!("open {card}"))?;
+        }
         let (cache, kernels, capture_gate) = (Cache::from_environment(), Mutex::default(), RwLock::default());
-        let gpu = Arc::new(Self { card, context, nvrtc, target, cache, kernels, capture_gate });
-        opened.insert(index, Arc::clone(&gpu));
+        let gpu = Arc::new(Self {
+            card,
+            context,
+            _owner: owner.cloned(),
+            nvrtc,
+            target,
+            cache,
+            kernels,
+            capture_gate,
+        });
+        opened.insert(key, Arc::clone(&gpu));
         Ok(gpu)
     }
 

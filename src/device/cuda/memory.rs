@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use cudarc::driver::sys;
 
-use super::Gpu;
 use super::driver::Status;
+use super::{Gpu, Stream};
 use crate::device::{Bytes, Device, Reservation};
 use crate::{Error, Result};
 
@@ -36,6 +36,15 @@ impl Memory {
             ))
         })?;
         Ok(Self { gpu, address, len: bytes, _reservation: reservation })
+    }
+
+    pub(crate) fn holding(device: &Device, stream: &Stream, contents: &[u8]) -> Result<Self> {
+        let memory = Self::new(device, contents.len())?;
+        stream.upload(&memory, 0, contents).map(|()| memory)
+    }
+
+    pub(crate) fn is_on(&self, device: &Device) -> bool {
+        device.gpu().is_some_and(|gpu| Arc::ptr_eq(gpu, &self.gpu))
     }
 
     /// The device address of the first byte; 0 if there are none.

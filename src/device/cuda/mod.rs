@@ -2,7 +2,7 @@
 //!
 //! This calls cudarc's raw bindings with plain device addresses, so cudarc's event tracking, which
 //! forbids graph capture and is switched for a whole context, is never involved. Every call binds the
-//! GPU's primary context to the calling thread.
+//! GPU's context to the calling thread.
 
 pub(super) mod cache;
 mod discovery;
@@ -15,6 +15,8 @@ mod nvrtc;
 mod staging;
 mod stream;
 
+/// The version of cudarc whose contexts, streams and buffers this crate takes.
+pub use cudarc;
 pub use driver::{Capability, Card, Version, has_started};
 pub use gpu::{Function, Gpu};
 pub use graph::Graph;

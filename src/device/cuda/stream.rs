@@ -2,12 +2,16 @@
 
 use std::{ptr, sync::Arc};
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags};
 
 use super::driver::Status;
 use super::event::Event;
 use super::{Function, Gpu, Memory};
-use crate::Result;
+use crate::{Error, Result};
+
+/// This handle names another stream on each thread.
+const PER_THREAD_STREAM: usize = 2;
 
 /// One call of a kernel. An empty grid does nothing.
 #[derive(Clone, Debug)]
@@ -29,6 +33,8 @@ pub struct Launch {
 pub struct Stream {
     pub(super) gpu: Arc<Gpu>,
     pub(super) handle: sys::CUstream,
+    /// Present if the handle is a caller's.
+    owner: Option<Arc<CudaStream>>,
 }
 
 // SAFETY: a stream may be used on any thread that has bound its context, which every method does.
@@ -43,7 +49,21 @@ impl Stream {
         // SAFETY: the context is bound and `handle` outlives the call.
         unsafe { sys::cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
             .or_error("create a GPU stream")?;
-        Ok(Self { gpu, handle })
+        Ok(Self { gpu, handle, owner: None })
+    }
+
+    pub(crate) fn borrowed(gpu: &Arc<Gpu>, stream: &Arc<CudaStream>) -> Result<Self> {
+        if stream.context().cu_ctx() != gpu.context {
+            return Err(Error::input("the stream belongs to another CUDA context than the model")
+                .help("load the model on Device::in_context(stream.context())"));
+        }
+        if stream.cu_stream().addr() == PER_THREAD_STREAM {
+            return Err(Error::input(
+                "the per-thread stream would not order a workspace's calls between threads",
+            )
+            .help("use CudaContext::new_stream or default_stream"));
+        }
+        Ok(Self { gpu: Arc::clone(gpu), handle: stream.cu_stream(), owner: Some(Arc::clone(stream)) })
     }
 
     /// Writes `bytes` at `offset`, after the work enqueued so far. Complete on return.
@@ -180,7 +200,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.gpu.bind().is_ok() {
+        if self.owner.is_none() && self.gpu.bind().is_ok() {
             // SAFETY: the handle is this value's own; the driver lets enqueued work finish.
             unsafe { sys::cuStreamDestroy_v2(self.handle) };
         }

@@ -2,7 +2,8 @@
 
 use std::fmt::Display;
 
-use crate::device::cuda::{Function, Launch, Source};
+use crate::Result;
+use crate::device::cuda::{Function, Gpu, Launch, Source};
 use crate::ops::Var;
 
 /// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
@@ -67,6 +68,12 @@ pub(crate) struct Call {
 }
 
 impl Call {
+    /// Compiles a kernel that is no part of a program.
+    pub fn load(self, gpu: &Gpu) -> Result<Launch> {
+        let function = gpu.load(std::slice::from_ref(&self.kernel.source))?.swap_remove(0);
+        Ok(self.into_launch(function))
+    }
+
     /// `function` is the compiled `self.kernel`.
     pub fn into_launch(self, function: Function) -> Launch {
         // A count past 32 bits becomes one that the driver refuses.

@@ -1,5 +1,7 @@
 //! A group's weights on a GPU: f32 masters, and bf16 copies in the tensor cores' order.
 
+use std::sync::Arc;
+
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 
 use super::{Progress, RunState, Storage};
@@ -55,8 +57,8 @@ pub(crate) struct WeightAddresses {
 }
 
 pub(crate) struct Store {
-    /// Every program on these weights queues its work here, which orders it.
-    pub stream: Stream,
+    /// Programs on these weights queue their work here, which orders it.
+    pub stream: Arc<Stream>,
     pub addresses: WeightAddresses,
     run_bytes: usize,
     values: Memory,
@@ -76,12 +78,12 @@ impl Store {
 
     pub fn new(
         device: &Device,
-        gpu: &std::sync::Arc<Gpu>,
+        gpu: &Arc<Gpu>,
         parameters: &Parameters,
         runs: usize,
         trainable: bool,
     ) -> Result<Self> {
-        let (stream, run_bytes) = (gpu.stream()?, 4 * parameters.len());
+        let (stream, run_bytes) = (Arc::new(gpu.stream()?), 4 * parameters.len());
         let zeros = |bytes: usize| {
             let memory = Memory::new(device, bytes)?;
             stream.zero(&memory, 0, bytes).map(|()| memory)
@@ -100,8 +102,7 @@ impl Store {
 
         let matrices = parameters.all().iter().filter(|param| param.packed);
         let patches: Vec<Patch> = matrices.copied().flat_map(Patch::cut).collect();
-        let table = Memory::new(device, size_of_val(patches.as_slice()))?;
-        stream.upload(&table, 0, cast_slice(&patches))?;
+        let table = Memory::holding(device, &stream, cast_slice(&patches))?;
         let fields = [table.address(), addresses.values, addresses.packed, addresses.len, 0];
         let call = Functor::new("pack.cu", "Pack", &[], fields).call(
             [patches.len(), 1],
@@ -109,12 +110,7 @@ impl Store {
             1,
             PATCH_SHARED_BYTES,
         );
-        let function = if patches.is_empty() {
-            None
-        } else {
-            gpu.load(std::slice::from_ref(&call.kernel.source))?.pop()
-        };
-        let pack = function.map(|function| call.into_launch(function));
+        let pack = (!patches.is_empty()).then(|| call.load(gpu)).transpose()?;
         Ok(Self {
             stream,
             addresses,

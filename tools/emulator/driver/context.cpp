@@ -52,13 +52,14 @@ API cuDeviceGetName(char* name, int capacity, int device) try {
 } END
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) try {
-    enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES_OPT_IN = 97 };
+    enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES_OPT_IN = 97, MEMORY_POOLS = 115 };
     check_device(device);
     switch (attribute) {
         case MULTIPROCESSORS: *value = settings().multiprocessors; break;
         case CAPABILITY_MAJOR: *value = settings().capability.major; break;
         case CAPABILITY_MINOR: *value = settings().capability.minor; break;
         case SHARED_BYTES_OPT_IN: *value = MAX_SHARED_BYTES; break;
+        case MEMORY_POOLS: *value = 0; break;
         default: throw Failure{NOT_SUPPORTED, text("attribute %d is not emulated", attribute)};
     }
     return SUCCESS;
@@ -70,6 +71,21 @@ API cuDevicePrimaryCtxRetain(void** context, int device) try {
     *context = &contexts[device];
     return SUCCESS;
 } END
+
+// Contexts are never freed, so a handle that outlives its own is not noticed.
+API cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
+API cuCtxDestroy_v2(void*) { return SUCCESS; }
+
+API cuCtxCreate_v4(void** context, void*, unsigned, int device) try {
+    check_device(device);
+    *context = current = new Context;
+    return SUCCESS;
+} END
+
+API cuCtxGetCurrent(void** context) {
+    *context = current;
+    return SUCCESS;
+}
 
 API cuCtxSetCurrent(void* context) try {
     check_started();

@@ -1,4 +1,4 @@
-// The primary context of each device.
+// The primary context of each device, and those that a caller makes.
 #pragma once
 #include <atomic>
 

@@ -46,6 +46,18 @@ API cuEventSynchronize(void* event) try {
     return SUCCESS;
 } END
 
+API cuStreamWaitEvent(void* stream_handle, void* event, unsigned) try {
+    std::shared_ptr<Stream> stream = Stream::get(stream_handle);
+    stream->forbid_capture("in the emulator, waiting for an event");
+    if (std::shared_ptr<Mark> mark = std::atomic_load(&Handles<Event>::get(event)->latest)) {
+        stream->enqueue([mark] {
+            std::shared_ptr<Stream> other = mark->stream.lock();
+            if (other && !mark->reached) other->finish(mark->number);
+        });
+    }
+    return SUCCESS;
+} END
+
 static std::chrono::steady_clock::time_point time_of(void* handle) {
     std::shared_ptr<Event> event = Handles<Event>::get(handle);
     std::shared_ptr<Mark> mark = std::atomic_load(&event->latest);

@@ -100,6 +100,14 @@ API cuStreamSynchronize(void* handle) try {
     return SUCCESS;
 } END
 
+API cuCtxSynchronize() try {
+    forbid_during_capture();
+    for (const std::shared_ptr<Stream>& stream : Handles<Stream>::all()) {
+        if (stream->context == &current_context()) stream->finish();
+    }
+    return SUCCESS;
+} END
+
 API cuStreamDestroy_v2(void* handle) try {
     if (Status status = cuStreamSynchronize(handle)) return status;
     Handles<Stream>::remove(handle);

@@ -45,6 +45,7 @@ INTRINSIC float fabsf(float x) { return __builtin_fabsf(x); }
 INTRINSIC float rintf(float x) { return __builtin_rintf(x); }
 INTRINSIC float floorf(float x) { return __builtin_floorf(x); }
 INTRINSIC float sqrtf(float x) { return __builtin_sqrtf(x); }
+INTRINSIC double pow(double x, double y) { return __builtin_pow(x, y); }
 
 #define MIN_MAX(Result, A, B)                                                     \
     INTRINSIC Result min(A a, B b) { return (Result)a < (Result)b ? a : b; }      \

@@ -1,0 +1,219 @@
+//! A model's calls on a caller's own stream and buffers.
+
+mod input;
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use cudarc::driver::{CudaStream, CudaView, DevicePtr, DevicePtrMut, DeviceSlice};
+use input::Input;
+
+use super::Model;
+use super::inference::{GPU_CHUNK_TOKENS, Output};
+use crate::device::cuda::{Launch, Memory, Stream};
+use crate::diagram::Variables;
+use crate::ops::cuda::Functor;
+use crate::ops::plan::TILE_ROWS;
+use crate::ops::{Batch, Precision, Step, Var};
+use crate::tape::Program;
+use crate::task::MAX_VALUE;
+use crate::{Error, Result};
+
+const COLLECT_THREADS: usize = 64;
+
+/// Diagrams in a GPU's memory, packed as [`Diagrams`](crate::Diagrams) packs them. See
+/// [`GpuWorkspace`] for an example.
+#[derive(Debug)]
+pub struct GpuDiagrams<'a> {
+    /// Each point's birth and death, in the training data's units.
+    pub points: CudaView<'a, [f64; 2]>,
+    /// Each point's channel, numbered as in the training data.
+    pub channels: CudaView<'a, u16>,
+    /// Where each diagram starts among the points, and where the last one ends.
+    pub offsets: CudaView<'a, usize>,
+    /// On the host, if the model reads any.
+    pub covariates: Option<&'a Variables>,
+}
+
+/// Calls a model on a cudarc stream, from device buffers to a device buffer.
+///
+/// The coordinate map runs on the GPU too, so no point and no result passes through the host. The
+/// host waits once in each call, for the number of points that each diagram keeps, and returns with
+/// the rest of the work queued. cudarc's event tracking is honoured, and never switched.
+///
+/// ```
+/// use ppe::device::cuda::cudarc::driver::CudaContext;
+/// use ppe::model::GpuDiagrams;
+/// use ppe::{Device, Model};
+///
+/// # if Device::cuda(0).is_err() { return Ok(()); }
+/// let context = CudaContext::new(0)?;
+/// let stream = context.new_stream()?;
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::in_context(&context)?)?;
+/// let mut workspace = model.gpu_workspace(&stream)?;
+///
+/// let points = stream.clone_htod(&[[0.0, 0.3], [0.4, 0.9]])?;
+/// let (channels, offsets) = (stream.clone_htod(&[0, 1])?, stream.clone_htod(&[0, 2])?);
+/// let diagrams = GpuDiagrams {
+///     points: points.as_view(),
+///     channels: channels.as_view(),
+///     offsets: offsets.as_view(),
+///     covariates: None,
+/// };
+/// let mut vectors = stream.alloc_zeros(model.encoding_width())?;
+/// workspace.encode(&diagrams, &mut vectors)?;
+/// let mut probabilities = stream.alloc_zeros(model.classes().len())?;
+/// workspace.predict(&diagrams, &mut probabilities)?;
+/// assert!((stream.clone_dtoh(&probabilities)?.iter().sum::<f32>() - 1.0).abs() < 1e-5);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct GpuWorkspace<'model> {
+    model: &'model Model,
+    callers: Arc<CudaStream>,
+    stream: Arc<Stream>,
+    input: Input,
+    /// By [`Output`].
+    ends: [End; 2],
+    batch: Batch,
+    covariates: Vec<usize>,
+    _scales: Memory,
+}
+
+/// The network up to one output, and the kernel that hands that over.
+struct End {
+    program: Program,
+    result: Var,
+    /// Each chunk sets its first three fields.
+    collect: Launch,
+}
+
+impl Model {
+    /// A [`GpuWorkspace`] that queues its work on `stream`, which must belong to the context of the
+    /// model's device: see [`Device::in_context`](crate::Device::in_context).
+    pub fn gpu_workspace(&self, stream: &Arc<CudaStream>) -> Result<GpuWorkspace<'_>> {
+        let gpu = self.device().gpu().ok_or_else(|| {
+            Error::input("the model is on the CPU").help("load it on Device::in_context(stream.context())")
+        })?;
+        let own = Arc::new(Stream::borrowed(gpu, stream)?);
+        let targets = self.description.members.iter().flat_map(|member| &member.scaling.targets);
+        let scales: Vec<_> = targets.map(|scale| [scale.origin, scale.unit]).collect();
+        let scales = Memory::holding(self.device(), &own, cast_slice(&scales))?;
+        let end = |output| {
+            let (mut program, result, columns) = self.program(output)?;
+            if result.precision != Precision::Full {
+                return Err(Error::input("this network's results cannot be left on the GPU"));
+            }
+            program.move_to(&own)?;
+            let sizes = [self.members(), result.cols(), columns, usize::from(output == Output::Logits)];
+            let fields =
+                [&[0; 3][..], &sizes.map(|size| size as u64), &[scales.address(), MAX_VALUE.to_bits()]];
+            let call = Functor::new("collect.cu", "Collect", &[], fields.concat()).call(
+                [0, 1],
+                COLLECT_THREADS,
+                1,
+                0,
+            );
+            Ok(End { program, result, collect: call.load(gpu)? })
+        };
+        Ok(GpuWorkspace {
+            model: self,
+            callers: Arc::clone(stream),
+            input: Input::new(self, &own)?,
+            ends: [end(Output::Encoding)?, end(Output::Logits)?],
+            stream: own,
+            batch: Batch::new(),
+            covariates: Vec::new(),
+            _scales: scales,
+        })
+    }
+}
+
+impl GpuWorkspace<'_> {
+    /// As [`Model::encode`], into `vectors`, which has [`Model::encoding_width`] values for each diagram.
+    ///
+    /// A diagram that the model's cap would cut is refused. The results are not checked to be finite.
+    pub fn encode(&mut self, diagrams: &GpuDiagrams, vectors: &mut impl DevicePtrMut<f32>) -> Result<()> {
+        self.infer(Output::Encoding, diagrams, vectors)
+    }
+
+    /// As [`Self::encode`], but gives the values of [`Model::predict`]: one for each class or target.
+    pub fn predict(&mut self, diagrams: &GpuDiagrams, values: &mut impl DevicePtrMut<f32>) -> Result<()> {
+        self.infer(Output::Logits, diagrams, values)
+    }
+
+    fn infer(
+        &mut self,
+        output: Output,
+        diagrams: &GpuDiagrams,
+        values: &mut impl DevicePtrMut<f32>,
+    ) -> Result<()> {
+        let GpuDiagrams { points, channels, offsets, covariates } = diagrams;
+        let (count, columns) = (offsets.len().saturating_sub(1), self.model.columns(output));
+        let lengths = [
+            ("`offsets`", offsets.len(), count + 1),
+            ("`channels`", channels.len(), points.len()),
+            ("`covariates`", covariates.map_or(count, Variables::rows), count),
+            ("the output", values.len(), count * columns),
+        ];
+        if let Some((name, found, wanted)) = lengths.into_iter().find(|(_, found, wanted)| found != wanted) {
+            return Err(Error::input(format!("{name} has {found} entries, and must have {wanted}")));
+        }
+        let streams = [points.stream(), channels.stream(), offsets.stream(), values.stream()];
+        if streams.iter().any(|stream| stream.context().cu_ctx() != self.callers.context().cu_ctx()) {
+            return Err(Error::input("a buffer belongs to another CUDA context than the workspace's stream"));
+        }
+        if count == 0 {
+            return Ok(());
+        }
+        self.model.find_covariates(*covariates, &mut self.covariates)?;
+
+        // Each guard makes the stream wait for the buffer's last use, and records this one when dropped.
+        let stream = Arc::clone(&self.callers);
+        let inputs = [points.device_ptr(&stream), channels.device_ptr(&stream), offsets.device_ptr(&stream)];
+        let addresses = inputs.each_ref().map(|&(address, _)| address);
+        // SAFETY: the buffers have these lengths and this context, and their guards are held.
+        unsafe { self.input.map(self.model, &self.stream, addresses, (points.len(), count)) }?;
+        drop(inputs);
+        let (values, _guard) = values.device_ptr_mut(&stream);
+        let mut first = 0;
+        while first < count {
+            let rows = self.fill_batch(first, count, *covariates);
+            let End { program, result, collect } = &mut self.ends[output as usize];
+            program.load(&self.batch)?;
+            program.run()?;
+            let destination = values + (first * columns * size_of::<f32>()) as u64;
+            let fields = [program.address(*result)?, rows.next_multiple_of(TILE_ROWS) as u64, destination];
+            collect.arguments[..3].copy_from_slice(&fields);
+            collect.grid[0] = rows as u32;
+            // SAFETY: each member has `rows` sets, rounded up to whole tiles, in the program's result,
+            // and `values` has these rows. Dropping the program waits for the stream.
+            unsafe { self.stream.launch(collect) }?;
+            first += rows;
+        }
+        Ok(())
+    }
+
+    /// Takes a chunk of the diagrams `first..count`, and returns how many that is.
+    fn fill_batch(&mut self, first: usize, count: usize, covariates: Option<&Variables>) -> usize {
+        let (members, input, mut tokens) = (&self.model.description.members, &self.input, 0);
+        let fits = |&row: &usize| {
+            tokens += (0..members.len()).map(|member| input.set(member, row).rows).sum::<usize>();
+            tokens <= GPU_CHUNK_TOKENS
+        };
+        let rows = first..first + (first..count).take_while(fits).count().max(1);
+        self.batch.clear();
+        self.batch.resident = Some(input.points().clone());
+        for (member, own) in members.iter().enumerate() {
+            self.batch.push_run(member, Step::default(), rows.clone().map(|row| input.set(member, row)));
+            own.append_covariates(covariates, &self.covariates, rows.clone(), self.batch.values_mut());
+        }
+        rows.len()
+    }
+}
+
+impl fmt::Debug for GpuWorkspace<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GpuWorkspace").field("model", self.model).finish_non_exhaustive()
+    }
+}
