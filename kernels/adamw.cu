@@ -1,4 +1,5 @@
 // Each run's gradient clip, AdamW step and bf16 copies, in one pass over its weights.
+//   paces      [patches]         the factor of the rate; the decay is divided by the same
 //   gradients  [runs, run_len]   the totals come first
 //   squares    [runs, patches]
 //   values     [runs, len]
@@ -21,6 +22,7 @@ struct AdamW {
 
     const RunPlan* runs;
     const Patch* patches;
+    const float* paces;
     const float* gradients;
     Word run_len;
     const float* squares;
@@ -36,6 +38,7 @@ struct AdamW {
     DEVICE void run() const {
         const RunPlan plan = runs[blockIdx.y];
         const Patch patch = patches[blockIdx.x];
+        const float pace = paces[blockIdx.x];
         if (plan.rows[SETS] == 0) return;
         float* own_weights = values + plan.run * len + patch.place();
         float* own_moments = moments + 2 * plan.run * len + patch.place();
@@ -57,7 +60,7 @@ struct AdamW {
         if (!finite) return;
 
         const float clip = fminf(1.0f, plan.clip * fast_reciprocal(fast_sqrt(square) + clip_epsilon));
-        const float shrink = 1.0f - plan.rate * plan.decay, stride = -plan.rate * plan.corrections[0];
+        const float shrink = 1.0f - plan.rate * plan.decay, stride = -plan.rate * pace * plan.corrections[0];
         UNROLL for (int c = 0; c < 8; c++) {
             const float slope = gradient.at[c] * clip;
             first.at[c] = fmaf(slope - first.at[c], forget[0], first.at[c]);

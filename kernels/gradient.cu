@@ -9,7 +9,7 @@
 #include "chunks.cuh"
 #include "token.cuh"
 
-enum Kind { TENSOR, FOURIER, KINDS, BANDS };
+enum Kind { TENSOR, FOURIER, KINDS, BANDS, KINDS_AND_COORDINATES };
 
 // The twin of `Piece` in src/ops/gradient/cuda.rs. In each pair, 0 is for dy and 1 for x.
 struct Piece {
@@ -20,7 +20,8 @@ struct Piece {
     int frozen[2], frequencies, frequency_count;
 };
 
-template <class Chunking, int SIDE, int STAGES> struct PartialGradients {
+// Without COORDINATES, no piece has them, and their code is left out.
+template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct PartialGradients {
     static constexpr int THREADS = 2 * SIDE, STEP = 32, HALF_BANDS = SIDE / 32;
     static constexpr int OPERAND_BYTES = STEP * SIDE * 2, SHARED_BYTES = STAGES * 2 * OPERAND_BYTES;
     static constexpr unsigned NO_BIAS = 0xffffffffu, TWO_ONES = 0x3f803f80u;
@@ -69,7 +70,7 @@ template <class Chunking, int SIDE, int STAGES> struct PartialGradients {
         const float quarter_turn = g % 2 ? 0.0f : 1.5707963267948966f;
         const auto feature = [&](const Token& token, int j) {
             if (KIND == FOURIER) return fast_sin(fmaf(token.is_point, quarter_turn, token.angle(frequencies[j].x, frequencies[j].y)));
-            if (job.frequency_count && column + 8 * j >= job.pitch[1] - 2) return g % 2 ? token.death : token.birth;
+            if (KIND == KINDS_AND_COORDINATES && column + 8 * j >= job.pitch[1] - 2) return g % 2 ? token.death : token.birth;
             return column + 8 * j == BIAS_COLUMN ? token.is_point : column + 8 * j == token.column ? 1.0f : 0.0f;
         };
 
@@ -151,6 +152,7 @@ template <class Chunking, int SIDE, int STAGES> struct PartialGradients {
         if (job.kind == TENSOR) multiply<TENSOR>(job, weights, first_row, rows, out);
         else if (job.kind == FOURIER) multiply<FOURIER>(job, weights, first_row, rows, out);
         else if (job.kind == KINDS) multiply<KINDS>(job, weights, first_row, rows, out);
+        else if (COORDINATES && job.kind == KINDS_AND_COORDINATES) multiply<KINDS_AND_COORDINATES>(job, weights, first_row, rows, out);
         else add_bands(job, first_row, rows, out);
     }
 };

@@ -1,6 +1,6 @@
 """Writes what PyTorch computes for a PPE network, for tests/ops/pytorch.rs to compare with.
 
-    python tools/pytorch_fixtures.py tests/fixtures/pytorch native padded
+    python tools/pytorch_fixtures.py tests/fixtures/pytorch native padded mlp-transformer
 
 Needs torch and safetensors. Each file holds weights and one batch of diagrams; the logits, every
 gradient and the losses of ten clipped AdamW steps, computed in f64; and for each of those the
@@ -10,12 +10,12 @@ largest and the root mean square error of PyTorch's own bf16 autocast.
 import argparse
 import copy
 import json
-import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+from peer.controls import Encoder, Pooled, Sets
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
@@ -33,6 +33,13 @@ class Architecture:
     feed_forward: int
     frequencies: int
     channel_embedding: bool
+    encoder: str = "fourier"
+    body: str = "transformer"
+    frequency_rate: float = 0.0
+
+    def of_encoder(self) -> tuple[str, int, int, int, bool]:
+        channels = CHANNELS if self.channel_embedding else 0
+        return self.encoder, self.width, self.frequencies, channels, self.frequency_rate > 0
 
 
 ARCHITECTURES = {
@@ -40,6 +47,14 @@ ARCHITECTURES = {
     # The kernels pad its heads, its hidden width and its features.
     "padded": Architecture(32, 8, 3, 51, 13, False),
     "base": Architecture(128, 4, 3, 256, 128, True),
+    "mlp-transformer": Architecture(32, 2, 1, 20, 1, True, "mlp"),
+    "raw-transformer": Architecture(32, 1, 1, 20, 1, True, "raw"),
+    "learned-query": Architecture(32, 8, 1, 20, 13, True, body="query", frequency_rate=10),
+    "learned-mean-sum": Architecture(32, 1, 1, 20, 13, True, body="mean-sum", frequency_rate=3),
+    "fourier-mean": Architecture(32, 1, 1, 20, 16, True, body="mean"),
+    "fourier-sum": Architecture(32, 1, 1, 20, 13, False, body="sum"),
+    "mlp-mean-sum": Architecture(32, 1, 1, 20, 1, True, "mlp", "mean-sum"),
+    "raw-deepsets": Architecture(32, 1, 1, 20, 1, True, "raw", "deepsets"),
 }
 
 
@@ -53,14 +68,11 @@ class Batch:
     labels: Tensor
 
 
-class Stock(nn.Module):
+class Stock(Encoder):
     """PPE from PyTorch's own layers. Every layer works on every token, the last one too."""
 
     def __init__(self, shape: Architecture) -> None:
-        super().__init__()
-        self.frequencies = nn.Parameter(10 * torch.randn(2, shape.frequencies), requires_grad=False)
-        self.project = nn.Linear(2 * shape.frequencies, shape.width)
-        self.channel = nn.Embedding(CHANNELS, shape.width) if shape.channel_embedding else None
+        super().__init__(*shape.of_encoder())
         self.cls = nn.Parameter(torch.randn(shape.width))
         layer = nn.TransformerEncoderLayer(
             shape.width, shape.heads, shape.feed_forward, 0.0, "gelu", batch_first=True, norm_first=True
@@ -69,20 +81,27 @@ class Stock(nn.Module):
         self.head = nn.Linear(shape.width, CLASSES)
 
     def forward(self, batch: Batch) -> Tensor:
-        points = batch.points.to(self.cls.dtype)
-        # Not a matrix product, which autocast would round to bf16.
-        angle = 2 * math.pi * (points[..., None] * self.frequencies).sum(-2)
-        x = self.project(torch.cat([angle.cos(), angle.sin()], -1))
-        if self.channel is not None:
-            x = x + self.channel(batch.channels)
+        x = self.tokens(batch.points.to(self.cls.dtype), batch.channels)
         x = torch.cat([self.cls.expand(len(x), 1, -1), x], 1)
         padding = nn.functional.pad(~batch.present, (1, 0))
         return self.head(self.encoder(x, src_key_padding_mask=padding)[:, 0])
 
-    def zero_key_biases(self, part: Callable[[Tensor], Tensor]) -> None:
-        """ppe has no key bias."""
-        for layer in self.encoder.layers:
-            part(layer.self_attn.in_proj_bias).chunk(3)[1].zero_()
+
+class Control(Pooled):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape.of_encoder(), shape.body, shape.heads, shape.feed_forward, CLASSES, 0.0)
+
+    def forward(self, batch: Batch) -> Tensor:  # type: ignore[override]
+        sets = Sets(batch.present.nonzero()[:, 0], len(batch.labels))
+        points = batch.points[batch.present].to(self.head.bias.dtype)
+        return self.head(super().forward(points, batch.channels[batch.present], sets))
+
+
+def zero_key_biases(model: nn.Module, part: Callable[[Tensor], Tensor]) -> None:
+    """ppe has no key bias."""
+    for name, bias in model.named_parameters():
+        if name.endswith("in_proj_bias"):
+            part(bias).chunk(3)[1].zero_()
 
 
 def renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -99,10 +118,12 @@ def renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().clone() for name, tensor in result.items() if "key.bias" not in name}
 
 
-def train(model: Stock, batch: Batch, autocast: bool) -> dict[str, Tensor]:
+def train(model: nn.Module, batch: Batch, pace: float, autocast: bool) -> dict[str, Tensor]:
     """The first step's logits and gradients, and every step's loss."""
     learned = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    optimiser = torch.optim.AdamW(learned.values(), lr=RATE, weight_decay=DECAY)
+    paces = {name: pace if name == "frequencies" else 1 for name in learned}
+    groups = [{"params": [learned[k]], "lr": RATE * c, "weight_decay": DECAY / c} for k, c in paces.items()]
+    optimiser = torch.optim.AdamW(groups)
     results, losses = {}, []
     for step in range(STEPS):
         optimiser.zero_grad()
@@ -110,7 +131,7 @@ def train(model: Stock, batch: Batch, autocast: bool) -> dict[str, Tensor]:
             logits = model(batch)
             loss = nn.functional.cross_entropy(logits, batch.labels, label_smoothing=SMOOTHING)
         loss.backward()
-        model.zero_key_biases(lambda bias: bias.grad)
+        zero_key_biases(model, lambda bias: bias.grad)
         if step == 0:
             gradients = renamed({name: weight.grad for name, weight in learned.items()})
             results = {"logits": logits.detach()} | {f"gradient/{k}": v for k, v in gradients.items()}
@@ -123,11 +144,11 @@ def train(model: Stock, batch: Batch, autocast: bool) -> dict[str, Tensor]:
 
 def write_fixture(shape: Architecture, path: Path) -> None:
     torch.manual_seed(0)
-    model = Stock(shape)
+    model = Stock(shape) if shape.body == "transformer" else Control(shape)
     # Fresh layers are copies of one another, with gains of 1 and biases of 0, which would hide mix-ups.
     for weight in model.parameters():
         weight.data += torch.randn_like(weight) * (0.2 if weight.dim() == 1 else 0.5 / weight.shape[1] ** 0.5)
-    model.zero_key_biases(lambda bias: bias.data)
+    zero_key_biases(model, lambda bias: bias.data)
     counts = torch.tensor(POINT_COUNTS)
     size = (len(POINT_COUNTS), max(POINT_COUNTS))
     batch = Batch(
@@ -141,14 +162,21 @@ def write_fixture(shape: Architecture, path: Path) -> None:
     tensors["points"] = batch.points[batch.present]
     tensors["channels"] = batch.channels[batch.present]
     tensors |= {"point_counts": counts, "labels": batch.labels}
-    rounded = train(copy.deepcopy(model), batch, autocast=True)
-    for name, exact in train(copy.deepcopy(model).double(), batch, autocast=False).items():
+    rounded = train(copy.deepcopy(model), batch, shape.frequency_rate, autocast=True)
+    for name, exact in train(
+        copy.deepcopy(model).double(), batch, shape.frequency_rate, autocast=False
+    ).items():
         error = (rounded[name].double() - exact).abs()
         tensors[name] = exact
         tensors[f"autocast_error/{name}"] = torch.stack([error.max(), error.square().mean().sqrt()])
 
-    settings = {"version": VERSION, "torch": str(torch.__version__), "architecture": asdict(shape)}
-    settings |= {"channels": CHANNELS, "classes": CLASSES}
+    architecture = asdict(shape)
+    settings = {"version": VERSION, "torch": str(torch.__version__), "architecture": architecture}
+    settings |= {
+        "channels": CHANNELS,
+        "classes": CLASSES,
+        "frequency_rate": architecture.pop("frequency_rate"),
+    }
     settings |= {"rate": RATE, "decay": DECAY, "clip": CLIP, "smoothing": SMOOTHING}
     # One type keeps the files small and their reader short; its rounding is far below any tolerance.
     stored = {name: tensor.float().contiguous() for name, tensor in tensors.items()}

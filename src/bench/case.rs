@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::model::Architecture;
+use crate::model::{Architecture, Body, Encoder};
 use crate::{Error, Result};
 
 /// Bounds the diagrams of one step, over all its runs.
@@ -81,7 +81,7 @@ impl fmt::Display for Work {
     }
 }
 
-/// One thing to time, such as `train:base:64:50` or `attention.forward:128x8x1:16`.
+/// One thing to time, such as `train:base:64:50`, `train:base+mlp+sum` or `attention.forward:128x8x1:16`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Case {
@@ -89,6 +89,8 @@ pub struct Case {
     pub work: Work,
     /// The network, or the one that the op belongs to.
     pub architecture: Architecture,
+    /// Whether training learns the frequencies.
+    pub learned_frequencies: bool,
     /// The diagrams of each run in one step.
     pub batch: usize,
     /// The runs of the group.
@@ -100,7 +102,14 @@ pub struct Case {
 impl Case {
     /// One run of the base shape, with the paper's dropout.
     pub fn new(work: Work, batch: usize) -> Self {
-        Self { work, architecture: Architecture::default(), batch, runs: 1, dropout: 0.1 }
+        Self {
+            work,
+            architecture: Architecture::default(),
+            learned_frequencies: false,
+            batch,
+            runs: 1,
+            dropout: 0.1,
+        }
     }
 
     /// Refuses what cannot be run.
@@ -118,6 +127,16 @@ impl Case {
         if work == Work::Model && runs > 1 {
             return Err(Error::input(format!("the model case has {runs} runs")).help("leave RUNS out"));
         }
+        let Architecture { encoder, body, .. } = self.architecture;
+        if self.learned_frequencies && encoder != Encoder::Fourier {
+            return Err(Error::input(format!("the encoder {encoder} has no frequencies to learn"))
+                .help("leave +learned out"));
+        }
+        if matches!(work, Work::Op(..)) && ((encoder, body) != Default::default() || self.learned_frequencies)
+        {
+            return Err(Error::input(format!("{work} is an op of the plain Transformer"))
+                .help("give the shape without options, or time train, encode or model"));
+        }
         self.architecture.check()
     }
 }
@@ -132,7 +151,20 @@ impl FromStr for Case {
             let names: Vec<_> = Work::all().map(|work| work.to_string()).collect();
             Error::input(format!("{name:?} is not a kind of work")).help(format!("use {}", names.join(", ")))
         })?;
-        let architecture = parse_shape(fields.next().unwrap_or("base"))?;
+        let mut options = fields.next().unwrap_or("base").split('+');
+        let (mut architecture, mut learned_frequencies) =
+            (parse_shape(options.next().unwrap_or_default())?, false);
+        for option in options {
+            match (option.parse(), option.parse()) {
+                (Ok(encoder), _) => architecture.encoder = encoder,
+                (_, Ok(body)) => architecture.body = body,
+                _ if option == "learned" => learned_frequencies = true,
+                _ => {
+                    return Err(Error::input(format!("{option:?} is not an option of a shape"))
+                        .help("use an encoder, a body or learned, such as base+mlp+mean-sum"));
+                }
+            }
+        }
         let mut count = |default: usize| {
             fields.next().map_or(Ok(default), |field| {
                 field.parse().map_err(|_| {
@@ -142,7 +174,7 @@ impl FromStr for Case {
             })
         };
         let (batch, runs) = (count(64)?, count(1)?);
-        let case = Self { architecture, runs, ..Self::new(work, batch) };
+        let case = Self { architecture, learned_frequencies, runs, ..Self::new(work, batch) };
         case.check().map(|()| case)
     }
 }
@@ -160,11 +192,20 @@ fn parse_shape(text: &str) -> Result<Architecture> {
 
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Architecture { width, heads, layers, .. } = self.architecture;
+        let Architecture { width, heads, layers, encoder, body, .. } = self.architecture;
         match SHAPES.iter().find(|(_, sizes)| *sizes == [width, heads, layers]) {
             Some((name, _)) => write!(f, "{}:{name}", self.work),
             None => write!(f, "{}:{width}x{heads}x{layers}", self.work),
         }?;
+        if encoder != Encoder::default() {
+            write!(f, "+{encoder}")?;
+        }
+        if self.learned_frequencies {
+            f.write_str("+learned")?;
+        }
+        if body != Body::default() {
+            write!(f, "+{body}")?;
+        }
         write!(f, ":{}:{}", self.batch, self.runs)
     }
 }

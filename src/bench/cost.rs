@@ -5,6 +5,7 @@ use std::ops::{Add, Mul};
 use serde::Serialize;
 
 use super::{Case, Direction, Limits, Part, Work};
+use crate::model::{Body, Encoder};
 use crate::ops::Point;
 
 /// The bytes of an f32.
@@ -56,7 +57,14 @@ impl Cost {
             hidden: architecture.hidden_width() as f64,
             heads: architecture.heads as f64,
             layers: architecture.layers as f64,
-            features: 2.0 * architecture.frequencies as f64,
+            features: match architecture.encoder {
+                Encoder::Fourier => 2.0 * architecture.frequencies as f64,
+                Encoder::Mlp => architecture.width as f64,
+                Encoder::Raw => 2.0,
+            },
+            encoder: architecture.encoder,
+            body: architecture.body,
+            learned_frequencies: case.learned_frequencies,
             half: half_bytes as f64,
         };
         match case.work {
@@ -109,7 +117,11 @@ struct Sizes {
     hidden: f64,
     heads: f64,
     layers: f64,
+    /// The inputs of the encoder's last product.
     features: f64,
+    encoder: Encoder,
+    body: Body,
+    learned_frequencies: bool,
     half: f64,
 }
 
@@ -126,7 +138,7 @@ impl Sizes {
         };
         let input_gradient = if part == Part::Embed { 0.0 } else { input };
         let arithmetic = match part {
-            Part::Embed => self.embed(),
+            Part::Embed => self.embed(tokens - self.sets),
             Part::Linear => Passes::of_products(tokens * weights, 0.0),
             Part::Attention => self.attention(),
             Part::FeedForward => Passes::of_products(tokens * weights, tokens * hidden),
@@ -148,7 +160,8 @@ impl Sizes {
 
     fn train(&self) -> Cost {
         // Each layer's input is kept for the backward pass; the weights are read by both passes.
-        let kept = 2.0 * self.layers * self.tokens * self.width * self.half;
+        let layers = if self.body == Body::Transformer { self.layers } else { 0.0 };
+        let kept = 2.0 * layers * self.tokens * self.width * self.half;
         let bytes = self.point_bytes() + kept + self.weights() * (2.0 * self.half + FULL);
         Cost { bytes, ..self.network(|passes| passes.forward + passes.backward) } + self.optimiser()
     }
@@ -160,19 +173,37 @@ impl Sizes {
 
     fn network(&self, pick: impl Fn(Passes) -> Cost) -> Cost {
         let Self { sets, tokens, width, hidden, heads, .. } = *self;
-        let products = |rows: f64| pick(Passes::of_products(rows * self.layer_weights(), rows * hidden));
+        let products = |rows: f64| pick(Passes::of_products(rows * self.block_weights(), rows * hidden));
         // With the key and value matrices folded into CLS's side, the last layer takes two dot
         // products for each token and head.
         let readout = pick(Passes::of_products(2.0 * tokens * heads * width, tokens * heads));
-        let layer = products(tokens) + pick(self.attention());
-        pick(self.embed()) + layer * (self.layers - 1.0) + readout + products(sets)
+        let (points, end) = (tokens - sets, products(sets));
+        match self.body {
+            Body::Transformer => {
+                let layer = products(tokens) + pick(self.attention());
+                pick(self.embed(points)) + layer * (self.layers - 1.0) + readout + end
+            }
+            Body::Query => pick(self.embed(points)) + readout + end,
+            Body::DeepSets => {
+                pick(self.embed(points))
+                    + pick(Passes::of_products(points * width * hidden, points * hidden))
+                    + end
+            }
+            Body::Mean | Body::Sum | Body::MeanSum => pick(self.embed(sets)) + end,
+        }
     }
 
-    /// The backward pass makes the features again, and only the matrix has a gradient.
-    fn embed(&self) -> Passes {
-        let features = (self.tokens - self.sets) * self.features;
-        let forward = Passes::of_products(features * self.width, features).forward;
-        Passes { forward, backward: forward }
+    /// The encoder's last product is taken for `rows`. The backward pass makes the features again
+    /// if that is each point, and takes their gradient only if they are learned.
+    fn embed(&self, rows: f64) -> Passes {
+        let points = self.tokens - self.sets;
+        let exponentials = if self.encoder == Encoder::Raw { 0.0 } else { points * self.features };
+        let Passes { forward, backward } =
+            Passes::of_products(rows * self.features * self.width, exponentials);
+        let are_learned = self.learned_frequencies || self.encoder == Encoder::Mlp;
+        let operations = if are_learned { backward.operations } else { forward.operations };
+        let exponentials = if rows == points { exponentials } else { 0.0 };
+        Passes { forward, backward: Cost { operations, exponentials, bytes: 0.0 } }
     }
 
     /// Two products forward; five backward, where the probabilities are made again.
@@ -185,13 +216,24 @@ impl Sizes {
         Passes { forward: products(2.0), backward: products(5.0) }
     }
 
-    fn layer_weights(&self) -> f64 {
-        self.width * (4.0 * self.width + 2.0 * self.hidden)
+    /// Of one Transformer layer, or of what another body does once for each set.
+    fn block_weights(&self) -> f64 {
+        let Self { width, hidden, .. } = *self;
+        match self.body {
+            Body::Transformer | Body::Query => width * (4.0 * width + 2.0 * hidden),
+            Body::DeepSets | Body::MeanSum => 3.0 * width * hidden,
+            Body::Mean | Body::Sum => 2.0 * width * hidden,
+        }
     }
 
     /// The entries of all runs' matrices.
     fn weights(&self) -> f64 {
-        self.runs * (self.features * self.width + self.layers * self.layer_weights())
+        let body = match self.body {
+            Body::Transformer => self.layers * self.block_weights(),
+            Body::DeepSets => self.width * self.hidden + self.block_weights(),
+            _ => self.block_weights(),
+        };
+        self.runs * (self.features * self.width + body)
     }
 
     fn point_bytes(&self) -> f64 {

@@ -21,7 +21,7 @@ impl Fit {
     /// Searches up to 2²⁰ diagrams and the largest group that there can be.
     pub fn within(bytes: usize, device: &Device, sample: &Sample, case: &Case) -> Result<Self> {
         case.check()?;
-        let step = Recorded::step(sample, case, true)?;
+        let step = Recorded::step(device, sample, case, true)?;
         let fits = |batch, runs| Ok(step.training_bytes(device, sample, batch, runs)? <= bytes);
         Ok(Self {
             bytes,

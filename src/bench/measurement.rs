@@ -88,7 +88,8 @@ impl Measurement {
 
         let estimate = (case.work == Work::Train)
             .then(|| {
-                Recorded::step(sample, case, true)?.training_bytes(device, sample, case.batch, case.runs)
+                Recorded::step(device, sample, case, true)?
+                    .training_bytes(device, sample, case.batch, case.runs)
             })
             .transpose()?;
         let (diagrams, tokens, floor) =

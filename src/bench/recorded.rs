@@ -22,18 +22,19 @@ pub(super) struct Recorded {
 
 impl Recorded {
     /// Forward and backward, then the optimiser if it `learns`.
-    pub fn step(sample: &Sample, case: &Case, learns: bool) -> Result<Self> {
-        let network = sample.network(&case.architecture)?;
-        let mut tape = Tape::training(network.parameters());
+    pub fn step(device: &Device, sample: &Sample, case: &Case, learns: bool) -> Result<Self> {
+        let network =
+            sample.network(&case.architecture)?.with_frequency_rate(case.learned_frequencies.into());
+        let mut tape = Tape::training(network.parameters()).for_device(device);
         let logits = network.logits(&mut tape, case.dropout > 0.0)?;
         let loss = tape.apply(CrossEntropy { logits, classes: network.outputs() })?;
         if learns { tape.minimise(loss) } else { tape.backward(loss) }?;
         Ok(Self { learns, ..Self::of_network(&network, tape, loss) })
     }
 
-    pub fn encoding(sample: &Sample, case: &Case) -> Result<Self> {
+    pub fn encoding(device: &Device, sample: &Sample, case: &Case) -> Result<Self> {
         let network = sample.network(&case.architecture)?;
-        let mut tape = Tape::inference(network.parameters());
+        let mut tape = Tape::inference(network.parameters()).for_device(device);
         let encoding = network.encoding(&mut tape, false)?;
         let output = tape.output(encoding)?;
         Ok(Self::of_network(&network, tape, output))

@@ -25,10 +25,10 @@ impl Workload {
             Ok(Box::new(Replay::new(device, sample, case, &rows, recorded?)?))
         };
         let op = |part, direction| job(Recorded::op(sample, case, part, direction));
-        let step = |learns| job(Recorded::step(sample, case, learns));
+        let step = |learns| job(Recorded::step(device, sample, case, learns));
         let (job, overhead) = match case.work {
             Work::Train => (step(true)?, None),
-            Work::Encode => (job(Recorded::encoding(sample, case))?, None),
+            Work::Encode => (job(Recorded::encoding(device, sample, case))?, None),
             Work::Model => (Box::new(Encoding::new(device, sample, case, &rows)?) as _, None),
             Work::Optimiser => (step(true)?, Some(step(false)?)),
             Work::Op(part, Direction::Backward) => {

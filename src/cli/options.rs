@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use ppe::model::{Body, Encoder};
 use ppe::task::{ClassWeights, Metric, Task};
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
@@ -79,6 +80,20 @@ pub struct TrainingOptions {
     /// The highest learning rate [default: 0.003; the paper's: 0.0005]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     rate: Option<f64>,
+    /// What turns a point into a token: fourier, mlp or raw [default: fourier]
+    #[arg(long)]
+    encoder: Option<Encoder>,
+    /// What turns the tokens into one vector: transformer, deepsets, query, mean, sum or mean-sum.
+    /// The last three are the fastest [default: transformer]
+    #[arg(long)]
+    body: Option<Body>,
+    /// Learn the Fourier frequencies, at C times the rate and 1/C times the weight decay
+    /// [default: 0, which keeps them as drawn]
+    #[arg(long, value_name = "C", allow_negative_numbers = true)]
+    frequency_rate: Option<f64>,
+    /// Whether each channel has a learned vector [default: on]
+    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    channel_embedding: Option<bool>,
     /// The model's width: a multiple of 32 up to 512 [default: 64; the paper's: 128]
     #[arg(long, value_name = "N")]
     width: Option<usize>,
@@ -116,6 +131,10 @@ impl TrainingOptions {
         config.epochs = self.epochs.or(config.epochs);
         config.batch = self.batch.or(config.batch);
         config.rate = self.rate.or(config.rate);
+        config.encoder = self.encoder.or(config.encoder);
+        config.body = self.body.or(config.body);
+        config.frequency_rate = self.frequency_rate.or(config.frequency_rate);
+        config.channel_embedding = self.channel_embedding.or(config.channel_embedding);
         config.width = self.width.or(config.width);
         config.heads = self.heads.or(config.heads);
         config.layers = self.layers.or(config.layers);

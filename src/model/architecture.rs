@@ -1,13 +1,86 @@
-//! The sizes of a network that do not depend on the data.
+//! The parts and sizes of a network that do not depend on the data.
+
+use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::ops::{COLUMN_MULTIPLE, HEAD_SIZES, MAX_NORM_WIDTH};
+use crate::task::parse_name;
 use crate::{Error, Result};
 
 const MAX_LAYERS: usize = 1000;
 /// Bounds every other size, so that none of their products can overflow.
 const MAX_SIZE: usize = 1 << 17;
+
+/// What turns a point into a token.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Encoder {
+    /// A linear map of the point's Fourier features.
+    #[default]
+    Fourier,
+    /// A two-layer MLP of its coordinates.
+    Mlp,
+    /// A linear map of its coordinates.
+    Raw,
+}
+
+/// What turns a diagram's tokens into one vector. All but the Transformer end in a two-layer MLP,
+/// and take time in proportion to the points.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Body {
+    /// Layers of self-attention, read at a CLS token.
+    #[default]
+    Transformer,
+    /// The sum of a two-layer MLP of each token.
+    DeepSets,
+    /// Multi-head attention from a learned query.
+    Query,
+    /// The mean of the tokens.
+    Mean,
+    /// Their sum.
+    Sum,
+    /// Their mean and their sum, side by side.
+    #[serde(rename = "mean-sum", alias = "mean_sum")]
+    MeanSum,
+}
+
+impl FromStr for Encoder {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl FromStr for Body {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl fmt::Display for Encoder {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for Body {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+/// Files leave the default encoder and body out.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 /// The shape of a PPE network. The default is the paper's.
 ///
@@ -21,13 +94,20 @@ const MAX_SIZE: usize = 1 << 17;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Architecture {
+    /// What turns a point into a token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encoder: Encoder,
+    /// What turns the tokens into one vector.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub body: Body,
     /// The length of a token and of an encoding: a multiple of 32 up to 512.
     pub width: usize,
     /// The number of attention heads. It divides the width into parts of at most 128.
     pub heads: usize,
     /// The number of Transformer layers.
     pub layers: usize,
-    /// The hidden width of the feed-forward blocks; twice the width if absent.
+    /// The hidden width of the body's MLPs. If absent, twice the width in a Transformer, and
+    /// otherwise the width.
     pub feed_forward: Option<usize>,
     /// The number of Fourier frequencies. Each gives a cosine and a sine.
     pub frequencies: usize,
@@ -42,14 +122,57 @@ impl Default for Architecture {
 }
 
 impl Architecture {
-    /// These sizes, with 128 frequencies and a channel embedding.
+    /// A Transformer of these sizes, with 128 frequencies and a channel embedding.
     pub fn new(width: usize, heads: usize, layers: usize) -> Self {
-        Self { width, heads, layers, feed_forward: None, frequencies: 128, channel_embedding: true }
+        Self {
+            encoder: Encoder::Fourier,
+            body: Body::Transformer,
+            width,
+            heads,
+            layers,
+            feed_forward: None,
+            frequencies: 128,
+            channel_embedding: true,
+        }
     }
 
-    /// The hidden width of the feed-forward blocks.
+    /// The hidden width of the body's MLPs.
     pub fn hidden_width(&self) -> usize {
-        self.feed_forward.unwrap_or(self.width.saturating_mul(2))
+        self.feed_forward.unwrap_or(self.width.saturating_mul(if self.body == Body::Transformer {
+            2
+        } else {
+            1
+        }))
+    }
+
+    /// About how many multiplications a diagram of this many `tokens` takes.
+    pub(crate) fn multiplications(&self, tokens: f64) -> f64 {
+        let [width, hidden, layers, heads] =
+            [self.width, self.hidden_width(), self.layers, self.heads].map(|size| size as f64);
+        let features = match self.encoder {
+            Encoder::Fourier => 2.0 * self.frequencies as f64,
+            Encoder::Mlp => width,
+            Encoder::Raw => 2.0,
+        };
+        let block = 4.0 * width + 2.0 * hidden;
+        let per_token = match self.body {
+            Body::Transformer => features + (layers - 1.0) * (block + 2.0 * tokens) + 2.0 * heads,
+            Body::Query => features + 2.0 * heads,
+            Body::DeepSets => features + hidden,
+            // A feature takes about as long as eight multiplications.
+            Body::Mean | Body::Sum | Body::MeanSum => 8.0 * features / width,
+        };
+        width * (tokens * per_token + block)
+    }
+
+    /// Whether the setting with this key has no effect on this encoder and body.
+    pub(crate) fn ignores(&self, key: &str) -> bool {
+        match key {
+            "layers" => self.body != Body::Transformer,
+            "heads" => !matches!(self.body, Body::Transformer | Body::Query),
+            "frequencies" | "frequency_scale" | "frequency_octaves" => self.encoder != Encoder::Fourier,
+            _ => false,
+        }
     }
 
     /// Refuses sizes that the kernels do not have.
@@ -61,7 +184,7 @@ impl Architecture {
         }
         let largest_head = HEAD_SIZES[HEAD_SIZES.len() - 1];
         let suits = |heads: usize| width.is_multiple_of(heads) && width / heads <= largest_head;
-        if !suits(heads) {
+        if !self.ignores("heads") && !suits(heads) {
             let fault = if width.is_multiple_of(heads) {
                 format!("a width of {width} in {heads} parts gives heads of more than {largest_head} values")
             } else {
@@ -85,6 +208,11 @@ impl Architecture {
 
     pub(crate) fn head_size(&self) -> usize {
         self.width / self.heads
+    }
+
+    /// The factor of attention's scores, which the heads' padding does not change.
+    pub(crate) fn score_scale(&self) -> f32 {
+        (self.head_size() as f32).sqrt().recip()
     }
 
     /// The size of the kernels' heads. With any checked width, they fill whole slabs of columns.

@@ -72,7 +72,7 @@ impl Model {
     /// The network up to `output`, with the tensor that holds that and its columns that are not padding.
     pub(super) fn program(&self, output: Output) -> Result<(Program, Var, usize)> {
         let network = self.network();
-        let mut tape = Tape::inference(network.parameters());
+        let mut tape = Tape::inference(network.parameters()).for_device(self.device());
         let (result, columns) = match output {
             Output::Encoding => (network.encoding(&mut tape, false)?, self.encoding_width() / self.members()),
             Output::Logits => (network.logits(&mut tape, false)?, network.outputs()),

@@ -2,6 +2,7 @@
 
 mod architecture;
 pub(crate) mod builder;
+mod encoder;
 mod explain;
 mod file;
 mod gpu;
@@ -11,14 +12,17 @@ pub(crate) mod layout;
 mod network;
 mod points;
 mod pooled;
+mod readout;
 mod results;
+mod set_bodies;
 mod table;
+mod transformer;
 mod workspace;
 
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 
-pub use architecture::Architecture;
+pub use architecture::{Architecture, Body, Encoder};
 pub use explain::{Contribution, Explainer, Explanation, Explanations};
 pub use gpu::{GpuDiagrams, GpuWorkspace};
 use inference::{Observer, Output, Runners};

@@ -5,17 +5,15 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use super::Architecture;
 use super::builder::Builder;
-use super::layout::{Axis, Layout, Start, Tensor};
-use crate::ops::{
-    Affine, Attention, Embed, FeedForward, FirstRows, LayerNorm, Linear, Param, Parameters, SetValues, Var,
-};
+use super::encoder::{Sums, Tokens};
+use super::layout::{Layout, Tensor};
+use super::set_bodies::{DeepSets, Mlp, QueryPooling};
+use super::transformer::Transformer;
+use super::{Architecture, Body};
+use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, SetValues, Var};
 use crate::tape::Tape;
 use crate::{Error, Result};
-
-/// The deviation of the first CLS and channel vectors.
-const TOKEN_DEVIATION: f32 = 0.02;
 
 /// PPE's parameters, and the ops that use them. It holds no weights.
 ///
@@ -47,25 +45,66 @@ pub struct Network {
     outputs: usize,
     parameters: Parameters,
     layout: Layout,
-    embed: Embed,
-    layers: Vec<Layer>,
+    parts: Parts,
     norm: Param,
     head: Affine,
-    /// How many there are, and their projection.
-    covariates: Option<(usize, Affine)>,
+    covariates: Covariates,
+    /// The factor of the frequencies' learning rate; 0 freezes them.
+    frequency_rate: f32,
 }
 
+/// The encoder and the body.
+#[derive(Clone, Debug)]
+enum Parts {
+    Transformer(Tokens, Transformer),
+    DeepSets(Tokens, DeepSets, Mlp),
+    Query(Tokens, QueryPooling, Mlp),
+    /// The mean, the sum or both.
+    Pooled(Sums, Mlp),
+}
+
+impl Parts {
+    fn new(builder: &mut Builder, channels: usize) -> Result<Self> {
+        let Architecture { width, body, .. } = builder.architecture;
+        Ok(match body {
+            Body::Transformer => {
+                Self::Transformer(Tokens::new(builder, channels)?, Transformer::new(builder)?)
+            }
+            Body::DeepSets => Self::DeepSets(
+                Tokens::new(builder, channels)?,
+                DeepSets::new(builder)?,
+                Mlp::new(builder, width)?,
+            ),
+            Body::Query => Self::Query(
+                Tokens::new(builder, channels)?,
+                QueryPooling::new(builder)?,
+                Mlp::new(builder, width)?,
+            ),
+            Body::Mean | Body::Sum => Self::Pooled(Sums::new(builder, channels)?, Mlp::new(builder, width)?),
+            Body::MeanSum => Self::Pooled(Sums::new(builder, channels)?, Mlp::new(builder, 2 * width)?),
+        })
+    }
+
+    fn frequencies(&self) -> Option<Param> {
+        match self {
+            Self::Transformer(tokens, _) | Self::DeepSets(tokens, ..) | Self::Query(tokens, ..) => {
+                tokens.frequencies()
+            }
+            Self::Pooled(sums, _) => sums.frequencies(),
+        }
+    }
+}
+
+/// How many covariates there are, and their projection.
 #[derive(Clone, Copy, Debug)]
-struct Layer {
-    attention_norm: Param,
-    /// The last layer asks for CLS alone, so its queries are apart.
-    readout_query: Option<Affine>,
-    /// Each token's query, unless that is apart, then its key and its value.
-    projection: Affine,
-    out: Affine,
-    feed_forward_norm: Param,
-    up: Affine,
-    down: Affine,
+pub(super) struct Covariates(Option<(usize, Affine)>);
+
+impl Covariates {
+    pub fn add_to(self, tape: &mut Tape, x: Var) -> Result<Var> {
+        let Some((count, projection)) = self.0 else { return Ok(x) };
+        let values = tape.apply(SetValues::new(0..count).padded())?;
+        tape.apply(Linear::new(values, projection).residual(x))
+    }
 }
 
 impl Network {
@@ -75,8 +114,8 @@ impl Network {
     }
 
     /// As [`Self::new`], and it reads each set's first `covariates` [values](SetValues). Their
-    /// projection is added to CLS before the last layer, so they steer its attention and meet the
-    /// diagram in its feed-forward block.
+    /// projection is added to CLS before the last layer, or to the hidden layer of another body's
+    /// last MLP.
     pub fn with_covariates(
         architecture: &Architecture,
         channels: usize,
@@ -85,13 +124,17 @@ impl Network {
     ) -> Result<Self> {
         architecture.check_for(channels, outputs, covariates)?;
         let mut builder = Builder::new(*architecture);
-        let embed = builder.embed(channels)?;
-        let layers = (0..architecture.layers).map(|index| builder.layer(index)).collect::<Result<_>>()?;
+        let parts = Parts::new(&mut builder, channels)?;
         let norm = builder.norm("norm")?;
         let head = builder.linear("head", outputs, architecture.width)?;
+        let steered = if architecture.body == Body::Transformer {
+            architecture.width
+        } else {
+            architecture.hidden_width()
+        };
         let covariates = match covariates {
             0 => None,
-            count => Some((count, builder.linear("covariates", architecture.width, count)?)),
+            count => Some((count, builder.linear("covariates", steered, count)?)),
         };
         let Builder { architecture, parameters, layout } = builder;
         Ok(Self {
@@ -100,12 +143,19 @@ impl Network {
             outputs,
             parameters,
             layout,
-            embed,
-            layers,
+            parts,
             norm,
             head,
-            covariates,
+            covariates: Covariates(covariates),
+            frequency_rate: 0.0,
         })
+    }
+
+    /// Makes its training tapes learn the frequencies, at `factor` times each step's rate and
+    /// `1 / factor` times its decay. With 0, the default, they stay as drawn.
+    #[must_use]
+    pub fn with_frequency_rate(self, factor: f32) -> Self {
+        Self { frequency_rate: factor, ..self }
     }
 
     /// The sizes that it was made with.
@@ -125,7 +175,7 @@ impl Network {
 
     /// The number of covariates.
     pub fn covariates(&self) -> usize {
-        self.covariates.map_or(0, |(count, _)| count)
+        self.covariates.0.map_or(0, |(count, _)| count)
     }
 
     /// What its tapes and weights are made from.
@@ -138,15 +188,16 @@ impl Network {
     ///
     /// With `dropout`, a training tape has four sites in each layer, in this order: attention's
     /// probabilities, its output, the feed-forward block's hidden values, and its output.
+    /// The other bodies drop attention's probabilities and each MLP's hidden values.
     pub fn logits(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        let cls = self.cls(tape, dropout)?;
-        tape.apply(Linear::new(cls, self.head).norm(self.norm).full_precision())
+        let x = self.body(tape, dropout)?;
+        tape.apply(Linear::new(x, self.head).norm(self.norm).full_precision())
     }
 
-    /// As [`Self::logits`], up to each set's encoding: the normalised CLS token.
+    /// As [`Self::logits`], up to each set's encoding: the body's result, normalised.
     pub fn encoding(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        let cls = self.cls(tape, dropout)?;
-        tape.apply(LayerNorm { x: cls, table: self.norm })
+        let x = self.body(tape, dropout)?;
+        tape.apply(LayerNorm { x, table: self.norm })
     }
 
     /// Flat weights from PyTorch's default distributions, with frequencies from a normal
@@ -154,14 +205,14 @@ impl Network {
     pub fn initial_weights(&self, seed: u64, frequency_scale: f32) -> Vec<f32> {
         let mut weights = vec![0.0; self.parameters.len()];
         self.layout.draw(&mut Pcg64Mcg::seed_from_u64(seed), &mut weights);
-        weights[self.embed.frequencies().range()].iter_mut().for_each(|value| *value *= frequency_scale);
+        self.frequencies_in(&mut weights).iter_mut().for_each(|value| *value *= frequency_scale);
         weights
     }
 
     /// Spreads the scales of the frequencies in `weights` evenly over `octaves`, around what they were.
     pub(crate) fn spread_frequencies(&self, weights: &mut [f32], octaves: f64) {
         let count = self.architecture.frequencies;
-        let pairs = weights[self.embed.frequencies().range()].chunks_exact_mut(2).take(count);
+        let pairs = self.frequencies_in(weights).chunks_exact_mut(2).take(count);
         for (place, pair) in pairs.enumerate() {
             let factor = (octaves * ((place as f64 + 0.5) / count as f64 - 0.5)).exp2() as f32;
             pair.iter_mut().for_each(|value| *value *= factor);
@@ -182,81 +233,40 @@ impl Network {
         self.layout.scatter(tensors, self.parameters.len())
     }
 
-    fn cls(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        let heads = self.architecture.heads;
-        let inner = heads * self.architecture.padded_head_size();
-        let scale = (self.architecture.head_size() as f32).sqrt().recip();
-        let mut x = tape.apply(self.embed)?;
-        for layer in &self.layers {
-            let normed = |x, affine| Linear::new(x, affine).norm(layer.attention_norm);
-            let (attention, residual) = match layer.readout_query {
-                None => {
-                    let qkv = tape.apply(normed(x, layer.projection).frozen_bias(inner..2 * inner))?;
-                    (Attention::within(qkv, heads), x)
-                }
-                Some(query) => {
-                    let mut cls = tape.apply(FirstRows(x))?;
-                    let kv = tape.apply(normed(x, layer.projection).frozen_bias(0..inner))?;
-                    if let Some((count, projection)) = self.covariates {
-                        let values = tape.apply(SetValues::new(0..count).padded())?;
-                        cls = tape.apply(Linear::new(values, projection).residual(cls))?;
-                    }
-                    (Attention::readout(tape.apply(normed(cls, query))?, kv, heads), cls)
-                }
-            };
-            let attended = tape.apply(attention.scale(scale).dropout(dropout))?;
-            x = tape.apply(Linear::new(attended, layer.out).dropout(dropout).residual(residual))?;
-            let (norm, up, down) = (layer.feed_forward_norm, layer.up, layer.down);
-            x = tape.apply(FeedForward { x, norm, up, down, dropout })?;
-        }
-        Ok(x)
-    }
-}
-
-impl Builder {
-    fn embed(&mut self, channels: usize) -> Result<Embed> {
-        let Architecture { width, frequencies, channel_embedding, .. } = self.architecture;
-        let channels = if channel_embedding { channels } else { 0 };
-        let embed = Embed::new(&mut self.parameters, width, frequencies, channels)?;
-        let (weight, table) = (embed.weight(), embed.table());
-        let token = Axis::plain(width).times(table.cols());
-        let (usual, small) = (Start::fan_in(2 * frequencies), Start::Normal(TOKEN_DEVIATION));
-        let layout = &mut self.layout;
-
-        let axes = [Axis::plain(2), Axis::plain(frequencies).times(2)];
-        layout.add("frequencies", embed.frequencies(), 0, &axes, Start::Normal(1.0));
-        let axes = [Axis::plain(width).times(weight.cols()), Axis::interleaved_halves(frequencies)];
-        layout.add("project.weight", weight, 0, &axes, usual);
-        layout.add("project.bias", table, Embed::BIAS_COLUMN, &[token], usual);
-        layout.add("cls", table, Embed::CLS_COLUMN, &[token], small);
-        if channel_embedding {
-            let axes = [Axis::plain(channels), token];
-            layout.add("channel.weight", table, Embed::FIRST_CHANNEL_COLUMN, &axes, small);
-        }
-        Ok(embed)
+    /// Empty if the encoder has none.
+    fn frequencies_in<'a>(&self, weights: &'a mut [f32]) -> &'a mut [f32] {
+        &mut weights[self.parts.frequencies().map_or(0..0, Param::range)]
     }
 
-    fn layer(&mut self, index: usize) -> Result<Layer> {
-        let architecture = self.architecture;
-        let (width, hidden) = (architecture.width, architecture.hidden_width());
-        let own = format!("layers.{index}");
-        let name = |part: &str| format!("{own}.{part}");
-        let attention_norm = self.norm(&name("norm1"))?;
-        let (readout_query, projection) = if index + 1 == architecture.layers {
-            (Some(self.projection(&own, &["query"])?), self.projection(&own, &["key", "value"])?)
-        } else {
-            (None, self.projection(&own, &["query", "key", "value"])?)
+    /// From the points to one row of the model's width for each set.
+    fn body(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
+        let (shape, learned) = (&self.architecture, self.frequency_rate != 0.0);
+        if let Some(frequencies) = self.parts.frequencies().filter(|_| learned) {
+            tape.scale_rate(frequencies, self.frequency_rate)?;
+        }
+        let (pooled, mlp) = match &self.parts {
+            Parts::Transformer(tokens, layers) => {
+                let x = tokens.record(tape, learned)?;
+                return layers.record(tape, x, shape, self.covariates, dropout);
+            }
+            Parts::DeepSets(tokens, body, mlp) => {
+                let x = tokens.record(tape, learned)?;
+                (body.record(tape, x, dropout)?, mlp)
+            }
+            Parts::Query(tokens, body, mlp) => {
+                let x = tokens.record(tape, learned)?;
+                (body.record(tape, x, shape, dropout)?, mlp)
+            }
+            Parts::Pooled(sums, mlp) => {
+                let sums = sums.record(tape, learned)?;
+                let pooled = match shape.body {
+                    Body::Mean => tape.apply(Means::of(sums))?,
+                    Body::MeanSum => tape.apply(Means::of(sums).with_sums())?,
+                    _ => sums,
+                };
+                (pooled, mlp)
+            }
         };
-
-        let out = self.attention_out(&own)?;
-        Ok(Layer {
-            attention_norm,
-            readout_query,
-            projection,
-            out,
-            feed_forward_norm: self.norm(&name("norm2"))?,
-            up: self.linear(&name("up"), hidden, width)?,
-            down: self.linear(&name("down"), width, hidden)?,
-        })
+        mlp.record(tape, pooled, self.covariates, dropout)
     }
 }

@@ -36,6 +36,8 @@ pub struct Recording {
     pub(crate) parameters: Parameters,
     /// Whether ops save what their backward rules need.
     pub(crate) training: bool,
+    /// Whether ops may queue work that has no kernels.
+    pub(crate) for_cpu: bool,
     pub(crate) tensors: Vec<Tensor>,
     pub(crate) work: Vec<Work>,
     pub(crate) rules: Vec<(Var, Rule)>,
@@ -52,6 +54,7 @@ impl Recording {
         Self {
             parameters: parameters.clone(),
             training,
+            for_cpu: false,
             tensors: Vec::new(),
             work: Vec::new(),
             rules: Vec::new(),

@@ -27,13 +27,15 @@ const PAIR_WORK: usize = 256;
 
 /// The parts of a program's one buffer: kept tensors, workspaces, scratch, then gradients.
 pub(super) struct Layout {
-    /// By slot.
+    /// By tensor id.
     places: Vec<Place>,
     first_workspace: usize,
     workspace_len: usize,
     workspaces: usize,
     first_scratch: usize,
+    /// Of each thread, with the passing tensors' `tile_len` first.
     scratch_len: usize,
+    tile_len: usize,
     threads: usize,
     first_gradient: usize,
     gradient_len: usize,
@@ -44,24 +46,31 @@ pub(super) struct Layout {
 impl Layout {
     /// `gradient_len` is 0 without a backward pass.
     pub fn new(work: &[Work], slots: &Slots, gradient_len: usize, runs: usize, capacity: &Extent) -> Self {
-        let (mut first_workspace, mut workspace_len) = (0, 0);
+        let (mut first_workspace, mut workspace_len, mut tile_len) = (0, 0, 0);
         let claim = |end: &mut usize, count: usize, len: usize| {
             std::mem::replace(end, end.saturating_add(count.saturating_mul(len)))
         };
-        let places = slots.shapes.iter().zip(&slots.kept).map(|(var, &kept)| {
-            let rows = capacity.rows(var.rows);
-            if kept {
-                return Place::Whole(claim(&mut first_workspace, rows, var.cols));
-            }
-            let tiles = capacity.longest_run[var.rows as usize].div_ceil(TILE_ROWS);
-            Place::Workspace(claim(&mut workspace_len, tiles, TILE_ROWS * var.cols))
+        let mut claimed = vec![[None; 2]; slots.shapes.len()];
+        let places = slots.of_tensor.iter().zip(&slots.passing).map(|(&slot, &passing)| {
+            let var = slots.shapes[slot];
+            *claimed[slot][usize::from(passing)].get_or_insert_with(|| {
+                if passing {
+                    return Place::Tile(claim(&mut tile_len, TILE_ROWS, var.cols));
+                }
+                if slots.kept[slot] {
+                    return Place::Whole(claim(&mut first_workspace, capacity.rows(var.rows), var.cols));
+                }
+                let tiles = capacity.longest_run[var.rows as usize].div_ceil(TILE_ROWS);
+                Place::Workspace(claim(&mut workspace_len, tiles, TILE_ROWS * var.cols))
+            })
         });
         let places = places.collect();
         let scratch_len = |work: &Work| match work {
             Work::Chain(chain) => chain.stages.iter().map(|stage| stage.scratch_len()).max().unwrap_or(0),
             Work::Pass(pass) => pass.scratch_len(),
         };
-        let scratch_len = work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES);
+        let scratch_len =
+            work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES).saturating_add(tile_len);
         let threads = rayon::current_num_threads();
         let (workspaces, mut len) = (threads.min(capacity.runs), first_workspace);
         claim(&mut len, workspaces, workspace_len);
@@ -74,6 +83,7 @@ impl Layout {
             workspaces,
             first_scratch,
             scratch_len,
+            tile_len,
             threads,
             first_gradient,
             gradient_len,
@@ -96,10 +106,8 @@ pub(super) struct Executor {
     store: Arc<Store>,
     layout: Layout,
     buffer: Buffer,
-    /// By tensor id.
-    places: Vec<Place>,
-    /// By slot.
-    cols: Vec<usize>,
+    /// Where each kept slot starts, and its columns.
+    kept: Vec<(usize, usize)>,
     scratch: ScratchPool,
     resident: Option<Points>,
     carried: (Box<[Point]>, Reservation),
@@ -118,13 +126,23 @@ impl Executor {
         let (slots, len) = (&schedule.slots, weights.parameters.len());
         let gradient_len = schedule.gradients.as_ref().map_or(0, |_| len);
         let layout = Layout::new(&schedule.work, slots, gradient_len, weights.runs, capacity);
+        let mut kept = vec![(0, 0); slots.shapes.len()];
+        for (&slot, place) in slots.of_tensor.iter().zip(&layout.places) {
+            if let Place::Whole(start) = *place {
+                kept[slot] = (start, slots.shapes[slot].cols);
+            }
+        }
         let locks = (0..layout.threads).map(|_| Mutex::default()).collect();
         Ok(Self {
             store: Arc::clone(store),
             buffer: Buffer::new(&weights.device, layout.len)?,
-            places: slots.of_tensor.iter().map(|&slot| layout.places[slot]).collect(),
-            cols: slots.shapes.iter().map(|var| var.cols).collect(),
-            scratch: ScratchPool { start: layout.first_scratch, len: layout.scratch_len, locks },
+            kept,
+            scratch: ScratchPool {
+                start: layout.first_scratch,
+                len: layout.scratch_len,
+                tile_len: layout.tile_len,
+                locks,
+            },
             resident: None,
             carried: zeroed(&weights.device, layout.carried_points)?,
             on_calling_thread: false,
@@ -160,7 +178,7 @@ impl Executor {
                     points,
                     store: &this.store,
                     buffer: &this.buffer,
-                    places: &this.places,
+                    places: &layout.places,
                     workspace: layout.first_workspace + workspace * layout.workspace_len,
                     gradient: layout.gradient(record.run as usize).start,
                     scratch: &this.scratch,
@@ -189,8 +207,8 @@ impl Executor {
 
     /// `len` values of a kept tensor, from the start of `first_row` on.
     fn kept(&mut self, slot: usize, first_row: usize, len: usize) -> &[Cell<f32>] {
-        let (Place::Whole(start) | Place::Workspace(start)) = self.layout.places[slot];
-        let start = start + first_row * self.cols[slot];
+        let (start, cols) = self.kept[slot];
+        let start = start + first_row * cols;
         self.buffer.own_cells(start..start + len)
     }
 }

@@ -39,7 +39,7 @@ use schedule::{Schedule, Slots};
 
 pub use crate::ops::cuda::Kernel;
 use crate::ops::weights::cuda::WeightAddresses;
-use crate::ops::{AdamW, Extent, Gradients, Op, Parameters, Precision, Recording, Rows, Var, Weights};
+use crate::ops::{AdamW, Extent, Gradients, Op, Param, Parameters, Precision, Recording, Rows, Var, Weights};
 use crate::{Device, Error, Result};
 
 /// Bounds an input's row, so that sizes cannot overflow.
@@ -51,6 +51,8 @@ pub struct Tape {
     inputs: Vec<Var>,
     /// Present once the backward pass has been recorded.
     gradients: Option<Gradients>,
+    /// Parameters with a factor of the rate of their own.
+    paces: Vec<(Param, f32)>,
     learns: bool,
 }
 
@@ -70,8 +72,36 @@ impl Tape {
             recording: Recording::new(parameters, training),
             inputs: Vec::new(),
             gradients: None,
+            paces: Vec::new(),
             learns: false,
         }
+    }
+
+    /// Says which kind of device it will run on, so that a model may record the ops that suit it.
+    /// A tape for the CPU is refused on a GPU; any other runs on both.
+    #[must_use]
+    pub fn for_device(mut self, device: &Device) -> Self {
+        self.recording.for_cpu |= !device.is_cuda();
+        self
+    }
+
+    /// Whether it runs [on the CPU alone](Self::for_device).
+    pub fn is_for_cpu(&self) -> bool {
+        self.recording.for_cpu
+    }
+
+    /// Makes [`Self::minimise`] train `param` at `factor` times each step's rate and `1 / factor`
+    /// times its decay.
+    pub fn scale_rate(&mut self, param: Param, factor: f32) -> Result<()> {
+        self.expect_open()?;
+        if !self.recording.parameters.all().contains(&param) {
+            return Err(Error::input("the rate of another tape's parameter cannot be scaled"));
+        }
+        if !(factor > 0.0 && factor.is_finite()) {
+            return Err(Error::input(format!("a rate's factor is {factor}; it must be finite and above 0")));
+        }
+        self.paces.push((param, factor));
+        Ok(())
     }
 
     /// A tensor that the caller fills with [`Program::write`].
@@ -124,6 +154,8 @@ impl Tape {
         if params.is_empty() {
             return Err(Error::input("the loss depends on no parameter"));
         }
+        let pace = |param| self.paces.iter().rfind(|(own, _)| *own == param).map_or(1.0, |&(_, pace)| pace);
+        let params = params.into_iter().map(|param| (param, pace(param))).collect();
         self.recording.pass(AdamW { params, loss });
         self.learns = true;
         Ok(())
@@ -157,6 +189,7 @@ impl Tape {
     }
 
     fn dry_run(&self, multiprocessors: usize, runs: usize, extent: &Extent) -> Result<(Vec<Kernel>, usize)> {
+        self.expect_kernels()?;
         let weights = WeightAddresses { len: self.recording.parameters.len() as u64, ..Default::default() };
         let (setting, mut tally) =
             (cuda::Setting { multiprocessors, runs, capacity: *extent, weights }, cuda::Tally(0));
@@ -170,10 +203,22 @@ impl Tape {
         if weights.parameters != self.recording.parameters {
             return Err(Error::input("the weights were made for other parameters than the tape"));
         }
+        if weights.device.is_cuda() {
+            self.expect_kernels()?;
+        }
         if self.learns {
             weights.expect_trainable()?;
         }
         Ok(Program::new(Schedule::new(self), weights))
+    }
+
+    fn expect_kernels(&self) -> Result<()> {
+        if self.is_for_cpu() {
+            return Err(
+                Error::input("the tape was recorded for the CPU").help("record it again, for the GPU")
+            );
+        }
+        Ok(())
     }
 
     fn expect_open(&self) -> Result<()> {

@@ -29,6 +29,8 @@ pub(super) struct Slots {
     pub kept: Vec<bool>,
     /// The buffer of each tensor, by its id.
     pub of_tensor: Vec<usize>,
+    /// For each tensor, whether a tile is done with its rows when it leaves their one chain.
+    pub passing: Vec<bool>,
 }
 
 impl Slots {
@@ -57,7 +59,12 @@ impl Slots {
 
         let mut order: Vec<Var> = recording.tensors.iter().map(|tensor| tensor.var).collect();
         order.sort_by_key(|var| lives[var.id].0);
-        let mut slots = Self { shapes: Vec::new(), kept: Vec::new(), of_tensor: vec![0; order.len()] };
+        let mut slots = Self {
+            shapes: Vec::new(),
+            kept: Vec::new(),
+            of_tensor: vec![0; order.len()],
+            passing: passing(recording),
+        };
         let mut busy_until: Vec<usize> = Vec::new();
         for var in order {
             let (first, last) = lives[var.id];
@@ -75,4 +82,21 @@ impl Slots {
         slots.kept = busy_until.iter().map(|&last| last == usize::MAX).collect();
         slots
     }
+}
+
+fn passing(recording: &Recording) -> Vec<bool> {
+    let mut passing: Vec<bool> = recording.tensors.iter().map(|tensor| !tensor.kept).collect();
+    let mut homes = vec![None; passing.len()];
+    for (index, work) in recording.work.iter().enumerate() {
+        let (rows, vars) = match work {
+            Work::Chain(chain) => {
+                (Some(chain.rows), chain.stages.iter().flat_map(|stage| stage.tensors()).collect())
+            }
+            Work::Pass(pass) => (None, pass.tensors()),
+        };
+        for var in vars.into_iter().flatten() {
+            passing[var.id] &= rows == Some(var.rows) && *homes[var.id].get_or_insert(index) == index;
+        }
+    }
+    passing
 }

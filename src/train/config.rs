@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Settings, Ties, parse_toml, read_toml};
 use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
-use crate::model::Architecture;
+use crate::model::{Architecture, Body, Encoder};
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result, output};
 
@@ -69,6 +69,10 @@ pub struct Config {
     pub class_weights: Option<ClassWeights>,
     /// See [`Settings::covariates`].
     pub covariates: Option<bool>,
+    /// See [`Architecture::encoder`].
+    pub encoder: Option<Encoder>,
+    /// See [`Architecture::body`].
+    pub body: Option<Body>,
     /// See [`Architecture::width`].
     pub width: Option<usize>,
     /// See [`Architecture::heads`].
@@ -91,6 +95,8 @@ pub struct Config {
     pub frequency_scale: Option<f64>,
     /// See [`Settings::frequency_octaves`].
     pub frequency_octaves: Option<f64>,
+    /// See [`Settings::frequency_rate`].
+    pub frequency_rate: Option<f64>,
     /// See [`Settings::dropout`].
     pub dropout: Option<f64>,
     /// See [`Settings::rate`].
@@ -169,6 +175,8 @@ impl Config {
             Recipe::Default => Architecture { frequencies: 64, ..Architecture::new(64, 8, 1) },
         };
         let architecture = Architecture {
+            encoder: self.encoder.unwrap_or(standard.encoder),
+            body: self.body.unwrap_or(standard.body),
             width: self.width.unwrap_or(standard.width),
             heads: self.heads.unwrap_or(standard.heads),
             layers: self.layers.unwrap_or(standard.layers),
@@ -188,6 +196,7 @@ impl Config {
             max_points: self.max_points,
             frequency_scale: 10.0,
             frequency_octaves: 0.0,
+            frequency_rate: self.frequency_rate.unwrap_or(0.0),
             dropout: 0.1,
             rate: 5e-4,
             decay: 1e-4,

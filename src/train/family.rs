@@ -47,7 +47,8 @@ pub(super) fn related(a: &Run, b: &Run) -> bool {
     let tape =
         |run: &Run| (run.settings.architecture, run.settings.essential_points, run.settings.dropout > 0.0);
     let answers = |run: &Run| (run.settings.task, run.settings.covariates);
-    tape(a) == tape(b) && answers(a) == answers(b) && a.settings.max_points == b.settings.max_points
+    let others = |run: &Run| (run.settings.max_points, run.settings.frequency_rate);
+    tape(a) == tape(b) && answers(a) == answers(b) && others(a) == others(b)
 }
 
 /// The most rows of `run` that are scored at once.
@@ -62,7 +63,8 @@ impl<'a> Family<'a> {
         let channels = Channels::of(data, settings.essential_points)?;
         let (truth, covariates) = (Truth::of(data, settings.task)?, settings.covariates_of(data));
         let (outputs, inputs) = (truth.names().len(), covariates.map_or(0, |own| own.names().len()));
-        let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?;
+        let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?
+            .with_frequency_rate(settings.frequency_rate as f32);
 
         let same_map =
             |a: &Run, b: &Run| a.settings.coordinates == b.settings.coordinates && a.split == b.split;
@@ -104,7 +106,7 @@ impl<'a> Family<'a> {
     }
 
     pub fn training_tape(&self) -> Result<Tape> {
-        let mut tape = Tape::training(self.network.parameters());
+        let mut tape = Tape::training(self.network.parameters()).for_device(self.device);
         let logits = self.network.logits(&mut tape, self.dropout)?;
         let loss = match self.truth {
             Truth::Classes { .. } => tape.apply(CrossEntropy { logits, classes: self.network.outputs() })?,
@@ -119,7 +121,7 @@ impl<'a> Family<'a> {
 
     /// With its logits.
     pub fn scoring_tape(&self) -> Result<(Tape, Var)> {
-        let mut tape = Tape::inference(self.network.parameters());
+        let mut tape = Tape::inference(self.network.parameters()).for_device(self.device);
         let logits = self.network.logits(&mut tape, false)?;
         tape.output(logits).map(|logits| (tape, logits))
     }

@@ -70,11 +70,7 @@ impl Sum for Remaining {
 pub(super) fn cost(run: &Run, data: &Diagrams) -> f64 {
     let (shape, cap) = (run.settings.architecture, run.settings.max_points.unwrap_or(usize::MAX));
     let tokens = 1.0 + (data.points().len() / data.len().max(1)).min(cap) as f64;
-    let [width, hidden, layers, frequencies] =
-        [shape.width, shape.hidden_width(), shape.layers, shape.frequencies].map(|size| size as f64);
-    // The last layer has only keys and values for each token.
-    let layer = 4.0 * width + 2.0 * hidden + 2.0 * tokens;
-    (tokens * width * (2.0 * frequencies + (layers - 1.0) * layer + 2.0 * width) / 1e3).ceil()
+    (shape.multiplications(tokens) / 1e3).ceil()
 }
 
 /// The progress of all devices together.

@@ -45,6 +45,9 @@ pub struct Settings {
     pub frequency_scale: f64,
     /// The frequencies' own deviations are spread evenly over this many octaves around that.
     pub frequency_octaves: f64,
+    /// The frequencies are learned at this many times the rate, and the decay divided by it. With
+    /// 0 they stay as drawn.
+    pub frequency_rate: f64,
     /// The share of values that each dropout site zeroes.
     pub dropout: f64,
     /// The highest learning rate.
@@ -88,10 +91,18 @@ impl Settings {
             return Err(Error::input("a regression has no classes to weigh")
                 .help("leave out the class weights, or pass --task classes"));
         }
+        if self.frequency_rate > 0.0 && self.architecture.ignores("frequencies") {
+            return Err(Error::input(format!(
+                "the encoder {} has no frequencies to learn",
+                self.architecture.encoder
+            ))
+            .help("leave out the frequency rate, or use the encoder fourier"));
+        }
         let ranges = [
             ("max_points", self.max_points.unwrap_or(1) as f64, 1.0, 1e9),
             ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
             ("frequency_octaves", self.frequency_octaves, 0.0, 20.0),
+            ("frequency_rate", self.frequency_rate, 0.0, 1e6),
             ("dropout", self.dropout, 0.0, 0.99),
             ("rate", self.rate, 0.0, 1e30),
             ("decay", self.decay, 0.0, 1e30),

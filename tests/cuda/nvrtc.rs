@@ -30,7 +30,10 @@ fn extents() -> [Extent; 2] {
 
 /// The kernels of training at these extents, and of inference at the last.
 fn network_kernels(architecture: Architecture, extents: &[Extent]) -> Result<Vec<Kernel>> {
-    let network = Network::new(&architecture, 4, 5)?;
+    kernels_of(&Network::new(&architecture, 4, 5)?, extents)
+}
+
+fn kernels_of(network: &Network, extents: &[Extent]) -> Result<Vec<Kernel>> {
     let (mut training, mut inference) =
         (Tape::training(network.parameters()), Tape::inference(network.parameters()));
     let logits = network.logits(&mut training, true)?;
@@ -155,6 +158,33 @@ fn a_regression_with_covariates_on_sm_86() -> Result<()> {
     let loss = tape.apply(ppe::ops::SquaredError { predictions, targets })?;
     tape.minimise(loss)?;
     check_with_newest(tape.kernels(MULTIPROCESSORS, &extents()[1].carrying_values(5))?, &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_other_encoders_and_bodies_on_sm_86() -> Result<()> {
+    let mut kernels = Vec::new();
+    for (encoder, body, frequency_rate) in [
+        ("fourier", "query", 1.0),
+        ("fourier", "mean-sum", 1.0),
+        ("fourier", "mean", 0.0),
+        ("mlp", "sum", 0.0),
+        ("mlp", "query", 0.0),
+        ("raw", "deepsets", 0.0),
+    ] {
+        let mut architecture = Architecture::default();
+        (architecture.encoder, architecture.body) = (encoder.parse()?, body.parse()?);
+        let network = Network::new(&architecture, 4, 5)?.with_frequency_rate(frequency_rate);
+        kernels.extend(kernels_of(&network, &extents()[1..])?);
+    }
+    let mut parameters = Parameters::new();
+    let sums = ppe::ops::FourierSums::new(parameters.table(1024, 2)?, 4).apart().learned(true);
+    let mut tape = Tape::training(&parameters);
+    let y = tape.apply(sums)?;
+    tape.backward_from(y)?;
+    kernels.extend(tape.kernels(MULTIPROCESSORS, &extents()[1])?);
+    check_with_newest(kernels, &[Capability(86)]);
     Ok(())
 }
 

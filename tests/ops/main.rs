@@ -6,6 +6,7 @@ mod harness;
 mod attention;
 mod cpu;
 mod dropout;
+mod folded_readout;
 mod groups;
 mod misuse;
 mod network;

@@ -24,7 +24,7 @@ impl Training {
     /// The first step's `logits` and `gradient/NAME`, and the `losses` of all steps.
     pub fn run(&self, device: &Device) -> Result<BTreeMap<String, Matrix>> {
         let network = &self.network;
-        let mut tape = Tape::training(network.parameters());
+        let mut tape = Tape::training(network.parameters()).for_device(device);
         let logits = network.logits(&mut tape, self.step.dropout > 0.0)?;
         tape.output(logits)?;
         let loss = tape.apply(CrossEntropy { logits, classes: network.outputs() })?;
@@ -50,8 +50,10 @@ impl Training {
         }
         results.insert("losses".into(), Matrix::from_f32(losses.len(), &losses));
 
-        let fixed = results.remove("gradient/frequencies").unwrap();
-        assert!(fixed.values.iter().all(|&slope| slope == 0.0), "the frequencies have a gradient");
+        // Fixed frequencies have no gradient, and the caller checks which ones are there.
+        results.retain(|name, found| {
+            name != "gradient/frequencies" || found.values.iter().any(|&slope| slope != 0.0)
+        });
         let trained = weights.read(0)?;
         assert!(
             network.flat_weights(&network.tensors(&trained)?)? == trained,

@@ -23,12 +23,14 @@ struct Settings {
     decay: f32,
     clip: f32,
     smoothing: f32,
+    #[serde(default)]
+    frequency_rate: f32,
 }
 
 fn read_fixture(path: &Path) -> (Training, BTreeMap<String, Tensor>) {
     let bytes = fs::read(path).unwrap();
     let (_, header) = SafeTensors::read_metadata(&bytes).unwrap();
-    let Settings { version, architecture, channels, classes, rate, decay, clip, smoothing } =
+    let Settings { version, architecture, channels, classes, rate, decay, clip, smoothing, frequency_rate } =
         serde_json::from_str(&header.metadata().as_ref().unwrap()["settings"]).unwrap();
     assert_eq!(version, 1);
     let tensors: BTreeMap<String, Tensor> = SafeTensors::deserialize(&bytes)
@@ -40,7 +42,7 @@ fn read_fixture(path: &Path) -> (Training, BTreeMap<String, Tensor>) {
         })
         .collect();
 
-    let network = Network::new(&architecture, channels, classes).unwrap();
+    let network = Network::new(&architecture, channels, classes).unwrap().with_frequency_rate(frequency_rate);
     let weights = tensors
         .iter()
         .filter_map(|(name, tensor)| Some((name.strip_prefix("weight/")?.into(), tensor.clone())));

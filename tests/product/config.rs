@@ -14,7 +14,7 @@ fn the_paper_recipe_is_the_papers() {
         "dropout": 0.1, "rate": 5e-4, "decay": 1e-4, "clip": 1.0, "smoothing": 0.0, "batch": 64,
         "epochs": 300, "warmup": 50.0, "patience": 20, "ties": "first", "validation": 0.1, "members": 1,
         "max_points": null, "task": "classes", "metric": "accuracy", "class_weights": "none", "covariates": true,
-        "frequency_octaves": 0.0, "member_ratio": 1.0,
+        "frequency_octaves": 0.0, "frequency_rate": 0.0, "member_ratio": 1.0,
     });
     let settings = Config::paper().settings(&toy(188, 2)).unwrap();
     assert_eq!((json!(settings), settings.architecture.hidden_width()), (wanted, 256));
@@ -36,7 +36,7 @@ fn every_setting_can_be_replaced() {
         "dropout": 0.3, "rate": 0.01, "decay": 0.5, "clip": 7.0, "smoothing": 0.2, "batch": 5,
         "epochs": 11, "warmup": 1.5, "patience": 4, "ties": "loss", "validation": 0.25, "members": 3,
         "max_points": 12, "task": "binary", "metric": "f1", "class_weights": "balanced", "covariates": false,
-        "frequency_octaves": 3.0, "member_ratio": 1.5,
+        "frequency_octaves": 3.0, "member_ratio": 1.5, "frequency_rate": 2.0, "body": "mean-sum",
     });
     let lines: Vec<_> =
         wanted.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}")).collect();

@@ -14,6 +14,7 @@ mod clusters;
 #[cfg(feature = "cli")]
 mod commands;
 mod config;
+mod controls;
 mod cross_validation;
 #[cfg(feature = "cli")]
 mod defaults;

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from .rows import Row
 
-EVEN_SETS, EVEN_POINTS = 16, 1903
+# Random diagrams of one length: how many, and their points.
+GENERATED = {"EVEN": (16, 1903), "HUGE": (2, 100_000)}
 LATENCY_POINTS = 30
 PPE_SECONDS = 120
 
@@ -43,8 +44,8 @@ class Inputs:
             return given
         if made.exists():
             return made
-        if name == "EVEN":
-            points = np.sort(np.random.default_rng(0).random((EVEN_SETS, EVEN_POINTS, 2)))
+        if name in GENERATED:
+            points = np.sort(np.random.default_rng(0).random((*GENERATED[name], 2)))
             save_even(made, points)
         elif name == "NCI1-30":
             with np.load(self.data("NCI1")) as data:

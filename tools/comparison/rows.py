@@ -6,6 +6,7 @@ OURS = "ours"
 COLD = "ours-cold"  # with an empty kernel cache
 PROTOCOL, DIAGRAMS = "protocol", "diagrams"  # sections that time whole processes
 TU_SETS = ("MUTAG", "COX2", "DHFR", "IMDB-BINARY", "IMDB-MULTI", "PROTEINS", "NCI1", "NCI109")
+SET_BODIES = ("deepsets", "query", "mean", "sum", "mean-sum")
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,22 @@ class Row:
     rivals: tuple[str, ...]  # the ratio is against the fastest of these modes
     beside: tuple[str, ...] = ()  # the fastest of these is shown too
     ours: tuple[str, ...] = (OURS,)
+
+
+def control_rows(transformer: tuple[str, ...], pooled: tuple[str, ...]) -> list[Row]:
+    """The other encoders and bodies, given the peer's modes with and without self-attention."""
+    steps = [(options, "NCI1", 64) for options in ("mlp", "raw", "learned", *SET_BODIES)]
+    steps += [(options, "NCI1", 64) for options in ("learned+mean-sum", "mlp+mean-sum", "raw+deepsets")]
+    steps += [(body, "HUGE", 1) for body in ("deepsets", "query", "mean-sum")]
+    rows = []
+    for options, data, batch in steps:
+        rivals = pooled if options.endswith(SET_BODIES) else transformer
+        beside = tuple(f"{mode}-cls" for mode in rivals if mode != "stock")
+        label = f"Training step, {options}, " + (
+            "100,000 points" if data == "HUGE" else f"{data}, batch {batch}"
+        )
+        rows.append(Row("controls", label, data, f"train:base+{options}:{batch}:1", 3, rivals, beside))
+    return rows
 
 
 def gpu_rows() -> list[Row]:
@@ -47,6 +64,7 @@ def gpu_rows() -> list[Row]:
         label = f"Embedding, {data}, batch {batch}" + (f", {runs} runs" if runs > 1 else "")
         rows.append(Row("embed", label, data, f"embed:base:{batch}:{runs}", 3, ("packed",)))
 
+    rows += control_rows(("packed",), ("packed",))
     modes = ("captured", "captured-compiled"), ("captured-compiled-cls",)
     return rows + [Row(PROTOCOL, f"50-run protocol, {data}", data, PROTOCOL, 3, *modes) for data in TU_SETS]
 
@@ -65,6 +83,7 @@ def cpu_rows() -> list[Row]:
         rows.append(Row(work, label, data, f"{work}:base:{batch}:1", target, rivals, beside))
     label = "One diagram of 30 points, one model"
     rows.append(Row("latency", label, "NCI1-30", "model:base:1:1", 2, (*rivals, "serial"), beside))
+    rows += control_rows(("stock", "compiled"), ("eager", "compiled"))
     making = (("ORBIT5K", "Making the ORBIT5K diagrams"), ("NCI1", "Making the NCI1 diagrams"))
     return rows + [Row(DIAGRAMS, label, data, DIAGRAMS, 5, ("gudhi",)) for data, label in making]
 

@@ -109,7 +109,7 @@ def tables(results: Results) -> str:
     for machine in results.machines():
         rows = ROWS[machine.device]
         records = [results.get(machine, row, mode) for row in rows for mode in (OURS, *row.rivals)]
-        beside = "CLS-only peer" + ("; cuDNN for attention" if machine.device == "cuda" else "")
+        beside = "Peer with shortcuts" + ("; cuDNN for attention" if machine.device == "cuda" else "")
         head = f"Work|Ratio|Target|Ours|Fastest peer|{beside}|Share of floor|Notes"
         parts += [f"### {machine.hardware}", describe(records)]
         parts.append(markdown(head, [speed_cells(results, machine, row) for row in rows]))

@@ -1,6 +1,7 @@
 """The cases of `ppe bench` in PyTorch, each on one batch that is already on the device.
 
-A mode is one of these; `-cls` after a stacked one computes only CLS in the last layer.
+A mode is one of these; `-cls` after a stacked one computes only CLS in the last layer, or takes
+the shortcuts of a body without self-attention. Such a body works on packed points in any mode.
 
 GPU: bf16, torch.compile, fused AdamW and one CUDA graph, with this attention:
     packed     variable-length FlashAttention-2
@@ -22,7 +23,16 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .data import Array, Diagrams, Tokens, aligned
-from .models import Shape, Stacked, StackedEmbedding, StackedLinear, Stock, clip_each_run, varlen_attention
+from .models import (
+    Packed,
+    Shape,
+    Stacked,
+    StackedEmbedding,
+    StackedLinear,
+    Stock,
+    clip_each_run,
+    varlen_attention,
+)
 from .running import Step, autocast
 
 BACKENDS = {
@@ -57,12 +67,14 @@ class Case:
         return bool(self.data.sizes[self.rows].min() < self.padded_length())
 
     def tokens(self) -> Tokens:
-        if self.mode == "packed":
+        if self.mode == "packed" and self.shape.body == "transformer":
             return self.data.packed(self.picks(), self.data.packing([self.rows]))
         return self.data.padded(self.picks(), self.padded_length())
 
     def model(self) -> torch.nn.Module:
         sizes = self.shape, self.data.channel_count, self.data.class_count
+        if self.shape.body != "transformer":
+            return Packed(*sizes, self.tokens(), self.cls_only).to(self.device)
         if self.mode in ("stock", "serial"):
             return Stock(*sizes, self.masked()).to(self.device)
         return Stacked(*sizes, len(self.rows), self.cls_only, self.masked()).to(self.device)
@@ -71,9 +83,13 @@ class Case:
         return function if self.mode in UNCOMPILED else torch.compile(function, dynamic=False, fullgraph=True)
 
 
+def learned(model: torch.nn.Module) -> list[torch.Tensor]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
 def train(case: Case) -> Step:
     model, tokens, labels = case.model(), case.tokens(), case.data.labels[case.picks()]
-    parameters, (runs, batch) = list(model.parameters()), case.rows.shape
+    parameters, (runs, batch) = learned(model), case.rows.shape
     clip = clip_each_run if runs > 1 else partial(torch.nn.utils.clip_grad_norm_, max_norm=1.0)
     optimizer = torch.optim.AdamW(
         parameters, 1e-7, weight_decay=1e-4, fused=True, capturable=case.device == "cuda"
@@ -113,7 +129,7 @@ def encode(case: Case) -> Step:
 def embed(case: Case) -> Step:
     """Forward and backward, with an f32 result and gradient."""
     embedding = StackedEmbedding(case.shape, case.data.channel_count, len(case.rows)).to(case.device)
-    tokens, parameters = case.tokens(), list(embedding.parameters())
+    tokens, parameters = case.tokens(), learned(embedding)
     gradient = torch.randn(*tokens.channels.shape, case.shape.width, device=case.device)
     forward = case.compiled(lambda: embedding(tokens))
 

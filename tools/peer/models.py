@@ -8,7 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from .controls import Encoder, Pooled, Sets, fourier
 from .data import FILLERS, Tokens, aligned
+
+ENCODERS = ("fourier", "mlp", "raw")
 
 
 @dataclass(frozen=True)
@@ -19,19 +22,22 @@ class Shape:
     frequencies: int = 128
     sigma: float = 10.0
     dropout: float = 0.1
+    encoder: str = "fourier"
+    body: str = "transformer"
+    learned: bool = False
 
     @staticmethod
     def named(name: str) -> "Shape":
         """A shape as `ppe bench` spells it."""
+        name, *options = name.split("+")
         spelled = {"small": "64x8x2", "base": "128x4x3", "large": "256x4x5"}.get(name, name)
         width, heads, layers = map(int, spelled.split("x"))
-        return Shape(width, heads, layers)
+        encoder = next((option for option in options if option in ENCODERS), "fourier")
+        body = next((option for option in options if option not in (*ENCODERS, "learned")), "transformer")
+        return Shape(width, heads, layers, encoder=encoder, body=body, learned="learned" in options)
 
-
-def fourier(points: torch.Tensor, frequencies: torch.Tensor) -> torch.Tensor:
-    turns = points[..., :1] * frequencies[..., 0, :] + points[..., 1:] * frequencies[..., 1, :]
-    angle = 2 * math.pi * turns
-    return torch.cat([angle.cos(), angle.sin()], -1)
+    def of_encoder(self, channel_count: int) -> tuple[str, int, int, int, bool]:
+        return self.encoder, self.width, self.frequencies, channel_count, self.learned
 
 
 def varlen_attention(
@@ -50,17 +56,13 @@ def varlen_attention(
     return forward(q, k, v, queries[0], keys[0], queries[1], keys[1], dropout, False, False)[0]
 
 
-class Stock(nn.Module):
+class Stock(Encoder):
     """nn.TransformerEncoder over one run's padded batch."""
 
     def __init__(self, shape: Shape, channel_count: int, class_count: int, masked: bool) -> None:
-        super().__init__()
+        super().__init__(*shape.of_encoder(channel_count))
         width, self.masked = shape.width, masked
-        self.register_buffer("frequencies", shape.sigma * torch.randn(2, shape.frequencies))
-        self.project = nn.Linear(2 * shape.frequencies, width)
-        self.channel = nn.Embedding(channel_count, width)
         self.cls = nn.Parameter(0.02 * torch.randn(width))
-        nn.init.normal_(self.channel.weight, std=0.02)
         layer = nn.TransformerEncoderLayer(
             width, shape.heads, 2 * width, shape.dropout, "gelu", batch_first=True, norm_first=True
         )
@@ -72,7 +74,7 @@ class Stock(nn.Module):
         assert tokens.real is not None
         points = tokens.points.view(-1, tokens.longest, 2)[:, 1:]
         channels = tokens.channels.view(-1, tokens.longest)[:, 1:]
-        x = self.project(fourier(points, self.frequencies)) + self.channel(channels)
+        x = self.tokens(points, channels)
         x = torch.cat([self.cls.expand(len(x), 1, -1), x], 1)
         return self.encoder(x, src_key_padding_mask=~tokens.real if self.masked else None)[None, :, 0]
 
@@ -101,16 +103,22 @@ class StackedNorm(nn.Module):
 class StackedEmbedding(nn.Module):
     def __init__(self, shape: Shape, channel_count: int, runs: int) -> None:
         super().__init__()
-        self.cls_channel = channel_count
-        self.register_buffer("frequencies", shape.sigma * torch.randn(runs, 1, 2, shape.frequencies))
-        self.project = StackedLinear(runs, 2 * shape.frequencies, shape.width)
+        self.cls_channel, self.kind = channel_count, shape.encoder
+        if self.kind == "fourier":
+            frequencies = shape.sigma * torch.randn(runs, 2, shape.frequencies)
+            self.frequencies = nn.Parameter(frequencies, requires_grad=shape.learned)
+        if self.kind == "mlp":
+            self.point = StackedLinear(runs, 2, shape.width)
+        inputs = {"fourier": 2 * shape.frequencies, "mlp": shape.width, "raw": 2}[self.kind]
+        self.project = StackedLinear(runs, inputs, shape.width)
         self.channel = nn.Parameter(0.02 * torch.randn(runs, aligned(channel_count + 1), shape.width))
 
     def forward(self, tokens: Tokens) -> torch.Tensor:
         channels = tokens.channels[..., None]
         # A product's gradient is much faster than a lookup's, whose few rows take all the atomics.
         one_hot = (channels == torch.arange(self.channel.shape[1], device=channels.device)).float()
-        features = self.project(fourier(tokens.points, self.frequencies))
+        x = fourier(tokens.points, self.frequencies[:, None]) if self.kind == "fourier" else tokens.points
+        features = self.project(F.gelu(self.point(x)) if self.kind == "mlp" else x)
         return (features * (channels != self.cls_channel) + one_hot @ self.channel).float()
 
 
@@ -201,9 +209,27 @@ class Stacked(nn.Module):
         return self.norm(x if tokens.bounds is None else x[:, :-FILLERS])
 
 
+class Packed(Pooled):
+    """A body without self-attention on one run's points, taken once from its padded batch."""
+
+    def __init__(
+        self, shape: Shape, channel_count: int, class_count: int, tokens: Tokens, shortcuts: bool
+    ) -> None:
+        sizes = shape.heads, shape.width, class_count
+        super().__init__(shape.of_encoder(channel_count), shape.body, *sizes, shape.dropout, shortcuts)
+        assert tokens.real is not None and len(tokens.points) == 1, "it needs one run, padded"
+        real = tokens.real & (torch.arange(tokens.longest, device=tokens.real.device) > 0)
+        sets = Sets(real.nonzero()[:, 0], len(real))
+        self.batch = tokens.points[0, real.flatten()], tokens.channels[0, real.flatten()], sets
+
+    def forward(self, _: Tokens) -> torch.Tensor:  # type: ignore[override]
+        """The encodings, (1, batch, width)."""
+        return super().forward(*self.batch)[None]
+
+
 def clip_each_run(parameters: Iterable[torch.Tensor]) -> None:
     """Scales each run's gradient to a norm of at most 1."""
-    grads = [parameter.grad for parameter in parameters]
+    grads = [parameter.grad for parameter in parameters if parameter.requires_grad]
     norms = torch.cat([grad.flatten(1) for grad in grads], 1).norm(dim=1)
     factor = (1 / (norms + 1e-6)).clamp(max=1).view(-1, 1, 1)
     for grad in grads:

@@ -36,11 +36,11 @@ fn sum_of_squares(values: &[Cell<f32>]) -> f64 {
     total
 }
 
-fn step(arrays: [&[Cell<f32>]; 3], gradient: &[Cell<f32>], clip_factor: f32, plan: &RunPlan) {
+fn step(arrays: [&[Cell<f32>]; 3], gradient: &[Cell<f32>], clip_factor: f32, pace: f32, plan: &RunPlan) {
     let [values, firsts, seconds] = arrays.map(|array| array.as_chunks().0);
     let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
     let (shrink, rate, correction) =
-        (1.0 - plan.rate * plan.decay, plan.rate * plan.corrections[0], plan.corrections[1]);
+        (1.0 - plan.rate * plan.decay, plan.rate * pace * plan.corrections[0], plan.corrections[1]);
     vectorised!(|simd| {
         for (((value, first), second), gradient) in
             values.iter().zip(firsts).zip(seconds).zip(gradient.as_chunks().0)
@@ -65,7 +65,7 @@ impl Pass for AdamW {
         let loss =
             (0..run.rows(Rows::Sets)).map(|set| f64::from(losses.row(set)[0].get())).sum::<f64>() as f32;
         let norm =
-            self.params.iter().map(|&param| sum_of_squares(gradient(param))).sum::<f64>().sqrt() as f32;
+            self.params.iter().map(|&(param, _)| sum_of_squares(gradient(param))).sum::<f64>().sqrt() as f32;
 
         let mut state = run.store.exclusive(run.record.run as usize);
         state.progress.loss_sum += loss;
@@ -75,11 +75,11 @@ impl Pass for AdamW {
             return;
         }
         let clip_factor = (run.record.clip / (norm + CLIP_EPSILON)).min(1.0);
-        for &param in &self.params {
+        for &(param, pace) in &self.params {
             state.update(param, |range| {
                 let arrays = [Array::Values, Array::FirstMoments, Array::SecondMoments]
                     .map(|array| &state.array(array)[range.clone()]);
-                step(arrays, &gradient(param)[range.start - param.offset..], clip_factor, run.record);
+                step(arrays, &gradient(param)[range.start - param.offset..], clip_factor, pace, run.record);
             });
         }
     }

@@ -1,6 +1,6 @@
 use super::{AdamW, BETAS, CLIP_EPSILON, EPSILON};
 use crate::ops::cuda::{Call, Context, Functor, Pass};
-use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS};
+use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
 use crate::{Error, Result};
 
 impl Pass for AdamW {
@@ -9,9 +9,12 @@ impl Pass for AdamW {
             context.gradients.ok_or_else(|| Error::input("the optimiser needs a backward pass"))?;
         let weights = context.weights;
         let pair = |values: [f32; 2]| bytemuck::cast::<_, u64>(values);
+        let paces: Vec<f32> =
+            self.params.iter().flat_map(|&(param, pace)| vec![pace; Patch::cut(param).len()]).collect();
         let fields = [
             context.plan.runs,
             gradients.patches,
+            context.allocator.constant(bytemuck::cast_slice(&paces))?,
             gradients.values,
             gradients.run_len,
             gradients.squares,

@@ -15,7 +15,8 @@ const CLIP_EPSILON: f32 = 1e-6;
 /// Updates `params`, their moments and their packed copies, and adds the step to the run's
 /// [`Progress`](super::Progress). A run whose gradient norm is not finite keeps its weights.
 pub(crate) struct AdamW {
-    pub params: Vec<Param>,
+    /// Each with the factor of its rate. Its decay is divided by the same.
+    pub params: Vec<(Param, f32)>,
     pub loss: Var,
 }
 

@@ -92,6 +92,13 @@ struct Backward {
     d_tokens: Var,
 }
 
+pub(super) fn expect_scale(scale: f32) -> Result<()> {
+    if !(1e-6..=1e6).contains(&scale) {
+        return Err(Error::input(format!("attention's scale is {scale}; it must be from 1e-6 to 1e6")));
+    }
+    Ok(())
+}
+
 impl Op for Attention {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { queries, tokens, heads, weights, .. } = self;
@@ -110,9 +117,7 @@ impl Op for Attention {
         queries.map(|q| q.expect("attention's query", Rows::Sets, inner, Precision::Half)).transpose()?;
         weights.map(|w| w.expect("attention's weight", Rows::Tokens, 1, Precision::Full)).transpose()?;
         let scale = self.scale.unwrap_or((head_size as f32).sqrt().recip());
-        if !(1e-6..=1e6).contains(&scale) {
-            return Err(Error::input(format!("attention's scale is {scale}; it must be from 1e-6 to 1e6")));
-        }
+        expect_scale(scale)?;
         let y = recording.tensor(rows, inner, Precision::Half);
         y.expect_slabs("attention's result")?;
         let (site, log_sums) = (recording.site(self.dropout), recording.saved(rows, heads, Precision::Full));

@@ -21,12 +21,16 @@ pub(crate) enum Place {
     Whole(usize),
     /// It has the rows of one run, this far into the workspace that the run was given.
     Workspace(usize),
+    /// It has the rows of one tile, this far into the scratch of the thread that works on that.
+    Tile(usize),
 }
 
 /// A piece of a program's buffer for each thread.
 pub(crate) struct ScratchPool {
     pub start: usize,
     pub len: usize,
+    /// How much of a piece holds a tile's tensors during a chain.
+    pub tile_len: usize,
     pub locks: Vec<Mutex<()>>,
 }
 
@@ -102,6 +106,7 @@ impl Run<'_> {
         let start = match self.places[var.id] {
             Place::Whole(start) => start + self.record.range(var.rows).start * var.cols,
             Place::Workspace(start) => self.workspace + start,
+            Place::Tile(_) => unreachable!("a tensor of one chain is reached through its tiles"),
         };
         let rows = self.rows(var.rows).next_multiple_of(TILE_ROWS);
         // SAFETY: the caller's promise covers this run, and no other has these cells.
@@ -134,7 +139,7 @@ impl Run<'_> {
 
     /// Lends this thread's scratch memory to `task`, which must not spread.
     pub fn with_scratch(&self, task: impl FnOnce(Scratch)) {
-        let ScratchPool { start, len, locks } = self.scratch;
+        let ScratchPool { start, len, locks, .. } = self.scratch;
         let index = rayon::current_thread_index().unwrap_or(0) % locks.len();
         let _guard = lock(&locks[index]);
         // SAFETY: the lock guards this piece.
@@ -145,8 +150,9 @@ impl Run<'_> {
     pub fn compute_chain(&self, chain: &Chain) {
         let tiles = self.tiles(chain.rows);
         self.spread(tiles.len(), &|index| {
-            self.with_scratch(|scratch| {
-                let tile = Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch };
+            self.with_scratch(|mut scratch| {
+                let passing = scratch.take(1, self.scratch.tile_len).cells();
+                let tile = Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch, passing };
                 chain.stages.iter().for_each(|stage| stage.compute(&tile));
             });
         });
@@ -170,6 +176,8 @@ pub(crate) struct Tile<'a> {
     pub plan: &'a TilePlan,
     pub weights: Values<'a>,
     pub scratch: Scratch<'a>,
+    /// The tensors that no other chain uses, which so never leave the cache.
+    passing: &'a [Cell<f32>],
 }
 
 impl Tile<'_> {
@@ -184,6 +192,9 @@ impl Tile<'_> {
     }
 
     pub fn with_spare_rows(&self, var: Var) -> Block<'_> {
+        if let Place::Tile(start) = self.run.places[var.id] {
+            return Block::new(&self.passing[start..], TILE_ROWS, var.cols);
+        }
         let first = self.plan.row_in_run as usize;
         // SAFETY: within a chain, these rows are this tile's alone.
         unsafe { self.run.tensor(var) }.sub_rows(first..first + TILE_ROWS)

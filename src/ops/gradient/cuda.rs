@@ -43,7 +43,7 @@ struct Piece {
     weight: u32,
     bias: u32,
     frozen: [u32; 2],
-    /// Their offset in the weights, and their count. For kinds, the count is 1 with coordinates.
+    /// Their offset in the weights, and their count.
     frequencies: [u32; 2],
 }
 
@@ -85,7 +85,9 @@ impl Job {
                     Operand::Fourier { tokens, frequencies } => {
                         (1, tokens, [frequencies.offset, frequencies.rows])
                     }
-                    Operand::Kinds { tokens, coordinates } => (2, tokens, [0, usize::from(coordinates)]),
+                    Operand::Kinds { tokens, coordinates } => {
+                        (if coordinates { 4 } else { 2 }, tokens, [0, 0])
+                    }
                 };
                 Piece {
                     dy: context.address(*dy),
@@ -155,7 +157,9 @@ impl Pass for Gradients {
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
         let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
         let fills_card = cut(&jobs, 128).len() * chunks * capacity.runs >= 3 * context.multiprocessors;
-        let side = if is_wide && fills_card { 128 } else { 64 };
+        // Large squares leave no registers for coordinates.
+        let has_coordinates = jobs.iter().any(|job| job.kind == 4);
+        let side = if is_wide && fills_card && !has_coordinates { 128 } else { 64 };
         let pieces = cut(&jobs, side as u32);
 
         let allocator = &mut *context.allocator;
@@ -185,7 +189,7 @@ impl Pass for Gradients {
             Functor::new(
                 "gradient.cu",
                 "PartialGradients",
-                &[&chunking, &side, &STAGES],
+                &[&chunking, &side, &STAGES, &has_coordinates],
                 [sums, partial].concat(),
             )
             .call(

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Progress, RunState, Storage};
-use crate::ops::cpu::{Block, Buffer, PANEL, multiply_panels};
+use crate::ops::cpu::{Block, Buffer, LANES, PANEL, multiply_panels};
 use crate::ops::{Affine, Param, Parameters};
 use crate::{Device, Result};
 
@@ -68,6 +68,12 @@ impl Values<'_> {
     /// The values of `param`, with the gap that follows them.
     pub fn padded(&self, param: Param) -> &[Cell<f32>] {
         &self.arrays.get(Array::Values)[param.offset..][..param.padded_len()]
+    }
+
+    /// One vector of columns of `weightᵀ`, from a multiple of [`LANES`] on.
+    pub fn transposed(&self, weight: Param, first: usize) -> Block<'_> {
+        let (top, left) = (first / PANEL * weight.cols, first % PANEL);
+        self.arrays.panels(weight).sub_rows(top..top + weight.cols).sub_cols(left..left + LANES)
     }
 
     /// `y = x weightᵀ + addend`.

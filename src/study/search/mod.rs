@@ -213,8 +213,9 @@ impl Search {
             }
             None => {
                 let untuned = Candidate::new(config, toml::Table::new(), data)?;
+                let architecture = untuned.settings.architecture;
                 candidates.extend((config.recipe != Recipe::Paper).then_some(untuned));
-                Space::paper().left_open_by(config)?.0
+                Space::paper().left_open_by(config)?.0.without(|key| architecture.ignores(key))
             }
         };
         space.draw(config, data, self.trials, &mut candidates)?;

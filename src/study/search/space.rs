@@ -95,6 +95,11 @@ impl Space {
         Ok((Self(open), set.into_keys().collect()))
     }
 
+    pub(super) fn without(mut self, is_unwanted: impl Fn(&str) -> bool) -> Self {
+        self.0.retain(|key, _| !is_unwanted(key));
+        self
+    }
+
     /// Adds distinct, valid draws to `found` until it has `count`, or the space has no more.
     pub(super) fn draw(
         &self,

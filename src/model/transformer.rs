@@ -1,0 +1,92 @@
+//! PPE's body: pre-norm Transformer layers, of which only CLS leaves the last.
+
+use super::Architecture;
+use super::builder::Builder;
+use super::network::Covariates;
+use super::readout::Readout;
+use crate::Result;
+use crate::ops::{Affine, Attention, FeedForward, FirstRows, Linear, Param, Var};
+use crate::tape::Tape;
+
+#[derive(Clone, Debug)]
+pub(super) struct Transformer(Vec<Layer>);
+
+#[derive(Clone, Copy, Debug)]
+struct Layer {
+    attention_norm: Param,
+    /// The last layer asks for CLS alone, so its queries are apart.
+    readout_query: Option<Affine>,
+    /// Each token's query, unless that is apart, then its key and its value.
+    projection: Affine,
+    out: Affine,
+    feed_forward_norm: Param,
+    up: Affine,
+    down: Affine,
+}
+
+impl Layer {
+    fn new(builder: &mut Builder, index: usize) -> Result<Self> {
+        let architecture = builder.architecture;
+        let (width, hidden) = (architecture.width, architecture.hidden_width());
+        let own = format!("layers.{index}");
+        let name = |part: &str| format!("{own}.{part}");
+        let attention_norm = builder.norm(&name("norm1"))?;
+        let (readout_query, projection) = if index + 1 == architecture.layers {
+            (Some(builder.projection(&own, &["query"])?), builder.projection(&own, &["key", "value"])?)
+        } else {
+            (None, builder.projection(&own, &["query", "key", "value"])?)
+        };
+        Ok(Self {
+            attention_norm,
+            readout_query,
+            projection,
+            out: builder.attention_out(&own)?,
+            feed_forward_norm: builder.norm(&name("norm2"))?,
+            up: builder.linear(&name("up"), hidden, width)?,
+            down: builder.linear(&name("down"), width, hidden)?,
+        })
+    }
+}
+
+impl Transformer {
+    pub fn new(builder: &mut Builder) -> Result<Self> {
+        (0..builder.architecture.layers)
+            .map(|index| Layer::new(builder, index))
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+
+    /// From the tokens `x` to each set's CLS. The covariates are added to CLS before the last
+    /// layer, so they steer its attention and meet the diagram in its feed-forward block.
+    pub fn record(
+        &self,
+        tape: &mut Tape,
+        mut x: Var,
+        shape: &Architecture,
+        covariates: Covariates,
+        dropout: bool,
+    ) -> Result<Var> {
+        let inner = shape.heads * shape.padded_head_size();
+        for layer in &self.0 {
+            let normed = |x, affine| Linear::new(x, affine).norm(layer.attention_norm);
+            let (attended, residual) = match layer.readout_query {
+                None => {
+                    let qkv = tape.apply(normed(x, layer.projection).frozen_bias(inner..2 * inner))?;
+                    let attention = Attention::within(qkv, shape.heads).scale(shape.score_scale());
+                    (tape.apply(attention.dropout(dropout))?, x)
+                }
+                Some(query) => {
+                    let cls = tape.apply(FirstRows(x))?;
+                    let readout = Readout::of_normed(tape, x, layer.attention_norm, layer.projection)?;
+                    let cls = covariates.add_to(tape, cls)?;
+                    let queries = tape.apply(normed(cls, query))?;
+                    (readout.attend(tape, queries, shape, dropout)?, cls)
+                }
+            };
+            x = tape.apply(Linear::new(attended, layer.out).dropout(dropout).residual(residual))?;
+            let (norm, up, down) = (layer.feed_forward_norm, layer.up, layer.down);
+            x = tape.apply(FeedForward { x, norm, up, down, dropout })?;
+        }
+        Ok(x)
+    }
+}

@@ -1,0 +1,180 @@
+//! The other encoders and bodies, and learned frequencies, wherever the model is used.
+
+use std::ops::Range;
+
+use ppe::bench::Case;
+use ppe::model::{Explainer, Network};
+use ppe::{Config, Device, Diagrams, ErrorKind, Model};
+
+use crate::program::{Folder, fast_device_name};
+use crate::support::{
+    Point, assert_close, assert_refused, fast_device, fit, labelled, measured, on_threads, rounding, run,
+    toy, toy_points, train,
+};
+
+const BODIES: [&str; 6] = ["transformer", "deepsets", "query", "mean", "sum", "mean-sum"];
+const ENCODERS: [&str; 4] =
+    ["encoder = 'fourier'", "frequency_rate = 10", "encoder = 'mlp'", "encoder = 'raw'"];
+
+fn every_choice() -> impl Iterator<Item = String> {
+    BODIES
+        .into_iter()
+        .flat_map(|body| ENCODERS.map(|encoder| format!("body = '{body}'\n{encoder}\nlayers = 1")))
+}
+
+fn long_diagram(places: Range<usize>) -> Vec<Point> {
+    places.map(|place| ((place % 2) as u16, 0.1, 0.2 + (place * 37 % 101) as f64 / 150.0)).collect()
+}
+
+#[test]
+fn each_learns_and_is_saved_loaded_and_explained() {
+    let diagram = |row: usize| vec![(0, 0.0, 0.1 + row as f64 / 480.0), (0, 0.1, [0.3, 0.9][row % 2])];
+    let (data, device) = (labelled((0..48).map(diagram).collect(), 2), fast_device());
+    for choice in every_choice() {
+        let model =
+            fit(&device, &data, &format!("{choice}\nepochs = 30\nvalidation = 0\ndropout = 0\nrate = 0.01"));
+        let predictions = model.predict(&data).unwrap();
+        let right = (0..data.len()).filter(|&row| predictions.class(row) == (row % 2).to_string()).count();
+        assert!(right >= 46, "{choice}: {right} of 48");
+
+        let loaded = Model::from_bytes(&model.to_bytes().unwrap(), device.clone()).unwrap();
+        assert_eq!(loaded.network().architecture(), model.network().architecture());
+        assert!(loaded.encode(&data).unwrap() == model.encode(&data).unwrap(), "{choice}");
+
+        let explanations = Explainer::new().rows([2, 3]).run(&loaded, &data).unwrap();
+        for one in explanations.each() {
+            let sum: f64 = one.points.iter().map(|point| point.score).sum();
+            assert!((one.baseline + sum - one.value).abs() < 1e-6 && sum != 0.0, "{choice}");
+        }
+    }
+}
+
+#[test]
+fn each_body_meets_the_covariates_in_a_regression() {
+    let (data, unseen) = (measured(256, 1), measured(64, 2));
+    for body in &BODIES[1..] {
+        let model = fit(
+            &fast_device(),
+            &data,
+            &format!("body = '{body}'\nfeed_forward = 50\nepochs = 60\nrate = 0.01"),
+        );
+        let predictions = model.predict(&unseen).unwrap();
+        let effects = || (0..unseen.len()).map(|row| unseen.targets().unwrap().row(row)[1]);
+        let squares = |guess: &dyn Fn(usize) -> f64| {
+            effects().enumerate().map(|(row, effect)| (effect - guess(row)).powi(2)).sum::<f64>()
+        };
+        // No sum of a function of the diagram and one of the covariate explains any of this target.
+        let unexplained = squares(&|row| predictions.values().row(row)[1].into()) / squares(&|_| 5000.0);
+        assert!(unexplained < 0.6, "{body}: {unexplained}");
+    }
+}
+
+#[test]
+fn a_run_gives_the_same_bits_alone_in_a_group_and_on_any_threads() {
+    let mut points = toy_points(12, 2);
+    (points[0], points[3], points[4]) = (long_diagram(0..2500), Vec::new(), long_diagram(0..513));
+    let (data, device) = (labelled(points, 2), fast_device());
+    for choice in every_choice() {
+        let runs = [1, 2].map(|seed| {
+            run(&data, &format!("{choice}\nepochs = 2\nbatch = 8"), seed, seed as usize - 1, [8, 2, 2])
+        });
+        let together = on_threads(3, || train(&device, &data, &runs));
+        assert!(together[0].weights.is_some() && together[0] != together[1], "{choice}");
+        for (threads, run, outcome) in [(4, &runs[0], &together[0]), (1, &runs[1], &together[1])] {
+            assert!(
+                on_threads(threads, || train(&device, &data, std::slice::from_ref(run)))[0] == *outcome,
+                "{choice}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_encoding_depends_on_neither_the_batch_nor_the_order_of_the_points() {
+    let (data, device) = (toy(12, 2), fast_device());
+    let reversed = long_diagram(0..1500).into_iter().rev().collect();
+    let all =
+        Diagrams::from_diagrams([long_diagram(0..7), Vec::new(), long_diagram(0..1500), reversed]).unwrap();
+    for choice in every_choice() {
+        let model = fit(&device, &data, &format!("{choice}\nepochs = 1"));
+        let (together, alone) =
+            (model.encode(&all).unwrap(), model.encode(&all.subset(&[2]).unwrap()).unwrap());
+        assert!(together.row(2) == alone.row(0) && together.row(0) != together.row(1), "{choice}");
+        assert_close(together.row(2), together.row(3), rounding(&device));
+    }
+}
+
+#[test]
+fn frequencies_move_only_if_they_are_learned_and_padding_never_does() {
+    let data = toy(16, 2);
+    for body in BODIES {
+        let runs = [0, 1, 0].map(|rate| {
+            run(
+                &data,
+                &format!(
+                    "body = '{body}'\nfrequencies = 7\nfeed_forward = 50\nepochs = 2\nfrequency_rate = {rate}"
+                ),
+                1,
+                0,
+                [16, 0, 0],
+            )
+        });
+        let mut runs = runs.to_vec();
+        runs[2].settings.rate = 0.0;
+        let network = Network::new(&runs[0].settings.architecture, 3, 2).unwrap();
+        let frequencies = train(&fast_device(), &data, &runs).into_iter().map(|outcome| {
+            let flat = outcome.weights.unwrap();
+            let mut tensors = network.tensors(&flat).unwrap();
+            assert!(network.flat_weights(&tensors).unwrap() == flat, "{body}");
+            tensors.remove("frequencies").unwrap()
+        });
+        let [fixed, learned, drawn] = frequencies.collect::<Vec<_>>().try_into().unwrap();
+        assert!(fixed == drawn && learned.values.iter().zip(&drawn.values).all(|(a, b)| a != b), "{body}");
+    }
+}
+
+#[test]
+fn the_options_reach_the_model_file_cv_search_and_bench() {
+    let (folder, device) = (Folder::new(), fast_device_name());
+    let shared = format!("toy.npz --device {device} --epochs 1 --members 1");
+    folder.run(&format!("train {shared} -o new --encoder mlp --body mean-sum --channel-embedding off"));
+    let model = Model::load(folder.path("new"), Device::cpu()).unwrap();
+    let shape = model.network().architecture();
+    assert_eq!(format!("{} {} {}", shape.encoder, shape.body, shape.channel_embedding), "mlp mean-sum false");
+
+    let cv = folder
+        .run(&format!("cv {shared} --folds 2 --seeds 1 --body query --frequency-rate 10 --json"))
+        .json();
+    assert!(cv["settings"]["body"] == "query" && cv["settings"]["frequency_rate"] == 10.0, "{cv}");
+    let search = folder
+        .run(&format!("search {shared} --folds 2 --seeds 1 --trials 3 --encoder raw --body sum --json"))
+        .json();
+    let varied: Vec<_> = search["space"].as_object().unwrap().keys().collect();
+    assert_eq!(varied, ["channel_embedding", "decay", "dropout", "rate", "width"]);
+
+    let case = "train:32x2x1+learned+deepsets:4:1";
+    let bench =
+        folder.run(&format!("bench toy.npz --device {device} --case {case} --seconds 0 --json")).json();
+    assert_eq!(bench["cases"][0]["case"], case);
+}
+
+#[test]
+fn choices_that_make_no_sense_are_refused() {
+    let settings = |text: &str| text.parse::<Config>().and_then(|config| config.settings(&toy(8, 2)));
+    assert_refused(
+        settings("encoder = 'raw'\nfrequency_rate = 1"),
+        ErrorKind::Input,
+        "raw has no frequencies",
+    );
+    assert_refused(settings("frequency_rate = -1"), ErrorKind::Input, "`frequency_rate` is -1");
+    assert_refused(settings("body = 'max'"), ErrorKind::Input, "mean-sum");
+    assert_refused(settings("body = 'query'\nheads = 7"), ErrorKind::Input, "7 heads do not divide");
+    assert!(settings("body = 'mean_sum'\nheads = 7").is_ok());
+    for (case, words) in [
+        ("train:base+max", "\"max\" is not an option"),
+        ("train:base+raw+learned", "no frequencies"),
+        ("embed:base+mlp", "plain Transformer"),
+    ] {
+        assert_refused(case.parse::<Case>(), ErrorKind::Input, words);
+    }
+}
