@@ -3,9 +3,26 @@
 use std::path::Path;
 
 /// The result of any fallible call in this crate.
+///
+/// ```
+/// use ppe::Diagrams;
+///
+/// fn count(path: &str) -> ppe::Result<usize> {
+///     Ok(Diagrams::load(path)?.len())
+/// }
+/// assert!(count("missing.npz").is_err());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
+///
+/// ```
+/// use ppe::{Diagrams, ErrorKind};
+///
+/// let error = Diagrams::single([(0, f64::NAN, 1.0)]).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Input);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -24,6 +41,14 @@ pub enum ErrorKind {
 }
 
 /// A failure, with its place and value, and a way out where there is one.
+///
+/// ```
+/// use ppe::{Error, ErrorKind};
+///
+/// let error = Error::new(ErrorKind::Input, "the age is -3").at("line 7").help("give an age from 0");
+/// assert_eq!(error.to_string(), "line 7: the age is -3\nhelp: give an age from 0");
+/// assert_eq!(Error::io("read", "ages.csv".as_ref(), "it is a folder").kind(), ErrorKind::Io);
+/// ```
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}{}", help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default())]
 pub struct Error {

@@ -4,15 +4,20 @@
 //! |-|-|
 //! |hold diagrams, or read them|[`Diagrams`]|
 //! |encode or classify them with a trained model|[`Model`]|
+//! |do so without allocating, or on your own GPU buffers|[`model::Workspace`], [`model::GpuWorkspace`]|
 //! |train a model|[`Trainer`] and [`Config`]|
 //! |get an honest score|[`CrossValidation`]|
 //! |choose settings|[`study::Search`]|
 //! |build another model on the kernels|[`tape`] and [`ops`]|
 
+#![deny(missing_docs)]
+
 // The command line uses the library by its public names, as any other program would.
 #[cfg(feature = "cli")]
 extern crate self as ppe;
 
+// For `ppe bench` and the criterion benches; it may change in any version.
+#[doc(hidden)]
 pub mod bench;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -12,6 +12,14 @@ use crate::{Error, Result};
 pub(crate) const TEMPORARY_PREFIX: &str = ".ppe-";
 
 /// Fails now if [`write()`] could not create `path` later. Leaves nothing behind.
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// ppe::output::check(&folder.join("classes.csv"))?;
+/// assert!(ppe::output::check(&folder.join("missing/classes.csv")).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn check(path: &Path) -> Result<()> {
     match destination(path)? {
         Destination::File(file) => temporary_beside(&file).map(drop).map_err(|cause| unwritable(path, cause)),
@@ -20,6 +28,10 @@ pub fn check(path: &Path) -> Result<()> {
 }
 
 /// Fails if writing `path` would replace the file `input`.
+///
+/// ```
+/// assert!(ppe::output::check_differs("./Cargo.toml".as_ref(), "Cargo.toml".as_ref()).is_err());
+/// ```
 pub fn check_differs(path: &Path, input: &Path) -> Result<()> {
     match (fs::canonicalize(path), fs::canonicalize(input)) {
         (Ok(written), Ok(read)) if written == read => {
@@ -34,6 +46,15 @@ pub fn check_differs(path: &Path, input: &Path) -> Result<()> {
 ///
 /// If anything fails, an earlier file at `path` stays as it was. A link is followed, and a pipe or
 /// device such as `/dev/stdout` is written in place.
+///
+/// ```
+/// use std::io::Write;
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// ppe::output::write(&folder.join("note.txt"), |out| writeln!(out, "all or nothing"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn write(path: &Path, contents: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
     let fill = |file: &File| {
         let mut writer = BufWriter::with_capacity(1 << 18, file);

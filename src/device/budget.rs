@@ -51,6 +51,17 @@ impl Budget {
 }
 
 /// Bytes that count against a device's memory limit until this is dropped.
+///
+/// ```
+/// use ppe::Device;
+///
+/// let device = Device::cpu().with_max_memory(1000);
+/// let held = device.reserve(800)?;
+/// assert!(device.reserve(800).is_err());
+/// drop(held);
+/// assert_eq!((device.available_memory()?, device.peak_memory()), (1000, 800));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use]
 pub struct Reservation {
@@ -65,6 +76,12 @@ impl Drop for Reservation {
 }
 
 /// A size that displays in binary units, such as `1.5 GiB`.
+///
+/// ```
+/// use ppe::device::Bytes;
+///
+/// assert_eq!(Bytes(3 << 29).to_string(), "1.5 GiB");
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub usize);
 

@@ -6,6 +6,14 @@ use super::Device;
 use crate::{Error, Result};
 
 /// `auto`, `cpu`, `cuda` or `cuda:N`, not yet opened.
+///
+/// ```
+/// use ppe::DeviceChoice;
+///
+/// assert_eq!("cuda:1".parse::<DeviceChoice>()?, DeviceChoice::Cuda(1));
+/// assert!(!DeviceChoice::Cpu.open()?.is_cuda());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
     /// See [`Device::auto`].

@@ -10,6 +10,15 @@ use super::{Bytes, Device, cpu_threads};
 use crate::{Error, Result};
 
 /// The state of one part of the machine.
+///
+/// ```
+/// use ppe::device::diagnosis::Diagnosis;
+///
+/// for finding in Diagnosis::run().findings.iter().filter(|finding| !finding.ok) {
+///     println!("{}: {}; {:?}", finding.part, finding.detail, finding.help);
+/// }
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     /// `cpu`, `driver`, `cuda:N`, `nvrtc` or `cache`.
@@ -23,6 +32,13 @@ pub struct Finding {
 }
 
 /// The report of `ppe doctor`.
+///
+/// ```
+/// use ppe::device::diagnosis::Diagnosis;
+///
+/// let diagnosis = Diagnosis::run();
+/// assert!(diagnosis.to_string().contains(&diagnosis.auto));
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Diagnosis {
     /// The device that [`Device::auto`] takes: `cpu` or `cuda:N`.

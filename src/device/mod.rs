@@ -18,9 +18,19 @@ use crate::{Error, Result};
 /// The CPU or one GPU. Clones share one account of the memory in use.
 ///
 /// ```
-/// let device = ppe::Device::auto().with_max_memory(2 << 30);
-/// println!("running on {device}");
+/// use ppe::Device;
+///
+/// let device = Device::auto().with_max_memory(2 << 30);
+/// match device.fallback_reason() {
+///     Some(reason) => println!("running on {device}, because {reason}"),
+///     None => assert!(device.is_cuda() && device.gpu().is_some()),
+/// }
 /// assert!(device.available_memory()? <= 2 << 30);
+/// assert!(Device::cuda(1000).is_err());
+///
+/// let cpu = Device::cpu();
+/// drop(cpu.reserve(64)?);
+/// assert_eq!(cpu.peak_memory(), 64);
 /// # Ok::<(), ppe::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -43,6 +53,15 @@ impl Device {
 
     /// The GPU of a caller's context, for a [`GpuWorkspace`](crate::model::GpuWorkspace). Kernels are
     /// loaded into that context, which is therefore kept until the process ends.
+    ///
+    /// ```
+    /// use ppe::Device;
+    ///
+    /// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+    /// let context = ppe::device::cuda::cudarc::driver::CudaContext::new(0)?;
+    /// assert!(Device::in_context(&context)?.is_cuda());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn in_context(context: &Arc<CudaContext>) -> Result<Self> {
         let owner = Some(context).filter(|context| !context.is_primary());
         Ok(Self { gpu: Some(cuda::Gpu::open(context.ordinal(), owner)?), ..Self::cpu() })

@@ -25,6 +25,14 @@ pub(super) fn diagrams(
 ///
 /// Births and deaths are radii; GUDHI's are their squares. Pairs of zero lifetime are left out.
 /// Points may coincide or lie on a line.
+///
+/// ```
+/// let square = [[0.0, 0.0], [2.0, 0.0], [2.0, 2.0], [0.0, 2.0]];
+/// let points = ppe::diagram::alpha_persistence(&square)?;
+/// let (_, birth, death) = points.into_iter().find(|&(channel, ..)| channel == 1).unwrap();
+/// assert!(birth == 1.0 && (death - 2_f64.sqrt()).abs() < 1e-12);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub fn alpha_persistence(cloud: &[[f64; 2]]) -> Result<Vec<(u16, f64, f64)>> {
     let vertices = cloud.iter().map(|&point| spade::mitigate_underflow(point.into())).collect();
     let mesh = DelaunayTriangulation::<Point2<f64>>::bulk_load(vertices).map_err(|_| {

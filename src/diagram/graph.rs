@@ -14,6 +14,12 @@ const MAX_TIMES: usize = 64;
 const LABEL_TIME: f64 = 1.0;
 
 /// A simple undirected graph.
+///
+/// ```
+/// let graph = ppe::diagram::Graph::new(3, [[1, 0], [0, 1], [1, 2]])?;
+/// assert_eq!((graph.nodes(), graph.edges()), (3, &[[0, 1], [1, 2]][..]));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
     nodes: usize,
@@ -91,6 +97,15 @@ impl Graph {
 ///
 /// An edge enters at its higher end and no triangle is filled. Every node that is not the lowest
 /// of its component gives an ordinary point, on the diagonal unless it is a local minimum.
+///
+/// ```
+/// use ppe::diagram::HeatFiltration;
+///
+/// let path = ppe::diagram::Graph::new(4, [[0, 1], [1, 2], [2, 3]])?;
+/// let diagrams = HeatFiltration::paper().with_times(&[1.0])?.diagrams(&[path], || ())?;
+/// assert_eq!(diagrams.diagram(0).len(), 3);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeatFiltration {
     times: Vec<f64>,
@@ -112,6 +127,14 @@ impl HeatFiltration {
     }
 
     /// The same, from the graphs' structure alone.
+    ///
+    /// ```
+    /// use ppe::diagram::HeatFiltration;
+    ///
+    /// let edge = ppe::diagram::Graph::new(2, [[0, 1]])?;
+    /// assert_eq!(HeatFiltration::default().without_node_labels().diagrams(&[edge], || ())?.len(), 1);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     #[must_use]
     pub fn without_node_labels(self) -> Self {
         Self { reads_node_labels: false, ..self }

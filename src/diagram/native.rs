@@ -29,6 +29,17 @@ impl Diagrams {
     }
 
     /// Writes the native .npz. The same data always gives the same bytes.
+    ///
+    /// ```
+    /// use ppe::Diagrams;
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let diagrams = Diagrams::single([(0, 0.0, 0.3)])?.with_labels(["short"])?;
+    /// diagrams.save(folder.join("data.npz"))?;
+    /// assert_eq!(Diagrams::load(folder.join("data.npz"))?, diagrams);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         output::write(path.as_ref(), |out| self.write_npz(out))
     }

@@ -13,6 +13,14 @@ const MAX_TOTAL_POINTS: usize = 200_000_000;
 const SHORTEST_LIFETIME: f64 = 1e-9;
 
 /// A set of orbits. The default is ORBIT5K.
+///
+/// ```
+/// use ppe::diagram::Orbits;
+///
+/// let orbits = Orbits::new(2, 50, 0)?.with_noise(0.1)?;
+/// assert_eq!((orbits.count(), orbits.diagrams(|| ())?.len()), (10, 10));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Orbits {
     per_class: usize,

@@ -37,6 +37,15 @@ impl Diagrams {
     /// Draws the diagrams by class and channel as an SVG file. A channel has the same axes in every class.
     ///
     /// The picture shows at most 12 classes, 8 channels and 2,000 points in a panel, and says what it leaves out.
+    ///
+    /// ```
+    /// use ppe::Diagrams;
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?.plot(folder.join("diagrams.svg"))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn plot(&self, path: impl AsRef<Path>) -> Result<()> {
         save(path.as_ref(), |svg| self.draw(svg))
     }
@@ -109,6 +118,13 @@ impl Diagrams {
 }
 
 /// Fails now if a picture could not be written to `path` later.
+///
+/// ```
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// ppe::diagram::check_plot_path(&folder.join("diagrams.svg"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub fn check_plot_path(path: &Path) -> Result<()> {
     if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("svg")) {
         return Err(Error::input(format!("{}: plots are SVG files", path.display()))

@@ -15,6 +15,15 @@ use super::{Channels, Diagram, Diagrams, Matches, Points, cap};
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.
+///
+/// ```
+/// use ppe::diagram::Coordinates;
+/// use ppe::Config;
+///
+/// let config: Config = "coordinates = 'robust'".parse()?;
+/// assert_eq!(config.coordinates, Some(Coordinates::Robust));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -84,6 +93,17 @@ impl Preparation {
 
     /// As [`Self::fit`], but with `max_points` each diagram keeps only that many finite points in
     /// each channel: those of largest absolute lifetime. Essential points are never cut.
+    ///
+    /// ```
+    /// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
+    /// use ppe::Diagrams;
+    ///
+    /// let data = Diagrams::single([(0, 0.0, 0.1), (0, 0.0, 0.9)])?;
+    /// let channels = Channels::of(&data, EssentialPoints::Keep)?;
+    /// let preparation = Preparation::fit_capped(Coordinates::Raw, Some(1), &channels, &data, &[0])?;
+    /// assert_eq!(preparation.apply(&channels, &data)?.point_count(0), 1);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn fit_capped(
         coordinates: Coordinates,
         max_points: Option<usize>,
@@ -203,6 +223,21 @@ fn for_each_capped(
 /// A data set as seen through a [`Preparation`].
 ///
 /// Its methods panic on a row that the data set does not have.
+///
+/// ```
+/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
+/// use ppe::Diagrams;
+///
+/// let data = Diagrams::single([(0, 0.0, 0.5), (0, 0.0, f64::INFINITY)])?;
+/// let channels = Channels::of(&data, EssentialPoints::Drop)?;
+/// let preparation = Preparation::fit(Coordinates::Raw, &channels, &data, &[0])?;
+/// let prepared = preparation.apply(&channels, &data)?;
+/// let (mut points, mut point_channels) = (Vec::new(), Vec::new());
+/// prepared.append(0, &mut points, &mut point_channels);
+/// assert_eq!((prepared.point_count(0), points), (1, vec![[0.0, 0.5]]));
+/// assert_eq!(prepared.check([0])?, prepared.dropped([0]));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Prepared<'a> {
     preparation: &'a Preparation,
@@ -225,6 +260,22 @@ enum Reason {
 }
 
 /// Why a model does not see a point of a channel that it knows.
+///
+/// ```
+/// use ppe::diagram::Omission;
+/// use ppe::model::Explainer;
+/// use ppe::{Device, Diagrams, Trainer};
+///
+/// # use ppe::Config;
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let model = Trainer::new(Device::cpu()).fit(&data, &config)?.model;
+/// let diagrams = Diagrams::single([(0, 0.5, 0.5)])?;
+/// let explanations = Explainer::new().run(&model, &diagrams)?;
+/// assert_eq!(explanations.each()[0].points[0].dropped, Some(Omission::Diagonal));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Omission {
@@ -247,6 +298,18 @@ impl fmt::Display for Omission {
 }
 
 /// The points that a [`Prepared`] data set leaves out, apart from those that its cap cuts.
+///
+/// ```
+/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
+/// use ppe::Diagrams;
+///
+/// let data = Diagrams::single([(0, 0.0, 0.5), (0, 0.0, f64::INFINITY)])?;
+/// let channels = Channels::of(&data, EssentialPoints::Drop)?;
+/// let preparation = Preparation::fit(Coordinates::Raw, &channels, &data, &[0])?;
+/// let prepared = preparation.apply(&channels, &data)?;
+/// assert_eq!(prepared.dropped([0]).essential, 1);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dropped {

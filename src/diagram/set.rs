@@ -25,11 +25,30 @@ pub(crate) type Points = Vec<(u16, f64, f64)>;
 /// empty, and points may lie on or under the diagonal.
 ///
 /// ```
-/// let mut diagrams = ppe::Diagrams::new();
+/// use ppe::diagram::Variables;
+/// use ppe::Diagrams;
+///
+/// let mut diagrams = Diagrams::new();
 /// diagrams.push([(0, 0.0, f64::INFINITY), (0, 0.0, 0.3), (1, 0.4, 0.9)])?;
 /// diagrams.push([])?;
-/// let diagrams = diagrams.with_labels(["ring", "nothing"])?;
+/// assert_eq!((diagrams.len(), diagrams.is_empty()), (2, false));
 /// assert_eq!(diagrams.diagram(0).points[2], [0.4, 0.9]);
+/// assert!(diagrams.iter().map(|diagram| diagram.len()).eq([3, 0]));
+///
+/// let diagrams = diagrams
+///     .with_labels(["ring", "nothing"])?
+///     .with_ids(["scan 1", "scan 2"])?
+///     .with_groups(["Ada", "Ada"])?
+///     .with_splits(["train", "test"])?
+///     .with_targets(Variables::new(["volume"], vec![2.5, 0.0])?)?
+///     .with_covariates(Variables::new(["age"], vec![61.0, 62.0])?)?
+///     .with_channel_names(["components", "loops"])?
+///     .with_origin("alpha complex");
+/// let last = diagrams.subset(&[1])?.without_splits();
+/// assert_eq!((&*last.id(0), last.ids().unwrap().len(), last.splits()), ("scan 2", 1, None));
+/// assert_eq!([last.labels(), last.groups()].map(|own| own.unwrap().get(0)), ["nothing", "Ada"]);
+/// assert_eq!([last.targets(), last.covariates()].map(|own| own.unwrap().row(0)[0]), [0.0, 62.0]);
+/// assert_eq!((last.channel_names().unwrap().len(), last.origin()), (2, Some("alpha complex")));
 /// # Ok::<(), ppe::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +67,16 @@ pub struct Diagrams {
 }
 
 /// One diagram, borrowed from [`Diagrams`].
+///
+/// ```
+/// use ppe::Diagrams;
+///
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let diagram = diagrams.diagram(0);
+/// assert_eq!((diagram.len(), diagram.is_empty()), (2, false));
+/// assert_eq!(diagram.iter().last(), Some((1, 0.4, 0.9)));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Diagram<'a> {
@@ -121,6 +150,16 @@ impl Diagrams {
     }
 
     /// Takes packed arrays without copying: diagram `i` is points `offsets[i]..offsets[i + 1]`.
+    ///
+    /// ```
+    /// use ppe::Diagrams;
+    ///
+    /// let packed = Diagrams::from_packed(vec![[0.0, 0.3], [0.4, 0.9]], vec![0, 1], vec![0, 1, 2])?;
+    /// assert_eq!(packed, Diagrams::from_diagrams([[(0, 0.0, 0.3)], [(1, 0.4, 0.9)]])?);
+    /// assert_eq!(packed.subset(&[1])?, Diagrams::single([(1, 0.4, 0.9)])?);
+    /// assert_eq!((packed.points()[1], packed.channels()[1], packed.offsets()[1]), ([0.4, 0.9], 1, 1));
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn from_packed(points: Vec<[f64; 2]>, channels: Vec<u16>, offsets: Vec<usize>) -> Result<Self> {
         let count = points.len();
         if channels.len() != count {
@@ -148,6 +187,19 @@ impl Diagrams {
 
     /// As [`Self::push`], to a set that has been given [covariates](Self::with_covariates), perhaps
     /// with no rows yet. `values` has one for each of their names.
+    ///
+    /// ```
+    /// use ppe::diagram::Variables;
+    /// use ppe::Diagrams;
+    ///
+    /// let mut request = Diagrams::with_capacity(1, 100).with_covariates(Variables::new(["age"], vec![])?)?;
+    /// for age in [61.0, 48.0] {
+    ///     request.clear();
+    ///     request.push_with_covariates([(1, 0.4, 0.9)], &[age])?;
+    ///     assert_eq!(request.covariates().unwrap().values(), [age]);
+    /// }
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn push_with_covariates(
         &mut self,
         points: impl IntoIterator<Item = (u16, f64, f64)>,

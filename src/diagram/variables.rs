@@ -15,7 +15,8 @@ const MAX_VARIABLES: usize = 4096;
 /// use ppe::diagram::Variables;
 ///
 /// let covariates = Variables::new(["age", "dose"], vec![61.0, 0.5, 48.0, 1.5])?;
-/// assert_eq!(covariates.row(1), [48.0, 1.5]);
+/// assert_eq!((covariates.rows(), covariates.row(1)), (2, &[48.0, 1.5][..]));
+/// assert_eq!(covariates.select(&covariates.names()[1..])?.values(), [0.5, 1.5]);
 /// # Ok::<(), ppe::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq)]

@@ -14,6 +14,15 @@ const MAX_LAYERS: usize = 1000;
 const MAX_SIZE: usize = 1 << 17;
 
 /// What turns a point into a token.
+///
+/// ```
+/// use ppe::model::Encoder;
+/// use ppe::Config;
+///
+/// let config: Config = "encoder = 'raw'".parse()?;
+/// assert_eq!(config.encoder, Some(Encoder::Raw));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -29,6 +38,15 @@ pub enum Encoder {
 
 /// What turns a diagram's tokens into one vector. All but the Transformer end in a two-layer MLP,
 /// and take time in proportion to the points.
+///
+/// ```
+/// use ppe::model::{Architecture, Body, Network};
+///
+/// let mut architecture = Architecture::new(32, 2, 1);
+/// architecture.body = "mean-sum".parse()?;
+/// assert_eq!(Network::new(&architecture, 2, 5)?.architecture().body, Body::MeanSum);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -137,6 +155,12 @@ impl Architecture {
     }
 
     /// The hidden width of the body's MLPs.
+    ///
+    /// ```
+    /// use ppe::model::Architecture;
+    ///
+    /// assert_eq!(Architecture::new(64, 8, 2).hidden_width(), 128);
+    /// ```
     pub fn hidden_width(&self) -> usize {
         self.feed_forward.unwrap_or(self.width.saturating_mul(if self.body == Body::Transformer {
             2

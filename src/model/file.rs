@@ -67,6 +67,18 @@ impl Model {
     }
 
     /// Writes the model file. The same model always gives the same bytes.
+    ///
+    /// ```
+    /// use ppe::{Device, Model};
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+    /// let copy = Model::from_bytes(&model.to_bytes()?, Device::cpu())?;
+    /// copy.save(folder.join("copy.safetensors"))?;
+    /// assert_eq!(std::fs::read(folder.join("copy.safetensors"))?, model.to_bytes()?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let bytes = self.to_bytes()?;
         output::write(path.as_ref(), |out| out.write_all(&bytes))

@@ -46,10 +46,18 @@ use crate::{Device, Diagrams, Error, Result};
 /// One model serves any number of threads. It keeps its compiled programs between calls.
 ///
 /// ```
-/// let model = ppe::Model::load("tests/fixtures/model.v1.safetensors", ppe::Device::auto())?;
-/// let diagrams = ppe::Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// use ppe::{Device, Diagrams, Model};
+///
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::auto())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
 /// assert_eq!(model.encode(&diagrams)?.row(0).len(), model.encoding_width());
 /// println!("{}", model.predict(&diagrams)?.class(0));
+/// model.warnings(&diagrams)?.iter().for_each(|warning| println!("warning: {warning}"));
+/// assert_eq!(model.origin_conflict(&diagrams), None);
+///
+/// println!("{} members of {:?} on {}", model.members(), model.network().architecture(), model.device());
+/// println!("from {:?} and {:?}, made by {:?}", model.channels().names(), model.covariates(), model.origin());
+/// println!("to {:?} or {:?}, trained with {}", model.classes(), model.targets(), model.training());
 /// # Ok::<(), ppe::Error>(())
 /// ```
 pub struct Model {
@@ -142,6 +150,19 @@ impl Model {
 
     /// As [`Self::encode`]. After each chunk `observer` hears the share that is done; if it breaks,
     /// the call ends with an error of kind [`Cancelled`](crate::ErrorKind::Cancelled).
+    ///
+    /// ```
+    /// use std::ops::ControlFlow;
+    /// use ppe::{Device, Diagrams, ErrorKind, Model};
+    ///
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+    /// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+    /// let vectors = model.encode_with_progress(&diagrams, |_share| ControlFlow::Continue(()))?;
+    /// assert_eq!(vectors.rows(), 1);
+    /// let cancelled = model.predict_with_progress(&diagrams, |_share| ControlFlow::Break(()));
+    /// assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn encode_with_progress(
         &self,
         diagrams: &Diagrams,

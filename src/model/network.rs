@@ -116,6 +116,19 @@ impl Network {
     /// As [`Self::new`], and it reads each set's first `covariates` [values](SetValues). Their
     /// projection is added to CLS before the last layer, or to the hidden layer of another body's
     /// last MLP.
+    ///
+    /// ```
+    /// use ppe::model::{Architecture, Network};
+    /// use ppe::tape::Tape;
+    ///
+    /// let network = Network::with_covariates(&Architecture::new(32, 2, 1), 2, 5, 3)?;
+    /// assert_eq!((network.channels(), network.outputs(), network.covariates()), (2, 5, 3));
+    /// let encoding = network.encoding(&mut Tape::inference(network.parameters()), false)?;
+    /// assert_eq!(encoding.cols(), network.architecture().width);
+    /// let flat = network.initial_weights(0, 1.0);
+    /// assert_eq!(network.flat_weights(&network.tensors(&flat)?)?, flat);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn with_covariates(
         architecture: &Architecture,
         channels: usize,
@@ -153,6 +166,15 @@ impl Network {
 
     /// Makes its training tapes learn the frequencies, at `factor` times each step's rate and
     /// `1 / factor` times its decay. With 0, the default, they stay as drawn.
+    ///
+    /// ```
+    /// use ppe::model::{Architecture, Network};
+    /// use ppe::tape::Tape;
+    ///
+    /// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?.with_frequency_rate(10.0);
+    /// network.logits(&mut Tape::training(network.parameters()), false)?;
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     #[must_use]
     pub fn with_frequency_rate(self, factor: f32) -> Self {
         Self { frequency_rate: factor, ..self }

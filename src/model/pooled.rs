@@ -20,6 +20,18 @@ const MAX_COLUMNS: usize = 1 << 20;
 const BLOCK_POINTS: usize = 256;
 
 /// How the features of a channel's points become one vector.
+///
+/// ```
+/// use ppe::model::{PooledEncoder, PooledSettings, Pooling};
+/// use ppe::Diagrams;
+///
+/// let mut settings = PooledSettings::default();
+/// settings.pooling = Pooling::Mean;
+/// let once_and_twice = Diagrams::from_diagrams([vec![(1, 0.2, 0.9)], vec![(1, 0.2, 0.9); 2]])?;
+/// let vectors = PooledEncoder::fit(&once_and_twice, &settings)?.encode(&once_and_twice)?;
+/// assert_eq!(vectors.row(0), vectors.row(1));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -35,6 +47,17 @@ pub enum Pooling {
 }
 
 /// The choices that make a [`PooledEncoder`].
+///
+/// ```
+/// use ppe::model::{PooledEncoder, PooledSettings};
+/// use ppe::Diagrams;
+///
+/// let mut settings = PooledSettings::default();
+/// settings.frequencies = 16;
+/// let encoder = PooledEncoder::fit(&Diagrams::single([(1, 0.2, 0.9)])?, &settings)?;
+/// assert_eq!(encoder.frequencies().len(), 16);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PooledSettings {
@@ -152,6 +175,19 @@ impl PooledEncoder {
     }
 
     /// As [`Model::warnings`](super::Model::warnings), with the reference as the training data.
+    ///
+    /// ```
+    /// use ppe::model::{PooledEncoder, PooledSettings};
+    /// use ppe::Diagrams;
+    ///
+    /// let reference = Diagrams::single([(1, 0.2, 0.9)])?.with_origin("alpha");
+    /// let encoder = PooledEncoder::fit(&reference, &PooledSettings::default())?;
+    /// assert_eq!(encoder.encoding_width(), 2 * encoder.frequencies().len() * encoder.channels().len());
+    /// assert!(encoder.warnings(&Diagrams::single([(1, 0.5, 0.5)])?)?[0].contains("left out"));
+    /// assert_eq!(encoder.origin(), Some("alpha"));
+    /// assert!(encoder.origin_conflict(&reference.with_origin("Rips")).is_some());
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
         input_warnings(&[self.prepare(diagrams)?], &self.channels, Some(&self.range), diagrams)
     }

@@ -8,6 +8,21 @@ use crate::task::{Metric, Truth, largest};
 use crate::{Diagrams, Result};
 
 /// One row of f32 values for each diagram.
+///
+/// ```
+/// use ppe::{Device, Diagrams, Model};
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let vectors = model.encode(&diagrams)?;
+/// assert_eq!((vectors.rows(), vectors.columns()), (1, model.encoding_width()));
+/// assert_eq!((vectors.iter().next(), vectors.values()), (Some(vectors.row(0)), vectors.row(0)));
+/// vectors.save(folder.join("vectors.npy"))?;
+/// let flat: Vec<f32> = vectors.into_values();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     values: Vec<f32>,
@@ -73,6 +88,25 @@ impl Matrix {
 }
 
 /// A model's class probabilities, or its values of the targets, for some diagrams.
+///
+/// ```
+/// use ppe::task::Metric;
+/// use ppe::{Device, Diagrams, Model};
+///
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let predictions = model.predict(&diagrams)?;
+/// for (class, probability) in predictions.classes().iter().zip(predictions.probabilities().row(0)) {
+///     println!("{class}: {probability:.2}");
+/// }
+/// assert!(predictions.targets().is_empty() && predictions.values().rows() == 1);
+///
+/// let labelled = diagrams.with_labels([predictions.class(0)])?;
+/// assert_eq!(predictions.accuracy(&labelled), Some(1.0));
+/// assert_eq!(predictions.score(Metric::RocAuc, &labelled), None);
+/// predictions.write_csv(&labelled, &mut std::io::stdout())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Predictions<'model> {
     classes: &'model [String],

@@ -36,6 +36,15 @@ pub struct Workspace<'model> {
 impl Model {
     /// A [`Workspace`] with room for calls on up to `diagrams` diagrams of up to `points` points
     /// each. A larger call makes it grow. On a GPU this compiles the kernels.
+    ///
+    /// ```
+    /// use ppe::{Device, Diagrams, Model};
+    ///
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+    /// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+    /// assert_eq!(model.workspace(1, 100)?.encode(&diagrams)?.rows(), 1);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn workspace(&self, diagrams: usize, points: usize) -> Result<Workspace<'_>> {
         let refusal = || {
             Error::input(format!("cannot make room for {diagrams} diagrams of {points} points")).help(

@@ -8,6 +8,14 @@ use crate::device::{Device, Reservation};
 use crate::{Error, Result};
 
 /// A point of a diagram, after the coordinate map.
+///
+/// ```
+/// use ppe::ops::{Batch, Point, Set, Step};
+///
+/// let mut batch = Batch::new();
+/// batch.points_mut().push(Point { birth: 0.1, death: 0.6, channel: 0 });
+/// batch.push_run(0, Step::default(), [Set::of_points(0..1)]);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Point {
@@ -20,6 +28,16 @@ pub struct Point {
 }
 
 /// Points that stay on a device for many batches. Clones share them.
+///
+/// ```
+/// use ppe::ops::{Batch, Point, Points, Set, Step};
+/// use ppe::Device;
+///
+/// let points = Points::new(&Device::cpu(), vec![Point { birth: 0.1, death: 0.6, channel: 0 }; 5])?;
+/// let mut batch = Batch::over(&points);
+/// batch.push_run(0, Step::default(), [Set::of_points(0..2), Set::of_points(2..5)]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Points {
     pub(crate) len: usize,
@@ -70,6 +88,14 @@ impl Points {
 }
 
 /// One set of a batch: a range of token rows, and what a loss needs to know of it.
+///
+/// ```
+/// use ppe::ops::Set;
+///
+/// let rare = Set::of_points(0..7).label(1).weight(3.0);
+/// // Its CLS token is one more row.
+/// assert_eq!(rare, Set::of_rows(8).label(1).weight(3.0));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Set {
     pub(crate) rows: usize,
@@ -103,6 +129,15 @@ impl Set {
 }
 
 /// One run's settings for one step. The default suits a tape that neither drops nor learns.
+///
+/// ```
+/// use ppe::ops::{Batch, Set, Step};
+///
+/// let mut batch = Batch::new();
+/// for (run, rate) in [1e-3, 1e-2].into_iter().enumerate() {
+///     batch.push_run(run, Step { rate, dropout: 0.1, seed: 7, ..Step::default() }, [Set::of_rows(4)]);
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Step {
     /// With `number`, decides the dropout masks.
@@ -128,6 +163,21 @@ impl Default for Step {
 }
 
 /// The sets of one step, run after run. A run that is left out costs nothing.
+///
+/// ```
+/// use ppe::ops::{Batch, Point, Points, Set, Step};
+/// use ppe::Device;
+///
+/// let mut batch = Batch::new();
+/// batch.points_mut().extend([Point { birth: 0.1, death: 0.6, channel: 0 }; 3]);
+/// batch.values_mut().extend([61.0, 48.0]);
+/// batch.push_run(0, Step::default(), [Set::of_points(0..1), Set::of_points(1..3)]);
+///
+/// let resident = Points::new(&Device::cpu(), batch.points_mut().clone())?;
+/// batch.clear();
+/// assert!(batch.is_empty() && Batch::over(&resident).is_empty());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Default)]
 pub struct Batch {
     pub(crate) runs: Vec<(usize, Step, Range<usize>)>,

@@ -7,9 +7,29 @@
 use super::Step;
 
 /// Numbers the places of a tape that drop values, from 1 in the order of recording.
+///
+/// ```
+/// use ppe::ops::dropout::Site;
+/// use ppe::ops::Step;
+/// use ppe::ops::dropout::Mask;
+///
+/// let (step, first): (_, Site) = (Step { dropout: 0.5, ..Step::default() }, 1);
+/// let row = |site| (0..64).map(move |col| Mask::of_rows(&step, site).factor(0, col));
+/// assert!(row(first).ne(row(first + 1)));
+/// ```
 pub type Site = u32;
 
 /// The keep-or-drop decisions for one matrix.
+///
+/// ```
+/// use ppe::ops::Step;
+/// use ppe::ops::dropout::Mask;
+///
+/// let step = Step { dropout: 0.5, ..Step::default() };
+/// for mask in [Mask::of_rows(&step, 1), Mask::of_attention(&step, 2, 0, 0)] {
+///     assert!((0..64).all(|col| [0.0, 2.0].contains(&mask.factor(0, col))));
+/// }
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Mask {

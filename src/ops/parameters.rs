@@ -9,6 +9,17 @@ use crate::{Error, Result};
 const MAX_VALUES: usize = 1 << 30;
 
 /// One parameter: a row-major f32 matrix inside a run's flat weights.
+///
+/// ```
+/// use ppe::ops::Parameters;
+///
+/// let mut parameters = Parameters::new();
+/// let gains = parameters.norm(32)?;
+/// let mut flat = vec![0.0; parameters.len()];
+/// flat[gains.range()][..gains.cols()].fill(1.0);
+/// assert_eq!((gains.rows(), gains.cols()), (2, 32));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Param {
     pub(crate) offset: usize,
@@ -41,6 +52,14 @@ impl Param {
 }
 
 /// The parameters of `y = x weightᵀ + bias`.
+///
+/// ```
+/// use ppe::ops::{Affine, Parameters};
+///
+/// let Affine { weight, bias } = Parameters::new().affine(64, 32)?;
+/// assert_eq!((weight.rows(), weight.cols(), bias.range().len()), (64, 32, 64));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Affine {
     /// `[outputs, inputs]`, from [`Parameters::matrix`].
@@ -50,6 +69,19 @@ pub struct Affine {
 }
 
 /// The parameters of a model, in order. Every run of a group has the same ones.
+///
+/// ```
+/// use ppe::ops::Parameters;
+///
+/// let mut parameters = Parameters::new();
+/// assert!(parameters.is_empty());
+/// parameters.matrix(32, 64)?;
+/// parameters.table(3, 5)?;
+/// parameters.affine(32, 32)?;
+/// let last = parameters.norm(32)?;
+/// assert!(parameters.all().len() == 5 && last.range().end <= parameters.len());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Parameters {
     all: Vec<Param>,

@@ -87,6 +87,20 @@ pub(crate) struct Span {
 }
 
 /// How much room a batch takes. A program grows by itself; reserving an extent ahead avoids that.
+///
+/// ```
+/// use ppe::model::{Architecture, Network};
+/// use ppe::ops::Extent;
+/// use ppe::tape::Tape;
+/// use ppe::Device;
+///
+/// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?;
+/// let mut tape = Tape::inference(network.parameters());
+/// network.logits(&mut tape, false)?;
+/// let extent = |sets| Extent::of_draws(&[30; 100], sets, 1).carrying_points().carrying_values(2);
+/// assert!(tape.bytes(&Device::cpu(), 1, &extent(64))? > tape.bytes(&Device::cpu(), 1, &extent(8))?);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
     pub(crate) runs: usize,

@@ -12,6 +12,17 @@ use crate::{Error, Result};
 const MAX_CHAIN: usize = 12;
 
 /// An operation that a [`Tape`](crate::tape::Tape) can record.
+///
+/// ```
+/// use ppe::ops::{Op, Parameters, SetValues};
+/// use ppe::tape::Tape;
+///
+/// fn width_after(tape: &mut Tape, op: impl Op) -> ppe::Result<usize> {
+///     Ok(tape.apply(op)?.cols())
+/// }
+/// assert_eq!(width_after(&mut Tape::inference(&Parameters::new()), SetValues::new(0..3))?, 3);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub trait Op {
     /// Checks the operands, queues the work and returns the result.
     fn record(self, recording: &mut Recording) -> Result<Var>;
@@ -32,6 +43,27 @@ pub(crate) struct Tensor {
 }
 
 /// The inside of a tape, as ops see it.
+///
+/// ```
+/// use ppe::ops::{Recording, Var};
+/// use ppe::ops::{Add, Op, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// /// An op that is made of others.
+/// struct Quadruple(Var);
+///
+/// impl Op for Quadruple {
+///     fn record(self, recording: &mut Recording) -> ppe::Result<Var> {
+///         let double = Add(self.0, self.0).record(recording)?;
+///         Add(double, double).record(recording)
+///     }
+/// }
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(Quadruple(x))?.cols(), 32);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub struct Recording {
     pub(crate) parameters: Parameters,
     /// Whether ops save what their backward rules need.

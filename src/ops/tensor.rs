@@ -6,6 +6,16 @@ use crate::{Error, Result};
 pub const COLUMN_MULTIPLE: usize = 32;
 
 /// What the rows of a tensor stand for.
+///
+/// ```
+/// use ppe::ops::{FirstRows, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(FirstRows(tokens))?.rows(), Rows::Sets);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rows {
     /// One row for each token; a set is a range of rows.
@@ -15,6 +25,16 @@ pub enum Rows {
 }
 
 /// How a tensor is stored on a GPU. The CPU stores everything as f32.
+///
+/// ```
+/// use ppe::ops::{Attention, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let qkv = tape.input(Rows::Tokens, 96, Precision::Full)?;
+/// assert!(tape.apply(Attention::within(qkv, 2)).is_err(), "attention reads half precision");
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Precision {
     /// f32: residual streams, statistics and results.
@@ -24,6 +44,15 @@ pub enum Precision {
 }
 
 /// A row-major matrix on a tape. Its height is set by each batch.
+///
+/// ```
+/// use ppe::ops::{Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let x = Tape::inference(&Parameters::new()).input(Rows::Sets, 64, Precision::Half)?;
+/// assert_eq!((x.rows(), x.cols(), x.precision()), (Rows::Sets, 64, Precision::Half));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Var {
     pub(crate) id: usize,

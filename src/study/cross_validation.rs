@@ -41,6 +41,21 @@ impl CrossValidation {
     }
 
     /// Any choice of folds, on each of which `seeds` models are trained.
+    ///
+    /// ```
+    /// use ppe::study::{Folds, Scheme};
+    /// use ppe::{CrossValidation, Device, Trainer};
+    ///
+    /// # use ppe::{Config, Diagrams};
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// let data = data.with_groups((0..24).map(|row| row / 4))?;
+    /// let folds = Folds { scheme: Some(Scheme::Grouped), count: Some(2) };
+    /// let scores = CrossValidation::over(folds, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
+    /// assert_eq!(scores.scheme, Scheme::Grouped);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn over(folds: Folds, seeds: usize) -> Self {
         Self { folds, seeds }
     }

@@ -17,6 +17,18 @@ const MAX_FOLDS: usize = 1000;
 const NEVER_TESTED: &str = "-1";
 
 /// How diagrams are put into folds.
+///
+/// ```
+/// use ppe::study::{Folds, Scheme};
+/// use ppe::{Config, Diagrams};
+///
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let data = data.with_splits((0..24).map(|row| row / 8))?;
+/// let partition = Folds::default().partition(&data, &Config::default().settings(&data)?, 0)?;
+/// assert_eq!((partition.scheme, "given".parse()?), (Scheme::Given, Scheme::Given));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -33,6 +45,17 @@ pub enum Scheme {
 
 /// A choice of folds. What is left open is taken from the data: its splits if it has any and no
 /// count is asked for, or else its groups, or else stratified folds; and ten of them.
+///
+/// ```
+/// use ppe::study::Folds;
+/// use ppe::{Config, Diagrams};
+///
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let partition = Folds::random(4).partition(&data, &Config::default().settings(&data)?, 0)?;
+/// assert_eq!(partition.names, ["0", "1", "2", "3"]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Folds {
     /// How they are made.
@@ -42,6 +65,17 @@ pub struct Folds {
 }
 
 /// The folds of one data set. No diagram is tested twice.
+///
+/// ```
+/// use ppe::study::Folds;
+/// use ppe::{Config, Diagrams};
+///
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let partition = Folds::random(4).partition(&data, &Config::paper().settings(&data)?, 0)?;
+/// assert_eq!(partition.splits.iter().map(|split| split.test().len()).sum::<usize>(), data.len());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Partition {
@@ -128,6 +162,16 @@ impl Folds {
 /// One split for each fold, whatever groups or splits the data has. Every diagram is a test row of
 /// exactly one, and each class is spread over the folds as evenly as its size allows. Of a fold's
 /// other rows, the share `validation` chooses the epoch.
+///
+/// ```
+/// use ppe::Diagrams;
+///
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let splits = ppe::study::stratified_folds(&data, 3, 0.25, 0)?;
+/// assert_eq!([splits[0].train(), splits[0].validation(), splits[0].test()].map(<[_]>::len), [12, 4, 8]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub fn stratified_folds(data: &Diagrams, folds: usize, validation: f64, seed: u64) -> Result<Vec<Split>> {
     let folds = Folds { scheme: Some(Scheme::Stratified), count: Some(folds) };
     let partition = folds.make(data, Task::of(data)?, validation, Seed(seed))?;

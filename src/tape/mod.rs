@@ -46,6 +46,30 @@ use crate::{Device, Error, Result};
 const MAX_INPUT_COLUMNS: usize = 1 << 20;
 
 /// A model's work, recorded once for a group of runs and any batch.
+///
+/// ```
+/// use ppe::ops::{CrossEntropy, Extent, Linear, Parameters, Precision, Rows, Weights};
+/// use ppe::tape::Tape;
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// let head = parameters.affine(32, 32)?;
+/// let record = |mut tape: Tape| {
+///     let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+///     let logits = tape.apply(Linear::new(x, head).full_precision())?;
+///     let loss = tape.apply(CrossEntropy { logits, classes: 2 })?;
+///     tape.output(logits).map(|_| (tape, loss))
+/// };
+/// let (scoring, _) = record(Tape::inference(&parameters))?;
+/// let (mut training, loss) = record(Tape::training(&parameters))?;
+/// training.minimise(loss)?;
+///
+/// let (device, extent) = (Device::cpu(), Extent::of_draws(&[1; 64], 64, 1));
+/// assert!(training.bytes(&device, 1, &extent)? > scoring.bytes(&device, 1, &extent)?);
+/// assert!(training.kernels(82, &extent)?.len() > scoring.kernels(82, &extent)?.len());
+/// let program = training.compile(&Weights::trainable(&device, &parameters, 1)?)?;
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub struct Tape {
     recording: Recording,
     inputs: Vec<Var>,
@@ -79,6 +103,14 @@ impl Tape {
 
     /// Says which kind of device it will run on, so that a model may record the ops that suit it.
     /// A tape for the CPU is refused on a GPU; any other runs on both.
+    ///
+    /// ```
+    /// use ppe::ops::Parameters;
+    /// use ppe::tape::Tape;
+    /// use ppe::Device;
+    ///
+    /// assert!(Tape::inference(&Parameters::new()).for_device(&Device::cpu()).is_for_cpu());
+    /// ```
     #[must_use]
     pub fn for_device(mut self, device: &Device) -> Self {
         self.recording.for_cpu |= !device.is_cuda();
@@ -92,6 +124,16 @@ impl Tape {
 
     /// Makes [`Self::minimise`] train `param` at `factor` times each step's rate and `1 / factor`
     /// times its decay.
+    ///
+    /// ```
+    /// use ppe::ops::Parameters;
+    /// use ppe::tape::Tape;
+    ///
+    /// let mut parameters = Parameters::new();
+    /// let frequencies = parameters.table(16, 2)?;
+    /// Tape::training(&parameters).scale_rate(frequencies, 10.0)?;
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn scale_rate(&mut self, param: Param, factor: f32) -> Result<()> {
         self.expect_open()?;
         if !self.recording.parameters.all().contains(&param) {
@@ -130,6 +172,18 @@ impl Tape {
     }
 
     /// Records the backward pass of each run's mean `loss`, and keeps `loss` as an output.
+    ///
+    /// ```
+    /// use ppe::ops::{CrossEntropy, Parameters, Precision, Rows};
+    /// use ppe::tape::Tape;
+    ///
+    /// let mut tape = Tape::training(&Parameters::new());
+    /// let logits = tape.input(Rows::Sets, 32, Precision::Full)?;
+    /// let loss = tape.apply(CrossEntropy { logits, classes: 2 })?;
+    /// tape.backward(loss)?;
+    /// assert_eq!(tape.gradient(logits)?.cols(), 32);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn backward(&mut self, loss: Var) -> Result<()> {
         if !self.recording.losses.contains(&loss) {
             return Err(Error::input("backward was given a tensor that is not the result of a loss")
@@ -140,6 +194,28 @@ impl Tape {
     }
 
     /// Records the backward pass from any tensor. Returns the input that takes its gradient.
+    ///
+    /// ```
+    /// use ppe::ops::{Add, Batch, Parameters, Precision, Rows, Set, Step, Weights};
+    /// use ppe::tape::Tape;
+    /// use ppe::Device;
+    ///
+    /// let parameters = Parameters::new();
+    /// let mut tape = Tape::training(&parameters);
+    /// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+    /// let y = tape.apply(Add(x, x))?;
+    /// let (dy, dx) = (tape.backward_from(y)?, tape.gradient(x)?);
+    ///
+    /// let mut program = tape.compile(&Weights::trainable(&Device::cpu(), &parameters, 1)?)?;
+    /// let mut batch = Batch::new();
+    /// batch.push_run(0, Step::default(), [Set::of_rows(1)]);
+    /// program.load(&batch)?;
+    /// program.write(x, &[0.0; 32])?;
+    /// program.write(dy, &[1.0; 32])?;
+    /// program.run()?;
+    /// assert_eq!(program.read(dx)?, [2.0; 32]);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn backward_from(&mut self, y: Var) -> Result<Var> {
         self.recording.expect_own("backward", [y])?;
         let dy = self.input(y.rows, y.cols, y.precision)?;

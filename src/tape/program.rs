@@ -29,6 +29,37 @@ pub(super) trait Executor: Send {
 /// A tape with its buffers, bound to one group's weights.
 ///
 /// On a GPU, [`Self::load`] and [`Self::run`] only queue work; reading waits for it.
+///
+/// ```
+/// use ppe::ops::{Batch, CrossEntropy, Extent, Linear, Parameters, Precision, Rows, Set};
+/// use ppe::ops::{Step, Weights};
+/// use ppe::tape::Tape;
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// let head = parameters.affine(32, 32)?;
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let logits = tape.apply(Linear::new(x, head).full_precision())?;
+/// let loss = tape.apply(CrossEntropy { logits, classes: 2 })?;
+/// tape.backward(loss)?;
+///
+/// let mut program = tape.compile(&Weights::trainable(&Device::cpu(), &parameters, 1)?)?;
+/// program.reserve(&Extent::of_draws(&[1; 8], 8, 1))?;
+/// let mut batch = Batch::new();
+/// batch.push_run(0, Step::default(), [Set::of_rows(1).label(1)]);
+/// program.load(&batch)?;
+/// program.write(x, &[1.0; 32])?;
+/// program.run()?;
+/// program.synchronize()?;
+///
+/// let mut losses = Vec::new();
+/// program.read_into(loss, &mut losses)?;
+/// assert_eq!(losses, program.read(loss)?);
+/// assert!((program.gradient(0)?[head.bias.range()][1] + 0.5).abs() < 1e-5);
+/// println!("microseconds: {:?}", program.profile(10)?);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub struct Program {
     schedule: Schedule,
     weights: Weights,

@@ -43,6 +43,14 @@ pub enum Metric {
 
 impl Metric {
     /// Those that can score `task`.
+    ///
+    /// ```
+    /// use ppe::task::{Metric, Task};
+    ///
+    /// assert!(Metric::all_for(Task::Regression).iter().all(|metric| metric.suits(Task::Regression)));
+    /// assert!(Metric::Rmse.merit(0.1) > Metric::Rmse.merit(0.2));
+    /// assert_eq!(format!("{} {}", Metric::RocAuc.title(), Metric::RocAuc.show(0.912)), "ROC-AUC 91.2%");
+    /// ```
     pub fn all_for(task: Task) -> &'static [Self] {
         match task {
             Task::Classes | Task::Binary => &[Self::Accuracy, Self::BalancedAccuracy, Self::F1, Self::RocAuc],

@@ -28,6 +28,16 @@ const RARE_ONE_IN: usize = 10;
 const LEAST_RARE_ROWS: usize = 20;
 
 /// What is predicted for each diagram.
+///
+/// ```
+/// use ppe::diagram::Variables;
+/// use ppe::task::Task;
+/// use ppe::Diagrams;
+///
+/// let data = Diagrams::from_diagrams([[], []])?.with_targets(Variables::new(["volume"], vec![2.5, 1.0])?)?;
+/// assert_eq!(Task::of(&data)?, Task::Regression);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -41,6 +51,15 @@ pub enum Task {
 }
 
 /// How much each training diagram counts in the loss.
+///
+/// ```
+/// use ppe::task::ClassWeights;
+/// use ppe::Config;
+///
+/// let config: Config = "class_weights = 'balanced'".parse()?;
+/// assert_eq!(config.class_weights, Some(ClassWeights::Balanced));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

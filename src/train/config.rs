@@ -20,6 +20,14 @@ const SMALL_DATA_DIAGRAMS: usize = 500;
 const DEFAULT_STEPS: usize = 600;
 
 /// A complete choice of settings.
+///
+/// ```
+/// use ppe::train::Recipe;
+/// use ppe::Config;
+///
+/// assert_eq!(Config::paper().recipe, "paper".parse::<Recipe>()?);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -137,6 +145,21 @@ impl Config {
     }
 
     /// Writes a TOML file that [`Self::load`] reads back.
+    ///
+    /// ```
+    /// use ppe::Config;
+    ///
+    /// # use ppe::Diagrams;
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// let (config, file) = (Config::paper(), folder.join("paper.toml"));
+    /// config.save(&file)?;
+    /// assert_eq!(std::fs::read_to_string(&file)?, config.to_toml()?);
+    /// assert_eq!(Config::load(&file)?.settings(&data)?.epochs, 300);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let text = self.to_toml()?;
         output::write(path.as_ref(), |out| out.write_all(text.as_bytes()))

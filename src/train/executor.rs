@@ -68,6 +68,13 @@ pub trait Executor {
 
 impl Trainer<'_> {
     /// A worker's part: trains the runs of a parcel from an [`Executor`], and returns the answer.
+    ///
+    /// ```
+    /// use ppe::{Device, Trainer};
+    ///
+    /// let answer = Trainer::new(Device::cpu()).train_parcel(b"not from an executor");
+    /// assert!(answer.unwrap_err().to_string().contains("cannot read the parcel"));
+    /// ```
     pub fn train_parcel(&mut self, parcel: &[u8]) -> Result<Vec<u8>> {
         let ((Parcel { kind: wanted, runs }, data), kind) =
             (Parcel::from_bytes(parcel)?, kind_of(&self.devices[0]));

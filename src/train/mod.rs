@@ -56,6 +56,28 @@ pub(crate) use crate::task::mean;
 use crate::{Device, Diagrams, Error, ErrorKind, Result};
 
 /// Where training runs, and who hears of its progress.
+///
+/// ```
+/// use ppe::train::{Checkpoints, Run};
+/// use ppe::{Config, Device, Diagrams, Trainer};
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+///     .with_labels((0..24).map(|row| row % 2))?;
+/// let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let mut trainer = Trainer::on_devices(vec![Device::cpu()])?
+///     .with_checkpoints(Checkpoints::under(folder))
+///     .on_progress(|status| {
+///         println!("epoch {}", status.epoch);
+///         std::ops::ControlFlow::Continue(())
+///     });
+/// let fitted = trainer.fit(&data, &config)?;
+///
+/// let runs = [1, 2].map(|seed| Run::new(fitted.settings, fitted.split.clone(), seed));
+/// assert_eq!(trainer.train(&data, &runs)?, Trainer::new(Device::cpu()).train(&data, &runs)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Trainer<'a> {
     /// At least one, all of one kind.
     devices: Vec<Device>,
@@ -96,6 +118,36 @@ impl<'a> Trainer<'a> {
 
     /// Sends the runs, in whole groups, to the workers of `executor`. If their devices are of this
     /// trainer's kind, that changes no bit of any outcome. They must all be of one kind.
+    ///
+    /// ```
+    /// use ppe::train::Executor;
+    /// use ppe::{Device, Trainer};
+    ///
+    /// # use ppe::{Config, Diagrams};
+    /// /// Trains each parcel at once, where a real one would send it away.
+    /// struct Here(Vec<Vec<u8>>);
+    ///
+    /// impl Executor for Here {
+    ///     fn workers(&self) -> usize {
+    ///         1
+    ///     }
+    ///
+    ///     fn submit(&mut self, parcel: Vec<u8>) -> ppe::Result<()> {
+    ///         Trainer::new(Device::cpu()).train_parcel(&parcel).map(|answer| self.0.push(answer))
+    ///     }
+    ///
+    ///     fn receive(&mut self, _: std::time::Duration) -> ppe::Result<Option<Vec<u8>>> {
+    ///         Ok(self.0.pop())
+    ///     }
+    /// }
+    ///
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// let fitted = Trainer::new(Device::cpu()).with_executor(Here(Vec::new())).fit(&data, &config)?;
+    /// assert_eq!(fitted.outcomes, Trainer::new(Device::cpu()).fit(&data, &config)?.outcomes);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     #[must_use]
     pub fn with_executor(self, executor: impl Executor + 'a) -> Self {
         Self { executor: Some(Box::new(executor)), ..self }

@@ -15,6 +15,22 @@ use crate::{Diagrams, Error, ErrorKind, Result};
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// What a [`Trainer`](super::Trainer) tells its callback after each step.
+///
+/// ```
+/// use ppe::train::Status;
+/// use ppe::{Device, ErrorKind, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let mut trainer = Trainer::new(Device::cpu()).on_progress(|status: &Status| match status.fraction {
+///     ..0.5 => std::ops::ControlFlow::Continue(()),
+///     _ => std::ops::ControlFlow::Break(()),
+/// });
+/// assert_eq!(trainer.fit(&data, &config).unwrap_err().kind(), ErrorKind::Cancelled);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {

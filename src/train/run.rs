@@ -10,6 +10,21 @@ use crate::model::Matrix;
 use crate::task::Scaling;
 
 /// One network to train. Its result depends on these fields, the data and the kind of device alone.
+///
+/// ```
+/// use ppe::train::{Run, Split};
+/// use ppe::{Device, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let split = Split::new((0..16).collect(), (16..20).collect(), (20..24).collect())?;
+/// let mut run = Run::new(config.settings(&data)?, split.into(), 7);
+/// run.keep_weights = true;
+/// assert!(Trainer::new(Device::cpu()).train(&data, &[run])?[0].weights.is_some());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Run {
@@ -31,6 +46,20 @@ impl Run {
 }
 
 /// The scores after one epoch.
+///
+/// ```
+/// use ppe::{Device, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
+/// for (number, epoch) in (1..).zip(&fitted.outcomes[0].history) {
+///     println!("epoch {number}: loss {}, validation {:?}", epoch.loss, epoch.validation_score);
+/// }
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Epoch {
@@ -43,6 +72,22 @@ pub struct Epoch {
 }
 
 /// What came of a [`Run`]. It holds no NaN.
+///
+/// ```
+/// use ppe::train::{Run, Split};
+/// use ppe::{Device, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let split = Split::new((0..16).collect(), (16..20).collect(), (20..24).collect())?;
+/// let run = Run::new(config.settings(&data)?, split.into(), 7);
+/// let outcome = Trainer::new(Device::cpu()).train(&data, &[run])?.remove(0);
+/// assert!(outcome.validation_score().is_some() && !outcome.diverged);
+/// assert_eq!(outcome.test_predictions.unwrap().rows(), 4);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Outcome {

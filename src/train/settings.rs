@@ -10,6 +10,15 @@ use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result};
 
 /// Which epoch is kept when several have the best validation score.
+///
+/// ```
+/// use ppe::train::Ties;
+/// use ppe::Config;
+///
+/// let config: Config = "ties = 'loss'".parse()?;
+/// assert_eq!(config.ties, Some(Ties::Loss));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -21,6 +30,20 @@ pub enum Ties {
 }
 
 /// Every setting of a training, from [`Config::settings`](super::Config::settings).
+///
+/// ```
+/// use ppe::Config;
+///
+/// # use ppe::Diagrams;
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// let mut settings = Config::default().settings(&data)?;
+/// assert!(settings.of_member(1).frequency_scale > settings.frequency_scale);
+/// assert!(settings.rate_at(0, 10) < settings.rate);
+/// settings.dropout = 2.0;
+/// assert!(settings.check().is_err());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Settings {

@@ -11,6 +11,15 @@ const PART_NAMES: [&[&str]; 3] =
     [&["train", "training"], &["valid", "validation", "val", "dev"], &["test", "testing"]];
 
 /// Three disjoint lists of a data set's rows.
+///
+/// ```
+/// use ppe::train::Split;
+///
+/// let split = Split::new(vec![0, 1, 2], vec![3], vec![4, 5])?;
+/// assert_eq!([split.train(), split.validation(), split.test()].map(<[_]>::len), [3, 1, 2]);
+/// assert!(Split::new(vec![0, 1], vec![], vec![1]).is_err());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Split {
     train: Vec<usize>,

@@ -15,6 +15,12 @@ pub(super) const OLDEST_CUDA: u32 = 12;
 const UPDATE_DRIVER: &str = "install NVIDIA driver 525 or newer, or use --device cpu";
 
 /// A CUDA version, of the driver or of NVRTC.
+///
+/// ```
+/// use ppe::device::cuda::Version;
+///
+/// assert_eq!(Version { major: 12, minor: 4 }.to_string(), "12.4");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Version {
     /// 12 in CUDA 12.8.
@@ -30,6 +36,13 @@ impl fmt::Display for Version {
 }
 
 /// A compute capability or compilation target: `Capability(86)` is sm_86.
+///
+/// ```
+/// use ppe::device::cuda::Capability;
+///
+/// assert!(Capability(86) >= Capability::OLDEST);
+/// assert_eq!(Capability(86).to_string(), "sm_86");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Capability(pub u32);
 
@@ -52,6 +65,15 @@ impl fmt::Display for Capability {
 }
 
 /// What the driver says about one GPU.
+///
+/// ```
+/// use ppe::Device;
+///
+/// if let Some(gpu) = Device::auto().gpu() {
+///     let card = gpu.card();
+///     println!("{} has {} multiprocessors", card.name, card.multiprocessors);
+/// }
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Card {
     /// The N of `cuda:N`.

@@ -20,6 +20,21 @@ use crate::{Error, Result};
 const COMPILER_STACK_BYTES: usize = 64 << 20;
 
 /// A loaded kernel. It stays loaded until the process ends.
+///
+/// ```
+/// use ppe::device::cuda::Source;
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// let function = gpu.load(&[source])?.remove(0);
+/// assert_eq!(function.name(), "fill");
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Function {
     pub(super) handle: sys::CUfunction,
@@ -39,6 +54,23 @@ impl Function {
 }
 
 /// A GPU that can run the kernels. It is opened once and kept until the process ends.
+///
+/// ```
+/// use ppe::device::cuda::Source;
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// println!("{}: {}, {} multiprocessors", gpu.name(), gpu.capability(), gpu.multiprocessors());
+/// println!("kernels for {} come from {}", gpu.card(), gpu.nvrtc());
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// assert_eq!(gpu.load(&[source])?.len(), 1);
+/// gpu.stream()?.synchronize()?;
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub struct Gpu {
     card: Card,
     pub(super) context: sys::CUcontext,

@@ -9,6 +9,28 @@ use super::{Gpu, Launch, Stream};
 use crate::Result;
 
 /// Launches with their grids and arguments fixed, from [`Stream::capture`].
+///
+/// ```
+/// # use ppe::device::cuda::{Launch, Memory, Source};
+/// # use ppe::Device;
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// # let text = r#"struct Bytes { char* at; };
+/// #     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// # let source = Source { name: "fill".into(), text: text.into() };
+/// # let device = Device::cuda(0)?;
+/// # let gpu = device.gpu().unwrap();
+/// # let function = gpu.load(&[source])?.remove(0);
+/// # let (stream, memory) = (gpu.stream()?, Memory::new(&device, 32)?);
+/// # let arguments = vec![memory.address()];
+/// # let launch = Launch { function, grid: [1; 3], threads: 32, shared_bytes: 0, arguments };
+/// // SAFETY: `memory` outlives the replay, and has a byte for each thread.
+/// let graph = unsafe { stream.capture(&[launch]) }?;
+/// stream.replay(&graph)?;
+/// let mut bytes = [0; 32];
+/// stream.download(&memory, 0, &mut bytes)?;
+/// assert_eq!(bytes[31], 31);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Graph {
     gpu: Arc<Gpu>,

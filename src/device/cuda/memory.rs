@@ -10,6 +10,16 @@ use crate::device::{Bytes, Device, Reservation};
 use crate::{Error, Result};
 
 /// Uninitialised bytes on a GPU, aligned to 256. Dropping them waits for the work that is under way.
+///
+/// ```
+/// use ppe::device::cuda::Memory;
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let memory = Memory::new(&Device::cuda(0)?, 1024)?;
+/// assert_eq!((memory.len(), memory.is_empty(), memory.address() % 256), (1024, false, 0));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Memory {
     gpu: Arc<Gpu>,

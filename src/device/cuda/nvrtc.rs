@@ -18,6 +18,15 @@ use crate::{Error, Result};
 include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 
 /// A translation unit that may `#include` any file of `kernels/` by name.
+///
+/// ```
+/// use ppe::device::cuda::Source;
+///
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// assert!(source.text.contains(&source.name));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     /// The one `extern "C" __global__` function of `text`. It takes one `const` struct by value.
@@ -27,6 +36,19 @@ pub struct Source {
 }
 
 /// What NVRTC made of a [`Source`].
+///
+/// ```
+/// use ppe::device::cuda::{Capability, Nvrtc};
+///
+/// # use ppe::device::cuda::Source;
+/// let Ok(nvrtc) = Nvrtc::find() else { return Ok(()) };
+/// # let text = r#"struct Bytes { char* at; };
+/// #     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// # let source = Source { name: "fill".into(), text: text.into() };
+/// let compiled = nvrtc.compile(&source, Capability(86))?;
+/// println!("{} bytes of code; {:?}", compiled.cubin.len(), compiled.resources());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Compiled {
     /// The machine code.
@@ -36,6 +58,14 @@ pub struct Compiled {
 }
 
 /// What one thread of a kernel needs, as ptxas reports it.
+///
+/// ```
+/// use ppe::device::cuda::Compiled;
+///
+/// let log = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads\nUsed 40 registers";
+/// let resources = Compiled { cubin: Vec::new(), log: log.into() }.resources().unwrap();
+/// assert_eq!((resources.registers, resources.spill_store_bytes), (40, 0));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resources {
     /// 32-bit registers.
@@ -118,6 +148,19 @@ impl Api {
 }
 
 /// One loaded copy of NVIDIA's run-time compiler. It needs no GPU or driver.
+///
+/// ```
+/// use ppe::device::cuda::{Capability, Nvrtc, Source};
+///
+/// let Ok(nvrtc) = Nvrtc::find() else { return Ok(()) };
+/// assert_eq!(Nvrtc::open(nvrtc.file())?.version(), nvrtc.version());
+/// assert!(nvrtc.targets().contains(&Capability(86)));
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// assert!(!nvrtc.compile(&source, Capability(86))?.cubin.is_empty());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 pub struct Nvrtc {
     api: Api,
     file: PathBuf,

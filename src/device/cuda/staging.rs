@@ -14,6 +14,21 @@ use crate::{Error, Result};
 const SLOTS: usize = 8;
 
 /// A ring of pinned host buffers, from which the GPU copies while the host goes on.
+///
+/// ```
+/// use ppe::device::cuda::{Memory, Staging};
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let device = Device::cuda(0)?;
+/// let (stream, memory) = (device.gpu().unwrap().stream()?, Memory::new(&device, 4)?);
+/// let mut staging = Staging::new(&device, 4)?;
+/// staging.send(&stream, &memory, &[1, 2, 3, 4])?;
+/// let mut bytes = [0; 4];
+/// stream.download(&memory, 0, &mut bytes)?;
+/// assert_eq!(bytes, [1, 2, 3, 4]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Staging {
     gpu: Arc<Gpu>,

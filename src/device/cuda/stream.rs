@@ -14,6 +14,26 @@ use crate::{Error, Result};
 const PER_THREAD_STREAM: usize = 2;
 
 /// One call of a kernel. An empty grid does nothing.
+///
+/// ```
+/// use ppe::device::cuda::{Launch, Memory, Source};
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// let function = gpu.load(&[source])?.remove(0);
+/// let (stream, memory) = (gpu.stream()?, Memory::new(&device, 32)?);
+/// let arguments = vec![memory.address()];
+/// let launch = Launch { function, grid: [1; 3], threads: 32, shared_bytes: 0, arguments };
+/// // SAFETY: the kernel takes one address, and `memory` has a byte for each thread.
+/// let microseconds = unsafe { stream.time_each(&[launch], 10) }?;
+/// assert_eq!(microseconds.len(), 1);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Launch {
     /// The kernel.
@@ -29,6 +49,37 @@ pub struct Launch {
 }
 
 /// Work on one GPU, done in the order in which it is enqueued.
+///
+/// ```
+/// use ppe::device::cuda::{Launch, Memory, Source};
+/// use ppe::Device;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// let function = gpu.load(&[source])?.remove(0);
+/// let (stream, memory) = (gpu.stream()?, Memory::new(&device, 32)?);
+/// let arguments = vec![memory.address()];
+/// let launch = Launch { function, grid: [1; 3], threads: 32, shared_bytes: 0, arguments };
+/// let launches = [launch];
+/// // SAFETY: the kernel takes one address, and `memory` has a byte for each thread.
+/// unsafe {
+///     stream.time_each(&launches, 1)?;
+///     stream.replay(&stream.capture(&launches)?)?;
+///     stream.launch(&launches[0])?;
+/// }
+/// stream.upload(&memory, 0, &[9])?;
+/// stream.zero(&memory, 1, 1)?;
+/// stream.copy(&memory, 2, &memory, 31, 1)?;
+/// stream.synchronize()?;
+/// let mut bytes = [0; 4];
+/// stream.download(&memory, 0, &mut bytes)?;
+/// assert_eq!(bytes, [9, 0, 31, 3]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Stream {
     pub(super) gpu: Arc<Gpu>,

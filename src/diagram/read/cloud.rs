@@ -17,9 +17,11 @@ const COLUMNS: &str =
 
 /// Point clouds in the plane, with their ids, labels, groups and splits.
 ///
-/// ```no_run
-/// let clouds = ppe::diagram::Reader::new().read_clouds(&["clouds.npz"])?;
-/// clouds.diagrams(|| ())?.save("diagrams.npz")?;
+/// ```
+/// use ppe::diagram::Reader;
+///
+/// let clouds = Reader::new().read_clouds(&["tests/fixtures/diagrams/planar.npy"])?;
+/// assert_eq!(clouds.diagrams(|| ())?.len(), clouds.count());
 /// # Ok::<(), ppe::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -64,6 +66,17 @@ impl Clouds {
 impl Reader {
     /// Reads planar point clouds from the same kinds of files and folders as [`read`](Self::read).
     /// The words `x` and `y` name their [`columns`](Self::columns).
+    ///
+    /// ```
+    /// use ppe::diagram::Reader;
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let file = folder.join("clouds.csv");
+    /// std::fs::write(&file, "id,x,y\na,0,0\na,1,0\nb,0,0\nb,0,2\n")?;
+    /// assert_eq!(Reader::new().read_clouds(&[file])?.count(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn read_clouds(&self, paths: &[impl AsRef<Path>]) -> Result<Clouds> {
         let reader = Self { clouds: true, parts: Some(Parts::Diagrams), essential: None, ..self.clone() };
         let mut reading = reader.points(paths)?;

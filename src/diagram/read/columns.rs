@@ -129,6 +129,18 @@ pub(super) fn plain(name: &str) -> String {
 /// `id`, `label`, `group`, `split`, `filtration`, and for any number of columns `target`, `covariate`
 /// and `_`, which leaves one out. Point clouds have
 /// `x` and `y` for the first two.
+///
+/// ```
+/// use ppe::diagram::{Columns, Reader};
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let file = folder.join("points.txt");
+/// std::fs::write(&file, "0.9 0.4 1\n")?;
+/// let columns: Columns = "death,birth,dim".parse()?;
+/// assert_eq!(Reader::new().columns(columns).read(&[file])?.diagrams.points(), [[0.4, 0.9]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Columns {
     in_order: Vec<Role>,

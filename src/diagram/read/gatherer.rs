@@ -28,6 +28,10 @@ pub struct Gatherer {
 }
 
 /// What each row of an array holds.
+///
+/// ```
+/// assert_eq!(ppe::diagram::Rows::DimensionFirst.width(), 3);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
     /// A birth and a death.

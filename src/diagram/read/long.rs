@@ -15,6 +15,18 @@ impl Diagrams {
     ///
     /// An empty diagram is a row with no birth or death. Text that a spreadsheet would run as a
     /// formula gets a `'` first.
+    ///
+    /// ```
+    /// use ppe::diagram::Reader;
+    /// use ppe::Diagrams;
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let (diagrams, file) = (Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?, folder.join("points.csv"));
+    /// diagrams.save_csv(&file)?;
+    /// assert_eq!(Reader::new().read(&[file])?.diagrams.points(), diagrams.points());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn save_csv(&self, path: impl AsRef<Path>) -> Result<()> {
         output::write(path.as_ref(), |out| self.write_csv(out))
     }

@@ -42,10 +42,27 @@ use crate::{Diagrams, Error, Result};
 /// What could be read in two ways is refused, or noted in the [`Reading`]. Messages name the
 /// options of the command line, which have the names of this type's methods.
 ///
-/// ```no_run
-/// let reading = ppe::diagram::Reader::new().labels("labels.csv").read(&["diagrams/"])?;
-/// println!("{} diagrams; {:?}", reading.diagrams.len(), reading.notes);
-/// # Ok::<(), ppe::Error>(())
+/// ```
+/// use ppe::diagram::Reader;
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let (points, labels) = (folder.join("points.csv"), folder.join("labels.csv"));
+/// std::fs::write(&points, "patient;from;to\na;0,125;-1\nb;0,25;0,5\n")?;
+/// std::fs::write(&labels, "name;diagnosis\na;ill\nb;well\n")?;
+///
+/// let reader = Reader::new()
+///     .columns("id,birth,death".parse()?)
+///     .labels(&labels)
+///     .label_columns("id=name,label=diagnosis".parse()?)
+///     .essential(-1.0)
+///     .decimal_comma(true)
+///     .encoding("windows-1252")?;
+/// assert!(reader.files(&[&points])?.contains(&points));
+/// let diagrams = reader.read(&[&points])?.diagrams;
+/// assert_eq!(diagrams.points(), [[0.125, f64::INFINITY], [0.25, 0.5]]);
+/// assert_eq!(diagrams.labels().unwrap().get(1), "well");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Reader {
@@ -61,6 +78,17 @@ pub struct Reader {
 }
 
 /// What the arrays of a list, or the keys of an object, are.
+///
+/// ```
+/// use ppe::diagram::{Parts, Reader};
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let file = folder.join("two.json");
+/// std::fs::write(&file, "[[[0.0, 0.3]], [[0.4, 0.9]]]")?;
+/// assert_eq!(Reader::new().parts(Parts::Channels).read(&[&file])?.diagrams.channels(), [0, 1]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Parts {
     /// Each is a diagram.
@@ -70,6 +98,15 @@ pub enum Parts {
 }
 
 /// Diagrams, and how they were read.
+///
+/// ```
+/// use ppe::diagram::Reader;
+///
+/// let reading = Reader::new().read(&["tests/fixtures/readers/long.csv"])?;
+/// println!("{} diagrams; {:?}", reading.diagrams.len(), reading.notes);
+/// assert_eq!(reading.padding, 1);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Reading {
     /// In the order of the input.
@@ -113,6 +150,17 @@ impl Reader {
     }
 
     /// Says what a file's several arrays are.
+    ///
+    /// ```
+    /// use ppe::diagram::{Parts, Reader};
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let file = folder.join("two.json");
+    /// std::fs::write(&file, "[[[0.0, 0.3]], [[0.4, 0.9]]]")?;
+    /// assert_eq!(Reader::new().parts(Parts::Diagrams).read(&[&file])?.diagrams.len(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     #[must_use]
     pub fn parts(self, parts: Parts) -> Self {
         Self { parts: Some(parts), ..self }

@@ -47,6 +47,19 @@ pub struct Explainer {
 }
 
 /// The explanations of some diagrams.
+///
+/// ```
+/// use ppe::model::Explainer;
+/// use ppe::{Device, Diagrams, Model};
+///
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let (explanations, mut table) = (Explainer::new().run(&model, &diagrams)?, Vec::new());
+/// assert_eq!(explanations.each().len(), 1);
+/// explanations.write_csv(&mut table)?;
+/// assert_eq!(String::from_utf8(table)?.lines().count(), 3);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Explanations<'a> {
     diagrams: &'a Diagrams,
@@ -55,6 +68,19 @@ pub struct Explanations<'a> {
 }
 
 /// How one diagram's points move one output of a model from `baseline` to `value`.
+///
+/// ```
+/// use ppe::model::Explainer;
+/// use ppe::{Device, Diagrams, Model};
+///
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let explanations = Explainer::new().run(&model, &diagrams)?;
+/// let one = &explanations.each()[0];
+/// println!("the points move {} from {} to {}", one.output, one.baseline, one.value);
+/// assert_eq!(one.output, model.predict(&diagrams)?.class(0));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -71,6 +97,19 @@ pub struct Explanation {
 }
 
 /// What one point does to an output.
+///
+/// ```
+/// use ppe::model::Explainer;
+/// use ppe::{Device, Diagrams, Model};
+///
+/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let explanations = Explainer::new().run(&model, &diagrams)?;
+/// for (point, own) in diagrams.diagram(0).iter().zip(&explanations.each()[0].points) {
+///     println!("{point:?} adds {:+.3}, and ranks {:?}", own.score, own.rank);
+/// }
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Contribution {
@@ -128,6 +167,21 @@ impl Explainer {
     }
 
     /// As [`Self::run`]. `progress` gets the fraction done after each call to the model, and may cancel.
+    ///
+    /// ```
+    /// use ppe::model::Explainer;
+    /// use ppe::{Device, Diagrams, Model};
+    ///
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+    /// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+    /// let explainer = Explainer::new().output(&model.classes()[0]).rows([0]).evaluations(64).seed(1);
+    /// let explanations = explainer.run_with_progress(&model, &diagrams, |share| {
+    ///     println!("{:.0}% done", 100.0 * share);
+    ///     std::ops::ControlFlow::Continue(())
+    /// })?;
+    /// assert_eq!(explanations.each()[0].output, model.classes()[0]);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn run_with_progress<'a>(
         &self,
         model: &Model,

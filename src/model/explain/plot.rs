@@ -26,6 +26,18 @@ impl Explanations<'_> {
     ///
     /// The picture shows the first 12 diagrams, 8 channels and each panel's 2,000 strongest points,
     /// and says what it leaves out.
+    ///
+    /// ```
+    /// use ppe::model::Explainer;
+    /// use ppe::{Device, Diagrams, Model};
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
+    /// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+    /// Explainer::new().run(&model, &diagrams)?.plot(folder.join("points.svg"))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn plot(&self, path: impl AsRef<Path>) -> Result<()> {
         save(path.as_ref(), |svg| self.draw(svg))
     }

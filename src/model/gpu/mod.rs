@@ -24,6 +24,24 @@ const COLLECT_THREADS: usize = 64;
 
 /// Diagrams in a GPU's memory, packed as [`Diagrams`](crate::Diagrams) packs them. See
 /// [`GpuWorkspace`] for an example.
+///
+/// ```
+/// use ppe::model::GpuDiagrams;
+/// use ppe::Diagrams;
+///
+/// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+/// let stream = ppe::device::cuda::cudarc::driver::CudaContext::new(0)?.new_stream()?;
+/// let host = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
+/// let (points, channels) = (stream.clone_htod(host.points())?, stream.clone_htod(host.channels())?);
+/// let offsets = stream.clone_htod(host.offsets())?;
+/// let diagrams = GpuDiagrams {
+///     points: points.as_view(),
+///     channels: channels.as_view(),
+///     offsets: offsets.as_view(),
+///     covariates: None,
+/// };
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct GpuDiagrams<'a> {
     /// Each point's birth and death, in the training data's units.
@@ -91,6 +109,16 @@ struct End {
 impl Model {
     /// A [`GpuWorkspace`] that queues its work on `stream`, which must belong to the context of the
     /// model's device: see [`Device::in_context`](crate::Device::in_context).
+    ///
+    /// ```
+    /// use ppe::{Device, Model};
+    ///
+    /// # if ppe::Device::cuda(0).is_err() { return Ok(()); }
+    /// let context = ppe::device::cuda::cudarc::driver::CudaContext::new(0)?;
+    /// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::in_context(&context)?)?;
+    /// let workspace = model.gpu_workspace(&context.new_stream()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn gpu_workspace(&self, stream: &Arc<CudaStream>) -> Result<GpuWorkspace<'_>> {
         let gpu = self.device().gpu().ok_or_else(|| {
             Error::input("the model is on the CPU").help("load it on Device::in_context(stream.context())")

@@ -8,6 +8,28 @@ use super::{Op, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// `a + b`, for tensors of one shape and precision.
+///
+/// ```
+/// use ppe::ops::{Add, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// # use ppe::ops::{Batch, Set, Step, Weights};
+/// # use ppe::Device;
+/// let parameters = Parameters::new();
+/// let mut tape = Tape::inference(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let y = tape.apply(Add(x, x))?;
+/// # tape.output(y)?;
+/// # let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &parameters, 1)?)?;
+/// # let mut batch = Batch::new();
+/// # batch.push_run(0, Step::default(), [Set::of_rows(1)]);
+/// # program.load(&batch)?;
+/// # program.write(x, &[1.5; 32])?;
+/// # program.run()?;
+/// // With 1.5 in every column of x:
+/// assert_eq!(program.read(y)?, [3.0; 32]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Add(pub Var, pub Var);
 

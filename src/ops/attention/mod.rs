@@ -14,6 +14,29 @@ pub const HEAD_SIZES: [usize; 8] = [8, 16, 24, 32, 48, 64, 96, 128];
 /// `dropout(softmax(scale q kᵀ + ln weights)) v` for each head of each set, in half precision.
 ///
 /// A query without a live key gives zeros.
+///
+/// ```
+/// use ppe::ops::{Attention, Batch, Parameters, Precision, Rows, Set, Step, Weights};
+/// use ppe::tape::Tape;
+/// use ppe::Device;
+///
+/// let parameters = Parameters::new();
+/// let mut tape = Tape::inference(&parameters);
+/// let qkv = tape.input(Rows::Tokens, 3 * 32, Precision::Half)?;
+/// let mask = tape.input(Rows::Tokens, 1, Precision::Full)?;
+/// let y = tape.apply(Attention::within(qkv, 2).scale(0.25).weights(mask).dropout(false))?;
+/// tape.output(y)?;
+/// let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &parameters, 1)?)?;
+/// let mut batch = Batch::new();
+/// batch.push_run(0, Step::default(), [Set::of_rows(2)]);
+/// program.load(&batch)?;
+/// program.write(qkv, &[[1.0; 96], [f32::NAN; 96]].concat())?;
+/// program.write(mask, &[1.0, 0.0])?;
+/// program.run()?;
+/// let rows = program.read(y)?;
+/// assert!((rows[0] - 1.0).abs() < 1e-6 && rows[32] == 0.0);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
     queries: Option<Var>,
@@ -33,6 +56,17 @@ impl Attention {
 
     /// One query for each set attends to that set. `kv` holds the tokens' keys and values side by
     /// side. The result has a row for each set.
+    ///
+    /// ```
+    /// use ppe::ops::{Attention, Parameters, Precision, Rows};
+    /// use ppe::tape::Tape;
+    ///
+    /// let mut tape = Tape::inference(&Parameters::new());
+    /// let queries = tape.input(Rows::Sets, 32, Precision::Half)?;
+    /// let kv = tape.input(Rows::Tokens, 2 * 32, Precision::Half)?;
+    /// assert_eq!(tape.apply(Attention::readout(queries, kv, 2))?.rows(), Rows::Sets);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn readout(queries: Var, kv: Var, heads: usize) -> Self {
         Self { queries: Some(queries), ..Self::within(kv, heads) }
     }

@@ -52,6 +52,20 @@ impl Functor {
 }
 
 /// One specialised kernel of a tape.
+///
+/// ```
+/// use ppe::model::{Architecture, Network};
+/// use ppe::ops::Extent;
+/// use ppe::tape::Tape;
+///
+/// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?;
+/// let mut tape = Tape::inference(network.parameters());
+/// network.logits(&mut tape, false)?;
+/// for kernel in tape.kernels(82, &Extent::of_draws(&[30, 50], 2, 1))? {
+///     println!("{} takes {} bytes of shared memory", kernel.source.name, kernel.shared_bytes);
+/// }
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Kernel {
     /// What NVRTC compiles.

@@ -16,6 +16,18 @@ use crate::{Error, Result};
 /// Turns each [`Set::of_points`](super::Set::of_points) into tokens in full precision: CLS, then
 /// `weight [cos 2πf·x, sin 2πf·x] + bias + channel` for each point `x`. The features never reach
 /// memory; the backward pass computes them again.
+///
+/// ```
+/// use ppe::ops::{Embed, Parameters, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let embed = Embed::new(&mut parameters, 64, 16, 2)?;
+/// assert_eq!((embed.frequencies().rows(), embed.weight().cols(), embed.table().rows()), (16, 32, 64));
+/// let tokens = Tape::inference(&parameters).apply(embed)?;
+/// assert_eq!((tokens.rows(), tokens.cols()), (Rows::Tokens, 64));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Embed {
     pub(crate) frequencies: Param,
@@ -65,6 +77,16 @@ impl Embed {
     }
 
     /// Whether the frequencies get a gradient. By default they get none.
+    ///
+    /// ```
+    /// use ppe::ops::{Embed, Parameters};
+    /// use ppe::tape::Tape;
+    ///
+    /// let mut parameters = Parameters::new();
+    /// let embed = Embed::new(&mut parameters, 64, 16, 2)?.learned(true);
+    /// Tape::training(&parameters).apply(embed)?;
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     #[must_use]
     pub fn learned(self, learned: bool) -> Self {
         Self { learned, ..self }

@@ -11,6 +11,18 @@ use super::{Affine, Op, Param, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// `x + dropout(down(dropout(gelu(up(norm(x))))))`, with the exact (erf) GELU.
+///
+/// ```
+/// use ppe::ops::{FeedForward, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let (norm, up, down) = (parameters.norm(32)?, parameters.affine(64, 32)?, parameters.affine(32, 64)?);
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(FeedForward { x, norm, up, down, dropout: true })?.cols(), 32);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct FeedForward {
     /// The input, in full precision.

@@ -8,6 +8,28 @@ use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// From tokens to sets, in full precision: each set's first row. No set may be without rows.
+///
+/// ```
+/// use ppe::ops::{FirstRows, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// # use ppe::ops::{Batch, Set, Step, Weights};
+/// # use ppe::Device;
+/// let parameters = Parameters::new();
+/// let mut tape = Tape::inference(&parameters);
+/// let x = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let y = tape.apply(FirstRows(x))?;
+/// # tape.output(y)?;
+/// # let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &parameters, 1)?)?;
+/// # let mut batch = Batch::new();
+/// # batch.push_run(0, Step::default(), [Set::of_rows(2)]);
+/// # program.load(&batch)?;
+/// # program.write(x, &[[1.0; 32], [2.0; 32]].concat())?;
+/// # program.run()?;
+/// // With one set, whose rows are ones and twos:
+/// assert_eq!(program.read(y)?, [1.0; 32]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct FirstRows(pub Var);
 

@@ -17,6 +17,23 @@ use crate::{Error, Result};
 /// would make of `tokens`, to rounding and with the same dropout. The keys' bias has no effect.
 ///
 /// It has no kernels, and needs a tape that is [for the CPU](crate::tape::Tape::for_device).
+///
+/// ```
+/// use ppe::ops::FoldedReadout;
+/// use ppe::ops::{Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// let projection = parameters.affine(64, 32)?;
+/// let mut tape = Tape::inference(&parameters).for_device(&Device::cpu());
+/// let queries = tape.input(Rows::Sets, 32, Precision::Half)?;
+/// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let (heads, scale, dropout, without_first) = (2, 0.25, false, false);
+/// let readout = FoldedReadout { queries, tokens, projection, heads, scale, dropout, without_first };
+/// assert_eq!(tape.apply(readout)?.rows(), Rows::Sets);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct FoldedReadout {
     /// One row for each set, head after head, in half precision.

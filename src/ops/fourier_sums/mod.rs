@@ -19,6 +19,17 @@ const MAX_COLUMNS: usize = 1 << 22;
 ///
 /// A token of [`Embed`](super::Embed) is linear in these terms, so one product of this row gives
 /// the sum of a set's tokens, with no work for each token but its cosines and sines.
+///
+/// ```
+/// use ppe::ops::{FourierSums, Parameters};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let sums = FourierSums::new(parameters.table(16, 2)?, 3).apart().learned(false);
+/// assert_eq!(sums.count_column(), 3 * sums.feature_cols());
+/// assert_eq!(Tape::inference(&parameters).apply(sums)?.cols(), sums.cols());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FourierSums {
     frequencies: Param,

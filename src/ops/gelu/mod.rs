@@ -9,6 +9,16 @@ use super::{Op, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// `dropout(gelu(x))`, where the dropout is optional.
+///
+/// ```
+/// use ppe::ops::{Gelu, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::training(&Parameters::new());
+/// let x = tape.input(Rows::Tokens, 32, Precision::Half)?;
+/// assert_eq!(tape.apply(Gelu::of(x).dropout(true).full_precision())?.precision(), Precision::Full);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Gelu {
     x: Var,

@@ -8,6 +8,16 @@ use super::{Op, Param, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// Gives each set a copy of a `[1, cols]` [table](super::Parameters::table), in full precision.
+///
+/// ```
+/// use ppe::ops::{LearnedRow, Parameters, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let query = parameters.table(1, 32)?;
+/// assert_eq!(Tape::inference(&parameters).apply(LearnedRow(query))?.rows(), Rows::Sets);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct LearnedRow(pub Param);
 

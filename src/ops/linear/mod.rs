@@ -14,6 +14,21 @@ use super::{Affine, Op, Param, Precision, Recording, Rows, Var};
 use crate::Result;
 
 /// `residual + dropout(norm(x) weightᵀ + bias)`, where the norm, dropout and residual are optional.
+///
+/// ```
+/// use ppe::ops::{Linear, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let (norm, up, down) = (parameters.norm(32)?, parameters.affine(96, 32)?, parameters.affine(32, 96)?);
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let wide = tape.apply(Linear::new(x, up).norm(norm).frozen_bias(32..64))?;
+/// let y = tape.apply(Linear::new(wide, down).dropout(true).residual(x))?;
+/// assert_eq!((wide.precision(), y.precision()), (Precision::Half, Precision::Full));
+/// assert_eq!(tape.apply(Linear::new(y, up).full_precision())?.precision(), Precision::Full);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Linear {
     x: Var,

@@ -9,6 +9,28 @@ use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// Softmax cross-entropy against each set's label, with the step's label smoothing.
+///
+/// ```
+/// use ppe::ops::{CrossEntropy, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// # use ppe::ops::{Batch, Set, Step, Weights};
+/// # use ppe::Device;
+/// let parameters = Parameters::new();
+/// let mut tape = Tape::inference(&parameters);
+/// let logits = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let y = tape.apply(CrossEntropy { logits, classes: 4 })?;
+/// # tape.output(y)?;
+/// # let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &parameters, 1)?)?;
+/// # let mut batch = Batch::new();
+/// # batch.push_run(0, Step::default(), [Set::of_rows(1).label(3)]);
+/// # program.load(&batch)?;
+/// # program.write(logits, &[0.0; 32])?;
+/// # program.run()?;
+/// // With equal logits:
+/// assert!((program.read(y)?[0] - 4_f32.ln()).abs() < 1e-5);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct CrossEntropy {
     /// One row for each set, in full precision.
@@ -18,6 +40,21 @@ pub struct CrossEntropy {
 }
 
 /// The mean over outputs of `(predictions - targets)²`.
+///
+/// ```
+/// use ppe::ops::{Linear, Parameters, Precision, Rows, SetValues, SquaredError};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let head = parameters.affine(32, 32)?;
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let predictions = tape.apply(Linear::new(x, head).full_precision())?;
+/// let targets = tape.apply(SetValues::new(0..2))?;
+/// let loss = tape.apply(SquaredError { predictions, targets })?;
+/// tape.minimise(loss)?;
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct SquaredError {
     /// One row for each set, in full precision.

@@ -9,6 +9,17 @@ use crate::Result;
 
 /// Divides the row of each [`Set::of_points`](super::Set::of_points) by its number of points, or
 /// by 1 if it has none. Both sides are in full precision.
+///
+/// ```
+/// use ppe::ops::{Means, Parameters, Precision, Rows, TokenSums};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let sums = tape.apply(TokenSums::of(tokens).without_first())?;
+/// assert_eq!(tape.apply(Means::of(sums).with_sums())?.cols(), 64);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Means {
     sums: Var,

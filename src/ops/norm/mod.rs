@@ -15,6 +15,18 @@ pub(crate) const EPSILON: f32 = 1e-5;
 pub(crate) const BAND_ROWS: usize = 16;
 
 /// `gain * (x - mean) / sqrt(variance + 1e-5) + shift` along each row, in full precision.
+///
+/// ```
+/// use ppe::ops::{LayerNorm, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let table = parameters.norm(32)?;
+/// let mut tape = Tape::inference(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(LayerNorm { x, table })?.cols(), 32);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct LayerNorm {
     /// The input, in full precision.

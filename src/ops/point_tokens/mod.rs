@@ -12,6 +12,17 @@ use crate::Result;
 
 /// Turns each [`Set::of_points`](super::Set::of_points) into tokens in full precision: CLS, then
 /// `weight x + bias + channel` for each point `x`. The coordinates are not rounded on a GPU.
+///
+/// ```
+/// use ppe::ops::{Parameters, PointTokens};
+/// use ppe::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let tokens = PointTokens::new(&mut parameters, 32, 2)?.without_cls();
+/// assert!(tokens.birth_column() < tokens.table().cols());
+/// assert_eq!(Tape::inference(&parameters).apply(tokens.without_coordinates())?.cols(), 32);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PointTokens {
     kinds: Kinds,
@@ -50,6 +61,16 @@ impl PointTokens {
 
 /// One column in full precision: 0 for each set's first row, which is CLS, and 1 for the others.
 /// As [`Attention::weights`](super::Attention::weights), it leaves CLS out.
+///
+/// ```
+/// use ppe::ops::{Attention, Parameters, PointMask, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let (qkv, mask) = (tape.input(Rows::Tokens, 96, Precision::Half)?, tape.apply(PointMask)?);
+/// tape.apply(Attention::within(qkv, 2).weights(mask))?;
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct PointMask;
 

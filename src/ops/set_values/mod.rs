@@ -14,6 +14,16 @@ const MAX_VALUES: usize = 1 << 20;
 
 /// One row for each set, in full precision: some of its [values](super::Batch::values_mut). They
 /// are uploaded with the plan, so unlike an input they never make the host wait for a GPU.
+///
+/// ```
+/// use ppe::ops::{Parameters, SetValues};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// assert_eq!(tape.apply(SetValues::new(1..4))?.cols(), 3);
+/// assert_eq!(tape.apply(SetValues::new(1..4).padded())?.cols(), 32);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct SetValues {
     columns: Range<usize>,

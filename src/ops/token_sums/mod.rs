@@ -9,6 +9,17 @@ use super::{COLUMN_MULTIPLE, Op, Recording, Rows, Var};
 use crate::Result;
 
 /// From tokens to sets, in full precision: the sum of each set's rows, or zeros if it has none.
+///
+/// ```
+/// use ppe::ops::{Parameters, Precision, Rows, TokenSums};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let tokens = tape.input(Rows::Tokens, 64, Precision::Half)?;
+/// let sums = tape.apply(TokenSums::of(tokens).without_first().with_count())?;
+/// assert_eq!((sums.rows(), sums.cols()), (Rows::Sets, 96));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct TokenSums {
     x: Var,

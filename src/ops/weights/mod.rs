@@ -12,6 +12,19 @@ use crate::{Device, Error, Result};
 pub(crate) const MAX_RUNS: usize = 65_535;
 
 /// What a run's optimiser steps have met since it was last asked.
+///
+/// ```
+/// use ppe::ops::{Parameters, Weights};
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// parameters.matrix(32, 32)?;
+/// let weights = Weights::trainable(&Device::cpu(), &parameters, 2)?;
+/// let progress = weights.take_progress()?[0];
+/// // No step has been taken yet.
+/// assert_eq!((progress.mean_loss(), progress.diverged()), (None, false));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Progress {
@@ -33,6 +46,19 @@ impl Progress {
 }
 
 /// All that a device holds of a run in training. Its later steps depend on nothing else there.
+///
+/// ```
+/// use ppe::ops::{Parameters, Weights};
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// parameters.matrix(32, 32)?;
+/// let weights = Weights::trainable(&Device::cpu(), &parameters, 2)?;
+/// weights.write(0, &[0.5; 1024])?;
+/// weights.set_state(1, &weights.state(0)?)?;
+/// assert_eq!(weights.state(1)?.weights, [0.5; 1024]);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunState {
     /// The flat weights.
@@ -65,6 +91,26 @@ impl RunState {
 }
 
 /// One flat vector of f32 weights for each run of a group, zeros at first. Clones share them.
+///
+/// ```
+/// use ppe::ops::{Parameters, RunState, Weights};
+/// use ppe::Device;
+///
+/// let mut parameters = Parameters::new();
+/// parameters.matrix(32, 32)?;
+/// let weights = Weights::trainable(&Device::cpu(), &parameters, 2)?;
+/// weights.write(0, &[0.5; 1024])?;
+/// weights.snapshot(0)?;
+/// weights.set_state(0, &RunState { weights: vec![9.0; 1024], ..weights.state(0)? })?;
+/// weights.restore(0)?;
+/// assert_eq!(weights.read(0)?, [0.5; 1024]);
+/// assert_eq!(weights.take_progress()?.len(), weights.runs());
+///
+/// let device = weights.device();
+/// println!("a run takes {} bytes", Weights::trainable_bytes(device, &parameters));
+/// assert!(Weights::frozen(device, &parameters, 1)?.snapshot(0).is_err());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Weights {
     pub(crate) device: Device,

@@ -263,6 +263,30 @@ impl Report {
     }
 
     /// Writes [`Self::FILES`] in `folder`, which is made if need be.
+    ///
+    /// ```
+    /// use ppe::study::Report;
+    ///
+    /// # use ppe::study::{Folds, Search};
+    /// # use ppe::{Config, Device, Diagrams, Trainer};
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// # let mut search = Search::default();
+    /// # (search.folds, search.seeds) = (Folds::random(2), 1);
+    /// # search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
+    /// # let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
+    /// # let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
+    /// let folder = folder.join("study");
+    /// assert!(Report::check(&folder)?.is_empty());
+    /// let report = Report::of_search(&findings, &data, &config)?.command(["tune", "toy.npz"]);
+    /// report.time(std::time::Duration::from_secs(3)).save(&folder)?;
+    /// Report::of_training(&fitted, &data, &config)?.save(&folder)?;
+    /// assert_eq!(Report::check(&folder)?.len(), 2);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         let ([page, json], html) = (Self::FILES.map(|name| folder.join(name)), self.html()?);

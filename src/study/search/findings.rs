@@ -10,6 +10,23 @@ use crate::study::Scores;
 use crate::task::Metric;
 
 /// The result of a [`Search`](super::Search). In JSON, the keys of `scores` stand beside the others.
+///
+/// ```
+/// use ppe::study::{Folds, Search};
+/// use ppe::{Device, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let mut search = Search::default();
+/// (search.folds, search.seeds) = (Folds::random(2), 1);
+/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
+/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
+/// println!("the search as a whole scores {:?}", findings.scores.mean);
+/// assert_eq!(findings.config.rate, findings.trials[findings.chosen].values["rate"].as_f64());
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Findings {
@@ -36,6 +53,23 @@ pub struct Findings {
 }
 
 /// One configuration, and how it did on validation rows.
+///
+/// ```
+/// use ppe::study::{Folds, Search, Trial};
+/// use ppe::{Device, Trainer};
+///
+/// # use ppe::{Config, Diagrams};
+/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+/// #     .with_labels((0..24).map(|row| row % 2))?;
+/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+/// let mut search = Search::default();
+/// (search.folds, search.seeds) = (Folds::random(2), 1);
+/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
+/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
+/// let ranked = Trial::ranked(&findings.trials, findings.chosen, findings.scores.metric);
+/// assert_eq!(ranked[0].number, findings.chosen);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trial {

@@ -27,6 +27,15 @@ const MAX_TRIALS: usize = 10_000;
 const JUDGING_SHARE: f64 = 0.1;
 
 /// How the work is shared among the trials.
+///
+/// ```
+/// use ppe::study::{Search, Strategy};
+///
+/// let mut search = Search::default();
+/// search.strategy = Some("full".parse()?);
+/// assert_eq!(search.strategy, Some(Strategy::Full));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -38,6 +47,15 @@ pub enum Strategy {
 }
 
 /// Which rows choose the trial that is tested on a fold.
+///
+/// ```
+/// use ppe::study::{Search, Selection};
+///
+/// let mut search = Search::default();
+/// search.selection = Some("pooled".parse()?);
+/// assert_eq!(search.selection, Some(Selection::Pooled));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -102,6 +120,29 @@ impl Search {
     /// Does one shard's part of the training, beside other processes whose trainers have the same
     /// [checkpoint](crate::train::Checkpoints) folder. Once they have ended, [`Self::run`] gathers
     /// their work, trains what they left out, and returns what it would have returned alone.
+    ///
+    /// ```
+    /// use ppe::train::{Checkpoints, Shard};
+    /// use ppe::{Device, Trainer};
+    ///
+    /// # use ppe::study::{Folds, Search};
+    /// # use ppe::{Config, Diagrams};
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// # let mut search = Search::default();
+    /// # (search.folds, search.seeds) = (Folds::random(2), 1);
+    /// # search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
+    /// # let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
+    /// let trainer = || Trainer::new(Device::cpu()).with_checkpoints(Checkpoints::at(folder));
+    /// for index in 0..2 {
+    ///     search.run_shard(&mut trainer(), &data, &config, Shard::new(index, 2)?)?;
+    /// }
+    /// assert_eq!(search.run(&mut trainer(), &data, &config)?, findings);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn run_shard(
         &self,
         trainer: &mut Trainer,

@@ -78,6 +78,17 @@ impl Space {
     }
 
     /// Reads a TOML file.
+    ///
+    /// ```
+    /// use ppe::study::Space;
+    ///
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// std::fs::write(folder.join("space.toml"), "layers = [1, 2]")?;
+    /// let space = Space::load(folder.join("space.toml"))?;
+    /// assert!(space.keys().all(|key| Space::paper().keys().any(|known| known == key)));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         read_toml(path.as_ref(), SYNTAX)
     }

@@ -56,6 +56,18 @@ enum Place {
 }
 
 /// What a user should hear about checkpoints.
+///
+/// ```
+/// use ppe::train::{Checkpoints, Notice};
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let folder = scratch.path();
+/// let checkpoints = Checkpoints::at(folder).on_notice(|notice| match notice {
+///     Notice::Resuming(folder) => println!("going on from {}", folder.display()),
+///     other => eprintln!("{other}"),
+/// });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Notice {
@@ -77,6 +89,24 @@ impl Checkpoints {
     /// In a folder of the job's own under `parent`, which is not made until there is something to
     /// save. Call [`Self::discard`] once the result is safe. Folders there that have been left for
     /// two weeks are removed.
+    ///
+    /// ```
+    /// use ppe::train::Checkpoints;
+    /// use ppe::{Device, Trainer};
+    ///
+    /// # use ppe::{Config, Diagrams};
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let folder = scratch.path();
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// let checkpoints = Checkpoints::under(folder).every(std::time::Duration::ZERO);
+    /// Trainer::new(Device::cpu()).with_checkpoints(checkpoints.clone()).fit(&data, &config)?;
+    /// assert!(checkpoints.saved_in().is_some());
+    /// checkpoints.discard()?;
+    /// println!("the program would use {:?}", Checkpoints::automatic());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn under(parent: impl Into<PathBuf>) -> Self {
         Self::new(Place::Under(parent.into()))
     }
