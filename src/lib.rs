@@ -8,6 +8,7 @@
 //! |train a model|[`Trainer`] and [`Config`]|
 //! |get an honest score|[`CrossValidation`]|
 //! |choose settings|[`study::Search`]|
+//! |set methods against each other|[`study::Compare`]|
 //! |build another model on the kernels|[`tape`] and [`ops`]|
 
 #![deny(missing_docs)]

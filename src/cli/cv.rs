@@ -39,7 +39,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     args.report.check(&args.data, output)?;
     let (config, data) = (args.training.config()?, args.data.load()?);
-    let (job, study) = (args.job.open()?, CrossValidation::over(args.study.folds(), args.study.seeds));
+    let (job, study) =
+        (args.job.open()?, CrossValidation::over(args.study.folds.folds(), args.study.folds.seeds));
     let shortcuts = "--seeds, --folds, --epochs, --layers or --width";
     let scores = job.train(shortcuts, |trainer| study.run(trainer, &data, &config))?;
     console::warn(&scores.warnings);

@@ -1,5 +1,6 @@
 //! Long work: its devices, its checkpoints, and what Ctrl-C does to it.
 
+use std::cell::OnceCell;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -40,6 +41,7 @@ pub struct Job {
     devices: Vec<Device>,
     checkpoints: Option<Checkpoints>,
     keeps_checkpoints: bool,
+    signals: OnceCell<Signals>,
 }
 
 impl JobOptions {
@@ -61,7 +63,12 @@ impl JobOptions {
             let checkpoints = checkpoints.on_notice(|notice| console::note(notice));
             self.checkpoint_every.map(Duration::from_secs).into_iter().fold(checkpoints, Checkpoints::every)
         });
-        Ok(Job { devices, checkpoints, keeps_checkpoints: self.checkpoint.is_some() })
+        Ok(Job {
+            devices,
+            checkpoints,
+            keeps_checkpoints: self.checkpoint.is_some(),
+            signals: OnceCell::new(),
+        })
     }
 }
 
@@ -73,9 +80,12 @@ impl Job {
         let Some(checkpoints) = &self.checkpoints else {
             return work(&mut trainer.on_progress(show));
         };
-        let signals = Signals::catch()?;
+        let signals = match self.signals.get() {
+            Some(signals) => signals,
+            None => Signals::catch().map(|signals| self.signals.get_or_init(|| signals))?,
+        };
+        signals.is_fatal.store(false, SeqCst);
         let result = work(&mut trainer.with_checkpoints(checkpoints.clone()).on_progress({
-            let signals = &signals;
             move |status| if signals.caught().is_some() { ControlFlow::Break(()) } else { show(status) }
         }));
         signals.is_fatal.store(true, SeqCst);

@@ -3,6 +3,7 @@
 //! It is in the library so that the Python package can install it too, and word its results alike.
 
 mod bench;
+mod compare;
 mod console;
 mod convert;
 mod cv;
@@ -60,6 +61,8 @@ enum Command {
     Cv(cv::Args),
     /// Choose settings on validation rows, and cross-validate the choice
     Search(search::Args),
+    /// Score several methods on the same folds, each beside PPE
+    Compare(compare::Args),
     /// Measure speed and memory on this machine
     Bench(bench::Args),
 }
@@ -78,6 +81,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         Command::Explain(args) => explain::run(&args),
         Command::Cv(args) => cv::run(&args),
         Command::Search(args) => search::run(&args),
+        Command::Compare(args) => compare::run(&args),
         Command::Bench(args) => bench::run(&args),
     };
     match outcome {

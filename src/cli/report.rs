@@ -1,4 +1,4 @@
-//! `--report DIR`, which `train`, `cv` and `search` share.
+//! `--report DIR`, which `train`, `cv`, `search` and `compare` share.
 
 use std::fmt::Display;
 use std::path::{self, Path, PathBuf};

@@ -61,7 +61,8 @@ pub fn run(args: &Args) -> Result<()> {
     }
     check_ending(&args.output, "toml")?;
     let mut search = Search::default();
-    (search.trials, search.folds, search.seeds) = (args.trials, args.study.folds(), args.study.seeds);
+    (search.trials, search.folds, search.seeds) =
+        (args.trials, args.study.folds.folds(), args.study.folds.seeds);
     (search.strategy, search.selection) = (args.strategy, args.selection);
     search.space = args.space.as_ref().map(Space::load).transpose()?;
     args.report.check(&args.data, outputs)?;

@@ -1,4 +1,4 @@
-//! What `cv` and `search` share: the folds, the seeds and the out-of-fold predictions.
+//! What `cv`, `search` and `compare` share: the folds, the seeds and the out-of-fold predictions.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use ppe::{Diagrams, Result};
 use super::options::check_ending;
 
 #[derive(Debug, clap::Args)]
-pub struct StudyOptions {
+pub struct FoldOptions {
     /// Random folds, in whole groups if the data has any [default: the data's splits, or else 10]
     #[arg(long, value_name = "N")]
     folds: Option<usize>,
@@ -19,16 +19,24 @@ pub struct StudyOptions {
     /// Models tested on each fold
     #[arg(long, value_name = "N", default_value_t = 5)]
     pub seeds: usize,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct StudyOptions {
+    #[command(flatten)]
+    pub folds: FoldOptions,
     /// Write each diagram's prediction by the models that never saw it
     #[arg(long, value_name = "OUT.csv")]
     predictions: Option<PathBuf>,
 }
 
-impl StudyOptions {
+impl FoldOptions {
     pub fn folds(&self) -> Folds {
         Folds { scheme: self.scheme, count: self.folds }
     }
+}
 
+impl StudyOptions {
     /// The file of predictions, if one is asked for and its name suits it.
     pub fn output(&self) -> Result<Option<&PathBuf>> {
         self.predictions.as_ref().map(|output| check_ending(output, "csv").map(|()| output)).transpose()

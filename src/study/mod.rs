@@ -1,5 +1,6 @@
-//! Honest scores: folds, cross-validation and the search for settings.
+//! Honest scores: folds, cross-validation, the search for settings, and the comparison of methods.
 
+mod compare;
 mod cross_validation;
 mod duplicates;
 mod folds;
@@ -9,6 +10,7 @@ mod report;
 mod scores;
 mod search;
 
+pub use compare::{Candidate, Compare, Comparison, Difference, Entry, Method};
 pub use cross_validation::CrossValidation;
 pub use folds::{Folds, Partition, Scheme, stratified_folds};
 pub use out_of_fold::OutOfFold;

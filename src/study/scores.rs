@@ -151,7 +151,7 @@ pub struct RunSummary {
 }
 
 /// One fold's test rows, and what was predicted for them.
-struct Tested<'a> {
+pub(super) struct Tested<'a> {
     truth: &'a Truth,
     rows: &'a [usize],
     seeds: Vec<Option<Matrix>>,
@@ -159,20 +159,25 @@ struct Tested<'a> {
 }
 
 impl<'a> Tested<'a> {
-    fn new(truth: &'a Truth, split: &'a Split, models: &[&[Outcome]]) -> Self {
+    fn of_models(truth: &'a Truth, split: &'a Split, models: &[&[Outcome]]) -> Self {
         let pooled = |members: &&[Outcome]| {
             Matrix::mean(members.iter().filter_map(|member| member.test_predictions.as_ref()))
         };
+        Self::new(truth, split, models.iter().map(pooled).collect())
+    }
+
+    /// `seeds` has each model's predictions, unless it failed.
+    pub fn new(truth: &'a Truth, split: &'a Split, seeds: Vec<Option<Matrix>>) -> Self {
         let blind =
             truth.blind_guess(&[split.train(), split.validation()].concat()).repeat(split.test().len());
-        Self { truth, rows: split.test(), seeds: models.iter().map(pooled).collect(), blind }
+        Self { truth, rows: split.test(), seeds, blind }
     }
 
     fn seed_scores(&self, metric: Metric) -> impl Iterator<Item = Option<f64>> {
         self.seeds.iter().map(move |own| metric.score(self.truth, self.rows, own.as_ref()?.values()))
     }
 
-    fn score(&self, metric: Metric) -> Option<f64> {
+    pub fn score(&self, metric: Metric) -> Option<f64> {
         mean(self.seed_scores(metric).flatten())
     }
 
@@ -192,7 +197,8 @@ impl Scores {
     ) -> Result<Self> {
         let (Settings { task, metric, .. }, truth) = (settings, Truth::of(data, settings.task)?);
         let by_fold = || partition.splits.iter().zip(models);
-        let tested: Vec<_> = by_fold().map(|(split, models)| Tested::new(&truth, split, models)).collect();
+        let tested: Vec<_> =
+            by_fold().map(|(split, models)| Tested::of_models(&truth, split, models)).collect();
         let of_folds = tested.iter().map(|fold| (fold.rows, Matrix::mean(fold.seeds.iter().flatten())));
         let out_of_fold = OutOfFold::new(truth.clone(), partition.names.clone(), of_folds);
         if out_of_fold.rows().is_empty() {
@@ -253,7 +259,7 @@ impl Scores {
 }
 
 impl Summary {
-    fn of(metric: Metric, folds: &[Tested]) -> Self {
+    pub(super) fn of(metric: Metric, folds: &[Tested]) -> Self {
         let scores: Vec<_> = folds.iter().filter_map(|fold| fold.score(metric)).collect();
         let centre = mean(scores.iter().copied());
         let spread = |centre: f64| mean(scores.iter().map(|score| (score - centre).powi(2))).map(f64::sqrt);

@@ -160,6 +160,11 @@ impl<'a> Trainer<'a> {
         Self { observer: Box::new(observer), ..self }
     }
 
+    /// How many runs have come from its checkpoints so far.
+    pub(crate) fn resumed_runs(&self) -> usize {
+        self.checkpoints.as_ref().map_or(0, Checkpoints::resumed_runs)
+    }
+
     /// Trains `runs` on `data`, and returns their outcomes in the same order.
     ///
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped

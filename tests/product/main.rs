@@ -13,6 +13,7 @@ mod checkpoints;
 mod clusters;
 #[cfg(feature = "cli")]
 mod commands;
+mod compare;
 mod config;
 mod controls;
 mod cross_validation;

@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tested::{Rows, Tested};
 
-use super::{Findings, Scores, Selection, Space, Stage, Strategy, Trial};
+use super::{Comparison, Findings, Scores, Selection, Space, Stage, Strategy, Trial};
 use crate::diagram::Summary;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth};
@@ -23,7 +23,7 @@ use crate::{Config, Diagrams, Error, Result, output};
 
 const FORMAT_VERSION: u64 = 1;
 
-/// All that a reader needs to judge a training, a cross-validation or a search, and to repeat it.
+/// All that a reader needs to judge a training, a cross-validation, a search or a comparison, and to repeat it.
 ///
 /// ```
 /// use ppe::study::Report;
@@ -48,8 +48,11 @@ pub struct Report {
     /// Absent for a single training.
     scores: Option<Scores>,
     search: Option<Trials>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comparison: Option<Comparison>,
     runs: Vec<Curve>,
-    tested: Tested,
+    /// Absent for a comparison.
+    tested: Option<Tested>,
     data: Data,
     repeat: Repeat,
 }
@@ -60,6 +63,7 @@ enum Kind {
     Train,
     Cv,
     Search,
+    Compare,
 }
 
 /// [`Findings`], without their scores.
@@ -134,7 +138,7 @@ impl Report {
             diverged: run.diverged,
             history: run.history.clone(),
         });
-        Self::new(Kind::Train, data, config, *settings, warnings, runs.collect(), tested)
+        Self::new(Kind::Train, data, config, *settings, warnings, runs.collect(), Some(tested))
     }
 
     /// Of what [`CrossValidation::run`](super::CrossValidation::run) made of `data` and `config`.
@@ -158,8 +162,15 @@ impl Report {
                 history: run.history.clone(),
             })
         });
-        let report =
-            Self::new(Kind::Cv, data, config, scores.settings, &scores.warnings, runs.collect(), tested)?;
+        let report = Self::new(
+            Kind::Cv,
+            data,
+            config,
+            scores.settings,
+            &scores.warnings,
+            runs.collect(),
+            Some(tested),
+        )?;
         Ok(Self { scores: Some(scores.clone()), ..report })
     }
 
@@ -179,6 +190,31 @@ impl Report {
         Ok(Self { kind: Kind::Search, search: Some(search), ..report })
     }
 
+    /// Of the methods that have been compared on `data`.
+    ///
+    /// ```
+    /// use ppe::study::{Compare, Folds, Method, Report};
+    /// use ppe::{Device, Trainer};
+    ///
+    /// # use ppe::{Config, Diagrams};
+    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
+    /// #     .with_labels((0..24).map(|row| row % 2))?;
+    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
+    /// let mut compare = Compare::default();
+    /// (compare.folds, compare.seeds) = (Folds::random(2), 1);
+    /// let methods = [Method::new("ppe", config.clone()), Method::parse("layers=2", &config)?];
+    /// let comparison = compare.run(&mut Trainer::new(Device::cpu()), &data, &config, &methods)?;
+    /// assert!(Report::of_comparison(&comparison, &data)?.html()?.contains("layers=2"));
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
+    pub fn of_comparison(comparison: &Comparison, data: &Diagrams) -> Result<Self> {
+        comparison.check_data(data)?;
+        let (config, settings) = &comparison.base;
+        let report =
+            Self::new(Kind::Compare, data, config, *settings, &comparison.warnings, Vec::new(), None)?;
+        Ok(Self { comparison: Some(comparison.clone()), ..report })
+    }
+
     fn new(
         kind: Kind,
         data: &Diagrams,
@@ -186,7 +222,7 @@ impl Report {
         settings: Settings,
         warnings: &[String],
         runs: Vec<Curve>,
-        tested: Tested,
+        tested: Option<Tested>,
     ) -> Result<Self> {
         Ok(Self {
             format_version: FORMAT_VERSION,
@@ -196,6 +232,7 @@ impl Report {
             warnings: warnings.into(),
             scores: None,
             search: None,
+            comparison: None,
             runs,
             tested,
             data: Data {

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::Serialize;
 
-use super::Strategy;
+use super::{Selection, Strategy};
 use crate::task::{Metric, mean};
 use crate::train::Epoch;
 
@@ -123,7 +123,22 @@ pub(super) struct Contest {
 }
 
 impl Contest {
-    pub fn new(folds: Range<usize>, trials: usize) -> Self {
+    /// The choice by all folds, then each fold's own if the selection is nested.
+    pub fn all(selection: Selection, folds: usize, trials: usize) -> Vec<Self> {
+        let own = (0..folds).filter(|_| selection == Selection::Nested).map(|fold| fold..fold + 1);
+        std::iter::once(0..folds).chain(own).map(|folds| Self::new(folds, trials)).collect()
+    }
+
+    /// The trial that [`Self::all`] have chosen for each fold.
+    pub fn fold_choices(contests: &[Self]) -> Vec<usize> {
+        contests[0]
+            .folds
+            .clone()
+            .map(|fold| contests.get(1 + fold).unwrap_or(&contests[0]).leader())
+            .collect()
+    }
+
+    fn new(folds: Range<usize>, trials: usize) -> Self {
         Self { folds, alive: (0..trials).collect(), standings: vec![Standing::default(); trials] }
     }
 
@@ -154,6 +169,19 @@ impl Contest {
     pub fn leader(&self) -> usize {
         self.alive[0]
     }
+}
+
+/// Each fold's choice among finished trials. `curves` is by trial, then fold, then seed.
+pub(in crate::study) fn fold_choices(
+    metric: Metric,
+    selection: Selection,
+    curves: &[Vec<Vec<Vec<Epoch>>>],
+) -> Vec<usize> {
+    let mut contests = Contest::all(selection, curves[0].len(), curves.len());
+    contests
+        .iter_mut()
+        .for_each(|contest| contest.judge((0, 1), metric, |(trial, fold)| &curves[trial][fold]));
+    Contest::fold_choices(&contests)
 }
 
 #[cfg(test)]

@@ -9,12 +9,14 @@ use std::str::FromStr;
 
 use arena::Arena;
 use contest::Contest;
+pub(super) use contest::fold_choices;
 pub use contest::{Stage, Standing};
 pub use findings::{Findings, Trial};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use space::Candidate;
 pub use space::Space;
+pub(super) use space::with_values;
 
 use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
@@ -163,8 +165,7 @@ impl Search {
     ) -> Result<Option<Findings>> {
         let is_paper = config.recipe == Recipe::Paper;
         let strategy = self.strategy.unwrap_or(if is_paper { Strategy::Full } else { Strategy::Halving });
-        let selection =
-            self.selection.unwrap_or(if is_paper { Selection::Pooled } else { Selection::Nested });
+        let selection = self.selection.unwrap_or(Selection::usual(config));
         let mut warnings = Vec::new();
         let (space, candidates) = self.candidates(data, config, &mut warnings)?;
         let shared = candidates[0].settings;
@@ -176,9 +177,7 @@ impl Search {
         let arena = Arena::new(&candidates, &judging, self.seeds, config.seed);
         let purpose = format!("{strategy:?} {selection:?}");
         let mut session = Session::of_shard(trainer, data, (&arena.runs, &purpose), shard)?;
-        let own = (0..folds).filter(|_| selection == Selection::Nested).map(|fold| fold..fold + 1);
-        let ranges = std::iter::once(0..folds).chain(own);
-        let mut contests: Vec<_> = ranges.map(|folds| Contest::new(folds, candidates.len())).collect();
+        let mut contests = Contest::all(selection, folds, candidates.len());
         let stages = Stage::plan(strategy, candidates.len(), self.seeds);
         let untrained_members = shared.members - usize::from(judging == partition);
         if !arena.hold(&mut session, &mut contests, &stages, self.seeds * untrained_members)? {
@@ -186,8 +185,7 @@ impl Search {
         }
 
         let (chosen, own) = (contests[0].leader(), &contests[1..]);
-        let fold_choices: Vec<_> =
-            (0..folds).map(|fold| own.get(fold).map_or(chosen, Contest::leader)).collect();
+        let fold_choices = Contest::fold_choices(&contests);
         let runs_of = |fold: usize| {
             fold_runs(candidates[fold_choices[fold]].settings, &partition, config.seed, fold, self.seeds)
         };
@@ -201,11 +199,7 @@ impl Search {
         let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
         let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;
         warnings.extend(config.doubt(data, &shared));
-        if selection == Selection::Pooled && folds > 1 && candidates.len() > 1 {
-            warnings.push(
-                "each fold's test rows helped choose the trial, as in the paper, which may flatter the score; --selection nested avoids that".into(),
-            );
-        }
+        warnings.extend(pooling_warning(selection, folds, candidates.len()));
         scores.warnings.splice(..0, warnings);
 
         let trial = |(number, candidate): (usize, &Candidate)| {
@@ -233,6 +227,11 @@ impl Search {
             chosen,
             config,
         }))
+    }
+
+    /// Fails now if [`Self::run`] could draw no trials.
+    pub(super) fn check(&self, data: &Diagrams, config: &Config) -> Result<()> {
+        self.candidates(data, config, &mut Vec::new()).map(drop)
     }
 
     fn candidates(
@@ -265,8 +264,7 @@ impl Search {
 
     /// The same test rows as the settings' own, with validation rows in every fold.
     fn judging_partition(&self, data: &Diagrams, settings: Settings, seed: u64) -> Result<Partition> {
-        let validation = if settings.validation > 0.0 { settings.validation } else { JUDGING_SHARE };
-        let partition = self.folds.partition(data, &Settings { validation, ..settings }, seed)?;
+        let partition = self.folds.partition(data, &judging_settings(settings), seed)?;
         match partition.splits.iter().position(|split| split.validation().is_empty()) {
             Some(fold) => Err(Error::input(format!(
                 "fold {} has no diagram to spare for validation, so nothing can choose a trial",
@@ -275,6 +273,26 @@ impl Search {
             .help("use more folds or more diagrams, or `ppe cv` with no search")),
             None => Ok(partition),
         }
+    }
+}
+
+/// The settings whose validation rows judge the trials.
+pub(super) fn judging_settings(settings: Settings) -> Settings {
+    Settings {
+        validation: if settings.validation > 0.0 { settings.validation } else { JUDGING_SHARE },
+        ..settings
+    }
+}
+
+pub(super) fn pooling_warning(selection: Selection, folds: usize, trials: usize) -> Option<String> {
+    (selection == Selection::Pooled && folds > 1 && trials > 1).then(|| {
+        "each fold's test rows helped choose the trial, as in the paper, which may flatter the score; --selection nested avoids that".into()
+    })
+}
+
+impl Selection {
+    pub(super) fn usual(config: &Config) -> Self {
+        if config.recipe == Recipe::Paper { Self::Pooled } else { Self::Nested }
     }
 }
 

@@ -243,7 +243,7 @@ fn table_of(config: &Config) -> Result<Table> {
     Table::try_from(Config { seed: 0, ..config.clone() }).map_err(|cause| Error::input(cause.to_string()))
 }
 
-fn with_values(base: &Config, values: &Table) -> Result<Config> {
+pub(in crate::study) fn with_values(base: &Config, values: &Table) -> Result<Config> {
     let mut table = table_of(base)?;
     table.extend(values.clone());
     let config: Config = table.try_into().map_err(|cause| Error::input(cause.message()).help(SYNTAX))?;

@@ -91,6 +91,7 @@ impl Ledger {
             |&key| match folder.read(key) {
                 Ok(None) => {}
                 Ok(Some(mut record)) => {
+                    checkpoints.resumed.fetch_add(1, Relaxed);
                     record.drop_state();
                     lock(&self.book).records.insert(key, record);
                 }

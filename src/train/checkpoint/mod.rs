@@ -7,6 +7,7 @@ mod parcel;
 mod record;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fmt};
@@ -47,6 +48,8 @@ pub struct Checkpoints {
     interval: Duration,
     listener: Arc<dyn Fn(&Notice) + Send + Sync>,
     folder: Arc<Mutex<Option<Arc<Folder>>>>,
+    /// The runs that have been read from it.
+    resumed: Arc<AtomicUsize>,
 }
 
 #[derive(Clone, Debug)]
@@ -119,7 +122,13 @@ impl Checkpoints {
     }
 
     fn new(place: Place) -> Self {
-        Self { place, interval: INTERVAL, listener: Arc::new(|_| ()), folder: Arc::default() }
+        Self {
+            place,
+            interval: INTERVAL,
+            listener: Arc::new(|_| ()),
+            folder: Arc::default(),
+            resumed: Arc::default(),
+        }
     }
 
     /// Saves after the first step that ends this long after the last save. The default is 40 seconds.
@@ -142,6 +151,10 @@ impl Checkpoints {
     /// Removes the saved work, and its folder if nothing else is in it.
     pub fn discard(&self) -> Result<()> {
         lock(&self.folder).take().map_or(Ok(()), |folder| folder.remove())
+    }
+
+    pub(super) fn resumed_runs(&self) -> usize {
+        self.resumed.load(Relaxed)
     }
 
     /// The folder of the first job. Later jobs may share it, since a run's key covers all of that run.

@@ -15,8 +15,8 @@ const MOST_CLASSES: usize = 30;
 const MOST_TARGETS: usize = 8;
 const WORST: usize = 10;
 
-pub(super) fn section(html: &mut Html, report: &Report) -> Fallible {
-    let (tested, regression) = (&report.tested, report.task == Task::Regression);
+pub(super) fn section(html: &mut Html, report: &Report, tested: &Tested) -> Fallible {
+    let regression = report.task == Task::Regression;
     html.element("h2", if regression { "Residuals" } else { "Confusion matrix" });
     let rows = match tested.rows {
         Rows::OutOfFold => "test diagrams, each by the mean of the models that never saw it",

@@ -2,6 +2,7 @@
 
 mod curves;
 mod folds;
+mod methods;
 mod mistakes;
 mod record;
 mod trials;
@@ -27,6 +28,7 @@ pub(super) fn page(report: &Report) -> Fallible<String> {
         Kind::Train => "Training",
         Kind::Cv => "Cross-validation",
         Kind::Search => "Search",
+        Kind::Compare => "Comparison",
     };
     let title = report.data.name.as_ref().map_or_else(|| work.into(), |name| format!("{work} on {name}"));
     let mut html = Html::default();
@@ -41,8 +43,11 @@ pub(super) fn page(report: &Report) -> Fallible<String> {
     note_omitted(&mut html, MOST_WARNINGS, report.warnings.len(), "warnings");
     report.scores.iter().try_for_each(|scores| folds::section(&mut html, scores))?;
     report.search.iter().try_for_each(|search| trials::section(&mut html, search, report.metric))?;
-    mistakes::section(&mut html, report)?;
-    curves::section(&mut html, report)?;
+    report.comparison.iter().try_for_each(|comparison| methods::section(&mut html, comparison))?;
+    if let Some(tested) = &report.tested {
+        mistakes::section(&mut html, report, tested)?;
+        curves::section(&mut html, report)?;
+    }
     record::data(&mut html, report);
     record::repeat(&mut html, &report.repeat);
     html.raw("</body>\n</html>\n");
@@ -56,18 +61,19 @@ fn headline(report: &Report) -> Vec<(String, String)> {
         facts.push((format!("Test {title}"), metric.show(scores.mean)));
         facts.extend(scores.std.map(|std| ("Deviation over folds".into(), metric.show(std))));
         facts.push((baseline_name(report.task).into(), metric.show(scores.baseline)));
-    } else {
-        let rows = match report.tested.rows {
+    } else if let Some(tested) = &report.tested {
+        let rows = match tested.rows {
             Rows::OutOfFold | Rows::Test => "Test",
             Rows::Validation => "Validation",
             Rows::Training => "Training",
         };
-        facts.push((format!("{rows} {title}"), metric.show(report.tested.metrics[&metric])));
+        facts.push((format!("{rows} {title}"), metric.show(tested.metrics[&metric])));
     }
     facts.push(("Diagrams".into(), report.data.summary.diagrams.to_string()));
-    facts.push(match &report.search {
-        Some(search) => ("Trials".into(), search.trials.len().to_string()),
-        None => ("Runs".into(), report.runs.len().to_string()),
+    facts.push(match (&report.search, &report.comparison) {
+        (Some(search), _) => ("Trials".into(), search.trials.len().to_string()),
+        (_, Some(comparison)) => ("Methods".into(), comparison.methods.len().to_string()),
+        _ => ("Runs".into(), report.runs.len().to_string()),
     });
     facts.extend(report.repeat.seconds.map(|seconds| ("Time".into(), format!("{seconds:.1} s"))));
     facts
