@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::range::{nearly_equal, robust_ranges};
-use super::{Channels, Diagrams};
+use super::{Channels, Diagram, Diagrams};
 
 /// Input this many times smaller than the training values is probably in other units.
 const SHRUNK: f64 = 100.0;
@@ -37,12 +37,14 @@ const NO_VALUES: (f64, f64) = (f64::INFINITY, f64::NEG_INFINITY);
 
 impl TrainingRange {
     pub fn of(channels: &Channels, data: &Diagrams) -> Self {
-        let mut all = vec![NO_VALUES; channels.len()];
+        let (mut all, matches) = (vec![NO_VALUES; channels.len()], channels.matches(data));
         let usual = robust_ranges(channels.len(), |ranges| {
-            for_each_value(channels, data, |_, channel, value| {
-                all[channel] = widened(all[channel], value);
-                ranges.add(channel, value);
-            });
+            for point in data.iter().flat_map(Diagram::iter) {
+                matches.values(point, |channel, value| {
+                    all[channel] = widened(all[channel], value);
+                    ranges.add(channel, value);
+                });
+            }
         });
         Self(usual.into_iter().zip(all).map(|(usual, all)| Some(Extent { usual: usual?, all })).collect())
     }
@@ -61,15 +63,30 @@ impl TrainingRange {
 
         let empty = Tally { all: NO_VALUES, values: 0, unusual: 0, first_unusual: None, first_beyond: None };
         let mut tallies = vec![empty; channels.len()];
-        for_each_value(channels, data, |row, channel, value| {
-            let (Some([usual, all]), tally) = (fences[channel], &mut tallies[channel]) else { return };
-            (tally.all, tally.values) = (widened(tally.all, value), tally.values + 1);
-            if is_outside(usual, value) {
-                tally.unusual += 1;
-                tally.first_unusual.get_or_insert(row);
-                tally.first_beyond = tally.first_beyond.or(is_outside(all, value).then_some(row));
+        let matches = channels.matches(data);
+        for (row, number, points) in runs_of_one_channel(data) {
+            // Every prediction is checked, so usual points are counted together.
+            let (low, high) = bounds(points.as_flattened());
+            if let [Some(channel), _] = matches.0[usize::from(number)]
+                && let Some([usual, _]) = fences[channel as usize]
+                && (usual.0 < low && high < usual.1)
+            {
+                let tally = &mut tallies[channel as usize];
+                (tally.all, tally.values) =
+                    (widened(widened(tally.all, low), high), tally.values + 2 * points.len());
+                continue;
             }
-        });
+            let mut add = |channel: usize, value| {
+                let (Some([usual, all]), tally) = (fences[channel], &mut tallies[channel]) else { return };
+                (tally.all, tally.values) = (widened(tally.all, value), tally.values + 1);
+                if is_outside(usual, value) {
+                    tally.unusual += 1;
+                    tally.first_unusual.get_or_insert(row);
+                    tally.first_beyond = tally.first_beyond.or(is_outside(all, value).then_some(row));
+                }
+            };
+            points.iter().for_each(|&[birth, death]| matches.values((number, birth, death), &mut add));
+        }
 
         let seen = || (0..).zip(&tallies).zip(&self.0).filter(|((_, tally), _)| tally.values > 0);
         for ((channel, tally), extent) in seen() {
@@ -98,13 +115,30 @@ impl TrainingRange {
     }
 }
 
-/// Visits the row, the model channel and the value of each birth and finite death that has a channel.
-#[inline]
-fn for_each_value(channels: &Channels, data: &Diagrams, mut visit: impl FnMut(usize, usize, f64)) {
-    let matches = channels.matches(data);
-    for (row, diagram) in data.iter().enumerate() {
-        diagram.iter().for_each(|point| matches.values(point, |channel, value| visit(row, channel, value)));
+/// Each diagram's neighbouring points of one channel, with their row and that channel.
+fn runs_of_one_channel(data: &Diagrams) -> impl Iterator<Item = (usize, u16, &[[f64; 2]])> {
+    data.iter().enumerate().flat_map(|(row, Diagram { mut points, channels })| {
+        channels.chunk_by(u16::eq).map(move |run| {
+            let own;
+            (own, points) = points.split_at(run.len());
+            (row, run[0], own)
+        })
+    })
+}
+
+/// The least and the greatest. Plain comparisons in several lanes are vectorised, and there is no NaN.
+fn bounds(values: &[f64]) -> (f64, f64) {
+    let (mut lows, mut highs) = ([f64::INFINITY; 4], [f64::NEG_INFINITY; 4]);
+    let (blocks, rest) = values.as_chunks::<4>();
+    for block in blocks {
+        for (lane, &value) in block.iter().enumerate() {
+            lows[lane] = if value < lows[lane] { value } else { lows[lane] };
+            highs[lane] = if value > highs[lane] { value } else { highs[lane] };
+        }
     }
+    let of_lanes =
+        (lows.into_iter().fold(f64::INFINITY, f64::min), highs.into_iter().fold(f64::NEG_INFINITY, f64::max));
+    rest.iter().copied().fold(of_lanes, widened)
 }
 
 fn widened((low, high): (f64, f64), value: f64) -> (f64, f64) {

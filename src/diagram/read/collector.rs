@@ -1,5 +1,7 @@
 //! Gathers points in any order, from any format, into a data set.
 
+use std::iter::repeat_n;
+
 use foldhash::fast::RandomState;
 
 use super::columns::{Role, Tag};
@@ -23,8 +25,9 @@ pub(super) struct Collector {
     points: Vec<[f64; 2]>,
     /// Indices into `channel_keys`.
     channels: Vec<u16>,
-    /// Each point's diagram.
+    /// Each point's diagram, once a point has come out of order. Until then `sizes` say as much.
     owners: Vec<u32>,
+    latest_owner: usize,
     sizes: Vec<u32>,
     ids: OrderedSet<String>,
     /// The diagram after the one that was last found by its id.
@@ -154,11 +157,25 @@ impl Collector {
 
     #[inline]
     pub fn point(&mut self, diagram: usize, channel: u16, birth: f64, death: f64) -> Result<()> {
-        self.sizes[diagram] += 1;
-        check_point_count(self.sizes[diagram] as usize)?;
+        self.assign(diagram, 1)?;
         self.points.push([birth, death]);
         self.channels.push(channel);
-        self.owners.push(diagram as u32);
+        Ok(())
+    }
+
+    /// Gives the next `count` points to `diagram`.
+    #[inline]
+    fn assign(&mut self, diagram: usize, count: usize) -> Result<()> {
+        check_point_count(self.sizes[diagram] as usize + count)?;
+        if diagram < self.latest_owner && self.owners.is_empty() {
+            let owners = (0..).zip(&self.sizes).flat_map(|(owner, &size)| repeat_n(owner, size as usize));
+            self.owners = owners.collect();
+        }
+        if !self.owners.is_empty() {
+            self.owners.extend(repeat_n(diagram as u32, count));
+        }
+        self.sizes[diagram] += count as u32;
+        self.latest_owner = diagram;
         Ok(())
     }
 
@@ -173,12 +190,11 @@ impl Collector {
         self.essential.is_none() && points.iter().fold(true, |all, point| all & is_plain(point))
     }
 
+    /// Adds one or more points to one channel.
     pub fn points(&mut self, diagram: usize, channel: u16, points: &[[f64; 2]]) -> Result<()> {
-        check_point_count(self.sizes[diagram] as usize + points.len())?;
-        self.sizes[diagram] += points.len() as u32;
+        self.assign(diagram, points.len())?;
         self.points.extend_from_slice(points);
         self.channels.resize(self.points.len(), channel);
-        self.owners.resize(self.points.len(), diagram as u32);
         Ok(())
     }
 
@@ -198,7 +214,7 @@ impl Collector {
             Some(*end)
         });
         let offsets: Vec<_> = [0].into_iter().chain(ends).collect();
-        if !self.owners.is_sorted() {
+        if !self.owners.is_empty() {
             self.points = by_owner(self.points, &self.owners, &offsets);
             self.channels = by_owner(self.channels, &self.owners, &offsets);
         }
@@ -253,7 +269,9 @@ impl Collector {
             let numbers = keys.iter().map(|key| sorted.partition_point(|other| other < key) as u16);
             (numbers.collect(), Some(names.collect()))
         };
-        self.channels.iter_mut().for_each(|channel| *channel = numbers[usize::from(*channel)]);
+        if numbers.iter().enumerate().any(|(index, &number)| index != usize::from(number)) {
+            self.channels.iter_mut().for_each(|channel| *channel = numbers[usize::from(*channel)]);
+        }
         names
     }
 }
