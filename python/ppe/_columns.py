@@ -1,0 +1,67 @@
+"""Labels, groups, targets and covariates, between Python's forms and the library's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Numbers = ArrayLike | Mapping[str, ArrayLike]
+Table = tuple[list[str], NDArray[np.float64]]
+
+
+def texts(name: str, values: ArrayLike) -> list[str]:
+    """One text for each diagram. A missing value is refused, since it would become the class "nan"."""
+    # As objects, so that a NaN among strings stays one.
+    column = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
+    if column.ndim != 1 and column.shape[1:] != (1,):
+        raise ValueError(f"`{name}` has shape {column.shape}\nhelp: give one value for each diagram")
+    items = column.ravel().tolist()
+    words = [item.decode() if isinstance(item, bytes) else str(item) for item in items]
+    for missing in {"None", "nan", "<NA>", "NaT"}.intersection(words):
+        for row, (item, word) in enumerate(zip(items, words, strict=True)):
+            if word == missing and not isinstance(item, str | bytes):
+                raise ValueError(f"`{name}`[{row}] is {word}\nhelp: fill it in, or leave the diagram out")
+    return words
+
+
+def values_of(words: list[str]) -> NDArray[Any]:
+    """Integers if that is what all of them were, and otherwise strings."""
+    column = np.array(words, dtype=str)
+    try:
+        numbers = column.astype(np.int64)
+    except (ValueError, OverflowError):
+        return column
+    return numbers if np.array_equal(numbers.astype(str), column) else column
+
+
+def table(name: str, values: Numbers, unnamed: list[str] | None = None) -> Table:
+    """Named columns of numbers. Those with no names of their own take `unnamed`, or are numbered."""
+    labels = list(values) if isinstance(values, Mapping) else getattr(values, "columns", None)
+    try:
+        rows = np.column_stack(list(values.values())) if isinstance(values, Mapping) else np.asarray(values)
+        if np.iscomplexobj(rows):
+            raise TypeError("they are complex")
+        matrix = np.require(rows, np.float64, ["C", "A"])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"`{name}` are not numbers: {error}\nhelp: write categories as 0 and 1") from None
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"`{name}` has shape {matrix.shape}\nhelp: give (diagrams,) or (diagrams, columns)")
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    if labels is None:
+        labels = unnamed or range(matrix.shape[1])
+    if len(labels) != matrix.shape[1]:
+        raise ValueError(
+            f"`{name}` has shape {matrix.shape}\nhelp: give one column for each of {list(labels)}"
+        )
+    return [str(label) for label in labels], matrix
+
+
+def indices(name: str, values: ArrayLike, dtype: type[np.unsignedinteger[Any]]) -> NDArray[Any]:
+    """A flat array of whole numbers, none of which changes in the conversion."""
+    given = np.asarray(values)
+    with np.errstate(invalid="ignore"):
+        converted = np.require(given, dtype, ["C", "A"])
+    if given.ndim != 1 or not np.array_equal(given, converted):
+        raise ValueError(f"`{name}` is not a flat array of whole numbers from 0 to {np.iinfo(dtype).max}")
+    return converted

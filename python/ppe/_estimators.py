@@ -1,0 +1,354 @@
+"""The scikit-learn estimators."""
+
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from ppe import _columns, _native
+from ppe._columns import Numbers
+from ppe._diagrams import Diagrams, answers, data_of
+from ppe._explanation import Explanation
+from ppe._messages import Verbose, listening
+from ppe._options import Device, Job, Path, Placement, params_of, placement, whole
+from ppe._parameters import DOCUMENTATION, Parameters, Settings
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_Engine = _native.Model | _native.Pooled
+
+
+class _Estimator(Parameters, TransformerMixin, BaseEstimator):
+    """Fitting, encoding, and keeping a model through files, pickles and changes of device."""
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        covariates: Numbers | None = None,
+        checkpoint: Path | None = None,
+        report: Path | None = None,
+    ) -> "Self":
+        """Trains on all of X, and forgets any earlier fit.
+
+        Without y, a `Diagrams` gives its own labels or targets. `groups` are kept whole if the settings
+        hold out validation rows. `covariates` are numbers that the model reads beside the points.
+        `checkpoint` is a folder to save the work in and resume it from, and `report` one for an HTML report.
+        """
+        self._forget()
+        data = Diagrams(X, groups=groups, covariates=covariates)
+        with listening(self.verbose) as progress:
+            self._fit(data, y, Job(self._placement(), progress, checkpoint, report))
+        return self
+
+    def transform(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
+        """One vector for each diagram."""
+        engine = self._engine()
+        if not self.verbose:
+            return engine.encode(self._input(X, covariates), None)
+        with listening(self.verbose) as progress:
+            return engine.encode(self._input(X, covariates), progress)
+
+    def fit_transform(self, X: Any, y: ArrayLike | None = None, **options: Any) -> NDArray[np.float32]:
+        """`fit`, then `transform` of the same diagrams and covariates."""
+        data = Diagrams(X, covariates=options.pop("covariates", None))
+        return self.fit(data, y, **options).transform(data)
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """The names of the columns of `transform`."""
+        self._engine()
+        return np.array([f"ppe{column}" for column in range(self.n_features_out_)], dtype=object)
+
+    def save(self, path: Path) -> None:
+        """Writes the command line's model file, which later versions read too."""
+        self._model().save(path)
+
+    @classmethod
+    def load(cls, path: Path, **params: Any) -> "Self":
+        """Reads a model file. `params` are those that say how to run it, such as `device`."""
+        estimator = cls(**params)
+        estimator._adopt(_native.Model.load(path, estimator._placement()))
+        return estimator
+
+    @property
+    def device_(self) -> str:
+        """The device that the fitted model runs on in this process."""
+        engine = self._engine()
+        return engine.device() if isinstance(engine, _native.Model) else "cpu"
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array = False
+        tags.input_tags.three_d_array = True
+        tags.input_tags.dict = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_fitted" in state:
+            state["_fitted"] = (isinstance(self._fitted, _native.Model), self._fitted.to_bytes())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A parameter that is newer than the pickle is at its default, which the class holds.
+        super().__setstate__(dict(state))
+        if "_fitted" in state:
+            self._place(*state["_fitted"], may_fall_back=True)
+
+    def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
+        raise NotImplementedError
+
+    def _train(self, data: Diagrams, job: Job, task: str | None, columns: dict[str, Any]) -> None:
+        if len(data) == 1:
+            raise ValueError("X has 1 sample\nhelp: give a list with one entry for each diagram")
+        config = self._config() | {"task": task}
+        model, summary = _native.Model.fit(data_of(data, splits=None, **columns), config, job)
+        self._keep(model)
+        self.validation_score_: float | None = summary["validation"]
+        self.history_: list[list[dict[str, float | None]]] = summary["history"]
+
+    def _keep(self, engine: _Engine) -> None:
+        about = engine.describe()
+        self._fitted, self._placed = engine, self._placing()
+        self._outputs: list[str] = about.get("classes") or about.get("targets", [])
+        self.channels_: list[str] = about["channels"]
+        self.covariates_: list[str] = about.get("covariates", [])
+        self.origin_: str | None = about["origin"]
+        self.settings_: dict[str, Any] = about.get("training", {}).get("settings", {})
+        self.n_features_out_: int = about["width"]
+
+    def _adopt(self, model: _native.Model) -> None:
+        """Takes a model from a file, with its settings, so that a clone trains one like it."""
+        self._keep(model)
+        training = model.describe()["training"]
+        recorded = params_of(self.settings_ | {key: training.get(key) for key in ("recipe", "seed")})
+        for own in fields(Settings):
+            setattr(self, own.name, recorded.get(own.name, own.default))
+
+    def _forget(self) -> None:
+        for name in [name for name in vars(self) if name == "_fitted" or name[0] != "_" and name[-1] == "_"]:
+            delattr(self, name)
+
+    def _placing(self) -> tuple[Device, int | str | None, int | None]:
+        return self.device, self.max_memory, self.threads
+
+    def _placement(self) -> Placement:
+        return placement(*self._placing())
+
+    def _place(self, is_model: bool, stored: bytes, *, may_fall_back: bool) -> None:
+        place = self._placement()
+        self._fitted = (
+            _native.Model(stored, place, may_fall_back) if is_model else _native.Pooled(stored, place.threads)
+        )
+        self._placed = self._placing()
+
+    def _engine(self) -> _Engine:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call `fit` or `ppe.load`.")
+        if self._placed != self._placing():
+            self._place(isinstance(self._fitted, _native.Model), self._fitted.to_bytes(), may_fall_back=False)
+        return self._fitted
+
+    def _model(self) -> _native.Model:
+        engine = self._engine()
+        if isinstance(engine, _native.Pooled):
+            raise ValueError("an encoder that was fitted without labels has no model file\nhelp: pickle it")
+        return engine
+
+    def _input(self, X: Any, covariates: Numbers | None) -> Any:
+        """X as it is, unless something must be added, so that a small call converts it only once."""
+        if covariates is None and not isinstance(X, Diagrams):
+            return X
+        columns: dict[str, Any] = {}
+        if covariates is not None:
+            columns["covariates"] = _columns.table("covariates", covariates, self.covariates_)
+        if self.ignore_origin:
+            columns["origin"] = self.origin_
+        return data_of(X, **columns)
+
+    def _predict(self, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
+        model = self._model()
+        if not self.verbose:
+            return model.predict(self._input(X, covariates), None)
+        with listening(self.verbose) as progress:
+            return model.predict(self._input(X, covariates), progress)
+
+
+class _Predictor(_Estimator):
+    def explain(
+        self,
+        X: Any,
+        *,
+        output: object = None,
+        covariates: Numbers | None = None,
+        evaluations: int | None = None,
+        seed: int = 0,
+        csv: Path | None = None,
+        plot: Path | None = None,
+        verbose: Verbose | None = None,
+    ) -> list[Explanation]:
+        """Divides each diagram's prediction among its points, as `ppe explain` does.
+
+        `output` is a class or a target's name; by default the predicted class, or the first target.
+        `evaluations` is the most parts of one diagram that the model is run on. `csv` and `plot` name
+        a table and an SVG picture to write.
+        """
+        model, data = self._model(), Diagrams(self._input(X, covariates))
+        outputs = self._outputs_by_name()
+        name = next((name for name, own in outputs.items() if own == output), str(output))
+        question = {
+            "output": None if output is None else name,
+            "evaluations": None if evaluations is None else whole("evaluations", evaluations),
+            "seed": whole("seed", seed),
+            "csv": csv,
+            "plot": plot,
+        }
+        with listening(self.verbose if verbose is None else verbose) as progress:
+            each = model.explain(data._data, question, progress)
+        points, channels, offsets = data.packed()
+        return [
+            Explanation(outputs[one.pop("output")], points=points[a:b], channels=channels[a:b], **one)
+            for one, a, b in zip(each, offsets[:-1], offsets[1:], strict=True)
+        ]
+
+    def _outputs_by_name(self) -> dict[str, Any]:
+        return {name: name for name in self._outputs}
+
+    def _required(self, y: object) -> Any:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return y
+
+
+class PPEClassifier(ClassifierMixin, _Predictor):
+    __doc__ = f"""Classifies persistence diagrams. Labels may be of any type that sorts, such as strings.
+
+    Parameters
+    ----------{DOCUMENTATION}"""
+
+    classes_: NDArray[Any]
+
+    def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
+        """Each diagram's likeliest class."""
+        likeliest = self._probabilities(X, covariates).argmax(axis=1)
+        return self.classes_.take(likeliest)
+
+    def predict_proba(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
+        """One row for each diagram, with the probability of each of `classes_`."""
+        return self._probabilities(X, covariates)
+
+    def _probabilities(self, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
+        return self._predict(X, covariates).take(self._order, axis=1)
+
+    def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
+        given = self._required(data.labels if y is None else y)
+        labels = column_or_1d(given, warn=True)
+        words = _columns.texts("y", given)
+        check_classification_targets(labels)
+        classes, first, codes = np.unique(labels, return_index=True, return_inverse=True)
+        names = [words[row] for row in first]
+        # With two classes the library chooses the metric, as it does for the command line.
+        task = None if len(names) == 2 else "classes"
+        self._train(data, job, task, {"labels": [names[code] for code in codes], "targets": None})
+        self._name(classes, names)
+
+    def _adopt(self, model: _native.Model) -> None:
+        if not model.describe()["classes"]:
+            raise ValueError("the model is a regression\nhelp: use PPERegressor.load or ppe.load")
+        super()._adopt(model)
+        classes = np.unique(_columns.values_of(self._outputs))
+        self._name(classes, [str(own) for own in classes])
+
+    def _name(self, classes: NDArray[Any], names: list[str]) -> None:
+        # The library sorts "9" before "10", and NumPy after.
+        places = {name: place for place, name in enumerate(self._outputs)}
+        self.classes_, self._order = classes, np.array([places[name] for name in names])
+
+    def _outputs_by_name(self) -> dict[str, Any]:
+        return {
+            self._outputs[place]: own for place, own in zip(self._order, self.classes_.tolist(), strict=True)
+        }
+
+
+class PPERegressor(RegressorMixin, _Predictor):
+    __doc__ = f"""Predicts one or more numbers from each persistence diagram.
+
+    Parameters
+    ----------{DOCUMENTATION}"""
+
+    def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float64]:
+        """Each diagram's values, in the shape that y had."""
+        values = self._predict(X, covariates).astype(np.float64)
+        return values[:, 0] if self._is_flat else values
+
+    @property
+    def targets_(self) -> list[str]:
+        """The names of the targets."""
+        self._engine()
+        return self._outputs
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
+        targets = self._required((data.targets or data.labels) if y is None else y)
+        self._train(data, job, "regression", {"labels": None, "targets": _columns.table("y", targets)})
+        self._is_flat = len(self._outputs) == 1 and (y is None or np.asarray(y).ndim < 2)
+
+    def _adopt(self, model: _native.Model) -> None:
+        if model.describe()["classes"]:
+            raise ValueError("the model has classes\nhelp: use PPEClassifier.load or ppe.load")
+        super()._adopt(model)
+        self._is_flat = len(self._outputs) == 1
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class PPEEncoder(_Estimator):
+    __doc__ = f"""Turns each persistence diagram into one vector.
+
+    Fitted with y, it trains a model and gives that model's encodings. Without y it trains nothing, and
+    pools Fourier features over each channel. Of the settings, only `frequencies`, `max_points` and
+    `random_state` then count.
+
+    Parameters
+    ----------
+    supervised : bool
+        False ignores y, as in a Pipeline, and True requires it. By default, whether `fit` is given y.
+    task : {{"classes", "binary", "regression"}}
+        What y is. By default that follows from its values.
+    pool : {{"sum", "mean", "lifetime"}}
+        How the features are pooled without a model.{DOCUMENTATION}"""
+
+    supervised: bool | None = None
+    task: str | None = None
+    pool: str = "sum"
+
+    def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
+        if not (y is not None if self.supervised is None else self.supervised):
+            self._keep(_native.Pooled.fit(data._data, self._config(), self.pool, job.placement.threads))
+            return
+        if y is None and data.labels is None and data.targets is None:
+            raise ValueError("a supervised PPEEncoder requires y to be passed, but the target y is None")
+        self._train(data, job, self.task, answers(y, self.task))
+
+
+def load(path: Path, **params: Any) -> PPEClassifier | PPERegressor:
+    """Reads a model file from `save` or `ppe train`. `params` say how to run it, such as `device`."""
+    model = _native.Model.load(path, PPEClassifier(**params)._placement())
+    estimator = PPEClassifier(**params) if model.describe()["classes"] else PPERegressor(**params)
+    estimator._adopt(model)
+    return estimator

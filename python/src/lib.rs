@@ -1,0 +1,52 @@
+//! `ppe._native`: converts Python's values and calls the library. `ppe/_native.pyi` gives its types.
+
+mod call;
+mod data;
+mod errors;
+mod gather;
+mod job;
+mod model;
+mod settings;
+mod sources;
+mod study;
+
+use std::ffi::OsString;
+
+use ppe::device::cuda::Nvrtc;
+use ppe::device::diagnosis::Diagnosis;
+use pyo3::prelude::*;
+
+/// Runs the `ppe` command, and gives its exit status.
+#[pyfunction]
+fn main(py: Python, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| ppe::cli::main(arguments))
+}
+
+#[pyfunction]
+fn doctor(py: Python) -> PyResult<String> {
+    call::Call::default().run(py, |_| Ok(Diagnosis::run().to_string()))
+}
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        data::Data,
+        doctor,
+        job::train_parcel,
+        main,
+        model::{Model, Pooled},
+        sources::{graphs, orbits, read},
+        study::{cross_validate, folds, score, search},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<PyModule>) -> PyResult<()> {
+        super::call::note_process();
+        let entries = module.py().import("sys")?.getattr("path")?.try_iter()?;
+        super::Nvrtc::use_python_path(entries.filter_map(|entry| entry.ok()?.extract().ok()).collect());
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -1,0 +1,96 @@
+//! Data sets from files, graphs and orbits.
+
+use std::panic::resume_unwind;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ppe::diagram::{GraphDataset, HeatFiltration, OgbChoice, Orbits, Parts, Reader};
+use ppe::train::Recipe;
+use pyo3::prelude::*;
+
+use crate::call::{Call, Caller};
+use crate::data::Data;
+use crate::errors::{in_python_terms, input};
+
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+pub struct ReadOptions {
+    labels: Option<PathBuf>,
+    columns: Option<String>,
+    label_columns: Option<String>,
+    parts: Option<String>,
+    essential: Option<f64>,
+    decimal_comma: bool,
+    encoding: Option<String>,
+}
+
+impl ReadOptions {
+    fn reader(self) -> ppe::Result<Reader> {
+        let columns = |list: Option<String>| list.map_or_else(|| Ok(Default::default()), |list| list.parse());
+        let mut reader = Reader::new()
+            .columns(columns(self.columns)?)
+            .label_columns(columns(self.label_columns)?)
+            .decimal_comma(self.decimal_comma);
+        reader = match self.parts.as_deref() {
+            None => reader,
+            Some("diagrams") => reader.parts(Parts::Diagrams),
+            Some("channels") => reader.parts(Parts::Channels),
+            Some(other) => {
+                return Err(input(format!("`parts` is {other:?}")).help("use diagrams or channels"));
+            }
+        };
+        reader = self.labels.into_iter().fold(reader, Reader::labels);
+        reader = self.essential.into_iter().fold(reader, Reader::essential);
+        self.encoding.as_deref().into_iter().try_fold(reader, Reader::encoding)
+    }
+}
+
+/// The diagrams, and notes on how they were read.
+#[pyfunction]
+pub fn read(py: Python, paths: Vec<PathBuf>, options: ReadOptions) -> PyResult<(Data, Vec<String>)> {
+    let reading =
+        Call { is_deaf: true, ..Call::default() }.run(py, move |_| options.reader()?.read(&paths))?;
+    Ok((reading.diagrams.into(), reading.notes.iter().map(|note| in_python_terms(note)).collect()))
+}
+
+#[pyfunction]
+pub fn orbits(py: Python, choice: (usize, usize, u64, f64), progress: Option<Py<PyAny>>) -> PyResult<Data> {
+    let (per_class, points, seed, noise) = choice;
+    Call { progress: progress.as_ref(), ..Call::default() }.run(py, move |caller| {
+        let orbits = Orbits::new(per_class, points, seed)?.with_noise(noise)?;
+        orbits.diagrams(counter(caller, orbits.count())).map(Data::from)
+    })
+}
+
+#[pyfunction]
+pub fn graphs(
+    py: Python,
+    path: PathBuf,
+    filtration: (String, Option<Vec<f64>>, bool),
+    ogb: (Option<usize>, Option<String>),
+    progress: Option<Py<PyAny>>,
+) -> PyResult<Data> {
+    let (recipe, times, node_labels) = filtration;
+    Call { progress: progress.as_ref(), ..Call::default() }.run(py, move |caller| {
+        let is_paper = recipe.parse::<Recipe>()? == Recipe::Paper;
+        let filtration = if is_paper { HeatFiltration::paper() } else { HeatFiltration::default() };
+        let filtration = times.as_deref().into_iter().try_fold(filtration, HeatFiltration::with_times)?;
+        let filtration = if node_labels { filtration } else { filtration.without_node_labels() };
+        let mut choice = OgbChoice::default();
+        (choice.task, choice.split) = ogb;
+        let dataset = GraphDataset::read_choosing(path, &choice)?;
+        dataset.warnings.iter().for_each(|warning| caller.warn(warning.clone()));
+        dataset.diagrams(&filtration, counter(caller, dataset.graphs.len())).map(Data::from)
+    })
+}
+
+/// Counts diagrams as they are made. That callback has no way to say stop, so it unwinds, without a message.
+fn counter(caller: &Caller, all: usize) -> impl Fn() + Sync {
+    let count = AtomicUsize::new(0);
+    move || {
+        let done = count.fetch_add(1, Relaxed) + 1;
+        if caller.tell(done as f64 / all as f64, || format!("{done}/{all} diagrams")).is_break() {
+            resume_unwind(Box::new(()));
+        }
+    }
+}
