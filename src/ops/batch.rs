@@ -146,6 +146,8 @@ pub struct Step {
     pub number: u32,
     /// The share of values that each dropout site zeroes, in `0..1`.
     pub dropout: f32,
+    /// That share for attention's probabilities, if it differs.
+    pub attention_dropout: Option<f32>,
     /// The learning rate.
     pub rate: f32,
     /// AdamW's weight decay.
@@ -158,7 +160,16 @@ pub struct Step {
 
 impl Default for Step {
     fn default() -> Self {
-        Self { seed: 0, number: 1, dropout: 0.0, rate: 0.0, decay: 0.0, clip: f32::INFINITY, smoothing: 0.0 }
+        Self {
+            seed: 0,
+            number: 1,
+            dropout: 0.0,
+            attention_dropout: None,
+            rate: 0.0,
+            decay: 0.0,
+            clip: f32::INFINITY,
+            smoothing: 0.0,
+        }
     }
 }
 

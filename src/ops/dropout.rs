@@ -54,7 +54,7 @@ impl Mask {
     /// The mask of one head of attention at `site`, in the run's set number `set`. Rows are
     /// queries and columns are keys; both count from the set's first.
     pub fn of_attention(step: &Step, site: Site, set: u32, head: u32) -> Self {
-        Self::of_run(step).of_set(set).branch(site).branch(head)
+        Self::of_spans(step).of_set(set).branch(site).branch(head)
     }
 
     /// What the element is multiplied by: 0, or 1 / (1 - rate).
@@ -62,10 +62,20 @@ impl Mask {
         if self.row(row).wrapping_mul(self.col(col)) >= self.threshold { self.scale } else { 0.0 }
     }
 
+    /// The same decisions at another rate.
+    #[must_use]
+    pub fn at_rate(self, rate: f32) -> Self {
+        Self { threshold: (f64::from(rate) * 2f64.powi(32)) as u32, scale: 1.0 / (1.0 - rate), ..self }
+    }
+
     pub(crate) fn of_run(step: &Step) -> Self {
-        let threshold = (f64::from(step.dropout) * 2f64.powi(32)) as u32;
-        let root = Self { key: mix(step.seed as u32), threshold, scale: 1.0 / (1.0 - step.dropout) };
+        let root = Self { key: mix(step.seed as u32), ..Self::default() }.at_rate(step.dropout);
         root.branch((step.seed >> 32) as u32).branch(step.number)
+    }
+
+    /// What attention's masks branch from.
+    pub(crate) fn of_spans(step: &Step) -> Self {
+        Self::of_run(step).at_rate(step.attention_dropout.unwrap_or(step.dropout))
     }
 
     pub(crate) fn of_set(self, set: u32) -> Self {

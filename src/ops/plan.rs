@@ -188,6 +188,8 @@ pub(crate) struct Plan {
     pub sets: Vec<SetPlan>,
     /// Of short sets, then of long sets, the longest first.
     pub spans: [Vec<Span>; 2],
+    /// What the masks of its spans branch from, by the number of a run that takes part.
+    pub attention_masks: Vec<Mask>,
     pub carried_points: usize,
     /// A row of `values_per_set` for each of `sets`.
     pub values: Vec<f32>,
@@ -254,7 +256,9 @@ impl Plan {
             )));
         }
         let total_weight = sets.iter().map(|set| set.weight).sum::<f32>().max(f32::MIN_POSITIVE);
-        let mask = Mask::of_run(step);
+        let (mask, span_mask) = (Mask::of_run(step), Mask::of_spans(step));
+        self.attention_masks.resize(group, Mask::default());
+        self.attention_masks[run] = span_mask;
         let tile = |space: Rows, row_in_run: usize, first_set: usize| TilePlan {
             run: run as u32,
             row_in_run: row_in_run as u32,
@@ -282,7 +286,7 @@ impl Plan {
                 rows: record.rows,
                 offset: (piece * SPAN_ROWS[kind]) as u32,
                 set: (first_row[1] + index) as u32,
-                mask: mask.of_set(index as u32),
+                mask: span_mask.of_set(index as u32),
             }));
             self.sets.push(record);
             row += set.rows;
@@ -303,7 +307,9 @@ impl Plan {
 }
 
 fn check_step(step: &Step) -> Result<()> {
+    let attention = step.attention_dropout.unwrap_or(0.0);
     let rules = [
+        ("attention dropout", attention, (0.0..1.0).contains(&attention), "at least 0 and below 1"),
         ("dropout", step.dropout, (0.0..1.0).contains(&step.dropout), "at least 0 and below 1"),
         ("smoothing", step.smoothing, (0.0..=1.0).contains(&step.smoothing), "from 0 to 1"),
         ("rate", step.rate, (0.0..f32::INFINITY).contains(&step.rate), "finite and at least 0"),

@@ -98,6 +98,7 @@ impl<'a> Learner<'a> {
             seed: self.dropout_seed,
             number: u32::try_from(self.steps_taken).unwrap_or(u32::MAX),
             dropout: settings.dropout as f32,
+            attention_dropout: None,
             rate: rate as f32,
             decay: settings.decay as f32,
             clip: settings.clip as f32,

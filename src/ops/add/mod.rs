@@ -56,7 +56,9 @@ impl Op for Add {
         let y = recording.like(a);
         recording.stage(Sum { a, b: Some(b), y });
         Ok(recording.rule(y, move |recording, dy| {
-            recording.contribute(a, dy);
+            if !recording.is_constant(a) {
+                recording.contribute(a, dy);
+            }
             recording.hand_over(b, dy);
         }))
     }

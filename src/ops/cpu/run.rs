@@ -227,4 +227,9 @@ impl Tile<'_> {
         let first = self.plan.first_set as usize - self.run.record.range(Rows::Sets).start;
         (first..).zip(&self.run.sets()[first..])
     }
+
+    /// For each live row of a tile of tokens: its set, and its place in that set.
+    pub fn tokens(&self) -> impl Iterator<Item = (&SetPlan, usize)> {
+        self.shares().flat_map(|share| share.places.map(move |place| (share.set, place)))
+    }
 }

@@ -119,6 +119,7 @@ impl Net {
             }
             Node::Attention { .. } | Node::Gelu { full_precision: false, .. } => Precision::Half,
             Node::Add(a, _) => self.precision(*a),
+            Node::Dropout { x, .. } | Node::DropPath { after: x, .. } => self.precision(*x),
             _ => Precision::Full,
         }
     }

@@ -51,6 +51,8 @@ pub enum Node {
     Attention { tokens: Id, heads: usize, options: Attend },
     FirstRows(Id),
     Add(Id, Id),
+    Dropout { x: Id, rate: f32 },
+    DropPath { before: Id, after: Id, rate: f32 },
     CrossEntropy { logits: Id, classes: usize },
     SquaredError { predictions: Id, targets: Id },
 }
@@ -112,6 +114,7 @@ impl Net {
             Node::Attention { tokens, options, .. } => {
                 options.queries.map_or((Rows::Tokens, self.shapes[tokens].1 / 3), |q| self.shapes[q])
             }
+            Node::Dropout { x, .. } | Node::DropPath { after: x, .. } => self.shapes[x],
             Node::FirstRows(x) => (Rows::Sets, self.shapes[x].1),
             Node::CrossEntropy { .. } | Node::SquaredError { .. } => (Rows::Sets, 1),
         });

@@ -127,6 +127,19 @@ impl Pass<'_> {
                 self.graph.select(self.values[x], rows, 0..self.net.shapes[x].1)
             }
             Node::Add(a, b) => self.graph.add(self.values[a], self.values[b]),
+            Node::Dropout { x, rate } => {
+                let factors = self.fixed_factors(x, rate, |row, col| (row, col));
+                self.graph.scaled(self.values[x], factors)
+            }
+            Node::DropPath { before, after, rate } => {
+                let of_sets = self.net.shapes[after].0 == Rows::Sets;
+                let start = |row| run.sets.iter().find(|set| set.contains(&row)).unwrap().start;
+                let factors =
+                    self.fixed_factors(after, rate, |row, _| (if of_sets { row } else { start(row) }, 0));
+                let rest = self.graph.scaled(self.values[before], factors.map(|factor| 1.0 - factor));
+                let kept = self.graph.scaled(self.values[after], factors);
+                self.graph.add(kept, rest)
+            }
             Node::CrossEntropy { logits, classes } => {
                 let smoothing = f64::from(run.step.smoothing);
                 let wanted = Matrix::from_fn(run.sets.len(), classes, |set, class| {
@@ -172,6 +185,16 @@ impl Pass<'_> {
         let mask = self.site(dropout).map(|site| Mask::of_rows(&self.run.step, site));
         let Matrix { rows, cols, .. } = *self.graph.value(x);
         Matrix::from_fn(rows, cols, |row, col| factor(mask, row, col))
+    }
+
+    /// `place` gives each value's row and column of the mask.
+    fn fixed_factors(&mut self, x: Id, rate: f32, place: impl Fn(usize, usize) -> (usize, usize)) -> Matrix {
+        let mask = self.site(rate > 0.0).map(|site| Mask::of_rows(&self.run.step, site).at_rate(rate));
+        let Matrix { rows, cols, .. } = *self.graph.value(self.values[x]);
+        Matrix::from_fn(rows, cols, |row, col| {
+            let (row, col) = place(row, col);
+            factor(mask, row, col)
+        })
     }
 
     fn dropped(&mut self, x: Value, dropout: bool) -> Value {

@@ -234,6 +234,10 @@ fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {
         }
         Node::FirstRows(x) => tape.apply(FirstRows(vars[x])),
         Node::Add(a, b) => tape.apply(Add(vars[a], vars[b])),
+        Node::Dropout { x, rate } => tape.apply(ppe::ops::Dropout { x: vars[x], rate }),
+        Node::DropPath { before, after, rate } => {
+            tape.apply(ppe::ops::DropPath { before: vars[before], after: vars[after], rate })
+        }
         Node::CrossEntropy { logits, classes } => tape.apply(CrossEntropy { logits: vars[logits], classes }),
         Node::SquaredError { predictions, targets } => {
             tape.apply(SquaredError { predictions: vars[predictions], targets: vars[targets] })

@@ -254,7 +254,8 @@ impl<'a> Head<'a> {
 
     /// `None` if nothing is dropped.
     pub fn mask(self) -> Option<Mask> {
-        let of_run = Some(self.run.tiles(Rows::Sets)[0].mask).filter(|mask| mask.threshold > 0)?;
+        let of_run = Some(self.run.plan.attention_masks[self.run.record.run as usize])
+            .filter(|mask| mask.threshold > 0)?;
         Some(of_run.of_set(self.set as u32).branch(self.op.site?).branch(self.index as u32))
     }
 
