@@ -9,6 +9,7 @@
 //! |get an honest score|[`CrossValidation`]|
 //! |choose settings|[`study::Search`]|
 //! |set methods against each other|[`study::Compare`]|
+//! |compare with xPerT or Persformer|[`rivals`]|
 //! |build another model on the kernels|[`tape`] and [`ops`]|
 
 #![deny(missing_docs)]
@@ -29,6 +30,7 @@ mod error;
 pub mod model;
 pub mod ops;
 pub mod output;
+pub mod rivals;
 mod spreadsheet;
 pub mod study;
 mod sync;

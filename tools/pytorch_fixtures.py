@@ -102,6 +102,8 @@ def zero_key_biases(model: nn.Module, part: Callable[[Tensor], Tensor]) -> None:
     for name, bias in model.named_parameters():
         if name.endswith("in_proj_bias"):
             part(bias).chunk(3)[1].zero_()
+        elif name.endswith("projection.bias"):
+            part(bias).split(model.head.in_features)[-2].zero_()
 
 
 def renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -118,7 +120,10 @@ def renamed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.detach().clone() for name, tensor in result.items() if "key.bias" not in name}
 
 
-def train(model: nn.Module, batch: Batch, pace: float, autocast: bool) -> dict[str, Tensor]:
+Renaming = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+
+
+def train(model: nn.Module, rename: Renaming, batch: Batch, pace: float, autocast: bool) -> dict[str, Tensor]:
     """The first step's logits and gradients, and every step's loss."""
     learned = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
     paces = {name: pace if name == "frequencies" else 1 for name in learned}
@@ -133,7 +138,7 @@ def train(model: nn.Module, batch: Batch, pace: float, autocast: bool) -> dict[s
         loss.backward()
         zero_key_biases(model, lambda bias: bias.grad)
         if step == 0:
-            gradients = renamed({name: weight.grad for name, weight in learned.items()})
+            gradients = rename({name: weight.grad for name, weight in learned.items()})
             results = {"logits": logits.detach()} | {f"gradient/{k}": v for k, v in gradients.items()}
         norm = nn.utils.clip_grad_norm_(learned.values(), CLIP)
         assert norm > CLIP, "the fixture must exercise the clip"
@@ -149,34 +154,49 @@ def write_fixture(shape: Architecture, path: Path) -> None:
     for weight in model.parameters():
         weight.data += torch.randn_like(weight) * (0.2 if weight.dim() == 1 else 0.5 / weight.shape[1] ** 0.5)
     zero_key_biases(model, lambda bias: bias.data)
+    architecture = asdict(shape)
+    store(model, renamed, random_batch(), architecture, path, architecture.pop("frequency_rate"))
+
+
+def random_batch() -> Batch:
     counts = torch.tensor(POINT_COUNTS)
     size = (len(POINT_COUNTS), max(POINT_COUNTS))
-    batch = Batch(
+    return Batch(
         points=torch.rand(*size, 2),
         channels=torch.randint(CHANNELS, size),
         present=torch.arange(size[1]) < counts[:, None],
         labels=torch.randint(CLASSES, size[:1]),
     )
 
-    tensors = {f"weight/{name}": weight for name, weight in renamed(model.state_dict()).items()}
+
+def store(
+    model: nn.Module,
+    rename: Renaming,
+    batch: Batch,
+    shape: dict[str, object],
+    path: Path,
+    pace: float = 0,
+    draws: int = 1,
+) -> None:
+    """The autocast error is the worst of `draws`, since one is no measure for a tensor of a few values."""
+    tensors = {f"weight/{name}": weight for name, weight in rename(model.state_dict()).items()}
     tensors["points"] = batch.points[batch.present]
     tensors["channels"] = batch.channels[batch.present]
-    tensors |= {"point_counts": counts, "labels": batch.labels}
-    rounded = train(copy.deepcopy(model), batch, shape.frequency_rate, autocast=True)
-    for name, exact in train(
-        copy.deepcopy(model).double(), batch, shape.frequency_rate, autocast=False
-    ).items():
-        error = (rounded[name].double() - exact).abs()
-        tensors[name] = exact
-        tensors[f"autocast_error/{name}"] = torch.stack([error.max(), error.square().mean().sqrt()])
+    tensors |= {"point_counts": batch.present.sum(1), "labels": batch.labels}
+    for draw in range(draws):
+        # Weights that are moved by about bf16's precision make other roundings.
+        moved = copy.deepcopy(model)
+        for weight in moved.parameters() if draw else []:
+            weight.data *= 1 + torch.randn_like(weight) / 256
+        rounded = train(copy.deepcopy(moved), rename, batch, pace, autocast=True)
+        for name, exact in train(moved.double(), rename, batch, pace, autocast=False).items():
+            error, key = (rounded[name].double() - exact).abs(), f"autocast_error/{name}"
+            errors = torch.stack([error.max(), error.square().mean().sqrt()])
+            tensors.setdefault(name, exact)
+            tensors[key] = errors.maximum(tensors.get(key, errors))
 
-    architecture = asdict(shape)
-    settings = {"version": VERSION, "torch": str(torch.__version__), "architecture": architecture}
-    settings |= {
-        "channels": CHANNELS,
-        "classes": CLASSES,
-        "frequency_rate": architecture.pop("frequency_rate"),
-    }
+    settings = {"version": VERSION, "torch": str(torch.__version__), "architecture": shape}
+    settings |= {"channels": CHANNELS, "classes": CLASSES, "frequency_rate": pace}
     settings |= {"rate": RATE, "decay": DECAY, "clip": CLIP, "smoothing": SMOOTHING}
     # One type keeps the files small and their reader short; its rounding is far below any tolerance.
     stored = {name: tensor.float().contiguous() for name, tensor in tensors.items()}

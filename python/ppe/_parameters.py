@@ -17,6 +17,7 @@ class Settings:
 
     recipe: str = "default"
     random_state: int | np.random.RandomState | None = 0
+    method: str | None = None
     metric: str | None = None
     class_weights: str | None = None
     use_covariates: bool | None = None
@@ -47,6 +48,15 @@ class Settings:
     validation: float | None = None
     members: int | None = None
     member_ratio: float | None = None
+    grid: int | None = None
+    patch: int | None = None
+    feed_forward_ratio: int | None = None
+    orbit: bool | None = None
+    attention_dropout: float | None = None
+    drop_path: float | None = None
+    head_dropout: float | None = None
+    pooling: str | None = None
+    second_skip: bool | None = None
 
     def _config(self) -> dict[str, Any]:
         params = {own.name: getattr(self, own.name) for own in fields(Settings)}
@@ -69,6 +79,8 @@ DOCUMENTATION = """
         Gives every setting that is left at None.
     random_state : int, RandomState or None
         Decides the first weights, the batches and the dropout. It is the command line's `--seed`.
+    method : {"ppe", "xpert", "persformer"}
+        The network. docs/rivals.md has the last two's defaults and their own keys.
     epochs, batch, rate, width, heads, layers, members, max_points, ...
         The keys of a configuration file: see docs/training.md. `use_covariates` is its `covariates`.
     device : str or list of str

@@ -3,6 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::model::{Architecture, Body, Encoder};
+use crate::rivals::Method;
 use crate::{Error, Result};
 
 /// Bounds the diagrams of one step, over all its runs.
@@ -156,6 +157,9 @@ impl FromStr for Case {
             (parse_shape(options.next().unwrap_or_default())?, false);
         for option in options {
             match (option.parse(), option.parse()) {
+                _ if architecture.rival.is_some() => {
+                    return Err(Error::input(format!("+{option} is an option of PPE")).help("leave it out"));
+                }
                 (Ok(encoder), _) => architecture.encoder = encoder,
                 (_, Ok(body)) => architecture.body = body,
                 _ if option == "learned" => learned_frequencies = true,
@@ -180,12 +184,15 @@ impl FromStr for Case {
 }
 
 fn parse_shape(text: &str) -> Result<Architecture> {
+    if let Some(architecture) = text.parse().ok().and_then(Method::rival_architecture) {
+        return Ok(architecture);
+    }
     let named = SHAPES.iter().find(|(name, _)| *name == text).map(|(_, sizes)| *sizes);
     let spelled =
         || text.split('x').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok();
     let [width, heads, layers] = named.or_else(spelled).ok_or_else(|| {
         Error::input(format!("{text:?} is not a shape"))
-            .help("use small, base, large or WIDTHxHEADSxLAYERS, such as 192x8x3")
+            .help("use small, base, large, xpert, persformer or WIDTHxHEADSxLAYERS, such as 192x8x3")
     })?;
     Ok(Architecture::new(width, heads, layers))
 }
@@ -193,6 +200,9 @@ fn parse_shape(text: &str) -> Result<Architecture> {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Architecture { width, heads, layers, encoder, body, .. } = self.architecture;
+        if let Some(rival) = self.architecture.rival {
+            return write!(f, "{}:{}:{}:{}", self.work, rival.method(), self.batch, self.runs);
+        }
         match SHAPES.iter().find(|(_, sizes)| *sizes == [width, heads, layers]) {
             Some((name, _)) => write!(f, "{}:{name}", self.work),
             None => write!(f, "{}:{width}x{heads}x{layers}", self.work),

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Case, Direction, Limits, Part, Work};
 use crate::model::{Body, Encoder};
 use crate::ops::Point;
+use crate::rivals::Method;
 
 /// The bytes of an f32.
 const FULL: f64 = 4.0;
@@ -56,7 +57,8 @@ impl Cost {
             width: architecture.width as f64,
             hidden: architecture.hidden_width() as f64,
             heads: architecture.heads as f64,
-            layers: architecture.layers as f64,
+            // Persformer pools after its last layer, which costs as PPE's readout does.
+            layers: (architecture.layers + usize::from(architecture.method() == Method::Persformer)) as f64,
             features: match architecture.encoder {
                 Encoder::Fourier => 2.0 * architecture.frequencies as f64,
                 Encoder::Mlp => architecture.width as f64,

@@ -22,7 +22,8 @@ impl Fit {
     pub fn within(bytes: usize, device: &Device, sample: &Sample, case: &Case) -> Result<Self> {
         case.check()?;
         let step = Recorded::step(device, sample, case, true)?;
-        let fits = |batch, runs| Ok(step.training_bytes(device, sample, batch, runs)? <= bytes);
+        let fits =
+            |batch, runs| Ok(step.training_bytes(device, sample, &Case { batch, runs, ..*case })? <= bytes);
         Ok(Self {
             bytes,
             batch: largest(super::case::MAX_DIAGRAMS, |batch| fits(batch, 1))?,

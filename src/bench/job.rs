@@ -41,14 +41,15 @@ impl Replay {
             if learns { Weights::trainable } else { Weights::frozen }(device, &parameters, case.runs)?;
         (0..case.runs).try_for_each(|run| weights.write(run, &first_weights))?;
         let mut program = tape.compile(&weights)?;
-        program.reserve(&sample.extent(case.batch, case.runs))?;
+        program.reserve(&sample.extent(case))?;
+        let (points, sets) = sample.sets(case, rows)?;
         let mut replay = Self {
             program,
             weights,
             output,
             learns,
-            batch: Batch::over(&Points::new(device, sample.points.clone())?),
-            sets: rows.iter().map(|&row| sample.set(row)).collect(),
+            batch: Batch::over(&Points::new(device, points)?),
+            sets,
             sets_per_run: case.batch,
             // So low a rate that thousands of steps on one batch leave the gradients their size.
             step: Step {

@@ -87,10 +87,7 @@ impl Measurement {
         let launches = if profile { workload.profile(repeats)? } else { Vec::new() };
 
         let estimate = (case.work == Work::Train)
-            .then(|| {
-                Recorded::step(device, sample, case, true)?
-                    .training_bytes(device, sample, case.batch, case.runs)
-            })
+            .then(|| Recorded::step(device, sample, case, true)?.training_bytes(device, sample, case))
             .transpose()?;
         let (diagrams, tokens, floor) =
             (workload.diagrams(), workload.tokens(), workload.cost().floor(limits));

@@ -77,14 +77,9 @@ impl Recorded {
     }
 
     /// What a group that trains on `sample` is expected to hold on `device`.
-    pub fn training_bytes(
-        &self,
-        device: &Device,
-        sample: &Sample,
-        batch: usize,
-        runs: usize,
-    ) -> Result<usize> {
-        let buffers = self.tape.bytes(device, runs, &sample.extent(batch, runs))?;
+    pub fn training_bytes(&self, device: &Device, sample: &Sample, case: &Case) -> Result<usize> {
+        let runs = case.runs;
+        let buffers = self.tape.bytes(device, runs, &sample.extent(case))?;
         let weights = Weights::trainable_bytes(device, &self.parameters).saturating_mul(runs);
         Ok(buffers.saturating_add(weights).saturating_add(size_of_val(sample.points.as_slice())))
     }

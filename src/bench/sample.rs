@@ -129,13 +129,18 @@ impl Sample {
         Model::new(description, &[first_weights(&network)], device)
     }
 
-    pub(super) fn set(&self, row: usize) -> Set {
-        let label = self.diagrams.labels().map_or(0, |labels| labels.codes()[row]);
-        Set::of_points(self.bounds[row]..self.bounds[row + 1]).label(label)
+    /// What the network of `case` makes of the points, and the labelled sets of `rows` among those.
+    pub(super) fn sets(&self, case: &Case, rows: &[usize]) -> Result<(Vec<Point>, Vec<Set>)> {
+        let (mut points, mut sets) = (self.points.clone(), Vec::new());
+        self.network(&case.architecture)?.tokenise(&mut points, &self.bounds, &mut sets);
+        let label = |row: usize| self.diagrams.labels().map_or(0, |labels| labels.codes()[row]);
+        Ok((points, rows.iter().map(|&row| sets[row].label(label(row))).collect()))
     }
 
     /// The room that training reserves for any batch of this size, not only the typical one.
-    pub(super) fn extent(&self, batch: usize, runs: usize) -> Extent {
-        Extent::of_draws(&self.lengths.repeat(batch.div_ceil(self.lengths.len())), batch, runs)
+    pub(super) fn extent(&self, case: &Case) -> Extent {
+        let tokens: Vec<_> =
+            self.lengths.iter().map(|length| case.architecture.most_tokens(length - 1)).collect();
+        Extent::of_draws(&tokens.repeat(case.batch.div_ceil(tokens.len())), case.batch, case.runs)
     }
 }

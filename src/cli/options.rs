@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use ppe::model::{Body, Encoder};
+use ppe::rivals::Method;
 use ppe::task::{ClassWeights, Metric, Task};
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
@@ -55,6 +56,10 @@ pub struct TrainingOptions {
     /// Settings that replace the recipe's; the other options replace these
     #[arg(long, value_name = "FILE.toml")]
     config: Option<PathBuf>,
+    /// The network: ppe, xpert or persformer. The last two have their own default sizes and rate
+    /// [default: ppe]
+    #[arg(long)]
+    method: Option<Method>,
     /// What to predict: classes, binary or regression [default: by the data]
     #[arg(long)]
     task: Option<Task>,
@@ -124,6 +129,7 @@ impl TrainingOptions {
         let mut config = self.file().map(Config::load).transpose()?.unwrap_or_default();
         config.recipe = self.recipe.unwrap_or(config.recipe);
         config.seed = self.seed.unwrap_or(config.seed);
+        config.method = self.method.or(config.method);
         config.task = self.task.or(config.task);
         config.metric = self.metric.or(config.metric);
         config.class_weights = self.class_weights.or(config.class_weights);

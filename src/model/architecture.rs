@@ -6,6 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::ops::{COLUMN_MULTIPLE, HEAD_SIZES, MAX_NORM_WIDTH};
+use crate::rivals::{Method, Rival};
 use crate::task::parse_name;
 use crate::{Error, Result};
 
@@ -131,6 +132,9 @@ pub struct Architecture {
     pub frequencies: usize,
     /// Whether each point's token gets a learned vector for its channel.
     pub channel_embedding: bool,
+    /// Present if the network is not PPE's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rival: Option<Rival>,
 }
 
 impl Default for Architecture {
@@ -151,6 +155,7 @@ impl Architecture {
             feed_forward: None,
             frequencies: 128,
             channel_embedding: true,
+            rival: None,
         }
     }
 
@@ -162,11 +167,19 @@ impl Architecture {
     /// assert_eq!(Architecture::new(64, 8, 2).hidden_width(), 128);
     /// ```
     pub fn hidden_width(&self) -> usize {
-        self.feed_forward.unwrap_or(self.width.saturating_mul(if self.body == Body::Transformer {
-            2
-        } else {
-            1
-        }))
+        let usual = if self.body == Body::Transformer { 2 } else { 1 };
+        let ratio = self.rival.and_then(Rival::xpert).map_or(usual, |shape| shape.feed_forward_ratio);
+        self.feed_forward.unwrap_or(self.width.saturating_mul(ratio))
+    }
+
+    /// Whose network it is.
+    pub fn method(&self) -> Method {
+        self.rival.map_or(Method::Ppe, |rival| rival.method())
+    }
+
+    /// The most tokens of a diagram with this many points, CLS included.
+    pub(crate) fn most_tokens(&self, points: usize) -> usize {
+        self.rival.and_then(Rival::xpert).map_or(points + 1, |shape| shape.most_tokens(points))
     }
 
     /// About how many multiplications a diagram of this many `tokens` takes.
@@ -217,6 +230,7 @@ impl Architecture {
             let counts: Vec<_> = (1..=32).filter(|&heads| suits(heads)).collect();
             return Err(Error::input(fault).help(format!("use one of these numbers of heads: {counts:?}")));
         }
+        self.rival.iter().try_for_each(Rival::check)?;
         check_size("number of layers", self.layers, MAX_LAYERS)?;
         check_size("feed-forward width", self.hidden_width(), MAX_SIZE)?;
         check_size("number of frequencies", self.frequencies, MAX_SIZE)

@@ -7,6 +7,7 @@ use super::{Model, append_points, append_points_here, input};
 use crate::diagram::{Matches, Points};
 use crate::ops::plan::{SHORT_SET, SPAN_ROWS, TILE_ROWS};
 use crate::ops::{Batch, Point, Set, Step, Var};
+use crate::rivals::PatchScratch;
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result};
@@ -49,8 +50,11 @@ struct Runner {
     matches: Matches,
     /// Where each of the model's covariates is among those of the input.
     covariates: Vec<usize>,
-    /// For each member, where each diagram's points start in the batch, and where the last one's end.
+    /// Where one member's diagrams start among the batch's points, and where the last one ends.
     bounds: Vec<usize>,
+    /// Member after member.
+    sets: Vec<Set>,
+    patches: PatchScratch,
     capped: Points,
     fetched: Vec<f32>,
     prediction: Vec<f32>,
@@ -177,6 +181,8 @@ impl Runners {
             matches: Matches::with_capacity(model.channels().span() + SPARE_CHANNELS),
             covariates: Vec::with_capacity(model.covariates().len()),
             bounds: Vec::new(),
+            sets: Vec::new(),
+            patches: PatchScratch::default(),
             capped: Points::new(),
             fetched: Vec::new(),
             prediction: Vec::with_capacity(columns),
@@ -204,13 +210,14 @@ impl Runner {
         for (count, points) in [(1, tokens - 1), (two_spans, SPAN_ROWS[0]), (long_spans, SHORT_SET)] {
             let all = sets.max(count);
             self.batch.clear();
-            self.batch.points_mut().resize(members * tokens, Point::default());
+            self.batch.points_mut().resize(members * model.network().most_points(tokens), Point::default());
             self.batch.values_mut().resize(members * all * model.covariates().len(), 0.0);
             let set = |place| Set::of_points(0..if place < count { points } else { 0 });
             (0..members).for_each(|member| self.batch.push_run(member, Step::default(), (0..all).map(set)));
             self.program.load(&self.batch)?;
         }
-        self.bounds.reserve(members * (sets + 1));
+        self.bounds.reserve(sets + 1);
+        self.sets.reserve(members * sets);
         self.capped.reserve(points);
         self.fetched.reserve(members * sets.next_multiple_of(TILE_ROWS) * self.result.cols());
         Ok(())
@@ -243,15 +250,16 @@ impl Runner {
         }
         let given = diagrams.offsets()[rows.end] - diagrams.offsets()[rows.start];
         self.batch.clear();
-        self.bounds.clear();
+        self.sets.clear();
         for (member, own) in model.description.members.iter().enumerate() {
             let (alike, bounds) = (model.first_alike(member), &mut self.bounds);
             if alike < member {
-                bounds.extend_from_within(alike * (rows.len() + 1)..(alike + 1) * (rows.len() + 1));
+                self.sets.extend_from_within(alike * rows.len()..(alike + 1) * rows.len());
             } else {
                 let prepared = own.preparation.over(model.channels(), diagrams, &self.matches);
                 let (is_here, points) = (self.batch.on_calling_thread, self.batch.points_mut());
                 let start = points.len();
+                bounds.clear();
                 bounds.push(start);
                 match is_here {
                     true => append_points_here(&prepared, rows.clone(), &mut self.capped, points, bounds),
@@ -260,9 +268,9 @@ impl Runner {
                 if points.len() - start < given {
                     prepared.check(rows.clone())?;
                 }
+                model.network().tokenise_with(points, bounds, &mut self.sets, &mut self.patches, !is_here);
             }
-            let ranges = bounds[member * (rows.len() + 1)..].windows(2);
-            self.batch.push_run(member, Step::default(), ranges.map(|pair| Set::of_points(pair[0]..pair[1])));
+            self.batch.push_run(member, Step::default(), self.sets[member * rows.len()..].iter().copied());
             own.append_covariates(
                 diagrams.covariates(),
                 &self.covariates,

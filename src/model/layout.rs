@@ -121,6 +121,12 @@ impl Layout {
         });
     }
 
+    /// Gives each tensor the start that `revise` returns. One that gets none is removed, and stays zeros.
+    pub fn revise(&mut self, revise: impl Fn(&str, Start) -> Option<Start>) {
+        self.0
+            .retain_mut(|entry| revise(&entry.name, entry.start).map(|start| entry.start = start).is_some());
+    }
+
     pub fn draw(&self, random: &mut impl Rng, flat: &mut [f32]) {
         for entry in &self.0 {
             match entry.start {

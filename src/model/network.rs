@@ -11,9 +11,9 @@ use super::layout::{Layout, Tensor};
 use super::set_bodies::{DeepSets, Mlp, QueryPooling};
 use super::transformer::Transformer;
 use super::{Architecture, Body};
-use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, SetValues, Var};
+use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, Point, Set, SetValues, Var};
 use crate::tape::Tape;
-use crate::{Error, Result};
+use crate::{Error, Result, rivals};
 
 /// PPE's parameters, and the ops that use them. It holds no weights.
 ///
@@ -45,12 +45,16 @@ pub struct Network {
     outputs: usize,
     parameters: Parameters,
     layout: Layout,
-    parts: Parts,
-    norm: Param,
-    head: Affine,
+    graph: Graph,
     covariates: Covariates,
     /// The factor of the frequencies' learning rate; 0 freezes them.
     frequency_rate: f32,
+}
+
+#[derive(Clone, Debug)]
+enum Graph {
+    Ppe { parts: Parts, norm: Param, head: Affine },
+    Rival(rivals::Graph),
 }
 
 /// The encoder and the body.
@@ -97,7 +101,7 @@ impl Parts {
 
 /// How many covariates there are, and their projection.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Covariates(Option<(usize, Affine)>);
+pub(crate) struct Covariates(Option<(usize, Affine)>);
 
 impl Covariates {
     pub fn add_to(self, tape: &mut Tape, x: Var) -> Result<Var> {
@@ -137,9 +141,14 @@ impl Network {
     ) -> Result<Self> {
         architecture.check_for(channels, outputs, covariates)?;
         let mut builder = Builder::new(*architecture);
-        let parts = Parts::new(&mut builder, channels)?;
-        let norm = builder.norm("norm")?;
-        let head = builder.linear("head", outputs, architecture.width)?;
+        let graph = match architecture.rival {
+            None => Graph::Ppe {
+                parts: Parts::new(&mut builder, channels)?,
+                norm: builder.norm("norm")?,
+                head: builder.linear("head", outputs, architecture.width)?,
+            },
+            Some(rival) => Graph::Rival(rivals::Graph::new(rival, &mut builder, channels, outputs)?),
+        };
         let steered = if architecture.body == Body::Transformer {
             architecture.width
         } else {
@@ -156,9 +165,7 @@ impl Network {
             outputs,
             parameters,
             layout,
-            parts,
-            norm,
-            head,
+            graph,
             covariates: Covariates(covariates),
             frequency_rate: 0.0,
         })
@@ -205,21 +212,60 @@ impl Network {
         &self.parameters
     }
 
-    /// Records the network on the batch's [`Set::of_points`](crate::ops::Set::of_points), up to
-    /// each set's logits. Columns past [`Self::outputs`] are padding.
+    /// Appends the set of each diagram that lies between `bounds`, which end with `points`. Those
+    /// are [`Set::of_points`], except that xPerT replaces the points by its patches.
+    ///
+    /// # Panics
+    /// If `bounds` are not ascending places in `points`.
+    pub fn tokenise(&self, points: &mut Vec<Point>, bounds: &[usize], sets: &mut Vec<Set>) {
+        self.tokenise_with(points, bounds, sets, &mut Default::default(), true);
+    }
+
+    /// The same in memory that is reused. Unless it `may_share`, it stays on the calling thread.
+    pub(super) fn tokenise_with(
+        &self,
+        points: &mut Vec<Point>,
+        bounds: &[usize],
+        sets: &mut Vec<Set>,
+        scratch: &mut rivals::PatchScratch,
+        may_share: bool,
+    ) {
+        match self.patches() {
+            None => sets.extend(bounds.windows(2).map(|pair| Set::of_points(pair[0]..pair[1]))),
+            Some(patches) => patches.tokenise(points, bounds, sets, scratch, may_share),
+        }
+    }
+
+    /// The most points that [`Self::tokenise`] leaves of a diagram with this many.
+    pub(crate) fn most_points(&self, points: usize) -> usize {
+        points + self.patches().map_or(0, |_| 2 * self.architecture.most_tokens(points))
+    }
+
+    /// Records the network on the sets of [`Self::tokenise`], up to each set's logits. Columns past
+    /// [`Self::outputs`] are padding.
     ///
     /// With `dropout`, a training tape has four sites in each layer, in this order: attention's
     /// probabilities, its output, the feed-forward block's hidden values, and its output.
     /// The other bodies drop attention's probabilities and each MLP's hidden values.
     pub fn logits(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        let x = self.body(tape, dropout)?;
-        tape.apply(Linear::new(x, self.head).norm(self.norm).full_precision())
+        match &self.graph {
+            Graph::Ppe { parts, norm, head } => {
+                let x = self.body(parts, tape, dropout)?;
+                tape.apply(Linear::new(x, *head).norm(*norm).full_precision())
+            }
+            Graph::Rival(rival) => rival.logits(tape, self.covariates, dropout),
+        }
     }
 
     /// As [`Self::logits`], up to each set's encoding: the body's result, normalised.
     pub fn encoding(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        let x = self.body(tape, dropout)?;
-        tape.apply(LayerNorm { x, table: self.norm })
+        match &self.graph {
+            Graph::Ppe { parts, norm, .. } => {
+                let x = self.body(parts, tape, dropout)?;
+                tape.apply(LayerNorm { x, table: *norm })
+            }
+            Graph::Rival(rival) => rival.encoding(tape, self.covariates, dropout),
+        }
     }
 
     /// Flat weights from PyTorch's default distributions, with frequencies from a normal
@@ -257,16 +303,22 @@ impl Network {
 
     /// Empty if the encoder has none.
     fn frequencies_in<'a>(&self, weights: &'a mut [f32]) -> &'a mut [f32] {
-        &mut weights[self.parts.frequencies().map_or(0..0, Param::range)]
+        let Graph::Ppe { parts, .. } = &self.graph else { return &mut [] };
+        &mut weights[parts.frequencies().map_or(0..0, Param::range)]
+    }
+
+    fn patches(&self) -> Option<&rivals::Patches> {
+        let Graph::Rival(rival) = &self.graph else { return None };
+        rival.patches()
     }
 
     /// From the points to one row of the model's width for each set.
-    fn body(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
+    fn body(&self, parts: &Parts, tape: &mut Tape, dropout: bool) -> Result<Var> {
         let (shape, learned) = (&self.architecture, self.frequency_rate != 0.0);
-        if let Some(frequencies) = self.parts.frequencies().filter(|_| learned) {
+        if let Some(frequencies) = parts.frequencies().filter(|_| learned) {
             tape.scale_rate(frequencies, self.frequency_rate)?;
         }
-        let (pooled, mlp) = match &self.parts {
+        let (pooled, mlp) = match parts {
             Parts::Transformer(tokens, layers) => {
                 let x = tokens.record(tape, learned)?;
                 return layers.record(tape, x, shape, self.covariates, dropout);

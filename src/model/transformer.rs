@@ -12,20 +12,20 @@ use crate::tape::Tape;
 pub(super) struct Transformer(Vec<Layer>);
 
 #[derive(Clone, Copy, Debug)]
-struct Layer {
-    attention_norm: Param,
+pub(crate) struct Layer {
+    pub attention_norm: Param,
     /// The last layer asks for CLS alone, so its queries are apart.
-    readout_query: Option<Affine>,
+    pub readout_query: Option<Affine>,
     /// Each token's query, unless that is apart, then its key and its value.
-    projection: Affine,
-    out: Affine,
-    feed_forward_norm: Param,
-    up: Affine,
-    down: Affine,
+    pub projection: Affine,
+    pub out: Affine,
+    pub feed_forward_norm: Param,
+    pub up: Affine,
+    pub down: Affine,
 }
 
 impl Layer {
-    fn new(builder: &mut Builder, index: usize) -> Result<Self> {
+    pub fn new(builder: &mut Builder, index: usize) -> Result<Self> {
         let architecture = builder.architecture;
         let (width, hidden) = (architecture.width, architecture.hidden_width());
         let own = format!("layers.{index}");

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Settings, Ties, parse_toml, read_toml};
 use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
 use crate::model::{Architecture, Body, Encoder};
+use crate::rivals::{self, Method, Pooling};
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result, output};
 
@@ -69,6 +70,8 @@ pub struct Config {
     pub recipe: Recipe,
     /// Decides the splits, the first weights, the batches and the dropout masks.
     pub seed: u64,
+    /// The network. A rival brings its own sizes, rate and dropout, and one member.
+    pub method: Option<Method>,
     /// See [`Settings::task`]. If absent, it follows from the metric, or else from [`Task::of`].
     pub task: Option<Task>,
     /// See [`Settings::metric`].
@@ -131,6 +134,24 @@ pub struct Config {
     pub members: Option<usize>,
     /// See [`Settings::member_ratio`].
     pub member_ratio: Option<f64>,
+    /// See [`rivals::Xpert::grid`].
+    pub grid: Option<usize>,
+    /// See [`rivals::Xpert::patch`].
+    pub patch: Option<usize>,
+    /// See [`rivals::Xpert::feed_forward_ratio`].
+    pub feed_forward_ratio: Option<usize>,
+    /// See [`rivals::Xpert::orbit`].
+    pub orbit: Option<bool>,
+    /// See [`rivals::Xpert::attention_dropout`].
+    pub attention_dropout: Option<f64>,
+    /// See [`rivals::Xpert::drop_path`].
+    pub drop_path: Option<f64>,
+    /// See [`rivals::Xpert::head_dropout`]; Persformer has one too.
+    pub head_dropout: Option<f64>,
+    /// See [`rivals::Persformer::pooling`].
+    pub pooling: Option<Pooling>,
+    /// See [`rivals::Persformer::second_skip`].
+    pub second_skip: Option<bool>,
 }
 
 impl Config {
@@ -179,6 +200,11 @@ impl Config {
 
     /// Every setting, checked. Of `data`, only its size and the kind of its answers matter.
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
+        rivals::settings(self, data)?.map_or_else(|| self.recipe_settings(data), Ok)
+    }
+
+    /// [`Self::settings`], as if the method were PPE.
+    pub(crate) fn recipe_settings(&self, data: &Diagrams) -> Result<Settings> {
         let (count, paper) = (data.len().max(1), self.recipe == Recipe::Paper);
         let large_diagrams =
             capped_sizes(data, self.max_points).sum::<usize>() / count > LARGE_DIAGRAM_POINTS;
@@ -206,6 +232,7 @@ impl Config {
             feed_forward: self.feed_forward,
             frequencies: self.frequencies.unwrap_or(standard.frequencies),
             channel_embedding: self.channel_embedding.unwrap_or(standard.channel_embedding),
+            rival: None,
         };
         let (task, metric) = Task::settle(data, self.task, self.metric)?;
         let of_paper = Settings {

@@ -39,6 +39,8 @@ pub(super) struct Family<'a> {
     dropout: bool,
     /// The most tokens that each diagram can have.
     tokens: Vec<usize>,
+    /// The most points that one coordinate map puts on the device.
+    pub points: usize,
 }
 
 /// Whether two runs belong to one family.
@@ -85,7 +87,9 @@ impl<'a> Family<'a> {
             map_of.push(map);
         }
         let jobs = runs.iter().zip(places).map(|(&run, place)| Job { run, map: map_of[place] }).collect();
-        let tokens = capped_sizes(data, settings.max_points).map(|points| points + 1).collect();
+        let sizes = || capped_sizes(data, settings.max_points);
+        let tokens = sizes().map(|points| settings.architecture.most_tokens(points)).collect();
+        let points = sizes().map(|points| network.most_points(points)).sum();
         Ok(Self {
             data,
             truth,
@@ -97,12 +101,8 @@ impl<'a> Family<'a> {
             jobs,
             dropout: settings.dropout > 0.0,
             tokens,
+            points,
         })
-    }
-
-    /// The most points that one coordinate map puts on the device.
-    pub fn points(&self) -> usize {
-        self.tokens.iter().sum::<usize>() - self.data.len()
     }
 
     pub fn training_tape(&self) -> Result<Tape> {
@@ -140,7 +140,7 @@ impl<'a> Family<'a> {
     /// How many of the first `jobs` make the next group: at most `limit`, within the free memory,
     /// and so that the groups come out even.
     pub fn group_size(&self, jobs: &[Job], limit: usize) -> Result<usize> {
-        let mean_tokens = self.points() / self.data.len() + 1;
+        let mean_tokens = self.tokens.iter().sum::<usize>() / self.data.len();
         let run_tokens = mean_tokens * jobs[0].run.settings.batch.min(self.data.len());
         let worthwhile = match self.device.is_cuda() {
             true => (GPU_STEP_TOKENS / run_tokens).max(1),
@@ -184,7 +184,7 @@ impl<'a> Family<'a> {
             self.scoring_extent(jobs).map(|extent| self.scoring_tape()?.0.bytes(device, runs, &extent));
         let parts = [
             runs * Weights::trainable_bytes(device, self.network.parameters()),
-            maps_of(jobs).len() * self.points() * size_of::<Point>(),
+            maps_of(jobs).len() * self.points * size_of::<Point>(),
             self.training_tape()?.bytes(device, runs, &self.training_extent(jobs))?,
             scoring.transpose()?.unwrap_or(0),
         ];

@@ -26,26 +26,27 @@ pub(super) struct Group<'a> {
 
 /// Where the diagrams lie among the device's points, which hold one copy for each coordinate map.
 struct Resident {
-    bounds: Vec<usize>,
-    /// For each run, where the bounds of its copy start.
+    sets: Vec<Set>,
+    /// For each run, where the sets of its copy start.
     copies: Vec<usize>,
 }
 
 impl Resident {
     fn new(family: &Family, jobs: &[Job]) -> Result<(Self, Points)> {
         let (data, maps) = (family.data, maps_of(jobs));
-        let (mut points, mut bounds) = (Vec::with_capacity(maps.len() * family.points()), vec![0]);
+        let (mut points, mut sets) = (Vec::with_capacity(maps.len() * family.points), Vec::new());
         for &map in &maps {
             let prepared = family.maps[map].apply(&family.channels, data)?;
+            let mut bounds = vec![points.len()];
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
+            family.network.tokenise(&mut points, &bounds, &mut sets);
         }
         let copies = jobs.iter().map(|job| maps.partition_point(|&map| map < job.map) * data.len()).collect();
-        Ok((Self { bounds, copies }, Points::new(family.device, points)?))
+        Ok((Self { sets, copies }, Points::new(family.device, points)?))
     }
 
     fn set(&self, run: usize, row: usize) -> Set {
-        let place = self.copies[run] + row;
-        Set::of_points(self.bounds[place]..self.bounds[place + 1])
+        self.sets[self.copies[run] + row]
     }
 }
 

@@ -7,6 +7,7 @@ use super::checkpoint::Position;
 use super::progress::Remaining;
 use super::{Epoch, Run, Seed, Ties};
 use crate::ops::Step;
+use crate::rivals::Rival;
 
 pub(super) struct Learner<'a> {
     pub run: &'a Run,
@@ -98,7 +99,7 @@ impl<'a> Learner<'a> {
             seed: self.dropout_seed,
             number: u32::try_from(self.steps_taken).unwrap_or(u32::MAX),
             dropout: settings.dropout as f32,
-            attention_dropout: None,
+            attention_dropout: settings.architecture.rival.and_then(Rival::attention_dropout),
             rate: rate as f32,
             decay: settings.decay as f32,
             clip: settings.clip as f32,

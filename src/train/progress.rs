@@ -85,7 +85,7 @@ impl Sum for Remaining {
 /// Thousands of multiplications for a mean diagram, by which runs of unlike shapes are compared.
 pub(super) fn cost(run: &Run, data: &Diagrams) -> f64 {
     let (shape, cap) = (run.settings.architecture, run.settings.max_points.unwrap_or(usize::MAX));
-    let tokens = 1.0 + (data.points().len() / data.len().max(1)).min(cap) as f64;
+    let tokens = shape.most_tokens((data.points().len() / data.len().max(1)).min(cap)) as f64;
     (shape.multiplications(tokens) / 1e3).ceil()
 }
 

@@ -9,6 +9,7 @@ use ppe::bench::Limits;
 use ppe::device::cuda::{Capability, Nvrtc, Source};
 use ppe::model::{Architecture, Network};
 use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
+use ppe::rivals::{Method, Pooling, Rival};
 use ppe::tape::{Kernel, Tape};
 use rayon::prelude::*;
 
@@ -185,6 +186,19 @@ fn the_other_encoders_and_bodies_on_sm_86() -> Result<()> {
     tape.backward_from(y)?;
     kernels.extend(tape.kernels(MULTIPROCESSORS, &extents()[1])?);
     check_with_newest(kernels, &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_rivals_on_sm_86() -> Result<()> {
+    let [xpert, mut persformer] =
+        [Method::Xpert, Method::Persformer].map(|own| own.rival_architecture().unwrap());
+    if let Some(Rival::Persformer(shape)) = &mut persformer.rival {
+        (shape.pooling, shape.second_skip) = (Pooling::AttentionSum, true);
+    }
+    let kernels = [network_kernels(xpert, &extents())?, network_kernels(persformer, &extents()[1..])?];
+    check_with_newest(kernels.concat(), &[Capability(86)]);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ppe::model::Network;
-use ppe::ops::{Batch, CrossEntropy, Point, Set, Step, Weights};
+use ppe::ops::{Batch, CrossEntropy, Point, Step, Weights};
 use ppe::tape::Tape;
 use ppe::{Device, Result};
 
@@ -63,12 +63,11 @@ impl Training {
     }
 
     fn batch(&self, step: Step) -> Batch {
-        let (mut batch, mut end) = (Batch::new(), 0);
+        let (mut batch, mut bounds, mut sets) = (Batch::new(), vec![0], Vec::new());
         batch.points_mut().extend(&self.points);
-        let sets = self.point_counts.iter().zip(&self.labels).map(|(count, &label)| {
-            end += count;
-            Set::of_points(end - count..end).label(label)
-        });
+        self.point_counts.iter().for_each(|count| bounds.push(bounds[bounds.len() - 1] + count));
+        self.network.tokenise(batch.points_mut(), &bounds, &mut sets);
+        let sets = sets.iter().zip(&self.labels).map(|(set, &label)| set.label(label));
         batch.push_run(0, step, sets);
         batch
     }

@@ -37,6 +37,7 @@ mod program;
 mod recipe;
 #[cfg(feature = "cli")]
 mod report;
+mod rivals;
 mod search;
 mod support;
 #[cfg(feature = "cli")]

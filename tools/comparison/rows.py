@@ -37,6 +37,15 @@ def control_rows(transformer: tuple[str, ...], pooled: tuple[str, ...]) -> list[
     return rows
 
 
+def rival_rows(modes: tuple[str, ...], long_batch: int) -> list[Row]:
+    rows = []
+    for method, name, orbits in (("xpert", "xPerT", 16), ("persformer", "Persformer", long_batch)):
+        for data, batch in (("NCI1", 64), ("ORBIT5K", orbits)):
+            label = f"Training step of {name}, {data}, batch {batch}"
+            rows.append(Row("rivals", label, data, f"train:{method}:{batch}:1", 3, modes))
+    return rows
+
+
 def gpu_rows() -> list[Row]:
     rows = []
     for runs, group, target in ((1, "one run", 4), (50, "50 runs", 3)):
@@ -65,6 +74,7 @@ def gpu_rows() -> list[Row]:
         rows.append(Row("embed", label, data, f"embed:base:{batch}:{runs}", 3, ("packed",)))
 
     rows += control_rows(("packed",), ("packed",))
+    rows += rival_rows(("cudnn", "efficient", "efficient-cls"), 16)
     modes = ("captured", "captured-compiled"), ("captured-compiled-cls",)
     return rows + [Row(PROTOCOL, f"50-run protocol, {data}", data, PROTOCOL, 3, *modes) for data in TU_SETS]
 
@@ -84,6 +94,7 @@ def cpu_rows() -> list[Row]:
     label = "One diagram of 30 points, one model"
     rows.append(Row("latency", label, "NCI1-30", "model:base:1:1", 2, (*rivals, "serial"), beside))
     rows += control_rows(("stock", "compiled"), ("eager", "compiled"))
+    rows += rival_rows(("eager", "compiled", "eager-cls", "compiled-cls"), 2)
     making = (("ORBIT5K", "Making the ORBIT5K diagrams"), ("NCI1", "Making the NCI1 diagrams"))
     return rows + [Row(DIAGRAMS, label, data, DIAGRAMS, 5, ("gudhi",)) for data, label in making]
 

@@ -12,6 +12,8 @@ CPU: f32, padded:
     stock      nn.TransformerEncoder; `serial` is the same on one thread
     eager      the stacked model
     compiled   the stacked model under torch.compile, with fused AdamW
+
+xPerT and Persformer have one run, and no `packed` or `stock`. With `-cls`, only their attention is padded.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -33,6 +35,7 @@ from .models import (
     clip_each_run,
     varlen_attention,
 )
+from .rivals import Persformer, PersformerShape, Xpert, XpertShape
 from .running import Step, autocast
 
 BACKENDS = {
@@ -40,6 +43,7 @@ BACKENDS = {
     "efficient": SDPBackend.EFFICIENT_ATTENTION,
     "flash": SDPBackend.FLASH_ATTENTION,
 }
+RIVALS = ("xpert", "persformer")
 UNCOMPILED = ("stock", "serial", "eager")
 
 
@@ -88,7 +92,26 @@ def learned(model: torch.nn.Module) -> list[torch.Tensor]:
 
 
 def train(case: Case) -> Step:
-    model, tokens, labels = case.model(), case.tokens(), case.data.labels[case.picks()]
+    model, tokens = case.model(), case.tokens()
+    return training(case, model, lambda: model.head(model(tokens)))
+
+
+def train_rival(case: Case, method: str) -> Step:
+    sizes, tokens = (case.data.channel_count, case.data.class_count), case.tokens()
+    model = (
+        Xpert(XpertShape(), *sizes, case.cls_only)
+        if method == "xpert"
+        else Persformer(PersformerShape(), *sizes)
+    )
+    assert tokens.real is not None
+    points, channels = tokens.points.view(*tokens.real.shape, 2), tokens.channels.view_as(tokens.real)
+    batch = model.to(case.device).prepare(points[:, 1:], channels[:, 1:], tokens.real[:, 1:], case.cls_only)
+    return training(case, model, lambda: model(batch)[None])
+
+
+def training(case: Case, model: torch.nn.Module, forward: Step) -> Step:
+    """`forward` gives the logits, (runs, batch, classes)."""
+    labels = case.data.labels[case.picks()]
     parameters, (runs, batch) = learned(model), case.rows.shape
     clip = clip_each_run if runs > 1 else partial(torch.nn.utils.clip_grad_norm_, max_norm=1.0)
     optimizer = torch.optim.AdamW(
@@ -97,7 +120,7 @@ def train(case: Case) -> Step:
 
     @case.compiled
     def total_loss() -> torch.Tensor:
-        logits = model.head(model(tokens)).float()
+        logits = forward().float()
         return F.cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum") / batch
 
     def step() -> torch.Tensor:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .cases import BACKENDS, WORK, Case
+from .cases import BACKENDS, RIVALS, WORK, Case, train_rival
 from .data import Diagrams
 from .models import Shape
 from .running import graphed, sample_seconds
@@ -43,8 +43,9 @@ def main() -> None:
 
     rows = np.array(json.loads(args.rows.read_text())).reshape(int(runs), int(batch))
     data = Diagrams(args.data, args.device)
-    case = Case(data, rows, Shape.named(shape), mode, mode != args.mode, args.device)
-    step, calls = WORK[work](case), 1
+    sizes = Shape() if shape in RIVALS else Shape.named(shape)
+    case = Case(data, rows, sizes, mode, mode != args.mode, args.device)
+    step, calls = train_rival(case, shape) if shape in RIVALS else WORK[work](case), 1
     with case.backend():
         if args.device == "cuda":
             calls = OP_CALLS if work in ("embed", "attention") else 1

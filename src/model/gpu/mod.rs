@@ -16,6 +16,7 @@ use crate::diagram::Variables;
 use crate::ops::cuda::Functor;
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::{Batch, Precision, Step, Var};
+use crate::rivals::Method;
 use crate::tape::Program;
 use crate::task::MAX_VALUE;
 use crate::{Error, Result};
@@ -120,6 +121,12 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn gpu_workspace(&self, stream: &Arc<CudaStream>) -> Result<GpuWorkspace<'_>> {
+        if self.network().architecture().method() == Method::Xpert {
+            return Err(Error::input(
+                "xPerT's patches are counted on the host, so it cannot read a GPU's buffers",
+            )
+            .help("use Model::workspace or Model::encode"));
+        }
         let gpu = self.device().gpu().ok_or_else(|| {
             Error::input("the model is on the CPU").help("load it on Device::in_context(stream.context())")
         })?;

@@ -39,8 +39,9 @@ pub struct Method {
 }
 
 impl Method {
-    /// PPE, and each control of its encoder and its body.
-    pub const ALL: [&str; 8] = ["ppe", "mlp", "raw", "deepsets", "query", "mean", "sum", "mean-sum"];
+    /// PPE, each control of its encoder and its body, and its two rivals.
+    pub const ALL: [&str; 10] =
+        ["ppe", "mlp", "raw", "deepsets", "query", "mean", "sum", "mean-sum", "xpert", "persformer"];
 
     /// `config`, untuned.
     pub fn new(name: impl Into<String>, config: Config) -> Self {
@@ -67,7 +68,7 @@ fn changed(config: &Config, part: &str) -> Result<Config> {
         _ if part.ends_with(".toml") => read_toml::<Written>(Path::new(part), SYNTAX)?.0,
         // A word needs no quotes.
         Some((key, value)) => parse_toml(part).unwrap_or_else(|_| setting(key, value.into())),
-        None if part == "ppe" => Table::new(),
+        None if part == "ppe" && config.method.is_none() => Table::new(),
         None => {
             let named =
                 NAMING_KEYS.iter().find_map(|key| with_values(config, &setting(key, part.into())).ok());

@@ -97,7 +97,7 @@ pub struct Search {
     pub folds: Folds,
     /// The models that are tested on each fold.
     pub seeds: usize,
-    /// What to vary. If absent, the part of [`Space::paper`] that the configuration leaves open;
+    /// What to vary. If absent, the part of [`Space::paper_for`] that the configuration leaves open;
     /// the first trial is then the configuration itself, except under the paper's recipe.
     pub space: Option<Space>,
     /// If absent, [`Strategy::Full`] under the paper's recipe, and otherwise [`Strategy::Halving`].
@@ -205,7 +205,8 @@ impl Search {
         let trial = |(number, candidate): (usize, &Candidate)| {
             let settings = json!(candidate.settings);
             let value = |key: &str| {
-                candidate.values.get(key).map_or_else(|| settings[key].clone(), |drawn| json!(drawn))
+                let settled = settings.get(key).unwrap_or(&settings["rival"][key]);
+                candidate.values.get(key).map_or_else(|| settled.clone(), |drawn| json!(drawn))
             };
             Trial {
                 number,
@@ -255,7 +256,7 @@ impl Search {
                 let untuned = Candidate::new(config, toml::Table::new(), data)?;
                 let architecture = untuned.settings.architecture;
                 candidates.extend((config.recipe != Recipe::Paper).then_some(untuned));
-                Space::paper().left_open_by(config)?.0.without(|key| architecture.ignores(key))
+                Space::paper_for(config).left_open_by(config)?.0.without(|key| architecture.ignores(key))
             }
         };
         space.draw(config, data, self.trials, &mut candidates)?;

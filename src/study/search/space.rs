@@ -11,10 +11,12 @@ use toml::{Table, Value};
 use crate::train::{Seed, Settings, parse_toml, read_toml};
 use crate::{Config, Diagrams, Error, Result};
 
-const PAPER: &str = "
+/// The paper's, for every method.
+const TRAINING: &str = "
 rate = { low = 1e-5, high = 3e-3, log = true }
 decay = { low = 1e-6, high = 1e-2, log = true }
-dropout = { low = 0, high = 0.5 }
+dropout = { low = 0, high = 0.5 }";
+const PPE_SHAPE: &str = "
 width = [64, 128, 192, 256]
 heads = [2, 4, 8]
 layers = [2, 3, 4, 5]
@@ -22,7 +24,8 @@ frequencies = [64, 128, 256, 384]
 frequency_scale = { low = 1, high = 30, log = true }
 channel_embedding = [true, false]";
 /// All trials share these: they settle the rows, the score and the models that it is a score of.
-const SHARED: [&str; 7] = ["recipe", "seed", "task", "metric", "validation", "members", "essential_points"];
+const SHARED: [&str; 8] =
+    ["recipe", "method", "seed", "task", "metric", "validation", "members", "essential_points"];
 const SYNTAX: &str = "write `width = [64, 128]` or `rate = { low = 1e-5, high = 3e-3, log = true }`";
 const MAX_CHOICES: usize = 1000;
 /// After this many draws in a row that are invalid or not new, the space is taken to be used up.
@@ -72,9 +75,15 @@ impl Candidate {
 }
 
 impl Space {
-    /// The paper's whole space.
+    /// The paper's whole space for PPE.
     pub fn paper() -> Self {
-        PAPER.parse().expect("the paper's space is well formed")
+        Self::paper_for(&Config::default())
+    }
+
+    /// The paper's space for the method of `config`.
+    pub fn paper_for(config: &Config) -> Self {
+        let shape = crate::rivals::search_space(config).unwrap_or_else(|| PPE_SHAPE.into());
+        format!("{TRAINING}\n{shape}").parse().expect("the paper's spaces are well formed")
     }
 
     /// Reads a TOML file.

@@ -1,0 +1,224 @@
+//! What each rival has beside a width, heads and layers.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::task::parse_name;
+use crate::{Error, Result};
+
+const MAX_GRID: usize = 1024;
+const MAX_FEED_FORWARD_RATIO: usize = 64;
+/// As for the step's own dropout.
+const MAX_RATE: f64 = 0.99;
+
+/// A way of learning from diagrams.
+///
+/// ```
+/// let mut config = ppe::Config::paper();
+/// config.method = Some("xpert".parse()?);
+/// assert_eq!(config.method, Some(ppe::rivals::Method::Xpert));
+/// # Ok::<(), ppe::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Method {
+    /// Persistence Positional Encoding.
+    #[default]
+    Ppe,
+    /// A Transformer over the patches of a grid of counts.
+    Xpert,
+    /// A Transformer without norms over the points' own coordinates.
+    Persformer,
+}
+
+/// A network other than PPE's. Of its [`Architecture`](crate::model::Architecture), it reads only
+/// the width, the heads, the layers and the feed-forward width.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(tag = "method", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rival {
+    /// See [`Method::Xpert`].
+    Xpert(Xpert),
+    /// See [`Method::Persformer`].
+    Persformer(Persformer),
+}
+
+/// xPerT's own settings. The default is its authors' for graphs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Xpert {
+    /// The cells along each side of the grid.
+    pub grid: usize,
+    /// The cells along each side of a patch. It divides the grid.
+    pub patch: usize,
+    /// The feed-forward width over the width, unless the former is given.
+    pub feed_forward_ratio: usize,
+    /// Whether it is the variant for point clouds: the first channel is a strip of lifetimes, each
+    /// channel has its own ranges, and the head is linear.
+    pub orbit: bool,
+    /// The share of attention's probabilities that is dropped.
+    pub attention_dropout: Rate,
+    /// The chance that a diagram skips a branch of the last layer. It rises evenly from 0 in the first.
+    pub drop_path: Rate,
+    /// The share of the head's hidden values that is dropped.
+    pub head_dropout: Rate,
+}
+
+/// Persformer's own settings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Persformer {
+    /// What the head reads.
+    pub pooling: Pooling,
+    /// Whether each layer's input is added to its result once more.
+    pub second_skip: bool,
+    /// The share of the head's hidden values that is dropped.
+    pub head_dropout: Rate,
+}
+
+/// How Persformer turns its tokens into one vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Pooling {
+    /// Attention from one learned query.
+    Attention,
+    /// That, with the sum of the tokens beside it.
+    AttentionSum,
+}
+
+/// A dropout rate that is part of a network's shape. Two are equal if their bits are.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Rate(pub f64);
+
+impl Default for Xpert {
+    fn default() -> Self {
+        let [attention_dropout, drop_path, head_dropout] = [Rate(0.2); 3];
+        Self {
+            grid: 50,
+            patch: 5,
+            feed_forward_ratio: 4,
+            orbit: false,
+            attention_dropout,
+            drop_path,
+            head_dropout,
+        }
+    }
+}
+
+impl Default for Persformer {
+    fn default() -> Self {
+        Self { pooling: Pooling::Attention, second_skip: false, head_dropout: Rate(0.1) }
+    }
+}
+
+impl Xpert {
+    /// The variant for point clouds, which drops nothing.
+    pub fn for_orbits() -> Self {
+        let [attention_dropout, drop_path, head_dropout] = [Rate(0.0); 3];
+        Self { orbit: true, attention_dropout, drop_path, head_dropout, ..Self::default() }
+    }
+
+    /// The most tokens of a diagram with this many points, CLS included.
+    pub(crate) fn most_tokens(&self, points: usize) -> usize {
+        let side = self.grid / self.patch;
+        1 + usize::from(self.orbit) * side + points.min(side * side)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { grid, patch, feed_forward_ratio, .. } = *self;
+        check_count("grid", grid, MAX_GRID)?;
+        check_count("feed_forward_ratio", feed_forward_ratio, MAX_FEED_FORWARD_RATIO)?;
+        if !grid.is_multiple_of(patch) {
+            let sides: Vec<_> = (1..=grid).filter(|&side| grid.is_multiple_of(side)).collect();
+            return Err(Error::input(format!("a patch of {patch} cells does not divide the grid of {grid}"))
+                .help(format!("set `patch` to one of {sides:?}")));
+        }
+        self.attention_dropout.check("attention_dropout")?;
+        self.drop_path.check("drop_path")?;
+        self.head_dropout.check("head_dropout")
+    }
+}
+
+impl Rival {
+    /// Which one it is.
+    pub fn method(&self) -> Method {
+        match self {
+            Self::Xpert(_) => Method::Xpert,
+            Self::Persformer(_) => Method::Persformer,
+        }
+    }
+
+    /// Its settings, if it is xPerT.
+    pub fn xpert(self) -> Option<Xpert> {
+        match self {
+            Self::Xpert(shape) => Some(shape),
+            Self::Persformer(_) => None,
+        }
+    }
+
+    /// For [`Step::attention_dropout`](crate::ops::Step::attention_dropout).
+    pub fn attention_dropout(self) -> Option<f32> {
+        self.xpert().map(|shape| shape.attention_dropout.0 as f32)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        match self {
+            Self::Xpert(shape) => shape.check(),
+            Self::Persformer(shape) => shape.head_dropout.check("head_dropout"),
+        }
+    }
+}
+
+fn check_count(key: &str, value: usize, limit: usize) -> Result<()> {
+    if (1..=limit).contains(&value) {
+        return Ok(());
+    }
+    Err(Error::input(format!("the setting `{key}` is {value}"))
+        .help(format!("use a value from 1 to {limit}")))
+}
+
+impl Rate {
+    fn check(self, key: &str) -> Result<()> {
+        if (0.0..=MAX_RATE).contains(&self.0) {
+            return Ok(());
+        }
+        Err(Error::input(format!("the setting `{key}` is {}", self.0))
+            .help(format!("use a value from 0 to {MAX_RATE}")))
+    }
+}
+
+impl PartialEq for Rate {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_bits() == other.0.to_bits()
+    }
+}
+
+impl Eq for Rate {}
+
+impl Hash for Rate {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.to_bits().hash(state);
+    }
+}
+
+impl FromStr for Method {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_name(text)
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
