@@ -1,4 +1,4 @@
-//! Each task owns some rows of one gradient and goes through the run's rows in order, so the bits
+//! Each task owns a rectangle of one gradient and goes through the run's rows in order, so the bits
 //! do not depend on how a gradient is cut.
 
 use std::ops::Range;
@@ -45,6 +45,29 @@ fn add_kinds(table: Block, dy: Block, tokens: Block, coordinates: bool, mut scra
     }
 }
 
+/// Into how many spans a weight's outputs and its inputs are cut, for up to `pieces` pieces.
+fn grid(x: Operand, weight: Param, pieces: usize) -> [usize; 2] {
+    let cut = |first: usize, second: usize| {
+        let spans = pieces.clamp(1, first / PANEL);
+        [spans, (pieces / spans).clamp(1, second / PANEL)]
+    };
+    match x {
+        Operand::Tensor(_) => cut(weight.rows, weight.cols),
+        // Pieces with the same inputs each compute their features.
+        Operand::Fourier { .. } => {
+            let [across, down] = cut(weight.cols, weight.rows);
+            [down, across]
+        }
+        Operand::Kinds { .. } => cut(weight.rows, PANEL),
+    }
+}
+
+/// Span `index` of `count`, in whole panels but for the last one's end.
+fn span(len: usize, index: usize, count: usize) -> Range<usize> {
+    let start = |index: usize| len.min(len.div_ceil(PANEL) * index / count * PANEL);
+    start(index)..start(index + 1)
+}
+
 /// One task's part of one job.
 struct Piece<'a> {
     run: &'a Run<'a>,
@@ -58,11 +81,12 @@ impl Piece<'_> {
         unsafe { self.run.tensor(var) }
     }
 
-    /// A range of the flat gradient of `param`, zeroed unless an earlier job has added to it.
-    fn sums(&self, param: Param, range: Range<usize>, cols: usize) -> Block<'_> {
+    /// Part of the gradient of `param`, seen as rows of `width`. It is zeroed unless an earlier job
+    /// has added to it.
+    fn sums(&self, param: Param, width: usize, [rows, cols]: [Range<usize>; 2]) -> Block<'_> {
         // SAFETY: the pieces of a job are disjoint, and jobs that share a parameter run in turn.
         let cells = unsafe { self.run.gradient(param) };
-        let sums = Block::new(&cells[range.clone()], range.len() / cols, cols);
+        let sums = Block::new(cells, rows.end, width).sub_rows(rows).sub_cols(cols);
         if !self.earlier.iter().flat_map(Job::params).any(|used| used == param) {
             sums.fill(0.0);
         }
@@ -72,33 +96,36 @@ impl Piece<'_> {
     fn bands(&self, bands: Var, table: Param) {
         let (len, count) = (table.padded_len(), self.run.rows(bands.rows).div_ceil(BAND_ROWS));
         let (sums, bands) =
-            (self.sums(table, 0..len, len), Block::new(self.tensor(bands).cells(), count, len));
+            (self.sums(table, len, [0..1, 0..len]), Block::new(self.tensor(bands).cells(), count, len));
         chunks(count).for_each(|rows| sums.add_rows(bands.sub_rows(rows)));
     }
 
     fn product(
         &self,
-        outputs: Range<usize>,
+        [outputs, inputs]: [Range<usize>; 2],
         (dy, x): (Var, Operand),
         weight: Param,
         bias: Option<&(Param, Range<usize>)>,
         mut scratch: Scratch,
     ) {
-        let sums = self.sums(weight, outputs.start * weight.cols..outputs.end * weight.cols, weight.cols);
+        let sums = self.sums(weight, weight.cols, [outputs.clone(), inputs.clone()]);
+        let bias = bias.filter(|_| inputs.start == 0);
         let dy = self.tensor(dy).sub_rows(0..self.run.rows(dy.rows)).sub_cols(outputs.clone());
         let bias_sums = scratch.take(1, outputs.len());
         bias_sums.fill(0.0);
         for rows in chunks(dy.rows()) {
             let (x, dy) = match x {
-                Operand::Tensor(x) => (self.tensor(x).sub_rows(rows.clone()), dy.sub_rows(rows)),
+                Operand::Tensor(x) => {
+                    (self.tensor(x).sub_rows(rows.clone()).sub_cols(inputs.clone()), dy.sub_rows(rows))
+                }
                 Operand::Fourier { tokens, frequencies } => {
-                    let features = { scratch }.take(rows.len(), weight.cols);
-                    fourier(
-                        features,
-                        self.tensor(tokens).sub_rows(rows.clone()),
-                        &self.run.weights(),
-                        frequencies,
-                    );
+                    let features = { scratch }.take(rows.len(), inputs.len());
+                    let own = Param {
+                        offset: frequencies.offset + inputs.start,
+                        rows: frequencies.rows.min(inputs.end / 2) - inputs.start / 2,
+                        ..frequencies
+                    };
+                    fourier(features, self.tensor(tokens).sub_rows(rows.clone()), &self.run.weights(), own);
                     (features, dy.sub_rows(rows))
                 }
                 Operand::Kinds { tokens, coordinates } => {
@@ -111,7 +138,8 @@ impl Piece<'_> {
             }
         }
         if let Some((bias, frozen)) = bias {
-            let cells = self.sums(*bias, outputs.clone(), outputs.len()).row(0).iter().zip(bias_sums.row(0));
+            let cells =
+                self.sums(*bias, bias.cols, [0..1, outputs.clone()]).row(0).iter().zip(bias_sums.row(0));
             for (_, (cell, sum)) in outputs.zip(cells).filter(|(output, _)| !frozen.contains(output)) {
                 cell.set(cell.get() + sum.get());
             }
@@ -139,18 +167,14 @@ impl Pass for Gradients {
             match job {
                 Job::Bands { bands, table } => Piece { run, earlier }.bands(*bands, *table),
                 Job::Product { dy, x, weight, bias } => {
-                    let panels = weight.rows / PANEL;
-                    let pieces = (cost(job) / piece_cost).clamp(1, panels);
-                    run.spread(pieces, &|piece| {
-                        let outputs = panels * piece / pieces * PANEL..panels * (piece + 1) / pieces * PANEL;
+                    let [down, across] = grid(*x, *weight, cost(job) / piece_cost);
+                    run.spread(down * across, &|piece| {
+                        let part = [
+                            span(weight.rows, piece / across, down),
+                            span(weight.cols, piece % across, across),
+                        ];
                         run.with_scratch(|scratch| {
-                            Piece { run, earlier }.product(
-                                outputs,
-                                (*dy, *x),
-                                *weight,
-                                bias.as_ref(),
-                                scratch,
-                            );
+                            Piece { run, earlier }.product(part, (*dy, *x), *weight, bias.as_ref(), scratch)
                         });
                     });
                 }
