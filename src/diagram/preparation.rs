@@ -335,13 +335,29 @@ impl Prepared<'_> {
     /// Visits what [`append`](Self::append) would append. `room` is for sorting, if there is a cap.
     #[inline]
     pub(crate) fn for_each(&self, row: usize, room: &mut Points, mut visit: impl FnMut([f32; 2], u32)) {
-        let (max_points, limit) = (self.preparation.max_points, self.preparation.coordinates.limit());
-        for_each_capped(self.data.diagram(row), max_points, room, |point @ (_, birth, death)| {
-            if let Ok(Target { channel, map }) = self.target(point) {
-                let values = [birth, if death.is_finite() { death } else { birth }];
-                visit(values.map(|x| map.of(x).clamp(-limit, limit) as f32), channel);
-            }
-        });
+        let max_points = self.preparation.max_points;
+        for_each_capped(self.data.diagram(row), max_points, room, |point| self.visit(point, &mut visit));
+    }
+
+    /// Whether a point's fate depends on the rest of its diagram.
+    pub(crate) fn is_capped(&self) -> bool {
+        self.preparation.max_points.is_some()
+    }
+
+    /// Visits one of the data's points after its map, unless it is dropped whatever the cap.
+    #[inline]
+    pub(crate) fn visit(
+        &self,
+        point @ (_, birth, death): (u16, f64, f64),
+        visit: impl FnOnce([f32; 2], u32),
+    ) {
+        if let Ok(Target { channel, map }) = self.target(point) {
+            let (values, limit) = (
+                [birth, if death.is_finite() { death } else { birth }],
+                self.preparation.coordinates.limit(),
+            );
+            visit(values.map(|x| map.of(x).clamp(-limit, limit) as f32), channel);
+        }
     }
 
     /// How many points [`append`](Self::append) gives for `row`.

@@ -5,11 +5,64 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use crate::Diagrams;
-use crate::diagram::{Points, Prepared};
+use crate::diagram::{Diagram, Points, Prepared};
 use crate::ops::Point;
 
 /// About this many points make a thread's task worth its cost.
 const TASK_POINTS: usize = 1 << 14;
+
+/// One thread's share of the points.
+enum Task {
+    Diagrams(Range<usize>),
+    /// These places of a long diagram.
+    Part(usize, Range<usize>),
+}
+
+impl Task {
+    /// Under a cap, diagrams stay whole.
+    fn divide(data: &Diagrams, rows: Range<usize>, is_capped: bool) -> Vec<Self> {
+        let (offsets, mut tasks, mut first) = (data.offsets(), Vec::new(), rows.start);
+        while first < rows.end {
+            let fitting =
+                offsets[first + 1..=rows.end].partition_point(|end| end - offsets[first] <= TASK_POINTS);
+            let (end, len) = (first + fitting.max(1), offsets[first + 1] - offsets[first]);
+            if fitting > 0 || is_capped {
+                tasks.push(Self::Diagrams(first..end));
+            } else {
+                tasks.extend(
+                    (0..len)
+                        .step_by(TASK_POINTS)
+                        .map(|start| Self::Part(first, start..len.min(start + TASK_POINTS))),
+                );
+            }
+            first = end;
+        }
+        tasks
+    }
+
+    /// Its kept points, and where each diagram ends among them.
+    fn convert(&self, prepared: &Prepared, data: &Diagrams) -> (Vec<Point>, Vec<usize>) {
+        let (mut points, mut ends) = (Vec::with_capacity(TASK_POINTS), Vec::new());
+        match self {
+            Self::Diagrams(rows) => {
+                append_points_here(prepared, rows.clone(), &mut Points::new(), &mut points, &mut ends)
+            }
+            Self::Part(row, places) => {
+                let diagram = data.diagram(*row);
+                let own = Diagram {
+                    points: &diagram.points[places.clone()],
+                    channels: &diagram.channels[places.clone()],
+                };
+                for point in own.iter() {
+                    prepared
+                        .visit(point, |[birth, death], channel| points.push(Point { birth, death, channel }));
+                }
+                ends.extend((places.end == diagram.len()).then_some(points.len()));
+            }
+        }
+        (points, ends)
+    }
+}
 
 /// Appends the kept points of the diagrams `rows`, and for each diagram where its points end.
 pub(crate) fn append_points(
@@ -19,20 +72,12 @@ pub(crate) fn append_points(
     points: &mut Vec<Point>,
     ends: &mut Vec<usize>,
 ) {
-    let tasks = (data.offsets()[rows.end] - data.offsets()[rows.start]) / TASK_POINTS;
-    if tasks < 2 {
+    if data.offsets()[rows.end] - data.offsets()[rows.start] < 2 * TASK_POINTS {
         return append_points_here(prepared, rows, &mut Points::new(), points, ends);
     }
     // Rounds bound the memory of the parts.
-    let task_rows = rows.len().div_ceil(tasks);
-    let firsts: Vec<usize> = rows.clone().step_by(task_rows).collect();
-    for round in firsts.chunks(16 * rayon::current_num_threads()) {
-        let convert = |&first: &usize| {
-            let mut part = (Vec::with_capacity(2 * TASK_POINTS), Vec::with_capacity(task_rows));
-            let own = first..rows.end.min(first + task_rows);
-            append_points_here(prepared, own, &mut Points::new(), &mut part.0, &mut part.1);
-            part
-        };
+    for round in Task::divide(data, rows, prepared.is_capped()).chunks(16 * rayon::current_num_threads()) {
+        let convert = |task: &Task| task.convert(prepared, data);
         for (part_points, part_ends) in round.par_iter().map(convert).collect::<Vec<_>>() {
             ends.extend(part_ends.iter().map(|end| points.len() + end));
             points.extend_from_slice(&part_points);

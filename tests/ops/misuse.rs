@@ -183,3 +183,29 @@ fn a_batch_past_the_memory_limit_is_refused_and_a_smaller_one_runs() -> Result<(
     // 7 MiB, which fit only without room to spare.
     program.load(&batch_of(0, Step::default(), Set::of_rows(7 << 13)))
 }
+
+#[test]
+fn pooling_ops_and_rates_that_do_not_fit() -> Result<()> {
+    use ppe::ops::{FourierSums, Gelu, LearnedRow, Means, PointTokens, TokenSums};
+
+    let mut parameters = Parameters::new();
+    let (frequencies, narrow) = (parameters.table(16, 2)?, PointTokens::new(&mut parameters, 5, 1)?);
+    let mut tape = Tape::training(&parameters);
+    let (sets, odd) = (tape.input(Sets, 32, Half)?, tape.input(Tokens, 5, Full)?);
+    refused(tape.apply(TokenSums::of(sets)), "must be Tokens");
+    refused(tape.apply(TokenSums::of(odd)), "5 columns");
+    refused(tape.apply(Gelu::of(odd)), "5 columns");
+    refused(tape.apply(narrow), "5 columns");
+    refused(tape.apply(Means::of(sets)), "Full precision");
+    refused(tape.apply(LearnedRow(frequencies)), "1 x 2 table");
+    refused(tape.apply(FourierSums::new(narrow.table(), 1)), "5 x 2 table");
+    refused(tape.apply(FourierSums::new(frequencies, usize::MAX).apart()), "columns");
+    refused(tape.scale_rate(frequencies, f32::NAN), "above 0");
+    refused(tape.scale_rate(Parameters::new().table(3, 3)?, 1.0), "another tape");
+
+    let mut tape = Tape::inference(&parameters);
+    tape.apply(FourierSums::new(frequencies, 1))?;
+    let mut program = tape.compile(&Weights::frozen(&device(), &parameters, 1)?)?;
+    refused(program.load(&batch_of(0, Step::default(), Set::of_points(0..1))), "batch's 0 points");
+    Ok(())
+}

@@ -105,6 +105,19 @@ fn an_encoding_depends_on_neither_the_batch_nor_the_order_of_the_points() {
 }
 
 #[test]
+fn a_diagram_that_several_threads_prepare_loses_no_point() {
+    let (device, parts) = (fast_device(), [0..7, 0..40_000, 0..0, 0..16_385, 0..9].map(long_diagram));
+    let all = Diagrams::from_diagrams(parts).unwrap();
+    for cap in ["", "max_points = 9000"] {
+        let model = fit(&device, &toy(12, 2), &format!("body = 'mean-sum'\nepochs = 1\n{cap}"));
+        let together = on_threads(4, || model.encode(&all).unwrap());
+        // A workspace stays on the calling thread.
+        let mut workspace = model.workspace(all.len(), all.points().len()).unwrap();
+        assert!(together == *workspace.encode(&all).unwrap(), "{cap}");
+    }
+}
+
+#[test]
 fn frequencies_move_only_if_they_are_learned_and_padding_never_does() {
     let data = toy(16, 2);
     for body in BODIES {
