@@ -15,7 +15,7 @@ from ppe._columns import Numbers
 from ppe._diagrams import Diagrams, answers, data_of
 from ppe._explanation import Explanation
 from ppe._messages import Verbose, listening
-from ppe._options import Device, Job, Path, Placement, params_of, placement, whole
+from ppe._options import Device, Job, Path, Placement, config_for, params_of, placement, whole
 from ppe._parameters import DOCUMENTATION, Parameters, Settings
 
 if TYPE_CHECKING:
@@ -133,7 +133,9 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
         """Takes a model from a file, with its settings, so that a clone trains one like it."""
         self._keep(model)
         training = model.describe()["training"]
-        recorded = params_of(self.settings_ | {key: training.get(key) for key in ("recipe", "seed")})
+        recorded = params_of(
+            config_for(self.settings_) | {key: training.get(key) for key in ("recipe", "seed")}
+        )
         for own in fields(Settings):
             setattr(self, own.name, recorded.get(own.name, own.default))
 

@@ -15,6 +15,17 @@ Device = str | Sequence[str]
 
 # `covariates` is the data's, in every call that takes data.
 _CONFIG_KEYS = {"random_state": "seed", "use_covariates": "covariates"}
+# A rival's recorded settings have these too, but its configuration may not.
+_PPE_KEYS = (
+    "encoder",
+    "body",
+    "channel_embedding",
+    "member_ratio",
+    "frequencies",
+    "frequency_scale",
+    "frequency_octaves",
+    "frequency_rate",
+)
 
 
 class Placement(NamedTuple):
@@ -59,3 +70,16 @@ def params_of(config: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `config_of`."""
     names = {key: name for name, key in _CONFIG_KEYS.items()}
     return {names.get(key, key): value for key, value in config.items() if value is not None}
+
+
+def config_for(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The configuration that gives these recorded settings."""
+    if "rival" not in settings:
+        return dict(settings)
+    config = {key: value for key, value in settings.items() if key not in (*_PPE_KEYS, "rival")}
+    config |= settings["rival"]
+    if config["feed_forward"] is not None:
+        config.pop("feed_forward_ratio", None)
+    if config.get("orbit"):
+        del config["head_dropout"]
+    return config

@@ -166,6 +166,19 @@ def test_model_files_are_the_command_lines(data, classifier, tmp_path):
     assert ppe.load(ROOT / "tests" / "fixtures" / "model.v1.safetensors").transform([[]]).shape[0] == 1
 
 
+@pytest.mark.parametrize(
+    "own",
+    [{"method": "xpert", "feed_forward": 32}, {"method": "xpert", "orbit": True}, {"method": "persformer"}],
+)
+def test_a_clone_of_a_loaded_rival_trains_the_same_model(own, data, tmp_path):
+    data = [{"a": points, "b": 2 * points} for points in data[0]], data[1]
+    model = ppe.PPEClassifier(width=32, layers=1, epochs=2, device="cpu", **own).fit(*data)
+    model.save(tmp_path / "model.safetensors")
+    again = clone(ppe.load(tmp_path / "model.safetensors", device="cpu")).fit(*data)
+    assert again.method == own["method"]
+    assert np.array_equal(again.predict_proba(data[0]), model.predict_proba(data[0]))
+
+
 def test_a_regression_survives_its_file(data, tmp_path):
     model = ppe.PPERegressor(**TINY).fit(data[0], lifetimes(data[0]))
     model.save(tmp_path / "model.safetensors")
