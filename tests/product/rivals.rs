@@ -114,7 +114,7 @@ fn each_learns_and_its_file_gives_the_same_predictions() {
     let points = toy_points(48, 2).into_iter().map(|points| [points, vec![(1, 1.0, 2.0)]].concat());
     let data = &labelled(points.collect(), 2);
     for shape in [XPERT, &format!("{XPERT}orbit = true\n"), PERSFORMER] {
-        let model = fit(data, &config(shape, "epochs = 40\nrate = 5e-3\ndropout = 0.1\nmembers = 2"));
+        let model = fit(data, &config(shape, "epochs = 200\nrate = 5e-3\ndropout = 0.1\nmembers = 2"));
         let predictions = model.predict(data).unwrap();
         let right = (0..data.len()).filter(|&row| predictions.class(row) == (row % 2).to_string()).count();
         assert!(right >= 42, "{shape}: {right} of 48");
