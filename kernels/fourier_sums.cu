@@ -1,31 +1,41 @@
 // The sums of each set's Fourier features, and its counts of points.
 //   frequencies  [FREQUENCIES, 2]
-//   a sum        [GROUPS, FEATURES], then the count of all points, each channel's, and zeros
+//   a sum        [GROUPS, FEATURES], then the count of all points, each channel's, and zeros.
+//                With LIFETIMES, each group's FEATURES are followed by their lifetime-weighted sums
 // A block owns the pieces that start in it (pieces.cu). Its threads take the frequencies in turn,
 // then the counts, and each goes through the piece's points in order.
 #pragma once
 #include "pieces.cu"
 #include "token.cuh"
 
-template <int FREQUENCIES, int CHANNELS, bool APART, class Sums> struct FourierSums {
+template <int FREQUENCIES, int CHANNELS, bool APART, bool LIFETIMES, class Sums> struct FourierSums {
     static constexpr int FEATURES = (2 * FREQUENCIES + 31) / 32 * 32, GROUPS = APART ? CHANNELS : 1;
+    static constexpr int BLOCKS = LIFETIMES ? 2 : 1, COUNTS = GROUPS * BLOCKS * FEATURES;
 
     Sums pieces;
-    Word frequencies;
+    Word frequencies, max_lifetime;
 
-    static DEVICE void add_features(const Point* points, int count, float2 frequency, float* sums) {
-        float cosines = 0.0f, sines = 0.0f;
+    DEVICE void add_features(const Point* points, int count, float2 frequency, float* sums) const {
+        float cosines[BLOCKS] = {}, sines[BLOCKS] = {};
         int group = 0;
         const auto hand_in = [&] {
-            if (group < GROUPS) sums[group * FEATURES] += cosines, sums[group * FEATURES + 1] += sines;
-            cosines = sines = 0.0f;
+            UNROLL for (int block = 0; block < BLOCKS; block++) {
+                const int at = (group * BLOCKS + block) * FEATURES;
+                if (group < GROUPS) sums[at] += cosines[block], sums[at + 1] += sines[block];
+                cosines[block] = sines[block] = 0.0f;
+            }
         };
         _Pragma("unroll 4") for (int index = 0; index < count; index++) {
             const Point point = points[index];
             const int own = !APART ? 0 : point.channel < (Word)CHANNELS ? point.channel : GROUPS;
             if (own != group) hand_in(), group = own;
             const float angle = Token{point.birth, point.death}.angle(frequency.x, frequency.y);
-            cosines += fast_cos(angle), sines += fast_sin(angle);
+            const float cosine = fast_cos(angle), sine = fast_sin(angle);
+            cosines[0] += cosine, sines[0] += sine;
+            if constexpr (LIFETIMES) {
+                const float lifetime = fminf(fabsf(point.death - point.birth), __uint_as_float(max_lifetime));
+                cosines[1] = fmaf(cosine, lifetime, cosines[1]), sines[1] = fmaf(sine, lifetime, sines[1]);
+            }
         }
         hand_in();
     }
@@ -35,15 +45,15 @@ template <int FREQUENCIES, int CHANNELS, bool APART, class Sums> struct FourierS
             const int first = max(start, 1), count = end - first;
             const Point* points = *tile.points + set.first_point + (first - 1);
             KEEP_LOOP for (int j = threadIdx.x; j < FEATURES / 2; j += Tile::THREADS) {
-                KEEP_LOOP for (int group = 0; group < GROUPS; group++) sums[group * FEATURES + 2 * j] = sums[group * FEATURES + 2 * j + 1] = 0.0f;
+                KEEP_LOOP for (int at = 2 * j; at < COUNTS; at += FEATURES) sums[at] = sums[at + 1] = 0.0f;
                 if (j < FREQUENCIES) add_features(points, count, ((const float2*)(tile.values + frequencies))[j], sums + 2 * j);
             }
-            KEEP_LOOP for (int col = threadIdx.x; col < Sums::COLS - GROUPS * FEATURES; col += Tile::THREADS) {
+            KEEP_LOOP for (int col = threadIdx.x; col < Sums::COLS - COUNTS; col += Tile::THREADS) {
                 int found = col == 0 ? count : 0;
                 if (col > 0 && col <= CHANNELS) {
                     _Pragma("unroll 8") for (int index = 0; index < count; index++) found += points[index].channel == col - 1u;
                 }
-                sums[GROUPS * FEATURES + col] = found;
+                sums[COUNTS + col] = found;
             }
         });
     }

@@ -36,6 +36,19 @@ fn fourier_sums_together_and_apart_with_the_gradient_of_the_frequencies() {
 }
 
 #[test]
+fn the_summary_alone_and_under_a_product() {
+    for (count, channels, dropout) in [(16, 3, true), (21, 2, false)] {
+        let mut net = Net::new(format!("summary of {count} frequencies, {channels} channels"));
+        let summary = net.summary(count, channels, dropout);
+        let mut runs = long_and_many_sets(&net);
+        runs[0].points[1].death = 7.0;
+        check(&net, Mode::Inference, &runs);
+        net.linear("linear", summary, 32, Product::default());
+        check_backward(&net);
+    }
+}
+
+#[test]
 fn a_product_of_fixed_fourier_sums_and_their_means() {
     let mut net = fourier_sums(16, 2, true, false);
     let means = net.push(Node::Means { x: 0, with_sums: true });

@@ -12,6 +12,8 @@ use crate::{Error, Result};
 
 /// Bounds a row, so that sizes cannot overflow.
 const MAX_COLUMNS: usize = 1 << 22;
+/// A fitted map puts lifetimes under 1. This keeps a wild point from drowning the others.
+const MAX_LIFETIME: f32 = 2.0;
 
 /// One row for each [`Set::of_points`](super::Set::of_points), in full precision: the sums of
 /// `cos 2πf·x` and `sin 2πf·x` over its points `x`, then how many points it has in all and in each
@@ -32,9 +34,10 @@ const MAX_COLUMNS: usize = 1 << 22;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FourierSums {
-    frequencies: Param,
+    pub(super) frequencies: Param,
     channels: usize,
     apart: bool,
+    lifetimes: bool,
     learned: bool,
 }
 
@@ -42,13 +45,19 @@ impl FourierSums {
     /// `frequencies` is a table like [`Embed::frequencies`](super::Embed::frequencies). A point
     /// whose channel is not below `channels` counts in no channel.
     pub fn new(frequencies: Param, channels: usize) -> Self {
-        Self { frequencies, channels, apart: false, learned: false }
+        Self { frequencies, channels, apart: false, lifetimes: false, learned: false }
     }
 
     /// Sums each channel's features apart, one channel after another.
     #[must_use]
     pub fn apart(self) -> Self {
         Self { apart: true, ..self }
+    }
+
+    /// As [`Self::apart`], and each channel's sums are followed by those that weigh a point by its
+    /// lifetime. These have no gradient.
+    pub(super) fn apart_with_lifetimes(self) -> Self {
+        Self { lifetimes: true, ..self.apart() }
     }
 
     /// Whether the frequencies get a gradient. Without one, the result has none either.
@@ -65,7 +74,11 @@ impl FourierSums {
 
     /// The column of the number of points. That of channel 0 follows, then the other channels'.
     pub fn count_column(&self) -> usize {
-        self.feature_cols().saturating_mul(if self.apart { self.channels } else { 1 })
+        self.group_cols().saturating_mul(if self.apart { self.channels } else { 1 })
+    }
+
+    fn group_cols(&self) -> usize {
+        self.feature_cols() << usize::from(self.lifetimes)
     }
 
     /// The columns of the result.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use ppe::ops::{Affine, Embed, FourierSums, Param, Parameters, PointTokens, Precision, Rows};
+use ppe::ops::{Affine, Embed, FourierSums, Param, Parameters, PointTokens, Precision, Rows, Summary};
 
 /// A node's place in its net.
 pub type Id = usize;
@@ -41,6 +41,7 @@ pub enum Node {
     PointTokens { op: PointTokens, channels: usize, cls: bool, coordinates: bool },
     PointMask,
     FourierSums { frequencies: Param, channels: usize, apart: bool, learned: bool },
+    Summary { op: Summary, dropout: bool },
     TokenSums { x: Id, skips_first: bool, counted: bool },
     Means { x: Id, with_sums: bool },
     Gelu { x: Id, dropout: bool, full_precision: bool },
@@ -105,6 +106,7 @@ impl Net {
                 let op = FourierSums::new(frequencies, channels);
                 (Rows::Sets, if apart { op.apart() } else { op }.cols())
             }
+            Node::Summary { op, .. } => (Rows::Sets, op.table().cols()),
             Node::TokenSums { x, counted, .. } => (Rows::Sets, self.shapes[x].1 + 32 * usize::from(counted)),
             Node::Means { x, with_sums } => (Rows::Sets, self.shapes[x].1 << usize::from(with_sums)),
             Node::Gelu { x, .. } => self.shapes[x],
@@ -177,10 +179,23 @@ impl Net {
         self.push(Node::PointTokens { op, channels, cls, coordinates })
     }
 
+    pub fn summary(&mut self, frequencies: usize, channels: usize, dropout: bool) -> Id {
+        let op = Summary::new(&mut self.parameters, frequencies, channels).unwrap();
+        self.name("summary.frequencies".into(), op.frequencies(), 0.0, 4.0);
+        self.name("summary.table".into(), op.table(), 1.0, 0.5);
+        self.push(Node::Summary { op, dropout })
+    }
+
     /// Whether its sets are made of points.
     pub fn reads_points(&self) -> bool {
         let reads = |node: &Node| {
-            matches!(node, Node::Embed { .. } | Node::PointTokens { .. } | Node::FourierSums { .. })
+            matches!(
+                node,
+                Node::Embed { .. }
+                    | Node::PointTokens { .. }
+                    | Node::FourierSums { .. }
+                    | Node::Summary { .. }
+            )
         };
         self.nodes.iter().any(reads)
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use ppe::ops::dropout::{Mask, Site};
-use ppe::ops::{Affine, Embed, Param, Precision, Rows};
+use ppe::ops::{Affine, Embed, Param, Precision, Rows, Summary};
 
 use super::autograd::{Graph, Head, Value};
 use super::net::{Id, Role};
@@ -77,6 +77,10 @@ impl Pass<'_> {
             Node::FourierSums { frequencies, channels, apart, learned } => {
                 let features = self.features(frequencies, learned);
                 self.fourier_sums(features, channels, apart, self.net.shapes[id].1)
+            }
+            Node::Summary { op, dropout } => {
+                let summary = self.summary(op);
+                self.dropped(summary, dropout)
             }
             Node::TokenSums { x, skips_first, .. } => {
                 let members = self.members(skips_first, |_| true);
@@ -271,6 +275,23 @@ impl Pass<'_> {
             y = self.graph.add(y, sums);
         }
         y
+    }
+
+    fn summary(&mut self, op: Summary) -> Value {
+        let features = self.features(op.frequencies(), false);
+        let (features, table) = (self.graph.value(features), self.graph.value(self.params[&op.table()]));
+        let Run { sets, points, .. } = self.run;
+        let summary = Matrix::from_fn(sets.len(), table.cols, |set, col| {
+            let block = col / op.block_cols();
+            let rows = sets[set].clone().skip(1).filter(|&row| points[row].channel as usize == block / 2);
+            let term = |row: usize| {
+                let lifetime = f64::from(points[row].death - points[row].birth).abs().min(2.0);
+                features[(row, col % op.block_cols())] * if block % 2 == 1 { lifetime } else { 1.0 }
+            };
+            let sum = rows.clone().map(term).sum::<f64>() / (rows.count().max(1) as f64).sqrt();
+            sum * table[(0, col)] + table[(1, col)]
+        });
+        self.graph.leaf(summary)
     }
 
     fn attention(&mut self, id: Id, tokens: Id, heads: usize, options: Attend) -> Value {

@@ -198,6 +198,7 @@ fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {
             let op = FourierSums::new(frequencies, channels).learned(learned);
             tape.apply(if apart { op.apart() } else { op })
         }
+        Node::Summary { op, dropout } => tape.apply(op.dropout(dropout)),
         Node::TokenSums { x, skips_first, counted } => {
             let op = TokenSums::of(vars[x]);
             let op = if skips_first { op.without_first() } else { op };
