@@ -1,6 +1,7 @@
 """The ways to score a data set, and how each is run."""
 
 import json
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -28,11 +29,17 @@ METHODS = {
     "default": Method("Default", "cv"),
     "single": Method("One member", "cv", "members = 1"),
     "atol": Method("ATOL", "atol"),
+    "structure": Method("No node labels", "cv", diagrams="structure"),
     "paper": Method("Paper recipe", "cv", PAPER, "paper"),
     "paper-search": Method("`search --recipe paper`", "search", PAPER, "paper"),
     "shuffled-cv": Method("`cv`, labels shuffled", "cv", shuffle=True),
     "shuffled-search": Method("`search`, labels shuffled", "search", shuffle=True),
 }
+
+
+def children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,7 @@ class Scorer:
             command = [self.source.ppe, method.command, file, "--config", config, "--metric", metric]
             command += ["--seeds", self.seeds, "--device", self.device, "--no-checkpoint", "--json"]
             command += ["-o", scratch / "chosen.toml"] if method.command == "search" else []
+        before = children_seconds()
         printed = json.loads(output_of(list(map(str, command)), self.seconds_left()))
         return {
             "set": name,
@@ -69,6 +77,7 @@ class Scorer:
             "folds": len(printed["folds"]),
             "seeds": 1 if method.command == "atol" else self.seeds,
             "seconds": printed["seconds"],
+            "cpu_seconds": round(children_seconds() - before, 1),
             "device": printed["device"],
             "settings": printed.get("settings"),
         }

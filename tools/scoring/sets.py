@@ -17,6 +17,7 @@ MOLHIV, ORBIT5K, SHAPES, SQUARED_SHAPES = "ogbg_molhiv", "ORBIT5K", "shapes20", 
 SETS = (*TU8, ORBIT5K, MOLHIV, SHAPES, SQUARED_SHAPES)
 FOLDS = 10
 NEVER_TESTED = -1
+GRAPH_OPTIONS = {"default": [], "structure": ["--no-node-labels"], "paper": ["--recipe", "paper"]}
 
 
 class Failure(Exception):
@@ -41,16 +42,16 @@ class Source:
     folder: Path
     scratch: Path
 
-    def diagrams(self, name: str, recipe: str) -> Diagrams:
-        """Only graphs have other diagrams under another recipe."""
+    def diagrams(self, name: str, kind: str) -> Diagrams:
+        """Only graphs have diagrams of several kinds."""
         if name == SQUARED_SHAPES:
-            radii = self.diagrams(SHAPES, recipe)
+            radii = self.diagrams(SHAPES, kind)
             return radii | {"points": radii["points"] ** 2}
         is_graphs = name not in (ORBIT5K, SHAPES)
-        made = self.scratch / (f"{name}.{recipe}.npz" if is_graphs else f"{name}.npz")
+        made = self.scratch / (f"{name}.{kind}.npz" if is_graphs else f"{name}.npz")
         if not made.exists():
             if is_graphs:
-                command = [self.ppe, "diagrams", "graphs", self.find(f"{name}.zip"), "--recipe", recipe]
+                command = [self.ppe, "diagrams", "graphs", self.find(f"{name}.zip"), *GRAPH_OPTIONS[kind]]
             elif name == SHAPES:
                 script = Path(__file__).parents[1] / "gudhi_diagrams.py"
                 command = [sys.executable, script, "clouds", self.find(f"{name}.npz")]

@@ -6,7 +6,7 @@ from statistics import fmean
 from .methods import METHODS, Result
 from .sets import FOLDS, MOLHIV, ORBIT5K, SETS, SHAPES, SQUARED_SHAPES, TU8
 
-COLUMNS = ("default", "single", "atol", "paper")
+COLUMNS = ("default", "single", "atol", "structure", "paper")
 # For the default recipe and for the paper's.
 GOALS = {
     "TU8": (77, 71.6),
@@ -32,7 +32,8 @@ def cell(result: Result | None) -> str:
         return ""
     is_partial = result["folds"] < FOLDS and result["set"] != MOLHIV
     part = f"{result['folds']} of {FOLDS} folds, " if is_partial else ""
-    return f"{percent(result['score'])} ({part}{result['seconds']:.0f} s)"
+    cpu = f"/{result['cpu_seconds']:.0f}" if "cpu_seconds" in result else ""
+    return f"{percent(result['score'])} ({part}{result['seconds']:.0f}{cpu} s)"
 
 
 def test_scores(results: Sequence[Result]) -> str:
@@ -44,15 +45,15 @@ def test_scores(results: Sequence[Result]) -> str:
         return percent(fmean(scores)) if len(scores) == len(TU8) else ""
 
     def row(name: str) -> list[object]:
-        default, single, atol, paper = (
+        default, *others, paper = (
             mean_of_tu8(method) if name == "TU8" else cell(cells.get((name, method))) for method in COLUMNS
         )
         goals = GOALS.get(name, ("", ""))
-        return [name, default, goals[0], single, atol, paper, goals[1]]
+        return [name, default, goals[0], *others, paper, goals[1]]
 
-    default, single, atol, paper = (METHODS[method].title for method in COLUMNS)
+    default, *others, paper = (METHODS[method].title for method in COLUMNS)
     names = (*TU8, "TU8", *SETS[len(TU8) :])
-    main = table(["Data", default, "Goal", single, atol, paper, "Goal"], map(row, names))
+    main = table(["Data", default, "Goal", *others, paper, "Goal"], map(row, names))
 
     checks: list[list[str]] = []
     for method in (method for method in METHODS if method not in COLUMNS):
@@ -82,10 +83,10 @@ def validation_scores(results: Sequence[Result]) -> str:
         own = [cells.get((candidate, name), {}) for name in names]
         scores = [result["score"] for result in own if result.get("score") is not None]
         mean = percent(fmean(scores)) if len(scores) == len(names) else ""
-        seconds = sum(result.get("seconds", 0) for result in own)
+        seconds = sum(result.get("cpu_seconds", 0) for result in own)
         return [candidate, *(percent(result.get("score")) for result in own), mean, f"{seconds:.0f}"]
 
-    return table(["Candidate", *names, "Mean", "Seconds"], map(row, candidates))
+    return table(["Candidate", *names, "Mean", "CPU seconds"], map(row, candidates))
 
 
 def with_tables(page: str, tables: str) -> str:
