@@ -29,6 +29,7 @@ class Settings:
     feed_forward: int | None = None
     frequencies: int | None = None
     channel_embedding: bool | None = None
+    summary: int | None = None
     coordinates: str | None = None
     essential_points: str | None = None
     max_points: int | None = None
@@ -48,6 +49,7 @@ class Settings:
     validation: float | None = None
     members: int | None = None
     member_ratio: float | None = None
+    member_dropout: float | None = None
     grid: int | None = None
     patch: int | None = None
     feed_forward_ratio: int | None = None

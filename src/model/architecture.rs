@@ -96,7 +96,7 @@ impl fmt::Display for Body {
     }
 }
 
-/// Files leave the default encoder and body out.
+/// Files leave the default encoder, body and summary out.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -132,6 +132,10 @@ pub struct Architecture {
     pub frequencies: usize,
     /// Whether each point's token gets a learned vector for its channel.
     pub channel_embedding: bool,
+    /// The frequencies of the [`Summary`](crate::ops::Summary) that a Transformer's CLS starts
+    /// from. With 0 it starts from a learned vector alone, as in the paper.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub summary: usize,
     /// Present if the network is not PPE's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rival: Option<Rival>,
@@ -155,6 +159,7 @@ impl Architecture {
             feed_forward: None,
             frequencies: 128,
             channel_embedding: true,
+            summary: 0,
             rival: None,
         }
     }
@@ -199,7 +204,7 @@ impl Architecture {
             // A feature takes about as long as eight multiplications.
             Body::Mean | Body::Sum | Body::MeanSum => 8.0 * features / width,
         };
-        width * (tokens * per_token + block)
+        width * (tokens * per_token + block) + 16.0 * self.summary as f64 * tokens
     }
 
     /// Whether the setting with this key has no effect on this encoder and body.
@@ -230,6 +235,11 @@ impl Architecture {
             let counts: Vec<_> = (1..=32).filter(|&heads| suits(heads)).collect();
             return Err(Error::input(fault).help(format!("use one of these numbers of heads: {counts:?}")));
         }
+        if self.summary > 0 && self.body != Body::Transformer {
+            return Err(Error::input(format!("the body {} has no CLS to read a summary", self.body))
+                .help("leave out the summary, or use the body transformer"));
+        }
+        check_size("number of the summary's frequencies", self.summary.max(1), MAX_SIZE)?;
         self.rival.iter().try_for_each(Rival::check)?;
         check_size("number of layers", self.layers, MAX_LAYERS)?;
         check_size("feed-forward width", self.hidden_width(), MAX_SIZE)?;

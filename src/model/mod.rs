@@ -15,6 +15,7 @@ mod pooled;
 pub(crate) mod readout;
 mod results;
 mod set_bodies;
+mod summary;
 mod table;
 pub(crate) mod transformer;
 mod workspace;
@@ -34,6 +35,7 @@ use points::append_points_here;
 pub use pooled::{PooledEncoder, PooledSettings, Pooling};
 pub use results::{Matrix, Predictions};
 use serde::{Deserialize, Serialize};
+pub(crate) use summary::Moments;
 pub use workspace::Workspace;
 use workspace::go_on;
 

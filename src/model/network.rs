@@ -9,6 +9,7 @@ use super::builder::Builder;
 use super::encoder::{Sums, Tokens};
 use super::layout::{Layout, Tensor};
 use super::set_bodies::{DeepSets, Mlp, QueryPooling};
+use super::summary::SummaryInput;
 use super::transformer::Transformer;
 use super::{Architecture, Body};
 use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, Point, Set, SetValues, Var};
@@ -72,7 +73,7 @@ impl Parts {
         let Architecture { width, body, .. } = builder.architecture;
         Ok(match body {
             Body::Transformer => {
-                Self::Transformer(Tokens::new(builder, channels)?, Transformer::new(builder)?)
+                Self::Transformer(Tokens::new(builder, channels)?, Transformer::new(builder, channels)?)
             }
             Body::DeepSets => Self::DeepSets(
                 Tokens::new(builder, channels)?,
@@ -246,7 +247,8 @@ impl Network {
     ///
     /// With `dropout`, a training tape has four sites in each layer, in this order: attention's
     /// probabilities, its output, the feed-forward block's hidden values, and its output.
-    /// The other bodies drop attention's probabilities and each MLP's hidden values.
+    /// A summary has one more, before the last layer's. The other bodies drop attention's
+    /// probabilities and each MLP's hidden values.
     pub fn logits(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
         match &self.graph {
             Graph::Ppe { parts, norm, head } => {
@@ -273,17 +275,19 @@ impl Network {
     pub fn initial_weights(&self, seed: u64, frequency_scale: f32) -> Vec<f32> {
         let mut weights = vec![0.0; self.parameters.len()];
         self.layout.draw(&mut Pcg64Mcg::seed_from_u64(seed), &mut weights);
-        self.frequencies_in(&mut weights).iter_mut().for_each(|value| *value *= frequency_scale);
+        for table in self.frequency_tables() {
+            weights[table.range()].iter_mut().for_each(|value| *value *= frequency_scale);
+        }
         weights
     }
 
     /// Spreads the scales of the frequencies in `weights` evenly over `octaves`, around what they were.
     pub(crate) fn spread_frequencies(&self, weights: &mut [f32], octaves: f64) {
-        let count = self.architecture.frequencies;
-        let pairs = self.frequencies_in(weights).chunks_exact_mut(2).take(count);
-        for (place, pair) in pairs.enumerate() {
-            let factor = (octaves * ((place as f64 + 0.5) / count as f64 - 0.5)).exp2() as f32;
-            pair.iter_mut().for_each(|value| *value *= factor);
+        for table in self.frequency_tables() {
+            for (place, pair) in weights[table.range()].chunks_exact_mut(2).enumerate() {
+                let factor = (octaves * ((place as f64 + 0.5) / table.rows() as f64 - 0.5)).exp2() as f32;
+                pair.iter_mut().for_each(|value| *value *= factor);
+            }
         }
     }
 
@@ -301,10 +305,18 @@ impl Network {
         self.layout.scatter(tensors, self.parameters.len())
     }
 
-    /// Empty if the encoder has none.
-    fn frequencies_in<'a>(&self, weights: &'a mut [f32]) -> &'a mut [f32] {
-        let Graph::Ppe { parts, .. } = &self.graph else { return &mut [] };
-        &mut weights[parts.frequencies().map_or(0..0, Param::range)]
+    pub(crate) fn summary(&self) -> Option<&SummaryInput> {
+        let Graph::Ppe { parts: Parts::Transformer(_, body), .. } = &self.graph else { return None };
+        body.summary.as_ref()
+    }
+
+    /// The encoder's and the summary's, if they have them.
+    fn frequency_tables(&self) -> impl Iterator<Item = Param> {
+        let of_encoder = match &self.graph {
+            Graph::Ppe { parts, .. } => parts.frequencies(),
+            Graph::Rival(_) => None,
+        };
+        of_encoder.into_iter().chain(self.summary().map(SummaryInput::frequencies))
     }
 
     fn patches(&self) -> Option<&rivals::Patches> {

@@ -4,12 +4,16 @@ use super::Architecture;
 use super::builder::Builder;
 use super::network::Covariates;
 use super::readout::Readout;
+use super::summary::SummaryInput;
 use crate::Result;
 use crate::ops::{Affine, Attention, FeedForward, FirstRows, Linear, Param, Var};
 use crate::tape::Tape;
 
 #[derive(Clone, Debug)]
-pub(super) struct Transformer(Vec<Layer>);
+pub(super) struct Transformer {
+    layers: Vec<Layer>,
+    pub summary: Option<SummaryInput>,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layer {
@@ -49,15 +53,16 @@ impl Layer {
 }
 
 impl Transformer {
-    pub fn new(builder: &mut Builder) -> Result<Self> {
-        (0..builder.architecture.layers)
-            .map(|index| Layer::new(builder, index))
-            .collect::<Result<_>>()
-            .map(Self)
+    pub fn new(builder: &mut Builder, channels: usize) -> Result<Self> {
+        let Architecture { layers, summary, .. } = builder.architecture;
+        Ok(Self {
+            layers: (0..layers).map(|index| Layer::new(builder, index)).collect::<Result<_>>()?,
+            summary: (summary > 0).then(|| SummaryInput::new(builder, channels)).transpose()?,
+        })
     }
 
-    /// From the tokens `x` to each set's CLS. The covariates are added to CLS before the last
-    /// layer, so they steer its attention and meet the diagram in its feed-forward block.
+    /// From the tokens `x` to each set's CLS. The summary and the covariates are added to CLS before
+    /// the last layer, so they steer its attention and meet the tokens in its feed-forward block.
     pub fn record(
         &self,
         tape: &mut Tape,
@@ -67,7 +72,7 @@ impl Transformer {
         dropout: bool,
     ) -> Result<Var> {
         let inner = shape.heads * shape.padded_head_size();
-        for layer in &self.0 {
+        for layer in &self.layers {
             let normed = |x, affine| Linear::new(x, affine).norm(layer.attention_norm);
             let (attended, residual) = match layer.readout_query {
                 None => {
@@ -76,8 +81,11 @@ impl Transformer {
                     (tape.apply(attention.dropout(dropout))?, x)
                 }
                 Some(query) => {
-                    let cls = tape.apply(FirstRows(x))?;
+                    let mut cls = tape.apply(FirstRows(x))?;
                     let readout = Readout::of_normed(tape, x, layer.attention_norm, layer.projection)?;
+                    if let Some(summary) = &self.summary {
+                        cls = summary.add_to(tape, cls, dropout)?;
+                    }
                     let cls = covariates.add_to(tape, cls)?;
                     let queries = tape.apply(normed(cls, query))?;
                     (readout.attend(tape, queries, shape, dropout)?, cls)

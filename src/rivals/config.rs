@@ -18,6 +18,7 @@ const OWNED_KEYS: [(&[Method], &[&str]); 4] = [
             "frequency_octaves",
             "frequency_rate",
             "channel_embedding",
+            "summary",
             "member_ratio",
         ],
     ),

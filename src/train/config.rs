@@ -19,6 +19,12 @@ const LARGE_DIAGRAM_POINTS: usize = 500;
 const SMALL_DATA_DIAGRAMS: usize = 500;
 /// The default recipe trains for about this many steps, within its bounds on the epochs.
 const DEFAULT_STEPS: usize = 600;
+/// On more data it goes on until it has seen this many diagrams, within 8 to 20 epochs.
+const LEAST_DIAGRAMS_SEEN: usize = 100_000;
+/// Its batches grow once an epoch would have more steps than this.
+const STEPS_IN_LARGE_EPOCH: usize = 256;
+/// A summary's weights grow with the channels. Past this many they would be most of the work.
+const MAX_SUMMARISED_CHANNELS: u16 = 128;
 
 /// A complete choice of settings.
 ///
@@ -33,7 +39,7 @@ const DEFAULT_STEPS: usize = 600;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Recipe {
-    /// Five small members at different scales. It does not depend on the data's units, and fits its
+    /// Six small members that differ in scale and dropout. It does not depend on the data's units, and fits its
     /// schedule to the data's size.
     #[default]
     Default,
@@ -96,6 +102,8 @@ pub struct Config {
     pub frequencies: Option<usize>,
     /// See [`Architecture::channel_embedding`].
     pub channel_embedding: Option<bool>,
+    /// See [`Architecture::summary`].
+    pub summary: Option<usize>,
     /// See [`Settings::coordinates`].
     pub coordinates: Option<Coordinates>,
     /// See [`Settings::essential_points`].
@@ -134,6 +142,8 @@ pub struct Config {
     pub members: Option<usize>,
     /// See [`Settings::member_ratio`].
     pub member_ratio: Option<f64>,
+    /// See [`Settings::member_dropout`].
+    pub member_dropout: Option<f64>,
     /// See [`rivals::Xpert::grid`].
     pub grid: Option<usize>,
     /// See [`rivals::Xpert::patch`].
@@ -198,7 +208,8 @@ impl Config {
         settings.task.doubt(data).filter(|_| self.task.is_none() && !follows_from_metric)
     }
 
-    /// Every setting, checked. Of `data`, only its size and the kind of its answers matter.
+    /// Every setting, checked. Of `data`, only its size, its number of channels and the kind of its
+    /// answers matter.
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
         rivals::settings(self, data)?.map_or_else(|| self.recipe_settings(data), Ok)
     }
@@ -214,18 +225,24 @@ impl Config {
         } else if paper {
             64
         } else {
-            32
+            (count / STEPS_IN_LARGE_EPOCH).next_power_of_two().clamp(32, 128)
         });
-        let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(20, 100);
+        let least_epochs = (LEAST_DIAGRAMS_SEEN / count).clamp(8, 20);
+        let suited_epochs = (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(least_epochs, 100);
         let epochs = self.epochs.unwrap_or(if paper { 300 } else { suited_epochs });
 
         let standard = match self.recipe {
             Recipe::Paper => Architecture::default(),
             Recipe::Default => Architecture { frequencies: 64, ..Architecture::new(64, 8, 1) },
         };
+        let (encoder, body) = (self.encoder.unwrap_or(standard.encoder), self.body.unwrap_or(standard.body));
+        let summarises = !paper
+            && (encoder, body) == (Encoder::Fourier, Body::Transformer)
+            && data.channels().iter().max() < Some(&MAX_SUMMARISED_CHANNELS);
         let architecture = Architecture {
-            encoder: self.encoder.unwrap_or(standard.encoder),
-            body: self.body.unwrap_or(standard.body),
+            encoder,
+            body,
+            summary: self.summary.unwrap_or(if summarises { 32 } else { 0 }),
             width: self.width.unwrap_or(standard.width),
             heads: self.heads.unwrap_or(standard.heads),
             layers: self.layers.unwrap_or(standard.layers),
@@ -261,23 +278,30 @@ impl Config {
             validation: 0.1,
             members: 1,
             member_ratio: 1.0,
+            member_dropout: None,
         };
+        // Heavy dropout shifts the size of the outputs, which classes forgive and values do not.
+        let regresses = task == Task::Regression;
         let recipe = match self.recipe {
             Recipe::Paper => of_paper,
             Recipe::Default => Settings {
                 coordinates: Coordinates::Power,
                 essential_points: EssentialPoints::Keep,
                 frequency_scale: 2.2,
-                frequency_octaves: 2.0,
-                rate: 3e-3,
+                frequency_octaves: 4.0,
+                dropout: if regresses { 0.1 } else { 0.2 },
+                rate: 2e-3,
                 decay: 1e-2,
                 smoothing: 0.1,
                 warmup: epochs as f64 / 10.0,
                 patience: (epochs / 3).max(10),
                 ties: Ties::Loss,
                 validation: 0.0,
-                members: 5,
+                members: 6,
                 member_ratio: 2.0,
+                // Whoever sets the dropout, or asks for like members, means all of them.
+                member_dropout: (!regresses && self.dropout.is_none() && self.member_ratio != Some(1.0))
+                    .then_some(0.6),
                 ..of_paper
             },
         };
@@ -297,6 +321,7 @@ impl Config {
             validation: self.validation.unwrap_or(recipe.validation),
             members: self.members.unwrap_or(recipe.members),
             member_ratio: self.member_ratio.unwrap_or(recipe.member_ratio),
+            member_dropout: self.member_dropout.or(recipe.member_dropout),
             ..recipe
         };
         settings.check().map(|()| settings)

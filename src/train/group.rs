@@ -2,10 +2,11 @@
 
 use rayon::prelude::*;
 
+use super::Outcome;
 use super::family::{Family, Job, maps_of, scoring_rows};
 use super::learner::Learner;
 use super::objective::Objective;
-use super::{Outcome, Seed};
+use super::start::write_first_weights;
 use crate::Result;
 use crate::model::{Matrix, append_points};
 use crate::ops::{Batch, Points, Set, Step, Var, Weights};
@@ -56,20 +57,15 @@ impl<'a> Group<'a> {
         let network = &family.network;
         let weights = Weights::trainable(family.device, network.parameters(), jobs.len())?;
         let (resident, points) = Resident::new(family, jobs)?;
+        let mut batch = Batch::over(&points);
+        write_first_weights(family, jobs, &weights, &mut batch, |run, row| resident.set(run, row))?;
         let mut training = family.training_tape()?.compile(&weights)?;
         training.reserve(&family.training_extent(jobs))?;
         let (tape, logits) = family.scoring_tape()?;
         let mut scoring = tape.compile(&weights)?;
         family.scoring_extent(jobs).map_or(Ok(()), |extent| scoring.reserve(&extent))?;
 
-        jobs.par_iter().enumerate().try_for_each(|(index, Job { run, .. })| {
-            let seed = Seed(run.seed).named("weights").0;
-            let mut first = network.initial_weights(seed, run.settings.frequency_scale as f32);
-            network.spread_frequencies(&mut first, run.settings.frequency_octaves);
-            weights.write(index, &first)
-        })?;
-        let (learners, batch) =
-            (jobs.iter().map(|job| Learner::new(job.run)).collect(), Batch::over(&points));
+        let learners = jobs.iter().map(|job| Learner::new(job.run)).collect();
         let objectives =
             jobs.par_iter().map(|job| Objective::new(&family.truth, family.covariates, job.run)).collect();
         Ok(Self { family, jobs, learners, objectives, resident, weights, training, scoring, logits, batch })

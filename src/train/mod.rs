@@ -28,6 +28,7 @@ mod session;
 mod settings;
 mod shard;
 mod split;
+mod start;
 mod strata;
 mod toml_file;
 mod warnings;

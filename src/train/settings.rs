@@ -98,6 +98,9 @@ pub struct Settings {
     pub members: usize,
     /// The ratio between the frequency scales of neighbouring members: see [`Self::of_member`].
     pub member_ratio: f64,
+    /// The dropout of every second member, in place of [`Self::dropout`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub member_dropout: Option<f64>,
 }
 
 impl Settings {
@@ -138,6 +141,7 @@ impl Settings {
             ("validation", self.validation, 0.0, 0.5),
             ("members", self.members as f64, 1.0, 1000.0),
             ("member_ratio", self.member_ratio, 1.0, 10.0),
+            ("member_dropout", self.member_dropout.unwrap_or(0.0), 0.0, 0.99),
         ];
         let Some((name, value, low, high)) =
             ranges.into_iter().find(|&(_, value, low, high)| !(low..=high).contains(&value))
@@ -151,14 +155,16 @@ impl Settings {
     }
 
     /// The settings of a model's member number `member`, counting from 0. The first has these. The
-    /// next four lie one ratio finer, one coarser, two finer and two coarser, and so on round. The
-    /// finer ones take [`Coordinates::Blend`] in place of [`Coordinates::Power`].
+    /// next two lie one ratio finer and one coarser, and so on round. The finer ones take
+    /// [`Coordinates::Blend`] in place of [`Coordinates::Power`], and the odd ones any
+    /// [`Self::member_dropout`].
     #[must_use]
     pub fn of_member(&self, member: usize) -> Self {
-        let factor = self.member_ratio.powi([0, 1, -1, 2, -2][member % 5]);
+        let factor = self.member_ratio.powi([0, 1, -1][member % 3]);
         let blends = factor > 1.0 && self.coordinates == Coordinates::Power;
         Self {
             frequency_scale: self.frequency_scale * factor,
+            dropout: self.member_dropout.filter(|_| member % 2 == 1).unwrap_or(self.dropout),
             coordinates: if blends { Coordinates::Blend } else { self.coordinates },
             ..*self
         }

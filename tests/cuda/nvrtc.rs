@@ -204,6 +204,16 @@ fn the_rivals_on_sm_86() -> Result<()> {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn the_default_recipes_shape_on_sm_86() -> Result<()> {
+    let data = ppe::Diagrams::single([(0, 0.0, 1.0)])?.with_labels([0])?;
+    let architecture = ppe::Config::default().settings(&data)?.architecture;
+    assert!(architecture.summary > 0);
+    check_with_newest(kernels_of(&Network::new(&architecture, 12, 2)?, &extents())?, &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn the_rate_probes() -> Result<()> {
     check(&Nvrtc::find()?, Limits::kernels(), &[Capability(86)]);
     Ok(())

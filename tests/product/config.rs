@@ -25,7 +25,7 @@ fn the_paper_recipe_is_the_papers() {
 #[test]
 fn the_default_schedule_is_shorter_for_more_data() {
     let epochs = |count| Config::default().settings(&toy(count, 2)).unwrap().epochs;
-    assert_eq!([100, 250, 4000].map(epochs), [85, 37, 20]);
+    assert_eq!([100, 250, 4000, 10_000, 40_000].map(epochs), [85, 37, 20, 10, 8]);
 }
 
 #[test]
@@ -37,6 +37,7 @@ fn every_setting_can_be_replaced() {
         "epochs": 11, "warmup": 1.5, "patience": 4, "ties": "loss", "validation": 0.25, "members": 3,
         "max_points": 12, "task": "binary", "metric": "f1", "class_weights": "balanced", "covariates": false,
         "frequency_octaves": 3.0, "member_ratio": 1.5, "frequency_rate": 2.0, "body": "mean-sum",
+        "member_dropout": 0.4,
     });
     let lines: Vec<_> =
         wanted.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}")).collect();
@@ -73,6 +74,8 @@ fn a_wrong_setting_is_named() {
         ("rate = nan", "`rate` is NaN"),
         ("dropout = 1.0", "`dropout` is 1"),
         ("epochs = 5\nwarmup = 6", "`warmup` is 6\nhelp: use a value from 0 to 5"),
+        ("member_dropout = 1", "`member_dropout` is 1"),
+        ("summary = 8\nbody = 'sum'", "no CLS to read a summary"),
         ("member_ratio = 0.5", "`member_ratio` is 0.5"),
         ("frequency_octaves = -1", "`frequency_octaves` is -1"),
         ("validation = 0.9", "`validation` is 0.9"),

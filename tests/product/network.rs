@@ -42,8 +42,7 @@ fn sizes_past_the_limits_are_refused() {
 fn padding_stays_zero_in_training_so_the_named_tensors_lose_nothing() {
     let data = toy(16, 3);
     let mut run = run(&data, "", 1, 0, [16, 0, 0]);
-    let odd =
-        "width = 160\nheads = 8\nlayers = 2\nfeed_forward = 50\nfrequencies = 7\nepochs = 3\nrate = 0.01";
+    let odd = "width = 160\nheads = 8\nlayers = 2\nfeed_forward = 50\nfrequencies = 7\nepochs = 3\nrate = 0.01\nsummary = 0";
     run.settings = odd.parse::<Config>().unwrap().settings(&data).unwrap();
     let network = Network::new(&run.settings.architecture, 3, 3).unwrap();
     let flat = train(&fast_device(), &data, &[run]).remove(0).weights.unwrap();

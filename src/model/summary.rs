@@ -1,0 +1,92 @@
+//! What CLS starts from: a linear map of the diagram's standardised Fourier sums.
+//!
+//! Attention takes means, so it sees counts poorly, and a few long bars drown among short ones.
+
+use super::builder::Builder;
+use super::encoder::without_bias;
+use super::layout::{Axis, Start};
+use crate::Result;
+use crate::ops::{Affine, Param, Summary, Var};
+use crate::tape::Tape;
+
+/// The length of a standardised summary. It sets how fast its weights learn beside the others.
+const LENGTH: f64 = 2.0;
+/// A block that varies less than this is mostly rounding, and is not magnified further.
+const LEAST_DEVIATION: f64 = 1e-3;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SummaryInput {
+    pub op: Summary,
+    project: Affine,
+}
+
+impl SummaryInput {
+    pub(super) fn new(builder: &mut Builder, channels: usize) -> Result<Self> {
+        let (count, width) = (builder.architecture.summary, builder.architecture.width);
+        let op = Summary::new(&mut builder.parameters, count, channels)?;
+        let cols = op.table().cols();
+        let (project, layout) = (builder.parameters.affine(width, cols)?, &mut builder.layout);
+        let axes = [Axis::plain(2), Axis::plain(count).times(2)];
+        layout.add("summary.frequencies", op.frequencies(), 0, &axes, Start::Normal(1.0));
+        let values = Axis::blocks(2 * channels, 2 * count, op.block_cols());
+        layout.add("summary.scale", op.table(), 0, &[values], Start::Constant(1.0));
+        layout.add("summary.shift", op.table(), cols, &[values], Start::Constant(0.0));
+        // Random first weights would stay in the result as noise, since few directions are learned.
+        let axes = [Axis::plain(width).times(cols), values];
+        layout.add("summary.weight", project.weight, 0, &axes, Start::Constant(0.0));
+        Ok(Self { op, project })
+    }
+
+    pub fn frequencies(&self) -> Param {
+        self.op.frequencies()
+    }
+
+    pub(super) fn add_to(&self, tape: &mut Tape, cls: Var, dropout: bool) -> Result<Var> {
+        let summary = tape.apply(self.op.dropout(dropout))?;
+        tape.apply(without_bias(summary, self.project).residual(cls))
+    }
+
+    /// Sets the table in `weights` so that each column has mean 0, and each block the same deviation.
+    pub fn standardise(&self, weights: &mut [f32], moments: &Moments) {
+        let (block, used) = (self.op.block_cols(), 2 * self.frequencies().rows());
+        let (scales, shifts) = weights[self.op.table().range()].split_at_mut(moments.sums.len());
+        let wanted = LENGTH / ((scales.len() / block * used) as f64).sqrt();
+        for first in (0..scales.len()).step_by(block) {
+            let variance = (first..first + used).map(|col| moments.variance(col)).sum::<f64>() / used as f64;
+            let scale = wanted / variance.sqrt().max(LEAST_DEVIATION);
+            for col in first..first + used {
+                (scales[col], shifts[col]) = (scale as f32, (-moments.mean(col) * scale) as f32);
+            }
+        }
+    }
+}
+
+/// Of each column of some summaries.
+#[derive(Clone)]
+pub(crate) struct Moments {
+    rows: f64,
+    sums: Vec<f64>,
+    squares: Vec<f64>,
+}
+
+impl Moments {
+    pub fn new(cols: usize) -> Self {
+        Self { rows: 0.0, sums: vec![0.0; cols], squares: vec![0.0; cols] }
+    }
+
+    pub fn add(&mut self, row: &[f32]) {
+        self.rows += 1.0;
+        for ((sum, square), &value) in self.sums.iter_mut().zip(&mut self.squares).zip(row) {
+            *sum += f64::from(value);
+            *square += f64::from(value).powi(2);
+        }
+    }
+
+    fn mean(&self, col: usize) -> f64 {
+        self.sums[col] / self.rows
+    }
+
+    fn variance(&self, col: usize) -> f64 {
+        (self.squares[col] / self.rows - self.mean(col).powi(2)).max(0.0)
+    }
+}
