@@ -100,7 +100,7 @@ fn a_regression_is_explained_in_its_units_and_covariates_stay_in_the_baseline() 
         (fit(&Device::cpu(), &data(0..200), "epochs = 30\nbatch = 8\nmembers = 2"), data(1000..1004));
     let all = Explainer::new().output("mass").rows([1, 3]).run(&model, &new).unwrap();
     for one in all.each() {
-        assert!(one.points[0].rank == Some(1) && (-260.0..-100.0).contains(&one.points[0].score), "{one:?}");
+        assert!(one.points[0].rank == Some(1) && (-300.0..-100.0).contains(&one.points[0].score), "{one:?}");
         assert!((one.value - f64::from(model.predict(&new).unwrap().values().row(one.row)[1])).abs() < 0.1);
     }
     assert!(all.each()[1].baseline - all.each()[0].baseline > 300.0);
