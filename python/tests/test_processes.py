@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
@@ -15,65 +14,40 @@ from support import TINY, command, python
 
 import ppe
 
-# Each would take minutes or hours.
-ENDLESS = {
-    "fit": "ppe.PPEClassifier(**TINY | {'epochs': 10**6}, verbose=ready).fit(X, y)",
-    "cross_validate": "ppe.cross_validate(X, y, **TINY | {'epochs': 10**6}, verbose=ready)",
-    "search": "ppe.search(X, y, **TINY | {'epochs': 10**6}, verbose=ready)",
-    "predict": "deep.predict([np.tile(X[0], (400, 1))] * 3000)",
-    "explain": "deep.explain([np.tile(X[0], (50, 1)) + np.linspace(0, 1, 50 * len(X[0]))[:, None]] * 3000)",
-    "orbits": "ppe.orbit_diagrams(10**4, 3000, verbose=ready)",
-}
 
-
-def test_ctrl_c_stops_each_long_call_and_leaves_python_usable():
+def test_long_calls_let_other_threads_run_and_stop_on_ctrl_c():
     script = """
-        import json, os, signal, sys, threading
+        import os, signal, threading
         import numpy as np, ppe
         from support import TINY, toy
 
         X, y = toy()
-        deep = ppe.PPEClassifier(**TINY | {"layers": 8, "width": 256, "epochs": 1}).fit(X, y)
+        deep = ppe.PPEClassifier(**TINY | {"layers": 4, "width": 128, "epochs": 1}).fit(X, y)
+        large = ppe.Diagrams([np.random.default_rng(0).uniform(0, 1, (2000, 2))] * 3000)
+        some, endless = large[:30], TINY | {"epochs": 10**6}
+        calls = [
+            lambda: ppe.PPEClassifier(**endless).fit(X, y),
+            lambda: ppe.cross_validate(X, y, **endless),
+            lambda: ppe.search(X, y, **endless),
+            lambda: deep.predict(large),
+            lambda: deep.transform(large),
+            lambda: deep.explain(some),
+            lambda: ppe.orbit_diagrams(10**4, 3000),
+            lambda: ppe.read("/dev/stdin"),
+        ]
+        os.dup2(os.pipe()[0], 0)
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        for name, call in json.loads(sys.argv[1]).items():
-            # From another thread, so that the signal does not land in the callback.
-            timer = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
-            ready = deep.verbose = lambda progress: timer.ident or timer.start()
+        for call in calls:
+            # No call would end for a minute, and this thread cannot send the signal without the GIL.
+            threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
-                eval(call)
+                call()
+                print("finished")
             except KeyboardInterrupt:
-                print(name)
+                print("stopped")
         print(deep.predict(X).shape)
     """
-    assert python(script, json.dumps(ENDLESS)).split() == [*ENDLESS, "(40,)"]
-
-
-@pytest.mark.parametrize("call", ["fit", "predict"])
-def test_other_threads_run_during_a_call(call, data, classifier):
-    X, y = data
-    many = ppe.Diagrams(X * 1000)
-    work = {"fit": lambda: ppe.PPEClassifier(**TINY).fit(X, y), "predict": lambda: classifier.predict(many)}[
-        call
-    ]
-    ticks, stop = [], threading.Event()
-
-    def tick():
-        while not stop.wait(1e-4):
-            ticks.append(None)
-
-    thread, interval = threading.Thread(target=tick), sys.getswitchinterval()
-    # The other thread now runs only if this one gives up the GIL.
-    sys.setswitchinterval(1000)
-    try:
-        thread.start()
-        before = len(ticks)
-        work()
-        during = len(ticks) - before
-    finally:
-        stop.set()
-        sys.setswitchinterval(interval)
-        thread.join()
-    assert during > 0
+    assert python(script).split() == ["stopped"] * 8 + ["(40,)"]
 
 
 def test_one_estimator_serves_many_threads(data, classifier):
