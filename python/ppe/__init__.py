@@ -13,6 +13,7 @@ from ppe._messages import PPEWarning, Progress
 from ppe._native import __version__, doctor
 
 if TYPE_CHECKING:
+    from ppe._compare import Comparison, compare
     from ppe._diagrams import Diagrams, graph_diagrams, orbit_diagrams, read, write
     from ppe._estimators import PPEClassifier, PPEEncoder, PPERegressor, load
     from ppe._explanation import Explanation
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from ppe._study import Findings, Scores, cross_validate, search
 
 __all__ = [
+    "Comparison",
     "Diagrams",
     "Explanation",
     "Findings",
@@ -32,6 +34,7 @@ __all__ = [
     "Progress",
     "Scores",
     "__version__",
+    "compare",
     "cross_validate",
     "doctor",
     "graph_diagrams",
@@ -45,6 +48,7 @@ __all__ = [
 
 # Importing scikit-learn takes a second, which the command and an executor's workers need not wait.
 _MODULES = {
+    "_compare": ["Comparison", "compare"],
     "_diagrams": ["Diagrams", "graph_diagrams", "orbit_diagrams", "read", "write"],
     "_estimators": ["PPEClassifier", "PPEEncoder", "PPERegressor", "load"],
     "_explanation": ["Explanation"],

@@ -1,4 +1,5 @@
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any, final
 
 import numpy as np
@@ -8,6 +9,7 @@ from ppe._messages import Listener
 from ppe._options import Job, Path, Placement
 
 __all__ = [
+    "Comparison",
     "Data",
     "Model",
     "Pooled",
@@ -24,6 +26,35 @@ __all__ = [
     "train_parcel",
 ]
 __version__: str
+
+_Method = tuple[str, str, int | None]
+_Predictions = Sequence[Sequence[NDArray[np.float32] | None]]
+_Candidate = tuple[str, _Predictions, _Predictions]
+
+@final
+class Comparison:
+    def __new__(
+        cls,
+        data: Data,
+        settings: dict[str, Any],
+        folds: tuple[int | None, str | None],
+        seeds: int,
+        search: tuple[str | None, str | None],
+    ) -> Comparison: ...
+    @staticmethod
+    def names() -> list[str]: ...
+    @staticmethod
+    def check_report(folder: Path) -> None: ...
+    def folds(self) -> dict[str, Any]: ...
+    def settings(self) -> dict[str, Any]: ...
+    def merit(self, rows: NDArray[np.uintp], predictions: NDArray[np.float32]) -> float | None: ...
+    def check(self, methods: Sequence[_Method]) -> None: ...
+    def train(self, method: _Method, job: Job) -> None: ...
+    def choose(self, candidates: Sequence[_Candidate]) -> list[int]: ...
+    def add(self, name: str, candidates: Sequence[_Candidate], time: timedelta) -> None: ...
+    def note(self, warning: str) -> None: ...
+    def save_report(self, folder: Path, time: timedelta) -> None: ...
+    def finish(self) -> dict[str, Any]: ...
 
 @final
 class Data:

@@ -75,6 +75,16 @@ impl Job {
         work: impl FnOnce(&mut Trainer) -> ppe::Result<T> + Send + 'static,
         report: impl FnOnce(&T) -> ppe::Result<Report> + Send + 'static,
     ) -> PyResult<T> {
+        self.train_placed(py, work, report).map(|(result, _)| result)
+    }
+
+    /// As [`Self::train`], with where it ran.
+    pub fn train_placed<T: Send + 'static>(
+        self,
+        py: Python,
+        work: impl FnOnce(&mut Trainer) -> ppe::Result<T> + Send + 'static,
+        report: impl FnOnce(&T) -> ppe::Result<Report> + Send + 'static,
+    ) -> PyResult<(T, String)> {
         let Self { placement, progress, checkpoint, report: folder, executor } = self;
         folder.as_deref().map(Report::check).transpose().or_raise()?;
         let failure = Arc::new(OnceLock::new());
@@ -97,11 +107,11 @@ impl Job {
                 .fold(trainer, Trainer::with_checkpoints);
             let result = work(&mut remote.into_iter().fold(trainer, Trainer::with_executor))?;
             // A report that cannot be written must not cost the result.
-            let save = |folder| report(&result)?.device(place).time(start.elapsed()).save(folder);
+            let save = |folder| report(&result)?.device(&place).time(start.elapsed()).save(folder);
             if let Some(Err(error)) = folder.map(save) {
                 caller.warn(format!("the report was not written: {error}"));
             }
-            Ok(result)
+            Ok((result, place))
         });
         outcome.map_err(|error| failure.get().map_or(error, |own: &PyErr| own.clone_ref(py)))
     }

@@ -1,6 +1,7 @@
 //! `ppe._native`: converts Python's values and calls the library. `ppe/_native.pyi` gives its types.
 
 mod call;
+mod compare;
 mod data;
 mod errors;
 mod gather;
@@ -33,6 +34,7 @@ mod _native {
 
     #[pymodule_export]
     use super::{
+        compare::Comparison,
         data::Data,
         doctor,
         job::train_parcel,

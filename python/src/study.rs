@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
-use ppe::study::{Folds, Report, Scores, Search};
+use ppe::study::{Folds, Partition, Report, Scores, Search};
 use ppe::task::{Metric, Task, Truth};
 use ppe::{CrossValidation, Diagrams};
 use pyo3::prelude::*;
@@ -16,13 +16,13 @@ use crate::job::Job;
 use crate::settings::{self, to_python};
 
 /// The number of folds and their scheme.
-type FoldChoice = (Option<usize>, Option<String>);
+pub type FoldChoice = (Option<usize>, Option<String>);
 
-fn folds_of((count, scheme): FoldChoice) -> PyResult<Folds> {
+pub fn folds_of((count, scheme): FoldChoice) -> PyResult<Folds> {
     Ok(Folds { count, scheme: parsed(scheme)? })
 }
 
-fn parsed<T: std::str::FromStr<Err = ppe::Error>>(name: Option<String>) -> PyResult<Option<T>> {
+pub fn parsed<T: std::str::FromStr<Err = ppe::Error>>(name: Option<String>) -> PyResult<Option<T>> {
     name.map(|name| name.parse()).transpose().or_raise()
 }
 
@@ -114,23 +114,33 @@ pub fn folds<'py>(
         let settings = config.settings(&data)?;
         Ok((settings, Truth::of(&data, settings.task)?, folds.partition(&data, &settings, config.seed)?))
     })?;
+    let result = folds_to_python(py, (settings.task, settings.metric), &truth, &partition)?;
+    warn(py, &partition.warnings).map(|()| result)
+}
+
+pub fn folds_to_python<'py>(
+    py: Python<'py>,
+    (task, metric): (Task, Metric),
+    truth: &Truth,
+    partition: &Partition,
+) -> PyResult<Bound<'py, PyDict>> {
     let rows = partition
         .splits
         .iter()
         .map(|own| [own.train(), own.validation(), own.test()].map(|rows| row_array(py, rows)));
     let result = PyDict::new(py);
-    result.set_item("task", settings.task.to_string())?;
-    result.set_item("metric", settings.metric.to_string())?;
+    result.set_item("task", task.to_string())?;
+    result.set_item("metric", metric.to_string())?;
     result.set_item("scheme", partition.scheme.to_string())?;
     result.set_item("outputs", truth.names())?;
     result.set_item("folds", partition.names.iter().zip(rows).collect::<Vec<_>>())?;
-    match &truth {
+    match truth {
         Truth::Classes { codes, .. } => result.set_item("truth", PyArray1::from_slice(py, codes))?,
         Truth::Values(own) => {
             result.set_item("truth", matrix(py, own.values().into(), own.names().len())?)?
         }
     }
-    warn(py, &partition.warnings).map(|()| result)
+    Ok(result)
 }
 
 /// Every metric that suits `task`, for the `predictions` of `rows`.

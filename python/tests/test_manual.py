@@ -25,6 +25,11 @@ def test_the_python_page(tmp_path, monkeypatch):
     assert names["scores"].mean > 0.9 and names["found"].mean > 0.9
 
 
+def test_the_baselines_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [own["trials"] for own in run("docs/baselines.md")["found"].methods] == [1, 1, 5]
+
+
 def test_the_tutorial_on_a_small_stand_in(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     labels = np.arange(20) // 10

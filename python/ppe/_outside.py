@@ -1,0 +1,242 @@
+"""The methods of a comparison that run in Python. They predict; the library chooses and scores."""
+
+import json
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils import _safe_indexing
+from threadpoolctl import threadpool_limits
+
+from ppe import _native
+from ppe._folds import Fold, Folds
+from ppe._messages import Listener
+from ppe._options import Placement
+from ppe.baselines._learner import Lesson
+from ppe.baselines._methods import METHODS, learner_of, settings_of
+from ppe.baselines._points import Floats, Points, Rows
+
+Values = dict[str, Any]
+Predictor = Callable[[Rows], Floats]
+# One seed's predictions, or None if it diverged.
+Run = NDArray[np.float32] | None
+
+# Those of the comparison's settings that the baselines follow, always and if they were asked for.
+_DATA_KEYS = ["essential_points", "max_points", "class_weights"]
+_SCHEDULE_KEYS = ["epochs", "batch", "warmup", "patience"]
+
+
+@dataclass(frozen=True)
+class Arena:
+    """What all methods share."""
+
+    comparison: _native.Comparison
+    folds: Folds
+    """On which PPE is tested. They hold out validation rows only if its settings do."""
+    X: Any
+    """As the user gave it, if rows can be taken from that."""
+    y: NDArray[Any] | None
+    config: Values
+    place: Placement
+    seeds: int
+    judging_seeds: int
+
+    @cached_property
+    def judging(self) -> list[Fold]:
+        """On which candidates are judged. They always hold out validation rows."""
+        return [Fold(name, *rows) for name, rows in self.comparison.folds()["folds"]]
+
+    @property
+    def classes(self) -> int | None:
+        return None if self.folds.task == "regression" else len(self.folds.outputs)
+
+    def seed(self, *path: int) -> int:
+        return int(np.random.SeedSequence([self.config.get("seed", 0), *path]).generate_state(1)[0] >> 1)
+
+    def merit(self, rows: Rows, predictions: Floats) -> float | None:
+        return self.comparison.merit(rows.astype(np.uintp), np.ascontiguousarray(predictions, np.float32))
+
+
+class _Candidate(NamedTuple):
+    values: str
+    validation: list[list[Run]]
+    test: list[list[Run]]
+
+
+class Contender:
+    """A method with its candidates. Making one checks all that can be checked before training."""
+
+    is_random: bool
+
+    def __init__(self, name: str, arena: Arena, space: Mapping[str, Any], trials: int | None) -> None:
+        self.name, self.arena = name, arena
+        # The untuned method comes first, so that the others must beat it.
+        self.candidates: list[Values] = [{}]
+        if trials and space:
+            is_grid = not any(hasattr(axis, "rvs") for axis in space.values())
+            count = min(trials, len(ParameterGrid(dict(space)))) if is_grid else trials
+            drawn = ParameterSampler(dict(space), count, random_state=arena.seed())
+            self.candidates += [own for own in drawn if not self._is_untuned(own)][: trials - 1]
+
+    def _is_untuned(self, values: Values) -> bool:
+        raise NotImplementedError
+
+    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+        raise NotImplementedError
+
+    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta]:
+        """Judges the candidates and tests each fold's choice: what the library's `add` takes."""
+        arena, start = self.arena, time.perf_counter()
+        is_search = len(self.candidates) > 1
+        seeds, judges = (arena.seeds, arena.judging_seeds) if self.is_random else (1, 1)
+        fits, done, failures = len(arena.folds) * (seeds + is_search * judges * len(self.candidates)), 0, 0
+
+        def attempt(values: Values, place: int, seed: int, fold: Fold, parts: Sequence[Rows]) -> list[Run]:
+            nonlocal done, failures
+            if progress:
+                progress(done / fits, f"fold {place + 1}")
+            done += 1
+            try:
+                stopping = arena.folds[place].validation
+                predict = self._fit(values, arena.seed(place, seed), fold.train, stopping)
+                predictions: list[Any] = [np.ascontiguousarray(predict(rows), np.float32) for rows in parts]
+                if all(np.isfinite(own).all() for own in predictions):
+                    return predictions
+            except FloatingPointError:
+                pass
+            failures += 1
+            return [None] * len(parts)
+
+        found = [
+            _Candidate(json.dumps(own, default=_plain), [], [[] for _ in arena.folds])
+            for own in self.candidates
+        ]
+        choices = [0] * len(arena.folds)
+        if is_search:
+            for values, candidate in zip(self.candidates, found, strict=True):
+                for place, (fold, tested) in enumerate(zip(arena.judging, arena.folds, strict=True)):
+                    # If the tested model is the judged one, predicting now saves fitting it again.
+                    parts = [fold.validation] + [fold.test] * np.array_equal(fold.train, tested.train)
+                    runs = [attempt(values, place, seed, fold, parts) for seed in range(judges)]
+                    candidate.validation.append([own[0] for own in runs])
+                    candidate.test[place].extend(own[1] for own in runs if len(own) > 1)
+            choices = arena.comparison.choose(found)
+        has_validation = not is_search and all(len(fold.validation) for fold in arena.folds)
+        for place, (fold, choice) in enumerate(zip(arena.folds, choices, strict=True)):
+            tests, parts = found[choice].test[place], [fold.test] + [fold.validation] * has_validation
+            runs = [
+                attempt(self.candidates[choice], place, seed, fold, parts)
+                for seed in range(len(tests), seeds)
+            ]
+            tests.extend(own[0] for own in runs)
+            if has_validation:
+                found[0].validation.append([own[1] for own in runs])
+        if failures:
+            arena.comparison.note(f"{self.name}: {failures} of {done} runs diverged, and have no score")
+        return found, timedelta(seconds=time.perf_counter() - start)
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else repr(value)
+
+
+class Baseline(Contender):
+    """One of `ppe.baselines`. Its runs share the features that they would compute alike."""
+
+    def __init__(
+        self, name: str, arena: Arena, method: str, given: Values, space: Values | None, trials: int | None
+    ) -> None:
+        self.method, known, shared = method, METHODS[method], arena.comparison.settings()
+        is_paper = arena.config.get("recipe") == "paper"
+        keys = _DATA_KEYS + [key for key in _SCHEDULE_KEYS if is_paper or key in arena.config]
+        self.given = {key: shared[key] for key in keys if key in known.defaults} | given
+        self.is_random = known.learner != "Svm"
+        usual = {key: axis for key, axis in known.space.items() if key not in given}
+        super().__init__(name, arena, usual if space is None else space, trials)
+        for values in self.candidates:
+            self._learner(values).check(len(arena.folds.data))
+        self._points: dict[tuple[Any, ...], Points] = {}
+
+    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta]:
+        found = super().run(progress)
+        self._points.clear()
+        return found
+
+    def _is_untuned(self, values: Values) -> bool:
+        return settings_of(self.method, self.given | values) == settings_of(self.method, self.given)
+
+    def _learner(self, values: Values) -> Any:
+        settings, place = settings_of(self.method, self.given | values), self.arena.place
+        return learner_of(self.method, settings, place.devices, place.threads)
+
+    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+        arena, learner = self.arena, self._learner(values)
+        reading = learner.settings["essential_points"], learner.settings["max_points"]
+        if reading not in self._points:
+            self._points = {reading: Points(arena.folds.data.packed(), *reading)}
+        points, stopping = self._points[reading], (validation, arena.merit) if len(validation) else None
+        learner.fit(Lesson(points, train, arena.folds.truth[train], arena.classes, seed, stopping))
+        return lambda rows: learner.predict(points, rows)
+
+
+class Estimator(Contender):
+    """A user's own. It is cloned for each run, and given rows of X and y in the form that they came in."""
+
+    def __init__(
+        self, name: str, arena: Arena, estimator: Any, space: Values | None, trials: int | None
+    ) -> None:
+        self.estimator, is_regression = clone(estimator), arena.classes is None
+        has_tags = hasattr(estimator, "__sklearn_tags__")
+        if has_tags and (is_classifier if is_regression else is_regressor)(estimator):
+            kind, remedy = (
+                ("classifier", "a regressor") if is_regression else ("regressor", 'task="regression"')
+            )
+            raise ValueError(f"{name} is a {kind}, but the task is {arena.folds.task}\nhelp: give {remedy}")
+        self.seeded = [key for key in estimator.get_params() if key.split("__")[-1] == "random_state"]
+        self.is_random = bool(self.seeded)
+        super().__init__(name, arena, space or {}, trials)
+        for values in self.candidates:
+            clone(estimator).set_params(**values)
+
+    def _is_untuned(self, values: Values) -> bool:
+        own = self.estimator.get_params()
+        return all(key in own and np.array_equal(own[key], value) for key, value in values.items())
+
+    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+        arena, truth = self.arena, self.arena.folds.truth[train]
+        model = clone(self.estimator).set_params(
+            **dict.fromkeys(self.seeded, seed) | clone(values, safe=False)
+        )
+        if arena.classes is None:
+            answers = truth[:, 0] if truth.shape[1] == 1 else truth
+        else:
+            answers = truth if arena.y is None else arena.y[train]
+        with threadpool_limits(arena.place.threads):
+            model.fit(_safe_indexing(arena.X, train), answers)
+
+        def predict(rows: Rows) -> Floats:
+            X = _safe_indexing(arena.X, rows)
+            if arena.classes is None:
+                return np.reshape(model.predict(X), (len(rows), -1))
+            return _class_scores(model, X, dict(zip(answers.tolist(), truth, strict=True)), arena.classes)
+
+        return predict
+
+
+def _class_scores(model: Any, X: Any, codes: Mapping[Any, int], classes: int) -> Floats:
+    """A column for each class, from the most that the model tells."""
+    methods = [name for name in ("predict_proba", "decision_function") if hasattr(model, name)]
+    if not methods or not hasattr(model, "classes_"):
+        return np.eye(classes)[[codes[label] for label in np.asarray(model.predict(X)).tolist()]]
+    found = np.asarray(getattr(model, methods[0])(X))
+    found = np.column_stack([-found, found]) if found.ndim == 1 else found
+    scores = np.full((len(found), classes), min(0, 2 * found.min()), float)
+    scores[:, [codes[label] for label in np.asarray(model.classes_).tolist()]] = found
+    return scores
