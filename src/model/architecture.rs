@@ -178,6 +178,12 @@ impl Architecture {
     }
 
     /// Whose network it is.
+    ///
+    /// ```
+    /// use ppe::model::Architecture;
+    ///
+    /// assert_eq!(Architecture::default().method(), ppe::rivals::Method::Ppe);
+    /// ```
     pub fn method(&self) -> Method {
         self.rival.map_or(Method::Ppe, |rival| rival.method())
     }

@@ -218,6 +218,17 @@ impl Network {
     ///
     /// # Panics
     /// If `bounds` are not ascending places in `points`.
+    ///
+    /// ```
+    /// use ppe::model::{Architecture, Network};
+    /// use ppe::ops::{Point, Set};
+    ///
+    /// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?;
+    /// let (mut points, mut sets) = (vec![Point::default(); 5], Vec::new());
+    /// network.tokenise(&mut points, &[0, 2, 5], &mut sets);
+    /// assert_eq!(sets, [Set::of_points(0..2), Set::of_points(2..5)]);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn tokenise(&self, points: &mut Vec<Point>, bounds: &[usize], sets: &mut Vec<Set>) {
         self.tokenise_with(points, bounds, sets, &mut Default::default(), true);
     }

@@ -63,6 +63,14 @@ impl Mask {
     }
 
     /// The same decisions at another rate.
+    ///
+    /// ```
+    /// use ppe::ops::Step;
+    /// use ppe::ops::dropout::Mask;
+    ///
+    /// let mask = Mask::of_rows(&Step::default(), 1).at_rate(0.75);
+    /// assert!((0..64).all(|col| [0.0, 4.0].contains(&mask.factor(0, col))));
+    /// ```
     #[must_use]
     pub fn at_rate(self, rate: f32) -> Self {
         Self { threshold: (f64::from(rate) * 2f64.powi(32)) as u32, scale: 1.0 / (1.0 - rate), ..self }

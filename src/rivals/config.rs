@@ -50,6 +50,10 @@ pub(crate) fn search_space(config: &Config) -> Option<String> {
 
 impl Method {
     /// Its default shape, unless it is PPE, whose shape depends on the recipe.
+    ///
+    /// ```
+    /// assert_eq!(ppe::rivals::Method::Xpert.rival_architecture().unwrap().width, 192);
+    /// ```
     pub fn rival_architecture(self) -> Option<Architecture> {
         let (sizes, feed_forward, rival) = match self {
             Ppe => return None,

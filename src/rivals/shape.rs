@@ -37,6 +37,14 @@ pub enum Method {
 
 /// A network other than PPE's. Of its [`Architecture`](crate::model::Architecture), it reads only
 /// the width, the heads, the layers and the feed-forward width.
+///
+/// ```
+/// use ppe::rivals::{Rival, Xpert};
+///
+/// let rival = Rival::Xpert(Xpert::default());
+/// assert_eq!((rival.method(), rival.xpert()), (ppe::rivals::Method::Xpert, Some(Xpert::default())));
+/// assert_eq!(rival.attention_dropout(), Some(0.2));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -48,6 +56,13 @@ pub enum Rival {
 }
 
 /// xPerT's own settings. The default is its authors' for graphs.
+///
+/// ```
+/// use ppe::rivals::Xpert;
+///
+/// let shape = Xpert::for_orbits();
+/// assert!(shape.orbit && shape.grid % shape.patch == 0);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -70,6 +85,14 @@ pub struct Xpert {
 }
 
 /// Persformer's own settings.
+///
+/// ```
+/// use ppe::rivals::{Persformer, Rival};
+///
+/// let mut shape = Persformer::default();
+/// shape.second_skip = false;
+/// assert_eq!(Rival::Persformer(shape).method(), ppe::rivals::Method::Persformer);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -83,6 +106,14 @@ pub struct Persformer {
 }
 
 /// How Persformer turns its tokens into one vector.
+///
+/// ```
+/// use ppe::Config;
+///
+/// let config: Config = "method = 'persformer'\npooling = 'attention_sum'".parse()?;
+/// assert_eq!(config.pooling, Some(ppe::rivals::Pooling::AttentionSum));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -94,6 +125,12 @@ pub enum Pooling {
 }
 
 /// A dropout rate that is part of a network's shape. Two are equal if their bits are.
+///
+/// ```
+/// use ppe::rivals::{Rate, Xpert};
+///
+/// assert_eq!(Xpert::for_orbits().drop_path, Rate(0.0));
+/// ```
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Rate(pub f64);

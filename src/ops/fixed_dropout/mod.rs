@@ -10,6 +10,16 @@ use crate::{Error, Result};
 
 /// Zeroes each value of `x` with chance `rate`, at one site, and scales up the others. With a rate
 /// of 0, and on an inference tape, it is `x` itself.
+///
+/// ```
+/// use ppe::ops::{Dropout, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(Dropout { x, rate: 0.2 })?, x);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Dropout {
     /// The input, in either precision.
@@ -22,6 +32,17 @@ pub struct Dropout {
 /// one site. With a rate of 0, and on an inference tape, it is `after` itself.
 ///
 /// The factor is that of column 0, in the row at which the set starts.
+///
+/// ```
+/// use ppe::ops::{Add, DropPath, Parameters, Precision, Rows};
+/// use ppe::tape::Tape;
+///
+/// let mut tape = Tape::training(&Parameters::new());
+/// let before = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let after = tape.apply(Add(before, before))?;
+/// assert_ne!(tape.apply(DropPath { before, after, rate: 0.2 })?, after);
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct DropPath {
     /// The input of a residual block.

@@ -65,6 +65,15 @@ impl Set {
 }
 
 /// The entries of each token from a [`SparseWriter`] as a row, in half precision.
+///
+/// ```
+/// use ppe::ops::{Parameters, Precision, SparseRows};
+/// use ppe::tape::Tape;
+///
+/// let rows = Tape::inference(&Parameters::new()).apply(SparseRows { columns: 64 })?;
+/// assert_eq!((rows.cols(), rows.precision()), (64, Precision::Half));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct SparseRows {
     /// A multiple of [`COLUMN_MULTIPLE`]. Entries past it are left out.
@@ -73,6 +82,15 @@ pub struct SparseRows {
 
 /// `[sin xw, cos xw, sin yw, cos yw]` for each token's position `(x, y)`, in full precision, where
 /// `w` has the `width / 4` values `10000^(-4j / width)`. A token without a position gets zeros.
+///
+/// ```
+/// use ppe::ops::{Parameters, Positions, Rows};
+/// use ppe::tape::Tape;
+///
+/// let waves = Tape::inference(&Parameters::new()).apply(Positions { width: 32 })?;
+/// assert_eq!((waves.rows(), waves.cols()), (Rows::Tokens, 32));
+/// # Ok::<(), ppe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Positions {
     /// A multiple of [`COLUMN_MULTIPLE`].

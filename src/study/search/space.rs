@@ -81,6 +81,13 @@ impl Space {
     }
 
     /// The paper's space for the method of `config`.
+    ///
+    /// ```
+    /// use ppe::study::Space;
+    ///
+    /// assert!(Space::paper_for(&"method = 'xpert'".parse()?).keys().any(|key| key == "patch"));
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
     pub fn paper_for(config: &Config) -> Self {
         let shape = crate::rivals::search_space(config).unwrap_or_else(|| PPE_SHAPE.into());
         format!("{TRAINING}\n{shape}").parse().expect("the paper's spaces are well formed")
