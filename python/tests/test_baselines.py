@@ -162,6 +162,7 @@ def test_the_extra_is_imported_only_when_used_and_named_when_missing():
     script = """
         import sys, ppe
         assert not {"ppe.baselines", "gudhi", "torch"} & set(sys.modules)
+        assert len(ppe.baselines.METHODS) == 22
         from support import toy
         ppe.compare(*toy(), methods=[], folds=2, seeds=1, epochs=1, members=1, device="cpu")
         assert not {"gudhi", "torch"} & set(sys.modules)
