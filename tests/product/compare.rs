@@ -93,6 +93,8 @@ fn a_bad_method_is_refused_before_any_is_trained() {
         });
         assert_refused(result, ErrorKind::Input, words);
     }
+    let reference = Method::parse("ppe", &"method = 'xpert'".parse().unwrap()).unwrap();
+    assert_eq!(reference.config.settings(&data).unwrap().architecture.method().to_string(), "ppe");
     let begun = compare(2, 1).begin(&data, &config).unwrap();
     assert_refused(begun.check(&toy(25, 2), &[]), ErrorKind::Input, "other data");
 }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use ppe::device::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
 use ppe::model::GpuDiagrams;
-use ppe::{Device, Diagrams, ErrorKind};
+use ppe::study::Method;
+use ppe::{Device, Diagrams, ErrorKind, Model, Trainer};
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
@@ -102,6 +103,22 @@ fn a_regression_runs_in_a_context_that_is_not_the_primary_one() {
         assert_refused(model.gpu_workspace(&foreign), ErrorKind::Input, "another CUDA context");
         let result = workspace.predict(&Uploaded::of(&foreign, &data).view(), &mut values);
         assert_refused(result, ErrorKind::Input, "another CUDA context");
+    });
+}
+
+#[test]
+fn every_network_that_reads_points_can_leave_its_results_on_the_gpu() {
+    on_any_gpu(|| {
+        let context = CudaContext::new(0).unwrap();
+        let (stream, device) = (context.new_stream().unwrap(), Device::in_context(&context).unwrap());
+        let base = "width = 32\nheads = 2\nlayers = 1\nepochs = 1\nmembers = 1".parse().unwrap();
+        for name in Method::ALL {
+            let config = Method::parse(name, &base).unwrap().config;
+            let file =
+                Trainer::new(Device::cpu()).fit(&toy(12, 3), &config).unwrap().model.to_bytes().unwrap();
+            let model = Model::from_bytes(&file, device.clone()).unwrap();
+            assert_eq!(model.gpu_workspace(&stream).is_ok(), name != "xpert", "{name}");
+        }
     });
 }
 

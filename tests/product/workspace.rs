@@ -80,7 +80,8 @@ fn no_call_within_its_room_allocates_from_the_first_on() {
     // The largest calls take several chunks, and are worth sharing among threads.
     let (calls, rooms) =
         if is_emulated { (4, &[(3, 70)][..]) } else { (70, &[(1, 0), (1, 400), (9, 40), (30, 140)][..]) };
-    for settings in ["members = 5", "max_points = 20"] {
+    let shapes = ["members = 5", "max_points = 20", "body = 'deepsets'", "body = 'mean'", "body = 'query'"];
+    for settings in &shapes[..if is_emulated { 2 } else { shapes.len() }] {
         let (model, mut random) = (trained(&device(), &toy(12, 3), settings), Pcg64Mcg::seed_from_u64(0));
         for &(diagrams, most) in rooms {
             let mut workspace = model.workspace(diagrams, most).unwrap();
