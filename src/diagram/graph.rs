@@ -12,6 +12,8 @@ const MAX_TIME: f64 = 1e5;
 const MAX_TIMES: usize = 64;
 /// After this time a node's label has mixed with those about two edges away.
 const LABEL_TIME: f64 = 1.0;
+/// Ends the origin of diagrams that were made with node labels.
+pub(crate) const NODE_LABEL_ORIGIN: &str = ", and of the node labels";
 
 /// A simple undirected graph.
 ///
@@ -170,7 +172,7 @@ impl HeatFiltration {
         let functions = self.times.iter().map(|time| format!("t={time}"));
         let functions = functions.chain(diffusion.as_ref().map(|_| "labels".to_owned()));
         let names = functions.flat_map(|function| kinds.iter().map(move |kind| format!("{kind} {function}")));
-        let labels = if diffusion.is_some() { ", and of the node labels" } else { "" };
+        let labels = if diffusion.is_some() { NODE_LABEL_ORIGIN } else { "" };
         // Channels match by name, so the order of the times makes no difference to a model.
         let mut times = self.times.clone();
         times.sort_by(f64::total_cmp);

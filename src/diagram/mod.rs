@@ -36,6 +36,7 @@ pub(crate) use cap::capped_sizes;
 pub use categories::Categories;
 pub(crate) use channels::Matches;
 pub use channels::{Channels, EssentialPoints};
+pub(crate) use graph::NODE_LABEL_ORIGIN;
 pub use graph::{Graph, HeatFiltration};
 pub use graph_dataset::{GraphDataset, OgbChoice};
 pub use npy::write_matrix;

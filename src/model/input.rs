@@ -1,6 +1,6 @@
 //! Whether new diagrams suit what was fitted to others.
 
-use crate::diagram::{Channels, Prepared, TrainingRange};
+use crate::diagram::{Channels, NODE_LABEL_ORIGIN, Prepared, TrainingRange};
 use crate::{Diagrams, Error, Result};
 
 /// See [`Model::warnings`](super::Model::warnings).
@@ -33,8 +33,13 @@ pub(super) fn origin_conflict(trained: Option<&str>, diagrams: &Diagrams) -> Opt
 }
 
 pub(super) fn check_origin(trained: Option<&str>, diagrams: &Diagrams) -> Result<()> {
-    origin_conflict(trained, diagrams).map_or(Ok(()), |conflict| {
-        Err(Error::input(conflict)
-            .help("make them with the same settings, or pass --ignore-origin if the difference is meant"))
-    })
+    let Some(conflict) = origin_conflict(trained, diagrams) else { return Ok(()) };
+    // Ignoring the origin would not help with these: the model has no channels for the labels.
+    let only_adds_labels =
+        diagrams.origin().and_then(|given| given.strip_suffix(NODE_LABEL_ORIGIN)) == trained;
+    Err(Error::input(conflict).help(if only_adds_labels {
+        "make them again with `ppe diagrams graphs --no-node-labels`"
+    } else {
+        "make them with the same settings, or pass --ignore-origin if the difference is meant"
+    }))
 }

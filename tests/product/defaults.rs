@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use ppe::diagram::Preparation;
+use ppe::diagram::{Graph, HeatFiltration, Preparation};
 use ppe::{Diagrams, Model};
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
@@ -162,6 +162,17 @@ fn diagrams_made_with_other_settings_are_refused_with_both() {
             assert!(folder.run(&format!("{arguments} --ignore-origin")).err.contains(&origin));
         }
     }
+}
+
+#[test]
+fn a_model_without_node_labels_says_how_to_leave_them_out() {
+    let folder = Folder::new();
+    let graphs = [&[[0, 1], [1, 2]][..], &[[0, 1], [1, 2], [0, 2]]]
+        .map(|edges| Graph::new(3, edges.iter().copied()).unwrap().with_node_labels([0, 1, 1]).unwrap());
+    let [plain, with_labels] = [HeatFiltration::default().without_node_labels(), HeatFiltration::default()]
+        .map(|filtration| filtration.diagrams(&graphs, || ()).unwrap().with_labels([0, 1]).unwrap());
+    train(&folder, &plain, "--epochs 1");
+    folder.refuses(&predicting(&folder, &with_labels), "--no-node-labels");
 }
 
 #[test]
