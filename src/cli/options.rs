@@ -79,10 +79,10 @@ pub struct TrainingOptions {
     /// The most epochs [default: by the recipe and the data's size]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
-    /// Diagrams in each step [default: 16 to 64, by the recipe and the data's size]
+    /// Diagrams in each step [default: 16 to 128, by the recipe and the data's size]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
-    /// The highest learning rate [default: 0.003; the paper's: 0.0005]
+    /// The highest learning rate [default: 0.002; the paper's: 0.0005]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     rate: Option<f64>,
     /// What turns a point into a token: fourier, mlp or raw [default: fourier]
@@ -108,7 +108,7 @@ pub struct TrainingOptions {
     /// Transformer layers [default: 1; the paper's: 3]
     #[arg(long, value_name = "N")]
     layers: Option<usize>,
-    /// Runs that are averaged in one model [default: 5; the paper's: 1]
+    /// Runs that are averaged in one model [default: 6; the paper's: 1]
     #[arg(long, value_name = "N")]
     members: Option<usize>,
     /// The share of the training diagrams that is held out to choose the epoch and give a

@@ -101,7 +101,7 @@ once all have ended, run the same command without --shard"
 fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
     let choices: Vec<_> = findings.fold_choices.iter().map(usize::to_string).collect();
     format!(
-        "{}\ntrial tested on each fold: {}\n\n{} ({} trials in {seconds:.1} s)\nall folds chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
+        "{}\ntrial tested on each fold: {}\n\n{} ({} trials in {seconds:.1} s)\nall folds together chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
         trial_table(findings),
         choices.join(" "),
         cv::table(&findings.scores),

@@ -77,7 +77,11 @@ pub fn run(args: &Args) -> Result<()> {
         .outcomes
         .iter()
         .filter_map(|run| Some(format!("{} of {}", run.best_epoch?, run.history.len())));
-    let kept = kept.collect::<Vec<_>>().join(", ");
+    let kept: Vec<_> = kept.collect();
+    let kept = match &kept[..] {
+        [first, others @ ..] if others.iter().all(|other| other == first) => first.clone(),
+        _ => kept.join(", "),
+    };
     let line = |part: &str, score: Option<f64>, rows: String| {
         score.map_or_else(String::new, |score| {
             format!("\n{part} {}: {} on the {rows}", metric.title(), metric.show(score))

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::process::Stdio;
 
-use ppe::{Diagrams, Model};
+use ppe::{Config, Diagrams, Model};
 
 use crate::program::{Folder, fast_device_name};
 use crate::support::{assert_close, device, fit, toy, toy_points};
@@ -171,4 +171,22 @@ fn hours_of_work_are_announced_with_the_options_that_shorten_them() {
     child.kill().unwrap();
     child.wait().unwrap();
     assert!(lines[0].starts_with("this will take ") && lines[1].contains("lower --seeds"), "{lines:?}");
+}
+
+#[test]
+fn the_help_gives_the_recipes_own_values() {
+    let help = Folder::new().run("train --help").out.split_whitespace().collect::<Vec<_>>().join(" ");
+    let [ours, papers] = [Config::default(), Config::paper()]
+        .map(|config| serde_json::json!(config.settings(&toy(12, 2)).unwrap()));
+    for key in ["rate", "width", "heads", "layers", "members", "validation"] {
+        let [ours, papers] = [&ours, &papers].map(|settings| settings[key].as_f64().unwrap());
+        assert!(help.contains(&format!("[default: {ours}; the paper's: {papers}]")), "{key}: {help}");
+    }
+}
+
+#[test]
+fn an_epoch_that_all_members_keep_is_said_once() {
+    let printed = Folder::new()
+        .run(&format!("train toy.npz -o m.safetensors --epochs 2 --device {}", fast_device_name()));
+    assert!(printed.out.trim_end().ends_with("; kept epoch 2 of 2"), "{}", printed.out);
 }
