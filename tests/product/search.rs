@@ -113,6 +113,16 @@ fn the_first_trial_is_the_recipe_and_a_small_space_is_tried_once() {
 }
 
 #[test]
+fn a_setting_that_the_judged_member_does_not_have_is_warned_of() {
+    let space = search("member_dropout = [0.1, 0.9]", [2, 2, 1]);
+    let findings = find(&space, &toy(12, 2), &small("epochs = 1\nmembers = 2"));
+    assert_eq!(findings.trials[0].standing, findings.trials[1].standing);
+    assert!(
+        findings.scores.warnings.iter().any(|warning| warning.contains("`member_dropout` does not change"))
+    );
+}
+
+#[test]
 fn a_regression_takes_the_least_error_and_a_trial_that_diverges_loses() {
     let targets = Variables::new(["y"], (0..40).map(|row| f64::from(row % 4)).collect()).unwrap();
     let (data, config) = (toy(40, 4).with_targets(targets).unwrap(), small("metric = 'rmse'\nepochs = 20"));

@@ -27,6 +27,8 @@ use crate::{Config, Diagrams, Error, Result, Trainer};
 const MAX_TRIALS: usize = 10_000;
 /// The share of rows that judge the trials, if the settings hold out none of their own.
 const JUDGING_SHARE: f64 = 0.1;
+/// The settings that leave a model's first member as it is.
+const OF_LATER_MEMBERS: [&str; 2] = ["member_ratio", "member_dropout"];
 
 /// How the work is shared among the trials.
 ///
@@ -250,6 +252,9 @@ impl Search {
             Some(space) => {
                 let (_, set) = space.left_open_by(config)?;
                 warnings.extend(set.iter().map(|key| format!("the search space replaces the given `{key}`")));
+                warnings.extend(space.keys().filter(|key| OF_LATER_MEMBERS.contains(key)).map(|key| {
+                    format!("trials are judged on their first member, which `{key}` does not change, so the search cannot choose it; compare its values with `ppe cv --validation 0.1`")
+                }));
                 space.check(config, data).map(|()| space.clone())?
             }
             None => {
