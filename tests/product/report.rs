@@ -127,6 +127,9 @@ fn a_regression_shows_residuals_for_each_target() {
             && !page.contains("Confusion")
             && page.matches("A residual is").count() == 2
     );
+    // Four digits would show every mass as the same number.
+    let shown = (1..24).filter(|row| page.contains(&format!(">{}</td>", 1_000_000_000 + row)));
+    assert!(shown.count() >= 5);
 }
 
 /// The path of every key, but for those that settings and spaces choose.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{note_omitted, rounded};
+use super::{note_omitted, rounded_like};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::Report;
 use crate::study::report::chart::{Chart, Fallible, MOST_DOTS, Mark, Unit};
@@ -116,7 +116,7 @@ fn residuals(html: &mut Html, tested: &Tested, target: usize) -> Fallible {
     let mut worst: Vec<_> = tested.predictions.iter().zip(pairs).collect();
     worst.sort_by(|(_, a), (_, b)| (b[0] - b[1]).abs().total_cmp(&(a[0] - a[1]).abs()));
     let rows = worst.iter().take(WORST).map(|&(one, [truth, own])| {
-        let cells = [truth, own, truth - own].map(|value| Cell::number(rounded(value)));
+        let cells = [truth, own, truth - own].map(|value| Cell::number(rounded_like(value, truth - own)));
         [Cell::name(&one.id)].into_iter().chain(cells).collect()
     });
     html.table(["Largest residuals: id", "Target", "Prediction", "Residual"], rows);

@@ -98,6 +98,13 @@ fn note_omitted(html: &mut Html, most: usize, all: usize, what: &str) {
 
 /// To four significant digits.
 fn rounded(value: f64) -> String {
-    let short = format!("{value:.3e}");
+    rounded_like(value, value)
+}
+
+/// To the place of `fine`'s fourth significant digit, and to at least four of its own.
+fn rounded_like(value: f64, fine: f64) -> String {
+    let place = |number: f64| number.abs().log10().floor();
+    let decimals = 3 + ((place(value) - place(fine)) as usize).min(13);
+    let short = format!("{value:.decimals$e}");
     short.parse::<f64>().map_or(short, |value| format!("{value:?}").trim_end_matches(".0").into())
 }
