@@ -129,9 +129,11 @@ impl Diagrams {
 
     /// An empty set with room for this many diagrams, and this many points in all.
     pub fn with_capacity(diagrams: usize, points: usize) -> Self {
-        let mut set =
-            Self { points: Vec::with_capacity(points), channels: Vec::with_capacity(points), ..Self::new() };
-        set.offsets.reserve(diagrams);
+        let mut set = Self::new();
+        // Room that cannot be had is no error: the set grows as it is filled.
+        let _ = (set.points.try_reserve_exact(points))
+            .and_then(|()| set.channels.try_reserve_exact(points))
+            .and_then(|()| set.offsets.try_reserve(diagrams));
         set
     }
 

@@ -3,6 +3,10 @@
 use crate::{Error, Result};
 
 /// Tensor-core ops work on slabs of this many columns, so their widths are multiples of it.
+///
+/// ```
+/// assert_eq!(48_usize.next_multiple_of(ppe::ops::COLUMN_MULTIPLE), 64);
+/// ```
 pub const COLUMN_MULTIPLE: usize = 32;
 
 /// What the rows of a tensor stand for.

@@ -56,3 +56,12 @@ fn a_subset_keeps_ids_and_class_codes() {
     assert_eq!(part.ids().unwrap(), ["z", "x"]);
     assert_refused(whole.subset(&[3]), "no diagram 3 in a set of 3");
 }
+
+#[test]
+fn room_that_cannot_be_had_is_only_a_hint() {
+    for (diagrams, points) in [(usize::MAX, 1), (1, usize::MAX)] {
+        let mut set = Diagrams::with_capacity(diagrams, points);
+        set.push([(1, 0.4, 0.9)]).unwrap();
+        assert_eq!(set.points(), [[0.4, 0.9]]);
+    }
+}

@@ -9,6 +9,10 @@ use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// The head sizes that the kernels have. Pad any other with zeros, and set [`Attention::scale`].
+///
+/// ```
+/// assert_eq!(ppe::ops::HEAD_SIZES.into_iter().find(|&padded| padded >= 20), Some(24));
+/// ```
 pub const HEAD_SIZES: [usize; 8] = [8, 16, 24, 32, 48, 64, 96, 128];
 
 /// `dropout(softmax(scale q kᵀ + ln weights)) v` for each head of each set, in half precision.

@@ -8,6 +8,11 @@ use super::{Op, Param, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// The widest row that can be normalised.
+///
+/// ```
+/// let widths = [128, 512, 1024].map(|width| width <= ppe::ops::MAX_NORM_WIDTH);
+/// assert_eq!(widths, [true, true, false]);
+/// ```
 pub const MAX_NORM_WIDTH: usize = 512;
 /// Added to the variance, as in PyTorch.
 pub(crate) const EPSILON: f32 = 1e-5;
