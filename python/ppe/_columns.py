@@ -1,6 +1,8 @@
 """Labels, groups, targets and covariates, between Python's forms and the library's."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ Table = tuple[list[str], NDArray[np.float64]]
 
 def texts(name: str, values: ArrayLike) -> list[str]:
     """One text for each diagram. A missing value is refused, since it would become the class "nan"."""
+    _refuse_masked(name, values)
     # As objects, so that a NaN among strings stays one.
     column = np.asarray(values, dtype=None if hasattr(values, "dtype") else object)
     if column.ndim != 1 and column.shape[1:] != (1,):
@@ -22,22 +25,40 @@ def texts(name: str, values: ArrayLike) -> list[str]:
         for row, (item, word) in enumerate(zip(items, words, strict=True)):
             if word == missing and not isinstance(item, str | bytes):
                 raise ValueError(f"`{name}`[{row}] is {word}\nhelp: fill it in, or leave the diagram out")
-    return words
+    if column.dtype.kind not in "Of":
+        return words
+    # Equal values are one class or group, although 1 and 1.0, or 0.0 and -0.0, print differently.
+    first: dict[object, str] = {}
+    return [
+        first.setdefault(item, word) if isinstance(item, Number) else word
+        for item, word in zip(items, words, strict=True)
+    ]
+
+
+def _refuse_masked(name: str, values: object) -> None:
+    """NumPy's conversions would uncover what lies under the mask."""
+    if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
+        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0, 0]
+        raise ValueError(f"`{name}`[{row}] is masked\nhelp: fill it in, or leave the diagram out")
 
 
 def values_of(words: list[str]) -> NDArray[Any]:
-    """Integers if that is what all of them were, and otherwise strings."""
+    """Integers, whole floats or bools if that is what all of them were, and otherwise strings."""
     column = np.array(words, dtype=str)
-    try:
-        numbers = column.astype(np.int64)
-    except (ValueError, OverflowError):
-        return column
-    return numbers if np.array_equal(numbers.astype(str), column) else column
+    with suppress(ValueError, OverflowError):
+        # A class such as 2.5 stays text, since scikit-learn takes fractions for amounts.
+        whole = np.array([word.removesuffix(".0") for word in words], dtype=str).astype(np.int64)
+        for numbers in (whole, whole.astype(np.float64)):
+            if np.array_equal(numbers.astype(str), column):
+                return numbers
+    return np.asarray(column == "True") if set(words) <= {"False", "True"} else column
 
 
 def table(name: str, values: Numbers, unnamed: list[str] | None = None) -> Table:
     """Named columns of numbers. Those with no names of their own take `unnamed`, or are numbered."""
     labels = list(values) if isinstance(values, Mapping) else getattr(values, "columns", None)
+    for own in values.values() if isinstance(values, Mapping) else [values]:
+        _refuse_masked(name, own)
     try:
         rows = np.column_stack(list(values.values())) if isinstance(values, Mapping) else np.asarray(values)
         if np.iscomplexobj(rows):

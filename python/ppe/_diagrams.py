@@ -1,8 +1,9 @@
 """A data set of diagrams, and its sources."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import Any, overload
 
 import numpy as np
@@ -102,7 +103,7 @@ class Diagrams:
 
     @property
     def labels(self) -> NDArray[Any] | None:
-        """Each diagram's class: integers if all are, and otherwise strings."""
+        """Each diagram's class: integers, whole floats or bools if all are, and otherwise strings."""
         return self._values("labels")
 
     @property
@@ -208,12 +209,29 @@ def data_of(X: Any, **columns: Any) -> _native.Data:
     return _native.Data(data, data.columns() | columns) if columns else data
 
 
+def refuse_bare_arrays(X: Any) -> None:
+    """For a model of several channels, to which one result of ripser.py would be several diagrams."""
+    if not isinstance(X, list | tuple) and not (isinstance(X, np.ndarray) and X.ndim):
+        return
+    for own in X:
+        if not isinstance(own, np.ndarray) or own.dtype.kind == "O" or own.size and own.shape[1:] != (2,):
+            return
+    if any(own.size for own in X):
+        raise ValueError(
+            f"X is {len(X)} array(s) of shape (n, 2), but the model was fitted to several channels\n"
+            "help: if X is one diagram, give [X]; or else give each diagram as a list with an array for "
+            "each channel, or as a dict"
+        )
+
+
 def answers(y: ArrayLike | None, task: str | None) -> dict[str, Any]:
     """y as columns: targets if it can only be amounts, and otherwise labels, for the library to judge."""
     if y is None:
         return {}
     values = np.asarray(y)
-    is_table = values.ndim > 1 and values.shape[1] > 1
+    if values.dtype.kind == "O" and all(isinstance(own, Real) for own in values.flat):
+        values = values.astype(np.float64)
+    is_table = isinstance(y, Mapping) or values.ndim > 1 and values.shape[1] > 1
     has_fractions = values.dtype.kind == "f" and bool((values != np.round(values)).any())
     if task == "regression" or task is None and (is_table or has_fractions):
         return {"labels": None, "targets": _columns.table("y", y)}

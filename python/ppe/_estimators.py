@@ -12,7 +12,7 @@ from sklearn.utils.validation import column_or_1d
 
 from ppe import _columns, _native
 from ppe._columns import Numbers
-from ppe._diagrams import Diagrams, answers, data_of
+from ppe._diagrams import Diagrams, answers, data_of, refuse_bare_arrays
 from ppe._explanation import Explanation
 from ppe._messages import Verbose, listening
 from ppe._options import Device, Job, Path, Placement, config_for, params_of, placement, whole
@@ -74,7 +74,7 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, path: Path, **params: Any) -> "Self":
         """Reads a model file. `params` are those that say how to run it, such as `device`."""
-        estimator = cls(**params)
+        estimator = cls(**_for_running(params))
         estimator._adopt(_native.Model.load(path, estimator._placement()))
         return estimator
 
@@ -124,6 +124,7 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
         self._fitted, self._placed = engine, self._placing()
         self._outputs: list[str] = about.get("classes") or about.get("targets", [])
         self.channels_: list[str] = about["channels"]
+        self._needs_channels = len({name.removesuffix(" (essential)") for name in self.channels_}) > 1
         self.covariates_: list[str] = about.get("covariates", [])
         self.origin_: str | None = about["origin"]
         self.settings_: dict[str, Any] = about.get("training", {}).get("settings", {})
@@ -171,6 +172,8 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
 
     def _input(self, X: Any, covariates: Numbers | None) -> Any:
         """X as it is, unless something must be added, so that a small call converts it only once."""
+        if self._needs_channels:
+            refuse_bare_arrays(X)
         if covariates is None and not isinstance(X, Diagrams):
             return X
         columns: dict[str, Any] = {}
@@ -348,9 +351,19 @@ class PPEEncoder(_Estimator):
         self._train(data, job, self.task, answers(y, self.task))
 
 
+def _for_running(params: dict[str, Any]) -> dict[str, Any]:
+    """A model file's settings take the place of any others, so those are refused."""
+    for own in fields(Settings):
+        if own.name in params:
+            raise ValueError(
+                f"`{own.name}` is set by the model file\nhelp: to change it, use `set_params` and fit again"
+            )
+    return params
+
+
 def load(path: Path, **params: Any) -> PPEClassifier | PPERegressor:
     """Reads a model file from `save` or `ppe train`. `params` say how to run it, such as `device`."""
-    model = _native.Model.load(path, PPEClassifier(**params)._placement())
+    model = _native.Model.load(path, PPEClassifier(**_for_running(params))._placement())
     estimator = PPEClassifier(**params) if model.describe()["classes"] else PPERegressor(**params)
     estimator._adopt(model)
     return estimator

@@ -1,6 +1,6 @@
 """The folds and metrics of a cross-validation, for scoring other methods by the same protocol."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -52,6 +52,11 @@ class Folds:
         self, X: object = None, y: object = None, groups: object = None
     ) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]:
         """Each fold's training and validation rows together, and its test rows."""
+        if isinstance(X, Sized) and not isinstance(X, Mapping) and len(X) != len(self.data):
+            raise ValueError(
+                f"X has {len(X)} rows, but the folds are of {len(self.data)} diagrams\n"
+                "help: make the folds from the same diagrams"
+            )
         return ((np.union1d(fold.train, fold.validation), fold.test) for fold in self)
 
     def get_n_splits(self, X: object = None, y: object = None, groups: object = None) -> int:

@@ -119,10 +119,25 @@ impl Walk {
         if let Ok(map) = item.cast::<PyMapping>() {
             return self.map(map, part, depth);
         }
-        match as_array(item)? {
+        match as_array(item)?.map(|array| self.in_column_order(item, array)).transpose()? {
             Some(array) if array.dtype().kind() != b'O' => self.array(&array, part),
             Some(array) if array.ndim() > 0 => self.sequence(&array, part, depth),
             _ => Err(self.refusal(item)),
+        }
+    }
+
+    /// The values of `item`. A data frame's names, not their order, say which are the births.
+    fn in_column_order<'py>(
+        &self,
+        item: &Bound<'py, PyAny>,
+        array: Bound<'py, PyUntypedArray>,
+    ) -> PyResult<Bound<'py, PyUntypedArray>> {
+        let Some(columns) = item.getattr_opt(intern!(item.py(), "columns"))? else { return Ok(array) };
+        let names = columns.try_iter()?.map(|name| Ok(name?.str()?.to_string()));
+        let places = Rows::places(&names.collect::<PyResult<Vec<_>>>()?);
+        match places.map_err(|error| error.at(format_args!("X[{}]", self.count - 1))).or_raise()? {
+            Some(places) => Ok(array.call_method1("take", (places, 1))?.cast_into()?),
+            None => Ok(array),
         }
     }
 

@@ -47,6 +47,31 @@ def test_labels_come_back_as_they_were_given(names, data):
     )
 
 
+@pytest.mark.parametrize("names", [(-1, 7), (True, False), (2.0, 1.0), ("2.5", "4.0"), ("1", "1.0")])
+def test_labels_keep_their_type_through_files(names, data, tmp_path):
+    X, y = data[0], [names[row % 2] for row in range(40)]
+    ppe.write(tmp_path / "data.npz", X, y)
+    read = ppe.read(tmp_path / "data.npz")
+    ppe.PPEClassifier(**TINY).fit(read).save(tmp_path / "model.safetensors")
+    predicted = ppe.load(tmp_path / "model.safetensors", device="cpu").predict(X).tolist()
+    assert predicted == read.labels.tolist() == y and type(predicted[0]) is type(names[0])
+
+
+def test_loading_refuses_a_setting_that_it_would_ignore():
+    for load in [ppe.load, ppe.PPEEncoder.load]:
+        with pytest.raises(ValueError, match="`max_points` is set by the model file"):
+            load(ROOT / "tests" / "fixtures" / "model.v1.safetensors", max_points=2)
+
+
+def test_a_masked_value_is_missing(data):
+    column = np.ma.masked_array(np.arange(40) % 2, np.arange(40) == 3)
+    for kind in [ppe.PPEClassifier, ppe.PPERegressor, ppe.PPEEncoder]:
+        with pytest.raises(ValueError, match=r"`y`\[3\] is masked"):
+            kind(**TINY).fit(data[0], column)
+    with pytest.raises(ValueError, match=r"`covariates`\[3\] is masked"):
+        ppe.Diagrams(data[0], covariates={"age": column})
+
+
 def test_many_whole_numbers_are_classes_to_a_classifier(data):
     model = ppe.PPEClassifier(**TINY | {"epochs": 1}).fit(data[0] * 2, list(range(40)) * 2)
     assert model.predict_proba(data[0]).shape == (40, 40)

@@ -123,6 +123,27 @@ def test_every_form_gives_the_same_points_and_is_not_changed(form):
     assert pickle.dumps(FORMS[form]) == before
 
 
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 0, 1], [1, 0, 2]])
+def test_a_data_frames_columns_are_taken_by_name(order):
+    frames = [pd.DataFrame(own, columns=["Birth", "Death", "dim"]).iloc[:, order] for own in GIOTTO]
+    assert points(frames) == EXPECTED
+    assert points([frames[0].drop(columns="dim")[:2]]) == [EXPECTED[0][:2]]
+    with pytest.raises(ValueError, match=r'X\[1\].*"lifetime"'):
+        ppe.Diagrams([frames[0], frames[1].rename(columns={"Death": "lifetime"})])
+
+
+def test_one_diagrams_dimensions_are_not_taken_for_several_diagrams(data):
+    X = [[own / 2, own] for own in data[0]]
+    model = ppe.PPEClassifier(**TINY | {"epochs": 1}).fit(X, data[1])
+    baseline = ppe.baselines.BaselineClassifier("betti-forest", threads=1).fit(X, data[1])
+    pooled = ppe.PPEEncoder().fit(X)
+    for call in [model.predict, model.transform, model.explain, pooled.transform, baseline.predict]:
+        for bare in [X[0], np.stack(X[0]), [X[0][0], np.empty(0)]]:
+            with pytest.raises(ValueError, match=r"2 array\(s\) of shape \(n, 2\).*\n.*give \[X\]"):
+                call(bare)
+        assert len(call([X[0]])) == len(call([X[0][:1]])) == len(call([np.empty((0, 2))])) == 1
+
+
 def test_a_generator_is_read_once(data):
     model = ppe.PPEEncoder()
     assert np.array_equal(model.fit_transform(own for own in data[0]), model.transform(data[0]))

@@ -108,3 +108,18 @@ def test_a_stopped_study_resumes_from_its_checkpoint(data, tmp_path):
     resumed = ppe.cross_validate(*data, **options, checkpoint=tmp_path, verbose=heard.append)
     assert resumed == ppe.cross_validate(*data, **options)
     assert "0/6 runs done, epoch 1," not in heard[0].text + ","
+
+
+def test_y_is_judged_by_its_values_and_not_by_how_they_print(data):
+    X = data[0]
+    assert ppe.make_folds(X, [1, 2.0, 1.0, 2] * 10, folds=2).truth.tolist() == [0, 1] * 20
+    assert ppe.make_folds(X, np.array([0.0, 1.0, -0.0, 1.0] * 10), folds=2).outputs == ["0.0", "1.0"]
+    amounts = np.array([0.5, 1.5] * 20)
+    for y in [amounts.astype(object), {"size": amounts}]:
+        assert ppe.make_folds(X, y, folds=2).task == "regression"
+
+
+def test_folds_refuse_to_split_other_diagrams(data):
+    folds = ppe.make_folds(data[0][:20], data[1][:20], folds=2)
+    with pytest.raises(ValueError, match="X has 40 rows, but the folds are of 20"):
+        folds.split(*data)

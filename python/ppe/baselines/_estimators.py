@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from ppe import _columns
-from ppe._diagrams import Diagrams
+from ppe._diagrams import Diagrams, refuse_bare_arrays
 from ppe.baselines._learner import Learner, Lesson
 from ppe.baselines._methods import METHODS, learner_of, settings_of
 from ppe.baselines._points import Floats, Points
@@ -93,6 +93,7 @@ class _Baseline(BaseEstimator):
         learner = learner_of(self.method, self.settings_, self.device, self.threads)
         learner.check(len(data))
         self._channel_names, self._origin = data.channel_names, data.origin
+        self._needs_channels = len(np.unique(data.packed()[1])) > 1
         random = check_random_state(self.random_state)
         seed = self.random_state if isinstance(self.random_state, numbers.Integral) else random.randint(2**31)
         points = self._points(data)
@@ -119,6 +120,8 @@ class _Baseline(BaseEstimator):
 
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self)
+        if self._needs_channels:
+            refuse_bare_arrays(X)
         points = self._points(Diagrams(X))
         return self._learner.predict(points, np.arange(points.count))
 

@@ -65,6 +65,31 @@ impl Rows {
             && (self != Self::DimensionLast || values.as_chunks().0.iter().all(fits))
     }
 
+    /// Where the births, the deaths and any dimensions are among a table's columns, by the names that
+    /// the readers know. Absent if no name is that of a birth or a death, so that only their order can tell.
+    ///
+    /// ```
+    /// use ppe::diagram::Rows;
+    ///
+    /// assert_eq!(Rows::places(&["dim", "Birth", "Death"])?, Some(vec![1, 2, 0]));
+    /// assert_eq!(Rows::places(&["0", "1"])?, None);
+    /// assert!(Rows::places(&["birth", "lifetime"]).is_err());
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
+    pub fn places(names: &[impl AsRef<str>]) -> Result<Option<Vec<usize>>> {
+        let place = |role| names.iter().position(|name| Role::named(name.as_ref()) == Some(role));
+        match (place(Role::Birth), place(Role::Death), place(Role::Dim)) {
+            (None, None, _) => Ok(None),
+            (Some(birth), Some(death), None) if names.len() == 2 => Ok(Some(vec![birth, death])),
+            (Some(birth), Some(death), Some(dim)) if names.len() == 3 => Ok(Some(vec![birth, death, dim])),
+            _ => {
+                let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
+                Err(Error::input(format!("a table of points has the columns {names:?}"))
+                    .help("give it only the columns birth, death and perhaps dim, in any order"))
+            }
+        }
+    }
+
     fn roles(self) -> &'static [Role] {
         match self {
             Self::Pairs => &[Role::Birth, Role::Death],
