@@ -139,7 +139,9 @@ def compare(
     contenders = _contenders(requests, arena, spaces or {})
     comparison.check([own for own in requests if own.name not in contenders])
     if tested.data.covariates and config.get("covariates", True):
-        blind = ", ".join(name for name, own in contenders.items() if isinstance(own, Baseline))
+        # An estimator gets X alone, which holds them only if it is a `Diagrams`.
+        in_x = isinstance(arena.X, Diagrams) and arena.X.covariates
+        blind = ", ".join(name for name, own in contenders.items() if isinstance(own, Baseline) or not in_x)
         if blind:
             comparison.note(
                 f"{blind}: the covariates are not read; `use_covariates=False` hides them from all"
@@ -246,6 +248,6 @@ def _setting(text: str) -> tuple[str, Any]:
     if not equals:
         raise ValueError(f"{text!r} is not a setting\nhelp: write one as in atol-forest+centres=32")
     try:
-        return key, json.loads(value)
+        return key, json.loads(value.lower() if value in ("True", "False") else value)
     except ValueError:
         return key, value

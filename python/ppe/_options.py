@@ -75,7 +75,8 @@ def params_of(config: Mapping[str, Any]) -> dict[str, Any]:
 def config_for(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The configuration that gives these recorded settings."""
     if "rival" not in settings:
-        return dict(settings)
+        # A model without a summary records none, but the recipe would add one.
+        return {"summary": 0, **settings}
     config = {key: value for key, value in settings.items() if key not in (*_PPE_KEYS, "rival")}
     config |= settings["rival"]
     if config["feed_forward"] is not None:

@@ -156,7 +156,7 @@ class Baseline(Contender):
         self.method, known, shared = method, METHODS[method], arena.comparison.settings()
         is_paper = arena.config.get("recipe") == "paper"
         keys = _DATA_KEYS + [key for key in _SCHEDULE_KEYS if is_paper or key in arena.config]
-        self.given = {key: shared[key] for key in keys if key in known.defaults} | given
+        self.shared, self.given = {key: shared[key] for key in keys if key in known.defaults}, given
         self.is_random = known.learner != "Svm"
         usual = {key: axis for key, axis in known.space.items() if key not in given}
         super().__init__(name, arena, usual if space is None else space, trials)
@@ -170,10 +170,18 @@ class Baseline(Contender):
         return found
 
     def _is_untuned(self, values: Values) -> bool:
-        return settings_of(self.method, self.given | values) == settings_of(self.method, self.given)
+        return self._settings(values) == self._settings({})
+
+    def _settings(self, values: Values) -> Values:
+        own, shared = self.given | values, self.shared
+        # The recipe's warm-up is a share of the epochs, and so of a method's own.
+        if "warmup" in shared and "warmup" not in self.arena.config and own.get("epochs") is not None:
+            epochs = settings_of(self.method, {"epochs": own["epochs"]})["epochs"]
+            shared = shared | {"warmup": shared["warmup"] * epochs / shared["epochs"]}
+        return settings_of(self.method, shared | own)
 
     def _learner(self, values: Values) -> Any:
-        settings, place = settings_of(self.method, self.given | values), self.arena.place
+        settings, place = self._settings(values), self.arena.place
         return learner_of(self.method, settings, place.devices, place.threads)
 
     def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:

@@ -112,6 +112,7 @@ def test_settings_are_parameters(data):
         ("image-mlp", {"weight": "table"}, "'one' or 'lifetime' or 'ramp'"),
         ("scale-space-svm", {"bandwidth": float("nan")}, "`bandwidth` is nan"),
         ("mst", {"heads": 3}, "divisor of `width`"),
+        ("mst", {"epochs": 5, "warmup": 6}, "`warmup` is 6\n.*at most `epochs`"),
     ],
 )
 def test_a_bad_setting_is_named(name, settings, message, data):
@@ -156,6 +157,26 @@ def test_a_network_keeps_its_best_epoch_and_stops(data):
     learner.fit(Lesson(points, np.arange(30), (y[:30] == "long").astype(int), 2, 0, (validation, merit)))
     assert len(seen) == 5 and np.array_equal(learner.predict(points, validation), seen[1])
     assert torch.equal(torch.get_rng_state(), state)
+
+
+@needs_torch
+def test_pooled_images_have_the_layers_of_ppes_pooled_body(data):
+    network = BaselineClassifier("image-pooled", width=8, epochs=1, threads=1).fit(*data)._learner.network
+    weights = [own for name, own in network.named_parameters() if name.endswith("weight")]
+    assert [tuple(own.shape) for own in weights] == [(8, 400), (8, 16), (8, 8), (8,), (2, 8)]
+
+
+@needs_torch
+def test_the_first_network_is_not_charged_for_pytorchs_late_imports():
+    script = """
+        import sys, ppe
+        from support import toy
+        loaded = []
+        note = lambda progress: loaded.append(len(sys.modules))
+        ppe.compare(*toy(), methods=[], reference="mst+epochs=1", folds=2, seeds=1, threads=1, verbose=note)
+        print(len(sys.modules) - loaded[0])
+    """
+    assert int(python(script)) < 50
 
 
 def test_the_extra_is_imported_only_when_used_and_named_when_missing():

@@ -132,9 +132,37 @@ def test_a_network_follows_the_comparisons_schedule_and_may_diverge(data):
     assert found.methods[0]["validation"] > 0.9 and found.methods[1]["mean"] is None
 
 
+@pytest.mark.parametrize(
+    ("name", "shared", "warmup"),
+    [
+        ("mst", {}, 50),
+        ("mst+epochs=12", {}, 2),
+        ("mst+epochs=12+warmup=1", {}, 1),
+        ("mst+epochs=12", {"warmup": 3}, 3),
+    ],
+)
+def test_the_recipes_warm_up_follows_a_networks_own_epochs(name, shared, warmup, data, monkeypatch):
+    pytest.importorskip("torch", reason="PyTorch is not installed")
+
+    def stop(learner, lesson):
+        raise InterruptedError(learner.settings["warmup"])
+
+    monkeypatch.setattr("ppe.baselines._training.Network._fit", stop)
+    with pytest.raises(InterruptedError) as stopped:
+        ppe.compare(*data, methods=[], reference=name, recipe="paper", folds=2, **shared)
+    assert stopped.value.args == (warmup,)
+
+
+def test_a_switch_is_written_as_in_python_or_in_toml(data):
+    names = [f"image-forest+trees=3+normalise={word}" for word in ("True", "true")]
+    found = ppe.compare(*data, methods=names, reference=names[0], folds=2, seeds=1, threads=1)
+    assert found.methods[0]["metrics"] == found.methods[1]["metrics"]
+
+
 def test_unread_covariates_are_mentioned(data):
-    with pytest.warns(ppe.PPEWarning, match="scale-space-svm: the covariates are not read"):
-        ppe.compare(*data, methods=[], reference="scale-space-svm", folds=2, covariates=np.arange(40))
+    methods, options = [BaselineClassifier("scale-space-svm")], {"folds": 2, "covariates": np.arange(40)}
+    with pytest.warns(ppe.PPEWarning, match="svm, BaselineClassifier: the covariates are not read"):
+        ppe.compare(*data, methods=methods, reference="scale-space-svm", seeds=1, **options)
 
 
 @pytest.mark.parametrize(

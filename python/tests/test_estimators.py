@@ -191,6 +191,13 @@ def test_model_files_are_the_command_lines(data, classifier, tmp_path):
     assert ppe.load(ROOT / "tests" / "fixtures" / "model.v1.safetensors").transform([[]]).shape[0] == 1
 
 
+def test_a_clone_of_a_loaded_model_gains_no_summary(data, tmp_path):
+    model = ppe.PPEClassifier(summary=0, **TINY | {"epochs": 2}).fit(*data)
+    model.save(tmp_path / "model.safetensors")
+    again = clone(ppe.load(tmp_path / "model.safetensors", device="cpu")).fit(*data)
+    assert np.array_equal(again.predict_proba(data[0]), model.predict_proba(data[0]))
+
+
 @pytest.mark.parametrize(
     "own",
     [{"method": "xpert", "feed_forward": 32}, {"method": "xpert", "orbit": True}, {"method": "persformer"}],

@@ -154,6 +154,8 @@ def settings_of(name: str, given: Settings) -> dict[str, Any]:
     settings = method.defaults | {key: value for key, value in given.items() if value is not None}
     if settings.get("width", 1) % settings.get("heads", 1):
         raise ValueError(f"{name}: `heads` is {settings['heads']}\nhelp: use a divisor of `width`")
+    if (settings.get("warmup") or 0) > settings.get("epochs", 0):
+        raise ValueError(f"{name}: `warmup` is {settings['warmup']}\nhelp: use at most `epochs`")
     if settings.get("filter_size", 0) > settings.get("resolution", 0):
         raise ValueError(
             f"{name}: `filter_size` is {settings['filter_size']}\nhelp: use at most `resolution`"

@@ -5,7 +5,6 @@ A network is called with its `inputs` for a whole data set, and the rows of one 
 
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
@@ -122,15 +121,15 @@ class ImageNetwork(nn.Module):
         width, dropout = settings["width"], settings["dropout"]
         self.embedding = nn.Linear(images[0].shape[1], width)
         self.channels = nn.Parameter(0.02 * torch.randn(len(images), width))
-        self.blocks: Any = None
-        if kind == "image-pooled":
+        self.is_pooled = kind == "image-pooled"
+        if self.is_pooled:
             hidden = nn.Linear(2 * width, width), nn.GELU(), nn.Dropout(dropout)
-            self.head = nn.Sequential(*hidden, nn.Linear(width, outputs))
-            return
-        shape = width, settings["heads"], 2 * width, dropout, "gelu"
-        block = partial(nn.TransformerEncoderLayer, *shape, batch_first=True, norm_first=True)
-        self.blocks = nn.Sequential(*(block() for _ in range(settings["layers"])))
-        self.cls = nn.Parameter(0.02 * torch.randn(1, 1, width))
+            self.body = nn.Sequential(*hidden, nn.Linear(width, width))
+        else:
+            shape = width, settings["heads"], 2 * width, dropout, "gelu"
+            block = partial(nn.TransformerEncoderLayer, *shape, batch_first=True, norm_first=True)
+            self.body = nn.Sequential(*(block() for _ in range(settings["layers"])))
+            self.cls = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
 
     def inputs(self, points: Points) -> Floats:
@@ -139,6 +138,6 @@ class ImageNetwork(nn.Module):
 
     def forward(self, images: Floats, rows: Rows) -> Tensor:
         tokens = self.embedding(torch.as_tensor(images[rows], device=self.channels.device)) + self.channels
-        if self.blocks is None:
-            return self.head(torch.cat([tokens.mean(1), tokens.sum(1)], 1))
-        return self.head(self.blocks(torch.cat([self.cls.expand(len(rows), -1, -1), tokens], 1))[:, 0])
+        if self.is_pooled:
+            return self.head(self.body(torch.cat([tokens.mean(1), tokens.sum(1)], 1)))
+        return self.head(self.body(torch.cat([self.cls.expand(len(rows), -1, -1), tokens], 1))[:, 0])

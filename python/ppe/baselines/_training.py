@@ -21,6 +21,8 @@ _PREDICTION_BATCH = 256
 class Network(Learner):
     def check(self, diagrams: int) -> None:
         self._device()
+        # The first optimiser imports for seconds, which a comparison would charge to one method.
+        torch.optim.AdamW([torch.zeros(1)])
 
     def _device(self) -> torch.device:
         if self.device == "cpu" or self.device == "auto" and not torch.cuda.is_available():
