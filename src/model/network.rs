@@ -6,9 +6,10 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use super::builder::Builder;
-use super::encoder::{Sums, Tokens};
-use super::layout::{Layout, Tensor};
-use super::set_bodies::{DeepSets, Mlp, QueryPooling};
+use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
+use super::layout::{Layout, Start, Tensor};
+use super::readout::QueryPooling;
+use super::set_bodies::{DeepSets, Mlp};
 use super::summary::SummaryInput;
 use super::transformer::Transformer;
 use super::{Architecture, Body};
@@ -82,7 +83,7 @@ impl Parts {
             ),
             Body::Query => Self::Query(
                 Tokens::new(builder, channels)?,
-                QueryPooling::new(builder)?,
+                QueryPooling::new(builder, Start::Normal(TOKEN_DEVIATION))?,
                 Mlp::new(builder, width)?,
             ),
             Body::Mean | Body::Sum => Self::Pooled(Sums::new(builder, channels)?, Mlp::new(builder, width)?),
@@ -352,7 +353,8 @@ impl Network {
             }
             Parts::Query(tokens, body, mlp) => {
                 let x = tokens.record(tape, learned)?;
-                (body.record(tape, x, shape, dropout)?, mlp)
+                let readout = body.read(tape, x)?;
+                (body.pool(tape, readout, shape, dropout)?, mlp)
             }
             Parts::Pooled(sums, mlp) => {
                 let sums = sums.record(tape, learned)?;

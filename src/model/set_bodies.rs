@@ -1,13 +1,11 @@
 //! The bodies without self-attention. Each pools a diagram's tokens, and ends in a two-layer MLP.
 
-use super::Architecture;
 use super::builder::Builder;
-use super::encoder::{TOKEN_DEVIATION, without_bias};
+use super::encoder::without_bias;
 use super::layout::{Axis, Start};
 use super::network::Covariates;
-use super::readout::Readout;
 use crate::Result;
-use crate::ops::{Affine, COLUMN_MULTIPLE, Gelu, LearnedRow, Linear, Param, TokenSums, Var};
+use crate::ops::{Affine, COLUMN_MULTIPLE, Gelu, Linear, TokenSums, Var};
 use crate::tape::Tape;
 
 /// The sum of a two-layer MLP of each token.
@@ -16,15 +14,6 @@ pub(super) struct DeepSets {
     up: Affine,
     /// It comes after the sum, so its bias is the column that meets the count.
     down: Affine,
-}
-
-/// Multi-head attention from a learned query.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct QueryPooling {
-    seed: Param,
-    query: Affine,
-    projection: Affine,
-    out: Affine,
 }
 
 /// From a pooled vector to one of the model's width.
@@ -51,28 +40,6 @@ impl DeepSets {
         let hidden = tape.apply(Gelu::of(raised).dropout(dropout))?;
         let sums = tape.apply(TokenSums::of(hidden).without_first().with_count())?;
         tape.apply(without_bias(sums, self.down))
-    }
-}
-
-impl QueryPooling {
-    pub fn new(builder: &mut Builder) -> Result<Self> {
-        let width = builder.architecture.width;
-        let seed = builder.parameters.table(1, width)?;
-        builder.layout.add("pool.seed", seed, 0, &[Axis::plain(width)], Start::Normal(TOKEN_DEVIATION));
-        Ok(Self {
-            seed,
-            query: builder.projection("pool", &["query"])?,
-            projection: builder.projection("pool", &["key", "value"])?,
-            out: builder.attention_out("pool")?,
-        })
-    }
-
-    pub fn record(&self, tape: &mut Tape, tokens: Var, shape: &Architecture, dropout: bool) -> Result<Var> {
-        let readout = Readout::of_points(tape, tokens, self.projection)?;
-        let seeds = tape.apply(LearnedRow(self.seed))?;
-        let queries = tape.apply(Linear::new(seeds, self.query))?;
-        let attended = readout.attend(tape, queries, shape, dropout)?;
-        tape.apply(Linear::new(attended, self.out))
     }
 }
 

@@ -4,11 +4,10 @@ use super::{Persformer, Pooling};
 use crate::Result;
 use crate::model::builder::Builder;
 use crate::model::layout::{Axis, Start};
-use crate::model::readout::Readout;
+use crate::model::readout::QueryPooling;
 use crate::model::{Architecture, Covariates};
 use crate::ops::{
-    Add, Affine, Attention, Dropout, Embed, Gelu, LearnedRow, Linear, Param, PointMask, PointTokens,
-    TokenSums, Var,
+    Add, Affine, Attention, Dropout, Embed, Gelu, Linear, PointMask, PointTokens, TokenSums, Var,
 };
 use crate::tape::Tape;
 
@@ -18,7 +17,7 @@ pub(crate) struct Graph {
     architecture: Architecture,
     tokens: PointTokens,
     layers: Vec<Layer>,
-    pool: Pool,
+    pool: QueryPooling,
     hidden: Affine,
     /// The half of the hidden layer that reads the tokens' sum. Its bias stays zero.
     sum: Option<Affine>,
@@ -31,15 +30,6 @@ struct Layer {
     out: Affine,
     up: Affine,
     down: Affine,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Pool {
-    seed: Param,
-    query: Affine,
-    /// Each token's key and value.
-    projection: Affine,
-    out: Affine,
 }
 
 impl Graph {
@@ -56,7 +46,7 @@ impl Graph {
             architecture,
             tokens: tokens(builder, channels)?,
             layers: (0..architecture.layers).map(|index| layer(builder, index)).collect::<Result<_>>()?,
-            pool: pool(builder)?,
+            pool: QueryPooling::new(builder, Start::fan_in(width))?,
             hidden: builder.linear("hidden", width, width)?,
             sum: has_sum.then(|| builder.linear("sum", width, width)).transpose()?,
             head: builder.linear("head", outputs, width)?,
@@ -77,7 +67,7 @@ impl Graph {
 
     /// The head's hidden values.
     pub(super) fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
-        let (shape, pool) = (&self.architecture, self.pool);
+        let shape = &self.architecture;
         let inner = shape.heads * shape.padded_head_size();
         let (mask, x) = (tape.apply(PointMask)?, tape.apply(self.tokens)?);
         let mut x = tape.apply(Gelu::of(x).full_precision())?;
@@ -92,12 +82,9 @@ impl Graph {
             x = if self.shape.second_skip { tape.apply(Add(x, block))? } else { block };
         }
 
-        let readout = Readout::of_points(tape, x, pool.projection)?;
+        let readout = self.pool.read(tape, x)?;
         let sums = self.sum.map(|_| tape.apply(TokenSums::of(x).without_first())).transpose()?;
-        let seed = tape.apply(LearnedRow(pool.seed))?;
-        let queries = tape.apply(Linear::new(seed, pool.query))?;
-        let attended = readout.attend(tape, queries, shape, dropout)?;
-        let pooled = tape.apply(Linear::new(attended, pool.out))?;
+        let pooled = self.pool.pool(tape, readout, shape, dropout)?;
         let mut hidden = tape.apply(Linear::new(pooled, self.hidden).full_precision())?;
         if let Some((sums, affine)) = sums.zip(self.sum) {
             hidden = tape.apply(Linear::new(sums, affine).frozen_bias(0..sums.cols()).residual(hidden))?;
@@ -127,17 +114,5 @@ fn layer(builder: &mut Builder, index: usize) -> Result<Layer> {
         out: builder.attention_out(&own)?,
         up: builder.linear(&format!("{own}.up"), hidden, width)?,
         down: builder.linear(&format!("{own}.down"), width, hidden)?,
-    })
-}
-
-fn pool(builder: &mut Builder) -> Result<Pool> {
-    let width = builder.architecture.width;
-    let seed = builder.parameters.table(1, width)?;
-    builder.layout.add("pool.seed", seed, 0, &[Axis::plain(width)], Start::fan_in(width));
-    Ok(Pool {
-        seed,
-        query: builder.projection("pool", &["query"])?,
-        projection: builder.projection("pool", &["key", "value"])?,
-        out: builder.attention_out("pool")?,
     })
 }
