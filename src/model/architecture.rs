@@ -218,7 +218,8 @@ impl Architecture {
         match key {
             "layers" => self.body != Body::Transformer,
             "heads" => !matches!(self.body, Body::Transformer | Body::Query),
-            "frequencies" | "frequency_scale" | "frequency_octaves" => self.encoder != Encoder::Fourier,
+            "frequencies" => self.encoder != Encoder::Fourier,
+            "frequency_scale" | "frequency_octaves" => self.encoder != Encoder::Fourier && self.summary == 0,
             _ => false,
         }
     }

@@ -72,7 +72,7 @@ impl CrossValidation {
         let folds = outcomes.chunks(self.seeds * settings.members);
         let models: Vec<_> = folds.map(|fold| fold.chunks(settings.members).collect()).collect();
         let mut scores = Scores::new(data, &partition, settings, &models)?;
-        scores.warnings.splice(..0, config.doubt(data, &settings));
+        scores.warnings.splice(..0, config.doubts(data, &[settings]));
         Ok(scores)
     }
 }

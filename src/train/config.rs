@@ -202,12 +202,6 @@ impl Config {
             .map_err(|cause| Error::input(format!("the settings cannot be written as TOML: {cause}")))
     }
 
-    /// What may surprise its author in the task that `settings` came to.
-    pub(crate) fn doubt(&self, data: &Diagrams, settings: &Settings) -> Option<String> {
-        let follows_from_metric = self.metric.is_some() && settings.task != Task::Classes;
-        settings.task.doubt(data).filter(|_| self.task.is_none() && !follows_from_metric)
-    }
-
     /// Every setting, checked. Of `data`, only its size, its number of channels and the kind of its
     /// answers matter.
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {

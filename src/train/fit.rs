@@ -70,7 +70,7 @@ impl Trainer<'_> {
         };
         let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
 
-        let mut warnings = Vec::from_iter(config.doubt(data, &settings));
+        let mut warnings = config.doubts(data, &[settings]);
         warnings.extend(data_warnings(data, &truth, &settings));
         if let held_out @ 1.. = split.test().len() {
             warnings.push(format!(

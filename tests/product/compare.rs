@@ -7,7 +7,7 @@ use ppe::{CrossValidation, Diagrams, ErrorKind, Trainer};
 use serde_json::json;
 
 use crate::search::{find, search, small};
-use crate::support::{assert_refused, fast_device, measured, toy};
+use crate::support::{assert_refused, fast_device, measured, tiny, toy};
 
 fn compare(folds: usize, seeds: usize) -> Compare {
     let mut compare = Compare::default();
@@ -80,6 +80,8 @@ fn a_bad_method_is_refused_before_any_is_trained() {
     let faults = [
         ("gudhi", "\"gudhi\" is not one of ppe, mlp"),
         ("ppe", "two methods are named \"ppe\""),
+        ("mean+sum", "mean and sum both name the body"),
+        ("raw+query+mlp", "raw and mlp both name the encoder"),
         ("width=33", "method \"width=33\""),
         ("depth=2", "unknown field"),
         ("seed=1", "its seed differs"),
@@ -97,6 +99,15 @@ fn a_bad_method_is_refused_before_any_is_trained() {
     assert_eq!(reference.config.settings(&data).unwrap().architecture.method().to_string(), "ppe");
     let begun = compare(2, 1).begin(&data, &config).unwrap();
     assert_refused(begun.check(&toy(25, 2), &[]), ErrorKind::Input, "other data");
+}
+
+#[test]
+fn an_unread_setting_is_mentioned_only_if_it_is_the_methods_own() {
+    let (data, config) = (toy(12, 2), tiny("epochs = 1"));
+    let methods = ["sum", "mean+layers=3"].map(|text| Method::parse(text, &config).unwrap());
+    let comparison = compare(2, 1).run(&mut Trainer::new(fast_device()), &data, &config, &methods).unwrap();
+    let unread: Vec<_> = comparison.warnings.iter().filter(|own| own.contains("no effect")).collect();
+    assert_eq!(unread, ["mean+layers=3: the setting `layers` has no effect with this encoder and body"]);
 }
 
 /// It is right on the validation rows of these folds, and on the test rows of those.

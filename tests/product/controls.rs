@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use ppe::bench::Case;
 use ppe::model::{Explainer, Network};
-use ppe::{Config, Device, Diagrams, ErrorKind, Model};
+use ppe::study::{Folds, Search};
+use ppe::{Config, CrossValidation, Device, Diagrams, ErrorKind, Model, Trainer};
 
 use crate::program::{Folder, fast_device_name};
 use crate::support::{
@@ -189,5 +190,37 @@ fn choices_that_make_no_sense_are_refused() {
         ("embed:base+mlp", "plain Transformer"),
     ] {
         assert_refused(case.parse::<Case>(), ErrorKind::Input, words);
+    }
+}
+
+#[test]
+fn a_setting_that_nothing_reads_is_mentioned() {
+    let (data, mut trainer) = (toy(24, 2), Trainer::new(fast_device()));
+    let config =
+        |text: &str| format!("width = 32\nepochs = 1\nmembers = 1\n{text}").parse::<Config>().unwrap();
+    let unread = |warnings: Vec<String>| {
+        let own = warnings.iter().filter(|warning| warning.contains("has no effect"));
+        own.map(|warning| warning.split('`').nth(1).unwrap()).collect::<Vec<_>>().join(" ")
+    };
+    for (text, keys) in [
+        ("body = 'sum'\nlayers = 4\nheads = 2", "layers heads"),
+        ("body = 'query'\nlayers = 4\nheads = 2", "layers"),
+        ("body = 'sum'\nlayers = 1", ""),
+        ("encoder = 'raw'\nfrequencies = 8\nfrequency_scale = 1.0", "frequencies frequency_scale"),
+        ("encoder = 'raw'\nsummary = 8\nfrequency_scale = 1.0", ""),
+        ("method = 'persformer'\nlayers = 2", ""),
+    ] {
+        assert_eq!(unread(trainer.fit(&data, &config(text)).unwrap().warnings), keys, "{text}");
+    }
+    let pooled = config("body = 'sum'\nlayers = 4");
+    let scores = CrossValidation::new(2, 1).run(&mut trainer, &data, &pooled).unwrap();
+    assert_eq!(unread(scores.warnings), "layers");
+
+    let mut search = Search::default();
+    (search.folds, search.seeds) = (Folds::random(2), 1);
+    for (bodies, keys) in [("'sum', 'mean'", "layers"), ("'sum', 'transformer'", "")] {
+        search.space = Some(format!("body = [{bodies}]\nlayers = [1, 2]").parse().unwrap());
+        let findings = search.run(&mut trainer, &data, &config("")).unwrap();
+        assert_eq!(unread(findings.scores.warnings), keys, "{bodies}");
     }
 }

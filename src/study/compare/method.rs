@@ -54,7 +54,8 @@ impl Method {
         let budget =
             text.rsplit_once(':').and_then(|(name, trials)| Some((name, Some(trials.parse().ok()?))));
         let (name, trials) = budget.unwrap_or((text, None));
-        let config = name.split('+').try_fold(base.clone(), |config, part| changed(&config, part));
+        let config = check_words(name, base)
+            .and_then(|()| name.split('+').try_fold(base.clone(), |config, part| changed(&config, part)));
         Ok(Self {
             trials,
             ..Self::new(name, config.map_err(|error| error.at(format_args!("method {name:?}")))?)
@@ -62,16 +63,30 @@ impl Method {
     }
 }
 
+fn setting(key: &str, word: &str) -> Table {
+    Table::from_iter([(key.to_owned(), Value::from(word))])
+}
+
+/// Refuses two words for one setting, of which the last would win under the name of both.
+fn check_words(name: &str, base: &Config) -> Result<()> {
+    for key in NAMING_KEYS {
+        let mut words = name.split('+').filter(|word| with_values(base, &setting(key, word)).is_ok());
+        if let (Some(first), Some(second)) = (words.next(), words.next()) {
+            return Err(Error::input(format!("{first} and {second} both name the {key}"))
+                .help("part two methods with a comma; the mean beside the sum is mean-sum"));
+        }
+    }
+    Ok(())
+}
+
 fn changed(config: &Config, part: &str) -> Result<Config> {
-    let setting = |key: &str, value: Value| Table::from_iter([(key.to_owned(), value)]);
     let values = match part.split_once('=') {
         _ if part.ends_with(".toml") => read_toml::<Written>(Path::new(part), SYNTAX)?.0,
         // A word needs no quotes.
-        Some((key, value)) => parse_toml(part).unwrap_or_else(|_| setting(key, value.into())),
+        Some((key, value)) => parse_toml(part).unwrap_or_else(|_| setting(key, value)),
         None if part == "ppe" && config.method.is_none() => Table::new(),
         None => {
-            let named =
-                NAMING_KEYS.iter().find_map(|key| with_values(config, &setting(key, part.into())).ok());
+            let named = NAMING_KEYS.iter().find_map(|key| with_values(config, &setting(key, part)).ok());
             let known = Method::ALL.join(", ");
             return named.ok_or_else(|| Error::input(format!("{part:?} is not one of {known}")).help(SYNTAX));
         }

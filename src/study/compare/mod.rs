@@ -257,6 +257,8 @@ impl Comparison {
             }
             result => result.map_err(|error| error.at(format_args!("method {name:?}")))?,
         };
+        // A setting of the whole comparison is meant for the methods that read it.
+        warnings.retain(|warning| !config.inherits_doubt(&self.base.0, warning));
         if trainer.resumed_runs() > resumed {
             warnings
                 .push("runs came from a checkpoint, and the time leaves out their earlier training".into());

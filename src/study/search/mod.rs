@@ -200,7 +200,7 @@ impl Search {
         let by_fold = outcomes.chunks(self.seeds * shared.members);
         let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
         let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;
-        warnings.extend(config.doubt(data, &shared));
+        warnings.extend(config.doubts(data, &Vec::from_iter(candidates.iter().map(|own| own.settings))));
         warnings.extend(pooling_warning(selection, folds, candidates.len()));
         scores.warnings.splice(..0, warnings);
 
