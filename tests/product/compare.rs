@@ -135,6 +135,22 @@ fn begun(data: &Diagrams, selection: Selection) -> Comparison {
     compare.begin(data, &small("")).unwrap()
 }
 
+#[cfg(feature = "plot")]
+#[test]
+fn the_chart_of_differences_names_every_method() {
+    let data = toy(60, 2);
+    let mut comparison = begun(&data, Selection::Nested);
+    for count in 0..35 {
+        let own = candidate(&comparison, "", &[], &[count % 3]);
+        comparison.add(&format!("sliced-wasserstein-{count:02}"), &[own], Duration::ZERO).unwrap();
+        if [1, 2, 9, 34].contains(&count) {
+            let page = ppe::study::Report::of_comparison(&comparison, &data).unwrap().html().unwrap();
+            let chart = &page[page.find("<svg").unwrap()..page.find("</svg>").unwrap()];
+            assert!(comparison.methods[1..].iter().all(|entry| chart.contains(&entry.name)), "{count}");
+        }
+    }
+}
+
 #[test]
 fn an_outside_method_is_chosen_by_validation_rows_alone() {
     let data = toy(60, 2);

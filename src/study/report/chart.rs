@@ -12,7 +12,9 @@ const SIZE: (u32, u32) = (500, 340);
 const MOST_LINE_POINTS: usize = 500;
 pub(super) const MOST_DOTS: usize = 2000;
 const MOST_NAMED_TICKS: usize = 12;
-const TICK_LETTERS: usize = 7;
+/// The most letters of a name under the chart, and beside it.
+const TICK_LETTERS: [usize; 2] = [7, 26];
+const ROW_HEIGHT: u32 = 22;
 const GRID: RGBColor = RGBColor(235, 235, 235);
 
 pub(super) type Fallible<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
@@ -34,7 +36,7 @@ pub(super) enum Unit<'a> {
     Number,
     Count,
     Percent,
-    /// The places of these names.
+    /// The places of these names. Upwards, each has a row and is shown.
     Names(&'a [String]),
 }
 
@@ -83,21 +85,26 @@ impl<'a> Chart<'a> {
 
     pub fn svg(&self) -> Fallible<String> {
         let mut svg = String::new();
-        let root = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
+        let [(across_title, across_unit), (up_title, up_unit)] = self.axes;
+        let (height, left, up_ticks) = match up_unit {
+            // The margins hold a few more places, and all must fit for a tick to fall on each.
+            Unit::Names(names) => (120 + ROW_HEIGHT * names.len() as u32, 190, names.len() * 9 / 8 + 3),
+            _ => (SIZE.1, 70, 7),
+        };
+        let root = SVGBackend::with_string(&mut svg, (SIZE.0, height)).into_drawing_area();
         let [across, up] = [0, 1].map(|side| {
             Axis::over(self.series.iter().flat_map(|series| &series.points).map(|point| point[side]))
         });
         let mut builder = ChartBuilder::on(&root);
-        builder.margin_top(30).margin_right(20).margin_left(6).x_label_area_size(44).y_label_area_size(70);
+        builder.margin_top(30).margin_right(20).margin_left(6).x_label_area_size(44).y_label_area_size(left);
         let mut chart =
             builder.build_cartesian_2d(across.at(-0.04)..across.at(1.04), up.at(-0.04)..up.at(1.04))?;
-        let [(across_title, across_unit), (up_title, up_unit)] = self.axes;
-        let (across_tick, up_tick) =
-            (|&at: &f64| across_unit.tick(&across, at), |&at: &f64| up_unit.tick(&up, at));
+        let across_tick = |&at: &f64| across_unit.tick(&across, at, TICK_LETTERS[0]);
+        let up_tick = |&at: &f64| up_unit.tick(&up, at, TICK_LETTERS[1]);
         let ticks =
             if let Unit::Names(names) = across_unit { (names.len() + 1).min(MOST_NAMED_TICKS) } else { 7 };
         let mut mesh = chart.configure_mesh();
-        mesh.x_labels(ticks).y_labels(7).x_label_formatter(&across_tick).y_label_formatter(&up_tick);
+        mesh.x_labels(ticks).y_labels(up_ticks).x_label_formatter(&across_tick).y_label_formatter(&up_tick);
         mesh.disable_x_mesh()
             .max_light_lines(0)
             .bold_line_style(GRID)
@@ -105,7 +112,7 @@ impl<'a> Chart<'a> {
             .set_all_tick_mark_size(4);
         mesh.label_style((FONT, 15)).x_desc(across_title).y_desc(up_title).draw()?;
 
-        let mut key_left = 76;
+        let mut key_left = left + 6;
         for Series { mark, colour, label, points } in &self.series {
             let (plot, line) = (chart.plotting_area(), points.iter().map(|&[x, y]| (x, y)));
             let dot = if *mark == Mark::Dots { (4, colour.filled()) } else { (3, colour.mix(0.35).filled()) };
@@ -136,7 +143,7 @@ impl<'a> Chart<'a> {
 }
 
 impl Unit<'_> {
-    fn tick(self, axis: &Axis, at: f64) -> String {
+    fn tick(self, axis: &Axis, at: f64, letters: usize) -> String {
         let whole = ((at - at.round()).abs() < 1e-6 && at > -0.5).then_some(at.round() as usize);
         match self {
             Self::Number => axis.label(at),
@@ -146,7 +153,7 @@ impl Unit<'_> {
             }
             Self::Percent => String::new(),
             Self::Names(names) => {
-                whole.and_then(|place| Some(cut(names.get(place)?, TICK_LETTERS))).unwrap_or_default()
+                whole.and_then(|place| Some(cut(names.get(place)?, letters))).unwrap_or_default()
             }
         }
     }

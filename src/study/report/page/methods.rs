@@ -58,25 +58,27 @@ pub(super) fn section(html: &mut Html, comparison: &Comparison) -> Fallible {
 fn differences(html: &mut Html, comparison: &Comparison) -> Fallible {
     let Some((first, others)) = comparison.methods.split_first() else { return Ok(()) };
     let (scale, unit) = if comparison.task == Task::Regression { (1.0, "") } else { (100.0, ", in points") };
-    let names: Vec<_> = others.iter().map(|entry| entry.name.clone()).collect();
+    // Places count upwards, and the table's order runs down.
+    let names: Vec<_> = others.iter().rev().map(|entry| entry.name.clone()).collect();
     let title = format!("difference{unit}");
-    let mut chart = Chart::new(("method", Unit::Names(&names)), (&title, Unit::Number));
-    for (place, entry) in others.iter().enumerate() {
-        let (Some(difference), at) = (entry.difference, |value: f64| [place as f64, scale * value]) else {
+    let mut chart = Chart::new((&title, Unit::Number), ("", Unit::Names(&names)));
+    for (place, entry) in others.iter().rev().enumerate() {
+        let (Some(difference), at) = (entry.difference, |value: f64| [scale * value, place as f64]) else {
             continue;
         };
+        let is_first = chart.is_empty();
         let folds = entry.folds.iter().zip(&first.folds).filter_map(|(&own, &first)| Some(at(own? - first?)));
-        chart.add(Mark::Specks, GREY, (place == 0).then_some("one fold"), folds);
+        chart.add(Mark::Specks, GREY, is_first.then_some("one fold"), folds);
         chart.add(
             Mark::Line,
             COLOURS[0],
-            (place == 0).then_some("95% interval"),
+            is_first.then_some("95% interval"),
             difference.interval.into_iter().flatten().map(at),
         );
-        chart.add(Mark::Dots, COLOURS[0], (place == 0).then_some("mean"), [at(difference.mean)]);
+        chart.add(Mark::Dots, COLOURS[0], is_first.then_some("mean"), [at(difference.mean)]);
     }
     if !chart.is_empty() {
-        chart.add(Mark::Dashes, GREY, None, [[-0.4, 0.0], [others.len() as f64 - 0.6, 0.0]]);
+        chart.add(Mark::Dashes, GREY, None, [[0.0, -0.4], [0.0, others.len() as f64 - 0.6]]);
         html.figure(
             &chart.svg()?,
             format_args!("Test {} less that of {}.", comparison.metric.title(), first.name),
