@@ -11,7 +11,8 @@ use crate::tape::Tape;
 
 /// The length of a standardised summary. It sets how fast its weights learn beside the others.
 const LENGTH: f64 = 2.0;
-/// A block that varies less than this is mostly rounding, and is not magnified further.
+/// A block that varies less than this is mostly rounding, and is left out. Magnified, it would let
+/// the slightest change in a new diagram drown all the rest.
 const LEAST_DEVIATION: f64 = 1e-3;
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +54,7 @@ impl SummaryInput {
         let wanted = LENGTH / ((scales.len() / block * used) as f64).sqrt();
         for first in (0..scales.len()).step_by(block) {
             let variance = (first..first + used).map(|col| moments.variance(col)).sum::<f64>() / used as f64;
-            let scale = wanted / variance.sqrt().max(LEAST_DEVIATION);
+            let scale = if variance.sqrt() < LEAST_DEVIATION { 0.0 } else { wanted / variance.sqrt() };
             for col in first..first + used {
                 (scales[col], shifts[col]) = (scale as f32, (-moments.mean(col) * scale) as f32);
             }

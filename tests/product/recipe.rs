@@ -68,6 +68,19 @@ fn the_summary_is_standardised_on_the_training_rows_alone() {
 }
 
 #[test]
+fn a_channel_that_was_constant_in_training_does_not_drown_the_others() {
+    let with = |copies: usize| {
+        let mut points = toy_points(32, 2);
+        points.iter_mut().for_each(|points| points.extend(vec![(2, 0.0, 1.0); copies]));
+        labelled(points, 2)
+    };
+    let (model, changed) = (fit(&with(1), "members = 2\nepochs = 30"), with(2));
+    let scales = tensor(&model.to_bytes().unwrap(), 0, "summary.scale");
+    assert!(scales[0] > 0.0 && scales[scales.len() - 128..].iter().all(|&scale| scale == 0.0));
+    assert_eq!(model.predict(&changed).unwrap().accuracy(&changed), Some(1.0));
+}
+
+#[test]
 fn the_default_counts_equal_points() {
     let points = (0..32).map(|row| [vec![(0, 0.0, 1.0); 200 + 10 * (row % 2)], vec![(0, 0.0, 2.0)]].concat());
     let data = labelled(points.collect(), 2);
