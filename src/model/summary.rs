@@ -14,6 +14,9 @@ const LENGTH: f64 = 2.0;
 /// A block that varies less than this is mostly rounding, and is left out. Magnified, it would let
 /// the slightest change in a new diagram drown all the rest.
 const LEAST_DEVIATION: f64 = 1e-3;
+/// A block that fewer rows have than this share is damped in proportion. At the usual deviation it
+/// would be huge wherever it occurs, and a few rows' answers would decide those of all that have it.
+const COMMON_SHARE: f64 = 0.25;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SummaryInput {
@@ -54,6 +57,8 @@ impl SummaryInput {
         let wanted = LENGTH / ((scales.len() / block * used) as f64).sqrt();
         for first in (0..scales.len()).step_by(block) {
             let variance = (first..first + used).map(|col| moments.variance(col)).sum::<f64>() / used as f64;
+            let present = moments.present[first..first + used].iter().copied().fold(0.0, f64::max);
+            let wanted = wanted * (present / moments.rows / COMMON_SHARE).min(1.0);
             let scale = if variance.sqrt() < LEAST_DEVIATION { 0.0 } else { wanted / variance.sqrt() };
             for col in first..first + used {
                 (scales[col], shifts[col]) = (scale as f32, (-moments.mean(col) * scale) as f32);
@@ -68,18 +73,22 @@ pub(crate) struct Moments {
     rows: f64,
     sums: Vec<f64>,
     squares: Vec<f64>,
+    /// The rows in which it is more than rounding.
+    present: Vec<f64>,
 }
 
 impl Moments {
     pub fn new(cols: usize) -> Self {
-        Self { rows: 0.0, sums: vec![0.0; cols], squares: vec![0.0; cols] }
+        Self { rows: 0.0, sums: vec![0.0; cols], squares: vec![0.0; cols], present: vec![0.0; cols] }
     }
 
     pub fn add(&mut self, row: &[f32]) {
         self.rows += 1.0;
-        for ((sum, square), &value) in self.sums.iter_mut().zip(&mut self.squares).zip(row) {
-            *sum += f64::from(value);
-            *square += f64::from(value).powi(2);
+        let columns = self.sums.iter_mut().zip(&mut self.squares).zip(&mut self.present);
+        for (((sum, square), present), value) in columns.zip(row.iter().copied().map(f64::from)) {
+            *sum += value;
+            *square += value * value;
+            *present += f64::from(value.abs() > LEAST_DEVIATION);
         }
     }
 

@@ -9,7 +9,7 @@ use crate::model::Moments;
 use crate::ops::{Batch, Set, Step, Weights};
 use crate::tape::Tape;
 
-/// The summary is fitted on at most this many evenly spaced training rows.
+/// The summary is fitted on at most this many training rows, from all along the data.
 const FITTED_ROWS: usize = 1024;
 
 /// `set` gives a run's set for a row of the data, among the points of `batch`.
@@ -37,7 +37,9 @@ pub(super) fn write_first_weights(
     let rows = |run: usize, pass: usize| {
         let (all, batch) = (jobs[run].run.split.train(), jobs[run].run.settings.batch);
         let fitted = all.len().min(FITTED_ROWS);
-        (pass * batch..fitted.min((pass + 1) * batch)).map(move |place| all[place * all.len() / fitted])
+        // An even stride would meet only one class if the classes take turns.
+        let row = move |place: usize| all[place * all.len() / fitted + place % (all.len() / fitted)];
+        (pass * batch..fitted.min((pass + 1) * batch)).map(row)
     };
     let mut moments = vec![Moments::new(raw.cols()); jobs.len()];
     for pass in (0..).take_while(|&pass| (0..jobs.len()).any(|run| rows(run, pass).len() > 0)) {

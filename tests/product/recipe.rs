@@ -81,6 +81,25 @@ fn a_channel_that_was_constant_in_training_does_not_drown_the_others() {
 }
 
 #[test]
+fn a_channel_that_one_training_row_has_does_not_decide_for_all_that_have_it() {
+    let with = |rows: usize| {
+        let mut points = toy_points(60, 2);
+        points[..rows].iter_mut().for_each(|points| points.push((2, 0.0, 1.0)));
+        labelled(points, 2)
+    };
+    let (model, changed) = (fit(&with(1), "members = 2\nepochs = 30"), with(60));
+    assert_eq!(model.predict(&changed).unwrap().accuracy(&changed), Some(1.0));
+}
+
+#[test]
+fn the_summary_is_fitted_on_both_of_two_classes_that_take_turns() {
+    let points = (0..2048).map(|row| [((row % 2) as u16, 0.0, 1.0 + f64::from(row % 7))]);
+    let data = Diagrams::from_diagrams(points).unwrap().with_labels((0..2048).map(|row| row % 2)).unwrap();
+    let file = fit(&data, "members = 1\nepochs = 1\nsummary = 1\nbatch = 512").to_bytes().unwrap();
+    assert!(tensor(&file, 0, "summary.scale").iter().all(|&scale| scale > 0.0));
+}
+
+#[test]
 fn the_default_counts_equal_points() {
     let points = (0..32).map(|row| [vec![(0, 0.0, 1.0); 200 + 10 * (row % 2)], vec![(0, 0.0, 2.0)]].concat());
     let data = labelled(points.collect(), 2);
