@@ -186,7 +186,10 @@ def test_a_mistake_is_found_before_any_training(options, message, data):
 
 
 @pytest.mark.parametrize("name", ["ppe", "betti-mlp"])
-def test_ctrl_c_stops_it(name, data):
+def test_ctrl_c_stops_it(name, data, request):
+    # A job in the background of a shell starts with the signal ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     heard = []
 
     def interrupt(progress):
