@@ -104,10 +104,11 @@ def graph_diagram(
         rows += [(b, d, first) for _, (b, d) in pairs if d < np.inf]
         if recipe == "paper":
             continue
-        if np.ptp(height) > ROUNDING:
+        rounding = ROUNDING * max(1, np.abs(height).max())
+        if np.ptp(height) > rounding:
             tree.extend_filtration()
             _, relative, *essential = tree.extended_persistence(min_persistence=-1)
-            rows += [(b, d, first + 1) for _, (b, d) in relative if b - d > ROUNDING]
+            rows += [(b, d, first + 1) for _, (b, d) in relative if b - d > rounding]
             rows += [(b, d, first + 2 + dim) for part in essential for dim, (b, d) in part]
         else:  # GUDHI cannot extend a constant function
             rows += [(b, b, first + 2 + dim) for dim, (b, d) in pairs if d == np.inf]

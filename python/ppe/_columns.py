@@ -37,8 +37,8 @@ def texts(name: str, values: ArrayLike) -> list[str]:
 
 def _refuse_masked(name: str, values: object) -> None:
     """NumPy's conversions would uncover what lies under the mask."""
-    if isinstance(values, np.ma.MaskedArray) and np.ma.getmaskarray(values).any():
-        row = np.argwhere(np.atleast_1d(np.ma.getmaskarray(values)))[0, 0]
+    if isinstance(values, np.ma.MaskedArray) and np.any(values.mask):
+        row = np.argwhere(np.atleast_1d(values.mask))[0, 0]
         raise ValueError(f"`{name}`[{row}] is masked\nhelp: fill it in, or leave the diagram out")
 
 
