@@ -24,24 +24,19 @@ pub mod bench;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-pub mod device;
 pub mod diagram;
-mod error;
 pub mod model;
-pub mod ops;
-pub mod output;
 pub mod rivals;
 mod spreadsheet;
 pub mod study;
-mod sync;
-pub mod tape;
 pub mod task;
 pub mod train;
 
-pub use device::{Device, DeviceChoice};
 pub use diagram::Diagrams;
-pub use error::{Error, ErrorKind, Result};
 pub use model::Model;
+use ppe_kernels::sync;
+#[doc(inline)]
+pub use ppe_kernels::{Device, DeviceChoice, Error, ErrorKind, Result, device, ops, output, tape};
 pub use study::CrossValidation;
 pub use train::{Config, Trainer};
 

@@ -27,7 +27,7 @@ impl Fit {
         Ok(Self {
             bytes,
             batch: largest(super::case::MAX_DIAGRAMS, |batch| fits(batch, 1))?,
-            runs: largest(crate::ops::weights::MAX_RUNS, |runs| fits(case.batch, runs))?,
+            runs: largest(crate::ops::MAX_RUNS, |runs| fits(case.batch, runs))?,
         })
     }
 }

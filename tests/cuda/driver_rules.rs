@@ -2,7 +2,9 @@
 
 use std::{ptr, thread};
 
-use cudarc::driver::sys::{self, CUresult::*, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL};
+use ppe::device::cuda::cudarc::driver::sys::{
+    self, CUresult::*, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+};
 use ppe::device::cuda::{Capability, Launch, Memory, Source, Staging};
 use ppe::{Device, ErrorKind};
 

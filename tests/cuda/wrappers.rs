@@ -1,4 +1,4 @@
-//! Each wrapper of `kernels/ptx.cuh`, lane by lane, against values computed here. The same expectations
+//! Each wrapper of `kernels/cuda/ptx.cuh`, lane by lane, against values computed here. The same expectations
 //! hold a real card and the emulator, so passing on both shows that they agree.
 //!
 //! The fragment layouts are given twice, as the PTX manual's formulas and as CuTe's layouts.

@@ -15,7 +15,7 @@ const CHILD: &str = "PPE_TEST_ISOLATED";
 /// The folder with `libcuda.so` and `libnvrtc.so`. Its `driver-only` and `nvrtc-only` hold one each.
 pub fn folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("emulator");
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/emulator");
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tools/emulator/build");
         let built = Command::new(script).arg(&folder).output().expect("tools/emulator/build must start");
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));

@@ -1,4 +1,4 @@
-//! Launches the probes of `kernels/limits.cu`, and times a copy.
+//! Launches the probes of `kernels/cuda/limits.cu`, and times a copy.
 
 use std::sync::Arc;
 

@@ -12,7 +12,7 @@ const THREADS: usize = 128;
 /// Kernels number their blocks with signed 32-bit integers, and the points with unsigned ones.
 const MAX_COUNT: usize = i32::MAX as usize;
 
-/// What `kernels/map_points.cu` says of a diagram.
+/// What `kernels/cuda/map_points.cu` says of a diagram.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Size {

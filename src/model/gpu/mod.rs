@@ -5,8 +5,8 @@ mod input;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::device::cuda::cudarc::driver::{CudaStream, CudaView, DevicePtr, DevicePtrMut, DeviceSlice};
 use bytemuck::cast_slice;
-use cudarc::driver::{CudaStream, CudaView, DevicePtr, DevicePtrMut, DeviceSlice};
 use input::Input;
 
 use super::Model;

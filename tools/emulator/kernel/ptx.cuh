@@ -1,4 +1,4 @@
-// The second body of kernels/ptx.cuh, which says what each wrapper does.
+// The second body of kernels/cuda/ptx.cuh, which says what each wrapper does.
 #pragma once
 
 #define DEVICE __device__ __forceinline__

@@ -1,0 +1,158 @@
+// Partial gradients of every parameter: dy^T x over one chunk of one run's rows.
+//   dy  [rows, outputs]  bf16
+//   x   [rows, inputs]   bf16; or tokens, whose features are computed straight into fragments;
+//                        or a table's bands, which are only summed
+// Block (chunk pieces + piece, run) owns one square of up to SIDE x SIDE of one parameter. Warp
+// (i, j) owns half i of its rows and its columns 32j..32j+32, and band j of that half of the bias.
+// Rows arrive 32 at a time through STAGES buffers, their 16-byte pieces swizzled by the row.
+#pragma once
+#include "chunks.cuh"
+#include "token.cuh"
+
+enum Kind { TENSOR, FOURIER, KINDS, BANDS, KINDS_AND_COORDINATES };
+
+// The twin of `Piece` in kernels/src/ops/gradient/cuda.rs. In each pair, 0 is for dy and 1 for x.
+struct Piece {
+    const bf16* dy;
+    const void* x;
+    int kind, space, pitch[2], first[2], count[2];
+    unsigned weight, bias;
+    int frozen[2], frequencies, frequency_count;
+};
+
+// Without COORDINATES, no piece has them, and their code is left out.
+template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct PartialGradients {
+    static constexpr int THREADS = 2 * SIDE, STEP = 32, HALF_BANDS = SIDE / 32;
+    static constexpr int OPERAND_BYTES = STEP * SIDE * 2, SHARED_BYTES = STAGES * 2 * OPERAND_BYTES;
+    static constexpr unsigned NO_BIAS = 0xffffffffu, TWO_ONES = 0x3f803f80u;
+
+    Chunking chunks;
+    const Piece* pieces;
+    Word piece_count;
+    const float* values;
+    Word len;
+
+    static DEVICE char* operand(int stage, int which) { return shared_memory() + (2 * stage + which) * OPERAND_BYTES; }
+    static DEVICE char* place(char* operand, int row, int piece) { return operand + row * SIDE * 2 + (piece ^ row % 8) * 16; }
+
+    template <Kind KIND> DEVICE void multiply(const Piece& job, const float* weights, Word first_row, int rows, float* out) const {
+        const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, g = lane / 4, t = lane % 4;
+        const int top = warp / HALF_BANDS * (SIDE / 2), own_band = warp % HALF_BANDS, left = 32 * own_band;
+        const bool has_columns = top < job.count[0] && left < job.count[1], has_bias = job.bias != NO_BIAS;
+
+        const int copied_row = threadIdx.x / (SIDE / 8), copied_piece = threadIdx.x % (SIDE / 8);
+        const bf16* const from[2] = {job.dy + first_row * job.pitch[0] + job.first[0] + 8 * copied_piece,
+                                     (const bf16*)job.x + first_row * job.pitch[1] + job.first[1] + 8 * copied_piece};
+        const auto request = [&](int step, int stage) {
+            UNROLL for (int i = 0; i < (KIND == TENSOR ? 4 : 2); i++) {
+                const int which = i / 2, row = copied_row + i % 2 * 16;
+                const bool live = step * STEP + row < rows && 8 * copied_piece < job.count[which];
+                const bf16* source = from[which] + (Word)(step * STEP + row) * job.pitch[which];
+                cp_async_16(place(operand(stage, which), row, copied_piece), live ? source : job.dy, live);
+            }
+            if (KIND != TENSOR && threadIdx.x < STEP) {
+                const bool live = step * STEP + threadIdx.x < rows;
+                cp_async_16((Token*)operand(stage, 1) + threadIdx.x, (const Token*)job.x + (live ? first_row + step * STEP + threadIdx.x : 0), live);
+            }
+            cp_async_commit();
+        };
+        UNROLL for (int step = 0; step < STAGES - 1; step++) request(step, step);
+
+        // This lane's column of x in each of the warp's four blocks of eight.
+        const int column = job.first[1] + left + g;
+        float2 frequencies[4];
+        if (KIND == FOURIER) {
+            UNROLL for (int j = 0; j < 4; j++) {
+                const int index = min(column / 2 + 4 * j, job.frequency_count - 1);
+                frequencies[j] = ((const float2*)(weights + job.frequencies))[index];
+            }
+        }
+        const float quarter_turn = g % 2 ? 0.0f : 1.5707963267948966f;
+        const auto feature = [&](const Token& token, int j) {
+            if (KIND == FOURIER) return fast_sin(fmaf(token.is_point, quarter_turn, token.angle(frequencies[j].x, frequencies[j].y)));
+            if (KIND == KINDS_AND_COORDINATES && column + 8 * j >= job.pitch[1] - 2) return g % 2 ? token.death : token.birth;
+            return column + 8 * j == BIAS_COLUMN ? token.is_point : column + 8 * j == token.column ? 1.0f : 0.0f;
+        };
+
+        float sums[HALF_BANDS][4][4] = {}, bias[4] = {};
+        int stage = 0;
+        KEEP_LOOP for (int step = 0; step * STEP < rows; step++) {
+            cp_async_wait<STAGES - 2>();
+            sync_block();
+            request(step + STAGES - 1, stage == 0 ? STAGES - 1 : stage - 1);
+            if (has_columns || has_bias) {
+                UNROLL for (int first = 0; first < STEP; first += 16) {
+                    unsigned b[2][4];
+                    if (KIND == TENSOR) {
+                        UNROLL for (int i = 0; i < 2; i++) ldmatrix_x4_trans(b[i], place(operand(stage, 1), first + lane % 16, left / 8 + 2 * i + lane / 16));
+                    } else {
+                        UNROLL for (int half = 0; half < 2; half++) {
+                            const Token* pair = (const Token*)operand(stage, 1) + first + 8 * half + 2 * t;
+                            const Token even = pair[0], odd = pair[1];
+                            UNROLL for (int j = 0; j < 4; j++) b[j / 2][j % 2 * 2 + half] = pack_bf16(feature(even, j), feature(odd, j));
+                        }
+                    }
+                    const auto load_band = [&](unsigned (&a)[4], int band) {
+                        ldmatrix_x4_trans(a, place(operand(stage, 0), first + lane % 8 + lane / 16 * 8, top / 8 + 2 * band + lane / 8 % 2));
+                    };
+                    unsigned a[4];
+                    UNROLL for (int band = 0; band < HALF_BANDS; band++) {
+                        load_band(a, band);
+                        UNROLL for (int j = 0; j < 4; j++) mma_k16(sums[band][j], a[0], a[1], a[2], a[3], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+                    }
+                    if (KIND == TENSOR && has_bias) {
+                        load_band(a, own_band);
+                        mma_k16(bias, a[0], a[1], a[2], a[3], TWO_ONES, TWO_ONES);
+                    }
+                }
+            }
+            stage = stage == STAGES - 1 ? 0 : stage + 1;
+        }
+        cp_async_wait<0>();
+
+        UNROLL for (int r = 0; r < 2 * HALF_BANDS; r++) {
+            const int row = top + 8 * r + g;
+            if (row >= job.count[0]) continue;
+            const int output = job.first[0] + row;
+            UNROLL for (int j = 0; j < 4; j++) {
+                const int own = left + 8 * j + 2 * t, input = job.first[1] + own;
+                const bool is_padding = KIND == FOURIER && input / 2 >= job.frequency_count;
+                const float2 pair = is_padding ? make_float2(0.0f, 0.0f) : make_float2(sums[r / 2][j][r % 2 * 2], sums[r / 2][j][r % 2 * 2 + 1]);
+                if (own < job.count[1]) *(float2*)(out + job.weight + (Word)output * job.pitch[1] + input) = pair;
+            }
+            if (has_bias && r / 2 == own_band && t == 0) out[job.bias + output] = output >= job.frozen[0] && output < job.frozen[1] ? 0.0f : bias[r % 2 * 2];
+        }
+    }
+
+    // One thread owns one column.
+    static DEVICE void add_bands(const Piece& job, Word first_row, int rows, float* out) {
+        if (threadIdx.x >= job.count[1]) return;
+        const int column = job.first[1] + threadIdx.x, bands = (rows + 15) / 16;
+        const float* from = (const float*)job.x + first_row / 16 * job.pitch[1] + column;
+        float sum = 0.0f;
+        KEEP_LOOP for (int first = 0; first < bands; first += 32) {
+            float parts[32];
+            UNROLL for (int i = 0; i < 32; i++) parts[i] = first + i < bands ? from[(Word)(first + i) * job.pitch[1]] : 0.0f;
+            UNROLL for (int i = 0; i < 32; i++) sum += parts[i];
+        }
+        out[job.weight + column] = sum;
+    }
+
+    DEVICE void run() const {
+        const Piece job = pieces[blockIdx.x % (unsigned)piece_count];
+        const RunPlan* plan = chunks.runs + blockIdx.y;
+        const int chunk = blockIdx.x / (unsigned)piece_count, all_rows = plan->rows[job.space];
+        if (plan->rows[SETS] == 0) return;
+        // A run whose sets have no rows still gets a first chunk, of zeros.
+        if (chunk > 0 && chunk >= Chunking::count(all_rows)) return;
+        const int height = all_rows > 0 ? Chunking::height(all_rows) : 0, rows = min(height, all_rows - chunk * height);
+        const Word first_row = plan->first_row[job.space] + chunk * height;
+        const float* weights = values + plan->run * len;
+        float* out = chunks.of(plan->run, chunk);
+        if (job.kind == TENSOR) multiply<TENSOR>(job, weights, first_row, rows, out);
+        else if (job.kind == FOURIER) multiply<FOURIER>(job, weights, first_row, rows, out);
+        else if (job.kind == KINDS) multiply<KINDS>(job, weights, first_row, rows, out);
+        else if (COORDINATES && job.kind == KINDS_AND_COORDINATES) multiply<KINDS_AND_COORDINATES>(job, weights, first_row, rows, out);
+        else add_bands(job, first_row, rows, out);
+    }
+};

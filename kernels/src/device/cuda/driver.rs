@@ -1,0 +1,219 @@
+//! Starts the NVIDIA driver, asks it about the cards and words its errors.
+
+use std::ffi::{CStr, c_int};
+use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use serde::Serialize;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The oldest major CUDA version, of the driver and of NVRTC, that is supported.
+pub(super) const OLDEST_CUDA: u32 = 12;
+
+const UPDATE_DRIVER: &str = "install NVIDIA driver 525 or newer, or use --device cpu";
+
+/// A CUDA version, of the driver or of NVRTC.
+///
+/// ```
+/// use ppe_kernels::device::cuda::Version;
+///
+/// assert_eq!(Version { major: 12, minor: 4 }.to_string(), "12.4");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Version {
+    /// 12 in CUDA 12.8.
+    pub major: u32,
+    /// 8 in CUDA 12.8.
+    pub minor: u32,
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+/// A compute capability or compilation target: `Capability(86)` is sm_86.
+///
+/// ```
+/// use ppe_kernels::device::cuda::Capability;
+///
+/// assert!(Capability(86) >= Capability::OLDEST);
+/// assert_eq!(Capability(86).to_string(), "sm_86");
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Capability(pub u32);
+
+impl Capability {
+    /// The first with bf16 `mma.sync` and `cp.async`.
+    pub const OLDEST: Self = Self(80);
+    /// The targets that the kernels are checked for.
+    pub const TARGETS: [Self; 5] = [Self(80), Self(86), Self(89), Self(90), Self(120)];
+
+    /// A card runs the cubins of its own generation, up to its own minor version.
+    pub(super) fn runs(self, target: Self) -> bool {
+        self.0 / 10 == target.0 / 10 && target <= self
+    }
+}
+
+impl fmt::Display for Capability {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "sm_{}", self.0)
+    }
+}
+
+/// What the driver says about one GPU.
+///
+/// ```
+/// use ppe_kernels::Device;
+///
+/// if let Some(gpu) = Device::auto().gpu() {
+///     let card = gpu.card();
+///     println!("{} has {} multiprocessors", card.name, card.multiprocessors);
+/// }
+/// ```
+#[derive(Clone, Debug, Serialize)]
+pub struct Card {
+    /// The N of `cuda:N`.
+    pub index: usize,
+    /// The product name.
+    pub name: String,
+    /// The compute capability.
+    pub capability: Capability,
+    /// The number of streaming multiprocessors.
+    pub multiprocessors: usize,
+    /// The most shared memory that one block may use.
+    pub shared_bytes_per_block: usize,
+    #[serde(skip)]
+    pub(super) handle: sys::CUdevice,
+}
+
+impl Card {
+    pub(in crate::device) fn query(index: usize) -> Result<Self> {
+        use CUdevice_attribute::*;
+
+        let count = card_count()?;
+        if index >= count {
+            return Err(Error::device(format!("there is no GPU cuda:{index}: the driver sees {count}"))
+                .help("GPUs are numbered from 0; `ppe doctor` lists them"));
+        }
+        let (mut handle, mut name) = (0, [0u8; 256]);
+        // SAFETY: the driver is started, and the outputs are as large as the calls are told.
+        unsafe {
+            sys::cuDeviceGet(&mut handle, index as c_int).or_error("open the GPU")?;
+            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle).or_error("name the GPU")?;
+        }
+        let attribute = |which| {
+            let mut value = 0;
+            // SAFETY: `handle` came from the driver and `value` outlives the call.
+            unsafe { sys::cuDeviceGetAttribute(&mut value, which, handle) }.or_error("describe the GPU")?;
+            Ok::<_, Error>(value as u32)
+        };
+        let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+        let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        Ok(Self {
+            index,
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+            capability: Capability(10 * major + minor),
+            multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            shared_bytes_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
+                as usize,
+            handle,
+        })
+    }
+}
+
+impl fmt::Display for Card {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cuda:{} ({}, {})", self.index, self.name, self.capability)
+    }
+}
+
+/// The id of the process that started the driver, or 0.
+static STARTED_BY: AtomicU32 = AtomicU32::new(0);
+
+/// Whether this library has started a driver that sees a card, here or in a process that this one was forked from.
+///
+/// ```
+/// let device = ppe_kernels::Device::auto();
+/// assert!(ppe_kernels::device::cuda::has_started() || !device.is_cuda());
+/// ```
+pub fn has_started() -> bool {
+    STARTED_BY.load(Relaxed) != 0
+}
+
+/// Refuses a forked child of the process that started the driver, where a call to it may never return.
+pub(super) fn check_process() -> Result<()> {
+    match STARTED_BY.load(Relaxed) {
+        starter if starter == 0 || starter == std::process::id() => Ok(()),
+        _ => {
+            Err(Error::device("CUDA was started before this process was forked, and does not survive a fork")
+                .help("start child processes with `spawn` or `forkserver`, or use --device cpu in them"))
+        }
+    }
+}
+
+/// Starts the driver and returns the CUDA version that it supports.
+pub(in crate::device) fn start() -> Result<Version> {
+    check_process()?;
+    // SAFETY: loading NVIDIA's library runs only its own initialisers. Without this check cudarc panics.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::device("no NVIDIA driver was found (libcuda.so.1)").help(UPDATE_DRIVER));
+    }
+    STARTED_BY.store(std::process::id(), Relaxed);
+    // SAFETY: the library is present, and this call may be repeated.
+    let status = unsafe { sys::cuInit(0) };
+    if status != CUresult::CUDA_SUCCESS {
+        STARTED_BY.store(0, Relaxed);
+    }
+    match status {
+        CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_card()),
+        status => status
+            .or_error("start the NVIDIA driver")
+            .map_err(|error| error.help("check that nvidia-smi works, or use --device cpu"))?,
+    }
+    let mut number = 0;
+    // SAFETY: `number` outlives the call.
+    unsafe { sys::cuDriverGetVersion(&mut number) }.or_error("read the driver's version")?;
+    let version = Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
+    if version.major < OLDEST_CUDA {
+        let message = format!("the NVIDIA driver supports CUDA {version}, but {OLDEST_CUDA}.0 is needed");
+        return Err(Error::device(message).help(UPDATE_DRIVER));
+    }
+    Ok(version)
+}
+
+/// The number of GPUs, which is at least one.
+pub(in crate::device) fn card_count() -> Result<usize> {
+    start()?;
+    let mut count = 0;
+    // SAFETY: the driver is started and `count` outlives the call.
+    unsafe { sys::cuDeviceGetCount(&mut count) }.or_error("count the GPUs")?;
+    if count > 0 { Ok(count as usize) } else { Err(no_card()) }
+}
+
+fn no_card() -> Error {
+    Error::device("the NVIDIA driver sees no GPU")
+        .help("check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu")
+}
+
+/// Turns the status of a driver call into a `Result`.
+pub(super) trait Status {
+    /// `action` completes "cannot ...".
+    fn or_error(self, action: impl fmt::Display) -> Result<()>;
+}
+
+impl Status for CUresult {
+    fn or_error(self, action: impl fmt::Display) -> Result<()> {
+        let Err(error) = self.result() else { return Ok(()) };
+        let cause = error.error_string().unwrap_or(c"unknown error").to_string_lossy();
+        let message = format!("cannot {action}: {cause} (CUDA error {})", self as u32);
+        Err(match self {
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::new(ErrorKind::OutOfMemory, message)
+                .help("lower --batch or --width, stop other programs on the GPU, or use --device cpu"),
+            _ => Error::device(message),
+        })
+    }
+}

@@ -1,0 +1,264 @@
+//! One opened GPU: its context and the kernels loaded into it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::CString;
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::thread::{self, ScopedJoinHandle};
+use std::{fmt, io, iter, ptr};
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::{self, CUfunction_attribute::*};
+
+use super::cache::Cache;
+use super::driver::{self, Status};
+use super::{Capability, Card, Nvrtc, Source, Stream};
+use crate::sync::lock;
+use crate::{Error, Result};
+
+/// NVRTC recurses deeply on templates, and Rust's threads get only 2 MiB.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+/// A loaded kernel. It stays loaded until the process ends.
+///
+/// ```
+/// use ppe_kernels::device::cuda::Source;
+/// use ppe_kernels::Device;
+///
+/// # if ppe_kernels::Device::cuda(0).is_err() { return Ok(()); }
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// let function = gpu.load(&[source])?.remove(0);
+/// assert_eq!(function.name(), "fill");
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Function {
+    pub(super) handle: sys::CUfunction,
+    name: Arc<str>,
+}
+
+// SAFETY: a function handle is valid on any thread, and its module is never unloaded.
+unsafe impl Send for Function {}
+// SAFETY: as above; launching does not change the function.
+unsafe impl Sync for Function {}
+
+impl Function {
+    /// The name of the kernel's entry.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// A GPU that can run the kernels. It is opened once and kept until the process ends.
+///
+/// ```
+/// use ppe_kernels::device::cuda::Source;
+/// use ppe_kernels::Device;
+///
+/// # if ppe_kernels::Device::cuda(0).is_err() { return Ok(()); }
+/// let device = Device::cuda(0)?;
+/// let gpu = device.gpu().unwrap();
+/// println!("{}: {}, {} multiprocessors", gpu.name(), gpu.capability(), gpu.multiprocessors());
+/// println!("kernels for {} come from {}", gpu.card(), gpu.nvrtc());
+/// let text = r#"struct Bytes { char* at; };
+///     extern "C" __global__ void fill(const Bytes bytes) { bytes.at[threadIdx.x] = threadIdx.x; }"#;
+/// let source = Source { name: "fill".into(), text: text.into() };
+/// assert_eq!(gpu.load(&[source])?.len(), 1);
+/// gpu.stream()?.synchronize()?;
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+pub struct Gpu {
+    card: Card,
+    pub(super) context: sys::CUcontext,
+    /// Keeps a caller's context alive, unless it is the primary one.
+    _owner: Option<Arc<CudaContext>>,
+    nvrtc: Nvrtc,
+    target: Capability,
+    cache: Cache,
+    kernels: Mutex<HashMap<Source, Arc<Kernel>>>,
+    capture_gate: RwLock<()>,
+}
+
+// SAFETY: a context may be current on several threads at once, and the driver's calls are thread-safe.
+unsafe impl Send for Gpu {}
+// SAFETY: as above.
+unsafe impl Sync for Gpu {}
+
+#[derive(Default)]
+struct Kernel {
+    function: OnceLock<Function>,
+    /// Makes threads that want the same kernel wait for one compilation.
+    building: Mutex<()>,
+}
+
+impl Gpu {
+    /// In its primary context, or else in that of `owner`.
+    pub(in crate::device) fn open(index: usize, owner: Option<&Arc<CudaContext>>) -> Result<Arc<Self>> {
+        static OPENED: Mutex<BTreeMap<(usize, usize), Arc<Gpu>>> = Mutex::new(BTreeMap::new());
+        let mut context = owner.map_or(ptr::null_mut(), |owner| owner.cu_ctx());
+        let key = (index, context.addr());
+        driver::check_process()?;
+        let mut opened = lock(&OPENED);
+        if let Some(gpu) = opened.get(&key) {
+            return Ok(Arc::clone(gpu));
+        }
+        let card = Card::query(index)?;
+        if card.capability < Capability::OLDEST {
+            return Err(Error::device(format!("{card} is too old: the kernels need {}", Capability::OLDEST))
+                .help("use an RTX 30 series, an A100 or a later card, or --device cpu"));
+        }
+        let (nvrtc, target) = Nvrtc::find_for(driver::start()?, card.capability)?;
+        if owner.is_none() {
+            // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
+            unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, card.handle) }
+                .or_error(format_args!("open {card}"))?;
+        }
+        let (cache, kernels, capture_gate) = (Cache::from_environment(), Mutex::default(), RwLock::default());
+        let gpu = Arc::new(Self {
+            card,
+            context,
+            _owner: owner.cloned(),
+            nvrtc,
+            target,
+            cache,
+            kernels,
+            capture_gate,
+        });
+        opened.insert(key, Arc::clone(&gpu));
+        Ok(gpu)
+    }
+
+    /// What the driver says about this GPU.
+    pub fn card(&self) -> &Card {
+        &self.card
+    }
+
+    /// The product name.
+    pub fn name(&self) -> &str {
+        &self.card.name
+    }
+
+    /// The compute capability.
+    pub fn capability(&self) -> Capability {
+        self.card.capability
+    }
+
+    /// The number of streaming multiprocessors.
+    pub fn multiprocessors(&self) -> usize {
+        self.card.multiprocessors
+    }
+
+    /// The compiler that builds this GPU's kernels.
+    pub fn nvrtc(&self) -> &Nvrtc {
+        &self.nvrtc
+    }
+
+    /// A new stream that does not wait for the default stream.
+    pub fn stream(self: &Arc<Self>) -> Result<Stream> {
+        Stream::new(Arc::clone(self))
+    }
+
+    /// The kernel of each source: from memory, else from the disk cache, else compiled, in parallel.
+    pub fn load(&self, sources: &[Source]) -> Result<Vec<Function>> {
+        let kernels: Vec<Arc<Kernel>> = {
+            let mut known = lock(&self.kernels);
+            sources.iter().map(|source| Arc::clone(known.entry(source.clone()).or_default())).collect()
+        };
+        let loaded = || kernels.iter().map(|kernel| kernel.function.get().cloned()).collect::<Option<_>>();
+        if let Some(functions) = loaded() {
+            return Ok(functions);
+        }
+        let queue = Mutex::new(sources.iter().zip(&kernels));
+        let next = || lock(&queue).next();
+        let compile = || iter::from_fn(next).try_for_each(|(source, kernel)| self.load_once(source, kernel));
+        // Not a rayon pool: a rayon worker that waits for one runs other jobs meanwhile, and those
+        // may need a lock that its caller holds.
+        thread::scope(|scope| {
+            let start =
+                |_| thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile);
+            let compilers = (0..sources.len().min(rayon::current_num_threads()))
+                .map(start)
+                .collect::<io::Result<Vec<_>>>()
+                .map_err(|cause| {
+                    Error::device(format!("cannot start threads to compile kernels: {cause}"))
+                })?;
+            let finish = |compiler: ScopedJoinHandle<_>| compiler.join().unwrap_or_else(|p| resume_unwind(p));
+            compilers.into_iter().try_for_each(finish)
+        })?;
+        loaded().ok_or_else(|| Error::device("a compiled kernel was not kept"))
+    }
+
+    fn load_once(&self, source: &Source, kernel: &Kernel) -> Result<()> {
+        let _building = lock(&kernel.building);
+        if kernel.function.get().is_none() {
+            let function = self.build(source)?;
+            kernel.function.get_or_init(|| function);
+        }
+        Ok(())
+    }
+
+    fn build(&self, source: &Source) -> Result<Function> {
+        let key = self.nvrtc.fingerprint(source, self.target);
+        if let Some(function) = self.cache.read(key).and_then(|cubin| self.load_cubin(source, &cubin).ok()) {
+            return Ok(function);
+        }
+        let cubin = self.nvrtc.compile(source, self.target)?.cubin;
+        self.cache.write(key, &cubin);
+        self.load_cubin(source, &cubin)
+    }
+
+    fn load_cubin(&self, source: &Source, cubin: &[u8]) -> Result<Function> {
+        let name = CString::new(&*source.name).map_err(|cause| Error::input(cause.to_string()))?;
+        let action = format!("load kernel {}", source.name);
+        let (mut module, mut handle, mut static_bytes) = (ptr::null_mut(), ptr::null_mut(), 0);
+        let _bound = self.bind_between_captures()?;
+        // SAFETY: `cubin` is NVRTC's whole output, and each handle comes from the call before.
+        unsafe {
+            sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()).or_error(&action)?;
+            sys::cuModuleGetFunction(&mut handle, module, name.as_ptr()).or_error(&action)?;
+            sys::cuFuncGetAttribute(&mut static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+                .or_error(&action)?;
+            let dynamic_bytes = self.card.shared_bytes_per_block as i32 - static_bytes;
+            sys::cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
+                .or_error(&action)?;
+        }
+        Ok(Function { handle, name: source.name.as_str().into() })
+    }
+
+    pub(in crate::device) fn free_memory(&self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        let _bound = self.bind_between_captures()?;
+        // SAFETY: the context is bound and the outputs outlive the call.
+        unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }.or_error("read the GPU's free memory")?;
+        Ok(free)
+    }
+
+    /// Makes this GPU's context current on the calling thread.
+    pub(super) fn bind(&self) -> Result<()> {
+        driver::check_process()?;
+        // SAFETY: the context is never released.
+        unsafe { sys::cuCtxSetCurrent(self.context) }.or_error("use the GPU")
+    }
+
+    /// Binds for a call that may wait for the whole device, which would spoil another thread's capture.
+    pub(super) fn bind_between_captures(&self) -> Result<RwLockReadGuard<'_, ()>> {
+        self.bind()?;
+        Ok(self.capture_gate.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Binds for a capture, holding back the callers of [`Self::bind_between_captures`].
+    pub(super) fn bind_for_capture(&self) -> Result<RwLockWriteGuard<'_, ()>> {
+        self.bind()?;
+        Ok(self.capture_gate.write().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gpu").field("card", &self.card).field("nvrtc", &self.nvrtc).finish_non_exhaustive()
+    }
+}

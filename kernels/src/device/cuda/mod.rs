@@ -1,0 +1,28 @@
+//! The CUDA driver and NVRTC, both loaded at run time.
+//!
+//! This calls cudarc's raw bindings with plain device addresses, so cudarc's event tracking, which
+//! forbids graph capture and is switched for a whole context, is never involved. Every call binds the
+//! GPU's context to the calling thread.
+
+pub(super) mod cache;
+mod discovery;
+pub(super) mod driver;
+mod event;
+mod gpu;
+mod graph;
+mod memory;
+mod nvrtc;
+mod staging;
+mod stream;
+
+/// The version of cudarc whose contexts, streams and buffers this crate takes.
+pub use cudarc;
+pub use driver::{Capability, Card, Version, has_started};
+pub use gpu::{Function, Gpu};
+pub use graph::Graph;
+pub use memory::Memory;
+#[doc(hidden)]
+pub use nvrtc::KERNEL_HASH;
+pub use nvrtc::{Compiled, Nvrtc, Resources, Source};
+pub use staging::Staging;
+pub use stream::{Launch, Stream};

@@ -1,0 +1,150 @@
+//! Where the work runs: the CPU or one CUDA GPU, and how much memory it may take there.
+
+mod budget;
+mod choice;
+pub mod cuda;
+pub mod diagnosis;
+
+use std::{fmt, sync::Arc};
+
+use budget::Budget;
+pub use budget::{Bytes, Reservation};
+pub use choice::DeviceChoice;
+#[doc(hidden)]
+pub use cuda::cache::cache_folder;
+use cudarc::driver::CudaContext;
+
+use crate::{Error, Result};
+
+/// The CPU or one GPU. Clones share one account of the memory in use.
+///
+/// ```
+/// use ppe_kernels::Device;
+///
+/// let device = Device::auto().with_max_memory(2 << 30);
+/// match device.fallback_reason() {
+///     Some(reason) => println!("running on {device}, because {reason}"),
+///     None => assert!(device.is_cuda() && device.gpu().is_some()),
+/// }
+/// assert!(device.available_memory()? <= 2 << 30);
+/// assert!(Device::cuda(1000).is_err());
+///
+/// let cpu = Device::cpu();
+/// drop(cpu.reserve(64)?);
+/// assert_eq!(cpu.peak_memory(), 64);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Device {
+    gpu: Option<Arc<cuda::Gpu>>,
+    budget: Arc<Budget>,
+    fallback_reason: Option<Arc<Error>>,
+}
+
+impl Device {
+    /// The CPU.
+    pub fn cpu() -> Self {
+        Self { gpu: None, budget: Arc::new(Budget::new(usize::MAX)), fallback_reason: None }
+    }
+
+    /// The GPU with this index, or the reason why it cannot be used. Never falls back to the CPU.
+    pub fn cuda(index: usize) -> Result<Self> {
+        Ok(Self { gpu: Some(cuda::Gpu::open(index, None)?), ..Self::cpu() })
+    }
+
+    /// The GPU of a caller's context, for work on its buffers. Kernels are
+    /// loaded into that context, which is therefore kept until the process ends.
+    ///
+    /// ```
+    /// use ppe_kernels::Device;
+    ///
+    /// # if ppe_kernels::Device::cuda(0).is_err() { return Ok(()); }
+    /// let context = ppe_kernels::device::cuda::cudarc::driver::CudaContext::new(0)?;
+    /// assert!(Device::in_context(&context)?.is_cuda());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn in_context(context: &Arc<CudaContext>) -> Result<Self> {
+        let owner = Some(context).filter(|context| !context.is_primary());
+        Ok(Self { gpu: Some(cuda::Gpu::open(context.ordinal(), owner)?), ..Self::cpu() })
+    }
+
+    /// The first usable GPU, or else the CPU with a [`fallback_reason`](Self::fallback_reason).
+    pub fn auto() -> Self {
+        Self::cuda(0).unwrap_or_else(|reason| {
+            let count = cuda::driver::card_count().unwrap_or(0);
+            (1..count)
+                .find_map(|index| Self::cuda(index).ok())
+                .unwrap_or_else(|| Self { fallback_reason: Some(Arc::new(reason)), ..Self::cpu() })
+        })
+    }
+
+    /// Why [`auto`](Self::auto) took the CPU, if it did.
+    pub fn fallback_reason(&self) -> Option<&Error> {
+        self.fallback_reason.as_deref()
+    }
+
+    /// The same device with a new, empty memory account that is limited to `bytes`.
+    #[must_use]
+    pub fn with_max_memory(self, bytes: usize) -> Self {
+        Self { budget: Arc::new(Budget::new(bytes)), ..self }
+    }
+
+    /// The bytes that are free on the device, or left under the limit if that is less.
+    pub fn available_memory(&self) -> Result<usize> {
+        let free = match &self.gpu {
+            Some(gpu) => gpu.free_memory()?,
+            None => free_host_memory(),
+        };
+        Ok(free.min(self.budget.left()))
+    }
+
+    /// The most bytes that this device and its clones have held at once.
+    pub fn peak_memory(&self) -> usize {
+        self.budget.peak()
+    }
+
+    /// Counts `bytes` against the limit until the reservation is dropped.
+    pub fn reserve(&self, bytes: usize) -> Result<Reservation> {
+        self.budget.reserve(bytes)
+    }
+
+    /// Whether this is a GPU.
+    pub fn is_cuda(&self) -> bool {
+        self.gpu.is_some()
+    }
+
+    /// The GPU, unless this is the CPU.
+    pub fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
+        self.gpu.as_ref()
+    }
+
+    #[doc(hidden)]
+    pub fn require_gpu(&self) -> Result<&Arc<cuda::Gpu>> {
+        self.gpu().ok_or_else(|| Error::device("GPU memory was asked of the CPU device"))
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.gpu {
+            Some(gpu) => write!(f, "{}", gpu.card()),
+            None => write!(f, "cpu ({})", cpu_threads()),
+        }
+    }
+}
+
+fn cpu_threads() -> String {
+    match rayon::current_num_threads() {
+        1 => "1 thread".into(),
+        threads => format!("{threads} threads"),
+    }
+}
+
+fn free_host_memory() -> usize {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+    // A cgroup's own "free" counts the page cache as used, though the kernel gives that back.
+    let in_cgroup =
+        system.cgroup_limits().map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
+    usize::try_from(system.available_memory().min(in_cgroup)).unwrap_or(usize::MAX)
+}

@@ -1,0 +1,21 @@
+//! CUDA kernels for sets of points, their CPU twins, and a small autograd tape that runs either.
+//!
+//! The kernels are compiled by NVRTC at run time, so building needs no CUDA.
+//!
+//! |To|Start at|
+//! |-|-|
+//! |choose the CPU or a GPU|[`Device`]|
+//! |build and train a model|[`tape`] and [`ops`]|
+
+#![deny(missing_docs)]
+
+pub mod device;
+mod error;
+pub mod ops;
+pub mod output;
+#[doc(hidden)]
+pub mod sync;
+pub mod tape;
+
+pub use device::{Device, DeviceChoice};
+pub use error::{Error, ErrorKind, Result};

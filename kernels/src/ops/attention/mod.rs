@@ -1,0 +1,201 @@
+//! Multi-head attention within each set, with key weights and dropout.
+
+mod cpu;
+mod cuda;
+
+use super::dropout::Site;
+use super::work::{Pass, Stage};
+use super::{Op, Precision, Recording, Rows, Var};
+use crate::{Error, Result};
+
+/// The head sizes that the kernels have. Pad any other with zeros, and set [`Attention::scale`].
+///
+/// ```
+/// assert_eq!(ppe_kernels::ops::HEAD_SIZES.into_iter().find(|&padded| padded >= 20), Some(24));
+/// ```
+pub const HEAD_SIZES: [usize; 8] = [8, 16, 24, 32, 48, 64, 96, 128];
+
+/// `dropout(softmax(scale q kᵀ + ln weights)) v` for each head of each set, in half precision.
+///
+/// A query without a live key gives zeros.
+///
+/// ```
+/// use ppe_kernels::ops::{Attention, Batch, Parameters, Precision, Rows, Set, Step, Weights};
+/// use ppe_kernels::tape::Tape;
+/// use ppe_kernels::Device;
+///
+/// let parameters = Parameters::new();
+/// let mut tape = Tape::inference(&parameters);
+/// let qkv = tape.input(Rows::Tokens, 3 * 32, Precision::Half)?;
+/// let mask = tape.input(Rows::Tokens, 1, Precision::Full)?;
+/// let y = tape.apply(Attention::within(qkv, 2).scale(0.25).weights(mask).dropout(false))?;
+/// tape.output(y)?;
+/// let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &parameters, 1)?)?;
+/// let mut batch = Batch::new();
+/// batch.push_run(0, Step::default(), [Set::of_rows(2)]);
+/// program.load(&batch)?;
+/// program.write(qkv, &[[1.0; 96], [f32::NAN; 96]].concat())?;
+/// program.write(mask, &[1.0, 0.0])?;
+/// program.run()?;
+/// let rows = program.read(y)?;
+/// assert!((rows[0] - 1.0).abs() < 1e-6 && rows[32] == 0.0);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Attention {
+    queries: Option<Var>,
+    tokens: Var,
+    heads: usize,
+    scale: Option<f32>,
+    weights: Option<Var>,
+    dropout: bool,
+}
+
+impl Attention {
+    /// Every token attends to its set. `qkv` holds the queries, the keys and the values side by
+    /// side, each head after head. The result has a row for each token.
+    pub fn within(qkv: Var, heads: usize) -> Self {
+        Self { queries: None, tokens: qkv, heads, scale: None, weights: None, dropout: false }
+    }
+
+    /// One query for each set attends to that set. `kv` holds the tokens' keys and values side by
+    /// side. The result has a row for each set.
+    ///
+    /// ```
+    /// use ppe_kernels::ops::{Attention, Parameters, Precision, Rows};
+    /// use ppe_kernels::tape::Tape;
+    ///
+    /// let mut tape = Tape::inference(&Parameters::new());
+    /// let queries = tape.input(Rows::Sets, 32, Precision::Half)?;
+    /// let kv = tape.input(Rows::Tokens, 2 * 32, Precision::Half)?;
+    /// assert_eq!(tape.apply(Attention::readout(queries, kv, 2))?.rows(), Rows::Sets);
+    /// # Ok::<(), ppe_kernels::Error>(())
+    /// ```
+    pub fn readout(queries: Var, kv: Var, heads: usize) -> Self {
+        Self { queries: Some(queries), ..Self::within(kv, heads) }
+    }
+
+    /// Sets the positive factor of the scores. The default is one over the root of the head size.
+    #[must_use]
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale: Some(scale), ..self }
+    }
+
+    /// Weights each key by one column in full precision, which gets no gradient. Weight k stands
+    /// for k equal tokens. A token whose weight is not above 0 is masked: its row is never read, so
+    /// it may hold NaN, and its result and gradients are zeros. A padded batch is sets of one
+    /// length with such weights.
+    #[must_use]
+    pub fn weights(self, weights: Var) -> Self {
+        Self { weights: Some(weights), ..self }
+    }
+
+    /// Whether to drop probabilities, at one site.
+    #[must_use]
+    pub fn dropout(self, dropout: bool) -> Self {
+        Self { dropout, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Forward {
+    /// `[sets, inner]` for a readout; otherwise the queries are the first third of `tokens`.
+    queries: Option<Var>,
+    /// Its last `2 * inner` columns are the keys, then the values.
+    tokens: Var,
+    weights: Option<Var>,
+    heads: usize,
+    head_size: usize,
+    scale: f32,
+    site: Option<Site>,
+    /// `[queries, heads]`: log2 of the softmax's denominator; +∞ for a query that gives zeros.
+    log_sums: Option<Var>,
+    y: Var,
+}
+
+/// `overlaps[query, head]` = the dot product of that head of `y` and of `dy`. It is a stage so
+/// that it is fused with the one that makes `dy`. A masked query's may be NaN.
+struct Overlap {
+    y: Var,
+    dy: Var,
+    overlaps: Var,
+}
+
+/// Overwrites `d_tokens`, and `d_queries` for a readout.
+struct Backward {
+    forward: Forward,
+    dy: Var,
+    overlaps: Var,
+    d_queries: Option<Var>,
+    d_tokens: Var,
+}
+
+pub(super) fn expect_scale(scale: f32) -> Result<()> {
+    if !(1e-6..=1e6).contains(&scale) {
+        return Err(Error::input(format!("attention's scale is {scale}; it must be from 1e-6 to 1e6")));
+    }
+    Ok(())
+}
+
+impl Op for Attention {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self { queries, tokens, heads, weights, .. } = self;
+        recording.expect_own("attention", [tokens].into_iter().chain(queries).chain(weights))?;
+        let (parts, rows) = if queries.is_some() { (2, Rows::Sets) } else { (3, Rows::Tokens) };
+        let inner = tokens.cols / parts;
+        let head_size = inner.checked_div(heads).unwrap_or(0);
+        if !HEAD_SIZES.contains(&head_size) || parts * heads * head_size != tokens.cols {
+            return Err(Error::input(format!(
+                "{} columns are not {parts} parts of {heads} heads with a size in {HEAD_SIZES:?}",
+                tokens.cols
+            ))
+            .help("pad each head with zeros to the next of these sizes"));
+        }
+        tokens.expect("attention's input", Rows::Tokens, tokens.cols, Precision::Half)?;
+        queries.map(|q| q.expect("attention's query", Rows::Sets, inner, Precision::Half)).transpose()?;
+        weights.map(|w| w.expect("attention's weight", Rows::Tokens, 1, Precision::Full)).transpose()?;
+        let scale = self.scale.unwrap_or((head_size as f32).sqrt().recip());
+        expect_scale(scale)?;
+        let y = recording.tensor(rows, inner, Precision::Half);
+        y.expect_slabs("attention's result")?;
+        let (site, log_sums) = (recording.site(self.dropout), recording.saved(rows, heads, Precision::Full));
+        let forward = Forward { queries, tokens, weights, heads, head_size, scale, site, log_sums, y };
+        recording.pass(forward);
+
+        Ok(recording.rule(y, move |recording, dy| {
+            let overlaps = recording.tensor(rows, heads, Precision::Full);
+            recording.stage(Overlap { y, dy, overlaps });
+            let (d_queries, d_tokens) = (queries.map(|q| recording.like(q)), recording.like(tokens));
+            recording.pass(Backward { forward, dy, overlaps, d_queries, d_tokens });
+            for (x, gradient) in queries.zip(d_queries).into_iter().chain([(tokens, d_tokens)]) {
+                recording.hand_over(x, gradient);
+            }
+        }))
+    }
+}
+
+impl Pass for Forward {
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![self.queries, Some(self.tokens), self.weights, self.log_sums, Some(self.y)]
+    }
+}
+
+impl Stage for Overlap {
+    fn rows(&self) -> Rows {
+        self.y.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        [self.y, self.dy, self.overlaps].map(Some).into()
+    }
+}
+
+impl Pass for Backward {
+    fn tensors(&self) -> Vec<Option<Var>> {
+        [
+            self.forward.tensors(),
+            vec![Some(self.dy), Some(self.overlaps), self.d_queries, Some(self.d_tokens)],
+        ]
+        .concat()
+    }
+}

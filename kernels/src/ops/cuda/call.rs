@@ -1,0 +1,89 @@
+//! From a kernel's C++ type and its fields to a source for NVRTC and a launch.
+
+use std::fmt::Display;
+
+use crate::Result;
+use crate::device::cuda::{Function, Gpu, Launch, Source};
+use crate::ops::Var;
+
+/// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
+pub struct Functor {
+    pub name: String,
+    /// The files of `kernels/cuda/` that define it.
+    pub files: Vec<&'static str>,
+    pub cuda_type: String,
+    pub fields: Vec<u64>,
+    /// The large tensors that a stage reads, which its chain may ask for ahead of time.
+    pub reads: Vec<Var>,
+}
+
+impl Functor {
+    pub fn reading(self, reads: impl IntoIterator<Item = Option<Var>>) -> Self {
+        Self { reads: reads.into_iter().flatten().collect(), ..self }
+    }
+
+    pub fn new(
+        file: &'static str,
+        name: &str,
+        template: &[&dyn Display],
+        fields: impl Into<Vec<u64>>,
+    ) -> Self {
+        let template: Vec<String> = template.iter().map(ToString::to_string).collect();
+        let cuda_type =
+            if template.is_empty() { name.into() } else { format!("{name}<{}>", template.join(", ")) };
+        Self { name: name.into(), files: vec![file], cuda_type, fields: fields.into(), reads: Vec::new() }
+    }
+
+    /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.
+    pub fn call(self, blocks: [usize; 2], threads: usize, resident: usize, shared_bytes: usize) -> Call {
+        let Self { name, files, cuda_type, fields, .. } = self;
+        let (name, bytes) = (format!("ppe_{name}"), size_of_val(fields.as_slice()));
+        let includes: String = files.iter().map(|file| format!("#include \"{file}\"\n")).collect();
+        let text = format!(
+            "{includes}using Kernel = {cuda_type};\n\
+             static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
+             static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
+             static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\
+             extern \"C\" __global__ void __launch_bounds__({threads}, RESIDENT({resident}, {shared_bytes})) \
+             {name}(const __grid_constant__ Kernel kernel) {{ kernel.run(); }}\n"
+        );
+        Call { kernel: Kernel { source: Source { name, text }, shared_bytes }, blocks, threads, fields }
+    }
+}
+
+/// One specialised kernel of a tape.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    /// What NVRTC compiles.
+    pub source: Source,
+    /// The dynamic shared memory of one block.
+    pub shared_bytes: usize,
+}
+
+pub struct Call {
+    pub kernel: Kernel,
+    pub blocks: [usize; 2],
+    threads: usize,
+    fields: Vec<u64>,
+}
+
+impl Call {
+    /// Compiles a kernel that is no part of a program.
+    pub fn load(self, gpu: &Gpu) -> Result<Launch> {
+        let function = gpu.load(std::slice::from_ref(&self.kernel.source))?.swap_remove(0);
+        Ok(self.into_launch(function))
+    }
+
+    /// `function` is the compiled `self.kernel`.
+    pub fn into_launch(self, function: Function) -> Launch {
+        // A count past 32 bits becomes one that the driver refuses.
+        let [x, y] = self.blocks.map(|blocks| u32::try_from(blocks).unwrap_or(u32::MAX));
+        Launch {
+            function,
+            grid: [x, y, 1],
+            threads: self.threads as u32,
+            shared_bytes: self.kernel.shared_bytes as u32,
+            arguments: self.fields,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! What the ops' CUDA launches share: the addresses that they refer to, and the form of a call.
+
+mod call;
+mod chain;
+mod plan;
+
+pub use call::{Call, Functor, Kernel};
+pub(crate) use chain::fuse;
+pub(crate) use plan::{PlanAddresses, PlanLayout};
+
+use super::gradient::cuda::GradientBuffers;
+use super::weights::cuda::WeightAddresses;
+use super::{Extent, Precision, Var};
+use crate::Result;
+
+/// A stage's part of a fused kernel.
+pub(crate) trait Stage {
+    fn lower(&self, context: &Context) -> Functor;
+}
+
+/// A pass's launches.
+pub(crate) trait Pass {
+    fn lower(&self, context: &mut Context) -> Result<Vec<Call>>;
+}
+
+/// Hands out device memory that lives as long as the calls.
+pub(crate) trait Allocator {
+    fn uninitialised(&mut self, bytes: usize) -> Result<u64>;
+    fn zeroed(&mut self, bytes: usize) -> Result<u64>;
+    fn constant(&mut self, contents: &[u8]) -> Result<u64>;
+}
+
+/// All that a launch depends on. It is fixed when the step is captured.
+pub(crate) struct Context<'a> {
+    pub allocator: &'a mut dyn Allocator,
+    pub multiprocessors: usize,
+    /// The runs of the group, of which `capacity.runs` take part in a step.
+    pub runs: usize,
+    pub capacity: Extent,
+    pub plan: PlanAddresses,
+    pub weights: WeightAddresses,
+    /// The address of each tensor, by its id.
+    pub tensors: Vec<u64>,
+    /// Present once the gradients' pass has been lowered.
+    pub gradients: Option<GradientBuffers>,
+}
+
+impl Context<'_> {
+    /// The address of a tensor, or null for an absent one.
+    pub fn address(&self, var: impl Into<Option<Var>>) -> u64 {
+        var.into().map_or(0, |var| self.tensors[var.id])
+    }
+}
+
+impl Precision {
+    pub(crate) fn gpu_bytes(self) -> usize {
+        match self {
+            Self::Full => 4,
+            Self::Half => 2,
+        }
+    }
+
+    pub(crate) fn cuda_type(self) -> &'static str {
+        match self {
+            Self::Full => "float",
+            Self::Half => "bf16",
+        }
+    }
+}

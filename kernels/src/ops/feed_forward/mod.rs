@@ -1,0 +1,150 @@
+//! The Transformer's feed-forward block, with its norm and its residual.
+
+mod cpu;
+mod cuda;
+
+use super::dropout::Site;
+use super::gradient::{Job, Operand};
+use super::norm::{Norm, NormGradient};
+use super::work::{Stage, Target};
+use super::{Affine, Op, Param, Precision, Recording, Rows, Var};
+use crate::Result;
+
+/// `x + dropout(down(dropout(gelu(up(norm(x))))))`, with the exact (erf) GELU.
+///
+/// ```
+/// use ppe_kernels::ops::{FeedForward, Parameters, Precision, Rows};
+/// use ppe_kernels::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let (norm, up, down) = (parameters.norm(32)?, parameters.affine(64, 32)?, parameters.affine(32, 64)?);
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(FeedForward { x, norm, up, down, dropout: true })?.cols(), 32);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct FeedForward {
+    /// The input, in full precision.
+    pub x: Var,
+    /// From [`Parameters::norm`](super::Parameters::norm).
+    pub norm: Param,
+    /// From the width to the hidden width.
+    pub up: Affine,
+    /// From the hidden width back.
+    pub down: Affine,
+    /// Whether to drop values, at two sites: the hidden one, then the outer one.
+    pub dropout: bool,
+}
+
+/// What the backward pass reads, all in half precision.
+#[derive(Clone, Copy)]
+struct Saved {
+    /// `norm(x)`.
+    operand: Var,
+    /// The input of `down`.
+    hidden: Var,
+    /// The derivative of `hidden` by the output of `up`, dropout included. The backward stage
+    /// overwrites it with the gradient of that output.
+    slope: Var,
+}
+
+struct Forward {
+    norm: Norm,
+    up: Affine,
+    down: Affine,
+    hidden_site: Option<Site>,
+    outer_site: Option<Site>,
+    saved: Option<Saved>,
+    y: Var,
+}
+
+/// Adds the branch's gradient to `dx`, which already holds the residual's and may be `dy`.
+struct Backward {
+    dy: Var,
+    outer_site: Option<Site>,
+    /// `dy` after dropout, in half precision.
+    d_down: Var,
+    slope: Var,
+    up: Param,
+    down: Param,
+    norm: NormGradient,
+    dx: Target,
+}
+
+impl Op for FeedForward {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self { x, up, down, .. } = self;
+        let hidden = up.weight.rows;
+        recording.expect_own("feed-forward", [x])?;
+        recording.expect_affine("the up projection", up, x.cols)?;
+        recording.expect_affine("the down projection", down, hidden)?;
+        x.expect("the feed-forward input", x.rows, down.weight.rows, Precision::Full)?;
+        let norm = Norm::new(recording, x, self.norm)?;
+        let (hidden_site, outer_site) = (recording.site(self.dropout), recording.site(self.dropout));
+        let saved = recording.training.then(|| {
+            let [operand, hidden, slope] =
+                [x.cols, hidden, hidden].map(|cols| recording.tensor(x.rows, cols, Precision::Half));
+            Saved { operand, hidden, slope }
+        });
+        let y = recording.like(x);
+        recording.stage(Forward { norm, up, down, hidden_site, outer_site, saved, y });
+
+        Ok(recording.rule(y, move |recording, dy| {
+            let (Some(Saved { operand, hidden, slope }), Some(norm)) = (saved, norm.gradient(recording))
+            else {
+                return;
+            };
+            let d_down = recording.like(operand);
+            for (dy, x, Affine { weight, bias }) in [(d_down, hidden, down), (slope, operand, up)] {
+                recording.jobs.push(Job::Product {
+                    dy,
+                    x: Operand::Tensor(x),
+                    weight,
+                    bias: Some((bias, 0..0)),
+                });
+            }
+            recording.hand_over(x, dy);
+            let dx = recording.target(x);
+            recording.stage(Backward {
+                dy,
+                outer_site,
+                d_down,
+                slope,
+                up: up.weight,
+                down: down.weight,
+                norm,
+                dx,
+            });
+        }))
+    }
+}
+
+impl Stage for Forward {
+    fn rows(&self) -> Rows {
+        self.y.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        let saved = self.saved.map(|saved| [saved.operand, saved.hidden, saved.slope].map(Some));
+        [[Some(self.norm.x), self.norm.moments, Some(self.y)], saved.unwrap_or_default()].concat()
+    }
+
+    fn norm_width(&self) -> Option<usize> {
+        Some(self.y.cols)
+    }
+}
+
+impl Stage for Backward {
+    fn rows(&self) -> Rows {
+        self.dy.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        [&self.norm.tensors()[..], &[self.dy, self.d_down, self.slope, self.dx.var].map(Some)].concat()
+    }
+
+    fn norm_width(&self) -> Option<usize> {
+        Some(self.dy.cols)
+    }
+}

@@ -1,0 +1,67 @@
+//! One learned vector as the row of every set, such as the query of attention pooling.
+
+mod cpu;
+mod cuda;
+
+use super::work::Stage;
+use super::{Op, Param, Precision, Recording, Rows, Var};
+use crate::Result;
+
+/// Gives each set a copy of a `[1, cols]` [table](super::Parameters::table), in full precision.
+///
+/// ```
+/// use ppe_kernels::ops::{LearnedRow, Parameters, Rows};
+/// use ppe_kernels::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let query = parameters.table(1, 32)?;
+/// assert_eq!(Tape::inference(&parameters).apply(LearnedRow(query))?.rows(), Rows::Sets);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct LearnedRow(pub Param);
+
+struct Forward {
+    table: Param,
+    y: Var,
+}
+
+/// Sums `dy` over each band of sets.
+struct Backward {
+    dy: Var,
+    bands: Var,
+}
+
+impl Op for LearnedRow {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self(table) = self;
+        recording.expect_table("the learned row", table, 1, table.cols)?;
+        let y = recording.tensor(Rows::Sets, table.cols, Precision::Full);
+        y.expect_slabs("the learned row")?;
+        recording.stage(Forward { table, y });
+        Ok(recording.rule(y, move |recording, dy| {
+            let bands = recording.bands(Rows::Sets, table);
+            recording.stage(Backward { dy, bands });
+        }))
+    }
+}
+
+impl Stage for Forward {
+    fn rows(&self) -> Rows {
+        Rows::Sets
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.y)]
+    }
+}
+
+impl Stage for Backward {
+    fn rows(&self) -> Rows {
+        Rows::Sets
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.dy), Some(self.bands)]
+    }
+}

@@ -1,0 +1,88 @@
+//! From sums over a diagram's points to their means.
+
+mod cpu;
+mod cuda;
+
+use super::work::{Stage, Target};
+use super::{Op, Precision, Recording, Rows, Var};
+use crate::Result;
+
+/// Divides the row of each [`Set::of_points`](super::Set::of_points) by its number of points, or
+/// by 1 if it has none. Both sides are in full precision.
+///
+/// ```
+/// use ppe_kernels::ops::{Means, Parameters, Precision, Rows, TokenSums};
+/// use ppe_kernels::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
+/// let sums = tape.apply(TokenSums::of(tokens).without_first())?;
+/// assert_eq!(tape.apply(Means::of(sums).with_sums())?.cols(), 64);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Means {
+    sums: Var,
+    with_sums: bool,
+}
+
+impl Means {
+    /// The means, given the sums.
+    pub fn of(sums: Var) -> Self {
+        Self { sums, with_sums: false }
+    }
+
+    /// Puts the sums behind the means, in a row of twice the length.
+    #[must_use]
+    pub fn with_sums(self) -> Self {
+        Self { with_sums: true, ..self }
+    }
+}
+
+struct Forward {
+    x: Var,
+    y: Var,
+}
+
+struct Backward {
+    dy: Var,
+    dx: Target,
+}
+
+impl Op for Means {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self { sums: x, with_sums } = self;
+        recording.expect_own("means", [x])?;
+        x.expect("the input of means", Rows::Sets, x.cols, Precision::Full)?;
+        x.expect_slabs("the input of means")?;
+        let y = recording.tensor(Rows::Sets, x.cols * (1 + usize::from(with_sums)), Precision::Full);
+        recording.stage(Forward { x, y });
+        if recording.is_constant(x) {
+            return Ok(recording.constant(y));
+        }
+        Ok(recording.rule(y, move |recording, dy| {
+            let dx = recording.target(x);
+            recording.stage(Backward { dy, dx });
+        }))
+    }
+}
+
+impl Stage for Forward {
+    fn rows(&self) -> Rows {
+        Rows::Sets
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.x), Some(self.y)]
+    }
+}
+
+impl Stage for Backward {
+    fn rows(&self) -> Rows {
+        Rows::Sets
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.dy), Some(self.dx.var)]
+    }
+}

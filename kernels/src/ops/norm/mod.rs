@@ -1,0 +1,141 @@
+//! Layer normalisation: alone, and as the prologue that other ops share.
+
+pub(super) mod cpu;
+pub(super) mod cuda;
+
+use super::work::{Stage, Target};
+use super::{Op, Param, Precision, Recording, Rows, Var};
+use crate::{Error, Result};
+
+/// The widest row that can be normalised.
+///
+/// ```
+/// let widths = [128, 512, 1024].map(|width| width <= ppe_kernels::ops::MAX_NORM_WIDTH);
+/// assert_eq!(widths, [true, true, false]);
+/// ```
+pub const MAX_NORM_WIDTH: usize = 512;
+/// Added to the variance, as in PyTorch.
+pub(crate) const EPSILON: f32 = 1e-5;
+/// The backward pass sums the table's gradient over each band of this many rows.
+pub(crate) const BAND_ROWS: usize = 16;
+
+/// `gain * (x - mean) / sqrt(variance + 1e-5) + shift` along each row, in full precision.
+///
+/// ```
+/// use ppe_kernels::ops::{LayerNorm, Parameters, Precision, Rows};
+/// use ppe_kernels::tape::Tape;
+///
+/// let mut parameters = Parameters::new();
+/// let table = parameters.norm(32)?;
+/// let mut tape = Tape::inference(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(LayerNorm { x, table })?.cols(), 32);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct LayerNorm {
+    /// The input, in full precision.
+    pub x: Var,
+    /// From [`Parameters::norm`](super::Parameters::norm).
+    pub table: Param,
+}
+
+/// The normalisation of `x` inside a forward stage.
+#[derive(Clone, Copy)]
+pub(crate) struct Norm {
+    pub x: Var,
+    pub table: Param,
+    /// `[rows, 2]`: the mean and the reciprocal deviation, for the backward pass.
+    pub moments: Option<Var>,
+}
+
+/// Turns the gradient of the normalised rows into that of `x`, inside a backward stage.
+#[derive(Clone, Copy)]
+pub(crate) struct NormGradient {
+    pub x: Var,
+    pub table: Param,
+    pub moments: Var,
+    /// Each band of rows with a live one holds a `[2, width]` sum for the table's gradient.
+    pub bands: Var,
+}
+
+impl Norm {
+    pub fn new(recording: &mut Recording, x: Var, table: Param) -> Result<Self> {
+        x.expect("the norm's input", x.rows, x.cols, Precision::Full)?;
+        x.expect_slabs("the norm's input")?;
+        if x.cols > MAX_NORM_WIDTH {
+            return Err(Error::input(format!(
+                "a norm of width {} is past the limit of {MAX_NORM_WIDTH}",
+                x.cols
+            )));
+        }
+        recording.expect_table("the norm's table", table, 2, x.cols)?;
+        Ok(Self { x, table, moments: recording.saved(x.rows, 2, Precision::Full) })
+    }
+
+    /// `None` on an inference tape, as for all that is saved.
+    pub fn gradient(self, recording: &mut Recording) -> Option<NormGradient> {
+        let Self { x, table, moments } = self;
+        let bands = recording.bands(x.rows, table);
+        Some(NormGradient { x, table, moments: moments?, bands })
+    }
+}
+
+impl NormGradient {
+    pub fn tensors(self) -> [Option<Var>; 3] {
+        [self.x, self.moments, self.bands].map(Some)
+    }
+}
+
+struct Forward {
+    norm: Norm,
+    y: Var,
+}
+
+struct Backward {
+    norm: NormGradient,
+    dy: Var,
+    dx: Target,
+}
+
+impl Op for LayerNorm {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        recording.expect_own("layer norm", [self.x])?;
+        let norm = Norm::new(recording, self.x, self.table)?;
+        let y = recording.like(self.x);
+        recording.stage(Forward { norm, y });
+        Ok(recording.rule(y, move |recording, dy| {
+            let Some(norm) = norm.gradient(recording) else { return };
+            let dx = recording.target(self.x);
+            recording.stage(Backward { norm, dy, dx });
+        }))
+    }
+}
+
+impl Stage for Forward {
+    fn rows(&self) -> Rows {
+        self.y.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.norm.x), self.norm.moments, Some(self.y)]
+    }
+
+    fn norm_width(&self) -> Option<usize> {
+        Some(self.y.cols)
+    }
+}
+
+impl Stage for Backward {
+    fn rows(&self) -> Rows {
+        self.dy.rows
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        [&self.norm.tensors()[..], &[Some(self.dy), Some(self.dx.var)]].concat()
+    }
+
+    fn norm_width(&self) -> Option<usize> {
+        Some(self.dy.cols)
+    }
+}

@@ -1,0 +1,232 @@
+//! What an op may do while it is recorded: make tensors, queue work, and leave a backward rule.
+
+use super::add::Sum;
+use super::dropout::Site;
+use super::gradient::Job;
+use super::norm::BAND_ROWS;
+use super::work::{Chain, Pass, Stage, Target, Work};
+use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
+use crate::{Error, Result};
+
+/// Bounds a fused kernel's arguments and its time to compile.
+const MAX_CHAIN: usize = 12;
+
+/// An operation that a [`Tape`](crate::tape::Tape) can record.
+///
+/// ```
+/// use ppe_kernels::ops::{Op, Parameters, SetValues};
+/// use ppe_kernels::tape::Tape;
+///
+/// fn width_after(tape: &mut Tape, op: impl Op) -> ppe_kernels::Result<usize> {
+///     Ok(tape.apply(op)?.cols())
+/// }
+/// assert_eq!(width_after(&mut Tape::inference(&Parameters::new()), SetValues::new(0..3))?, 3);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+pub trait Op {
+    /// Checks the operands, queues the work and returns the result.
+    fn record(self, recording: &mut Recording) -> Result<Var>;
+}
+
+/// Queues the backward work, given the gradient of the op's result.
+type Rule = Box<dyn FnOnce(&mut Recording, Var) + Send>;
+/// Refuses a batch that an op cannot work on.
+pub(crate) type Check = Box<dyn Fn(&Batch) -> Result<()> + Send + Sync>;
+
+pub(crate) struct Tensor {
+    pub var: Var,
+    pub gradient: Option<Var>,
+    /// The caller reads or writes it, so its memory is never reused.
+    pub kept: bool,
+    /// It depends on nothing that is learned, so nothing reads its gradient.
+    pub constant: bool,
+}
+
+/// The inside of a tape, as ops see it.
+///
+/// ```
+/// use ppe_kernels::ops::{Recording, Var};
+/// use ppe_kernels::ops::{Add, Op, Parameters, Precision, Rows};
+/// use ppe_kernels::tape::Tape;
+///
+/// /// An op that is made of others.
+/// struct Quadruple(Var);
+///
+/// impl Op for Quadruple {
+///     fn record(self, recording: &mut Recording) -> ppe_kernels::Result<Var> {
+///         let double = Add(self.0, self.0).record(recording)?;
+///         Add(double, double).record(recording)
+///     }
+/// }
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// assert_eq!(tape.apply(Quadruple(x))?.cols(), 32);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+pub struct Recording {
+    pub(crate) parameters: Parameters,
+    /// Whether ops save what their backward rules need.
+    pub(crate) training: bool,
+    /// Whether ops may queue work that has no kernels.
+    pub(crate) for_cpu: bool,
+    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) work: Vec<Work>,
+    pub(crate) rules: Vec<(Var, Rule)>,
+    pub(crate) checks: Vec<Check>,
+    /// Parameter gradients wait until the end of the backward pass, and share one launch.
+    pub(crate) jobs: Vec<Job>,
+    /// The results of losses. One that is minimised is given as its own gradient, to mean ones.
+    pub(crate) losses: Vec<Var>,
+    sites: Site,
+}
+
+impl Recording {
+    pub(crate) fn new(parameters: &Parameters, training: bool) -> Self {
+        Self {
+            parameters: parameters.clone(),
+            training,
+            for_cpu: false,
+            tensors: Vec::new(),
+            work: Vec::new(),
+            rules: Vec::new(),
+            checks: Vec::new(),
+            jobs: Vec::new(),
+            losses: Vec::new(),
+            sites: 0,
+        }
+    }
+
+    pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
+        let var = Var { id: self.tensors.len(), rows, cols, precision };
+        self.tensors.push(Tensor { var, gradient: None, kept: false, constant: false });
+        var
+    }
+
+    pub(crate) fn like(&mut self, var: Var) -> Var {
+        self.tensor(var.rows, var.cols, var.precision)
+    }
+
+    /// A tensor that only the backward pass reads; an inference tape has none.
+    pub(crate) fn saved(&mut self, rows: Rows, cols: usize, precision: Precision) -> Option<Var> {
+        self.training.then(|| self.tensor(rows, cols, precision))
+    }
+
+    /// Marks a result that depends on nothing that is learned.
+    pub(crate) fn constant(&mut self, var: Var) -> Var {
+        self.tensors[var.id].constant = true;
+        var
+    }
+
+    pub(crate) fn is_constant(&self, var: Var) -> bool {
+        self.tensors[var.id].constant
+    }
+
+    /// A tensor in which each band of rows with a live one holds a term of the gradient of `table`.
+    pub(crate) fn bands(&mut self, rows: Rows, table: Param) -> Var {
+        let bands = self.tensor(rows, table.padded_len() / BAND_ROWS, Precision::Full);
+        self.jobs.push(Job::Bands { bands, table });
+        bands
+    }
+
+    /// The next dropout site, if `wanted`; an inference tape has none.
+    pub(crate) fn site(&mut self, wanted: bool) -> Option<Site> {
+        (wanted && self.training).then(|| {
+            self.sites += 1;
+            self.sites
+        })
+    }
+
+    pub(crate) fn stage(&mut self, stage: impl Stage + 'static) {
+        let (rows, norm_width) = (stage.rows(), stage.norm_width());
+        if let Some(Work::Chain(chain)) = self.work.last_mut()
+            && chain.rows == rows
+            && chain.stages.len() < MAX_CHAIN
+            && chain.norm_width.zip(norm_width).is_none_or(|(held, new)| held == new)
+        {
+            chain.norm_width = chain.norm_width.or(norm_width);
+            chain.stages.push(Box::new(stage));
+        } else {
+            self.stage_across_tiles(stage);
+        }
+    }
+
+    /// Starts a new chain, so that the stage may use any tile's rows if no other joins it.
+    pub(crate) fn stage_across_tiles(&mut self, stage: impl Stage + 'static) {
+        let (rows, norm_width) = (stage.rows(), stage.norm_width());
+        self.work.push(Work::Chain(Chain { rows, norm_width, stages: vec![Box::new(stage)] }));
+    }
+
+    pub(crate) fn pass(&mut self, pass: impl Pass + 'static) {
+        self.work.push(Work::Pass(Box::new(pass)));
+    }
+
+    pub(crate) fn check(&mut self, check: impl Fn(&Batch) -> Result<()> + Send + Sync + 'static) {
+        self.checks.push(Box::new(check));
+    }
+
+    /// Leaves the backward rule of the op whose result is `y`, and returns `y`.
+    pub(crate) fn rule(&mut self, y: Var, rule: impl FnOnce(&mut Self, Var) + Send + 'static) -> Var {
+        self.rules.push((y, Box::new(rule)));
+        y
+    }
+
+    /// Where the next contribution to the gradient of `x` goes.
+    pub(crate) fn target(&mut self, x: Var) -> Target {
+        let held = self.tensors[x.id].gradient;
+        let var = held.unwrap_or_else(|| self.like(x));
+        self.tensors[x.id].gradient = Some(var);
+        Target { var, accumulate: held.is_some() }
+    }
+
+    /// Adds `gradient` to that of `x`, and leaves it as it is.
+    pub(crate) fn contribute(&mut self, x: Var, gradient: Var) {
+        let target = self.target(x);
+        self.stage(Sum { a: gradient, b: target.accumulate.then_some(target.var), y: target.var });
+    }
+
+    /// Adds `gradient` to that of `x`, without a copy where it can. The stage that is queued next
+    /// may still read it; later ones may find it changed.
+    pub(crate) fn hand_over(&mut self, x: Var, gradient: Var) {
+        if self.tensors[x.id].gradient.is_none() && !self.tensors[gradient.id].kept {
+            self.tensors[x.id].gradient = Some(gradient);
+        } else {
+            self.contribute(x, gradient);
+        }
+    }
+
+    /// Refuses tensors of another tape.
+    pub(crate) fn expect_own(&self, role: &str, vars: impl IntoIterator<Item = Var>) -> Result<()> {
+        if vars.into_iter().all(|var| self.tensors.get(var.id).is_some_and(|own| own.var == var)) {
+            return Ok(());
+        }
+        Err(Error::input(format!("{role} was given a tensor of another tape")))
+    }
+
+    /// Refuses a parameter that is not this tape's, or not a table of this shape.
+    pub(crate) fn expect_table(&self, role: &str, param: Param, rows: usize, cols: usize) -> Result<()> {
+        self.expect_param(role, param, Param { rows, cols, packed: false, ..param })
+    }
+
+    /// Refuses a parameter that is not this tape's, or not a matrix that takes `inputs` columns.
+    pub(crate) fn expect_matrix(&self, role: &str, param: Param, inputs: usize) -> Result<()> {
+        self.expect_param(role, param, Param { cols: inputs, packed: true, ..param })
+    }
+
+    pub(crate) fn expect_affine(&self, role: &str, affine: Affine, inputs: usize) -> Result<()> {
+        self.expect_matrix(&format!("{role}'s weight"), affine.weight, inputs)?;
+        self.expect_table(&format!("{role}'s bias"), affine.bias, 1, affine.weight.rows)
+    }
+
+    fn expect_param(&self, role: &str, param: Param, wanted: Param) -> Result<()> {
+        let describe =
+            |p: Param| format!("a {} x {} {}", p.rows, p.cols, if p.packed { "matrix" } else { "table" });
+        if !self.parameters.all().contains(&param) {
+            Err(Error::input(format!("{role} is not one of the tape's parameters")))
+        } else if param != wanted {
+            Err(Error::input(format!("{role} is {}, but must be {}", describe(param), describe(wanted))))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! A compiled tape: load a batch, write the inputs, run, read the outputs.
+
+use std::sync::Arc;
+
+use super::schedule::Schedule;
+use super::{cpu, cuda};
+use crate::device::cuda::Stream;
+use crate::ops::plan::Plan;
+use crate::ops::{Batch, Extent, Store, Var, Weights};
+use crate::{Error, ErrorKind, Result};
+
+/// A schedule's buffers on one device, for plans up to one extent.
+pub(super) trait Executor: Send {
+    /// Takes what it needs of the plan and the batch's points.
+    fn load(&mut self, plan: &Plan, batch: &Batch) -> Result<()>;
+    fn run(&mut self, schedule: &Schedule, plan: &Plan) -> Result<()>;
+    /// Stores whole rows in buffer `slot`, from `first_row` on.
+    fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()>;
+    /// Fetches whole rows of buffer `slot`, from the first on.
+    fn read(&mut self, slot: usize, values: &mut [f32]) -> Result<()>;
+    /// Where buffer `slot` lies on a GPU.
+    fn address(&self, slot: usize) -> Option<u64>;
+    fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()>;
+    fn synchronize(&mut self) -> Result<()>;
+    /// Runs the schedule `repeats` times, and gives each launch's name and mean microseconds.
+    fn profile(&mut self, schedule: &Schedule, plan: &Plan, repeats: usize) -> Result<Vec<(String, f32)>>;
+}
+
+/// A tape with its buffers, bound to one group's weights.
+///
+/// On a GPU, [`Self::load`] and [`Self::run`] only queue work; reading waits for it.
+///
+/// ```
+/// use ppe_kernels::ops::{Batch, CrossEntropy, Extent, Linear, Parameters, Precision, Rows, Set};
+/// use ppe_kernels::ops::{Step, Weights};
+/// use ppe_kernels::tape::Tape;
+/// use ppe_kernels::Device;
+///
+/// let mut parameters = Parameters::new();
+/// let head = parameters.affine(32, 32)?;
+/// let mut tape = Tape::training(&parameters);
+/// let x = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let logits = tape.apply(Linear::new(x, head).full_precision())?;
+/// let loss = tape.apply(CrossEntropy { logits, classes: 2 })?;
+/// tape.backward(loss)?;
+///
+/// let mut program = tape.compile(&Weights::trainable(&Device::cpu(), &parameters, 1)?)?;
+/// program.reserve(&Extent::of_draws(&[1; 8], 8, 1))?;
+/// let mut batch = Batch::new();
+/// batch.push_run(0, Step::default(), [Set::of_rows(1).label(1)]);
+/// program.load(&batch)?;
+/// program.write(x, &[1.0; 32])?;
+/// program.run()?;
+/// program.synchronize()?;
+///
+/// let mut losses = Vec::new();
+/// program.read_into(loss, &mut losses)?;
+/// assert_eq!(losses, program.read(loss)?);
+/// assert!((program.gradient(0)?[head.bias.range()][1] + 0.5).abs() < 1e-5);
+/// println!("microseconds: {:?}", program.profile(10)?);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+pub struct Program {
+    schedule: Schedule,
+    weights: Weights,
+    plan: Plan,
+    capacity: Extent,
+    executor: Option<Box<dyn Executor>>,
+    /// Takes the place of the weights' own.
+    stream: Option<Arc<Stream>>,
+    /// Whether the loaded batch has been run.
+    ran: bool,
+}
+
+impl Program {
+    pub(super) fn new(schedule: Schedule, weights: &Weights) -> Self {
+        let (plan, capacity) = (Plan::default(), Extent::default());
+        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, stream: None, ran: false }
+    }
+
+    /// Makes room for batches up to `extent`, and compiles the kernels. Unloads the batch.
+    pub fn reserve(&mut self, extent: &Extent) -> Result<()> {
+        self.plan.clear();
+        self.grow(self.capacity.grown(*extent, |_| 0))
+    }
+
+    /// Makes `batch` the one that the next calls work on, growing if it must. Inputs are then
+    /// undefined until they are written.
+    pub fn load(&mut self, batch: &Batch) -> Result<()> {
+        self.ran = false;
+        self.try_load(batch).inspect_err(|_| self.plan.clear())
+    }
+
+    fn try_load(&mut self, batch: &Batch) -> Result<()> {
+        if batch.is_empty() {
+            return Err(Error::input("the batch has no sets"));
+        }
+        if batch.resident.as_ref().is_some_and(|points| !points.are_on(&self.weights.device)) {
+            return Err(Error::input("the batch's points are on another device than the weights"));
+        }
+        self.schedule.checks.iter().try_for_each(|check| check(batch))?;
+        self.plan.fill(batch, self.weights.runs)?;
+        let (held, needed) = (self.capacity, self.plan.extent());
+        // Spare room saves growing again, but is no reason to refuse a batch that fits.
+        match self.grow(held.grown(needed, |needed| needed / 4)) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => self.grow(held.grown(needed, |_| 0))?,
+            result => result?,
+        }
+        loaded(&mut self.executor, &self.plan)?.load(&self.plan, batch)
+    }
+
+    /// Fills an input: its rows, run after run, without gaps.
+    pub fn write(&mut self, input: Var, values: &[f32]) -> Result<()> {
+        let slot = self.slot(input)?;
+        let executor = loaded(&mut self.executor, &self.plan)?;
+        let rows: usize = self.plan.runs.iter().map(|run| run.range(input.rows).len()).sum();
+        if values.len() != rows * input.cols {
+            let (given, cols) = (values.len(), input.cols);
+            return Err(Error::input(format!("{given} values were given for an input of {rows} x {cols}")));
+        }
+        let mut rest = values;
+        for rows in self.plan.runs.iter().map(|run| run.range(input.rows)) {
+            let (own, others) = rest.split_at(rows.len() * input.cols);
+            executor.write(slot, rows.start, own)?;
+            rest = others;
+        }
+        Ok(())
+    }
+
+    /// Runs the tape on the loaded batch.
+    pub fn run(&mut self) -> Result<()> {
+        loaded(&mut self.executor, &self.plan)?.run(&self.schedule, &self.plan)?;
+        self.ran = true;
+        Ok(())
+    }
+
+    /// An output of the last run: its rows, run after run, without gaps.
+    pub fn read(&mut self, output: Var) -> Result<Vec<f32>> {
+        let mut values = Vec::new();
+        self.read_into(output, &mut values)?;
+        Ok(values)
+    }
+
+    /// As [`Self::read`], appending to `values`.
+    pub fn read_into(&mut self, output: Var, values: &mut Vec<f32>) -> Result<()> {
+        let (slot, cols, start) = (self.slot(output)?, output.cols, values.len());
+        self.expect_ran()?;
+        let ranges = self.plan.runs.iter().map(|run| run.range(output.rows));
+        values.resize(start + ranges.clone().next_back().map_or(0, |rows| rows.end) * cols, 0.0);
+        let fetched = &mut values[start..];
+        loaded(&mut self.executor, &self.plan)?.read(slot, fetched)?;
+        let mut end = 0;
+        for rows in ranges {
+            if rows.start * cols != end {
+                fetched.copy_within(rows.start * cols..rows.end * cols, end);
+            }
+            end += rows.len() * cols;
+        }
+        values.truncate(start + end);
+        Ok(())
+    }
+
+    /// A run's flat gradient from the last batch, before the clip. What got none is zero.
+    pub fn gradient(&mut self, run: usize) -> Result<Vec<f32>> {
+        self.expect_ran()?;
+        if self.schedule.gradients.is_none() || self.plan.runs.iter().all(|plan| plan.run as usize != run) {
+            return Err(Error::input(format!("run {run} has no gradient"))
+                .help("record a backward pass, and give the run sets in the batch"));
+        }
+        let mut values = vec![0.0; self.weights.parameters.len()];
+        loaded(&mut self.executor, &self.plan)?.read_gradient(run, &mut values)?;
+        Ok(values)
+    }
+
+    /// Waits for the queued work.
+    pub fn synchronize(&mut self) -> Result<()> {
+        self.executor.as_mut().map_or(Ok(()), |executor| executor.synchronize())
+    }
+
+    /// Runs the loaded batch `repeats` times, one launch at a time, and gives each launch's name
+    /// and microseconds.
+    pub fn profile(&mut self, repeats: usize) -> Result<Vec<(String, f32)>> {
+        loaded(&mut self.executor, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
+    }
+
+    /// Queues all later work on `stream`. The weights must not change any more.
+    #[doc(hidden)]
+    pub fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
+        if let Store::Cuda(store) = &self.weights.store {
+            store.stream.synchronize()?;
+        }
+        (self.executor, self.stream) = (None, Some(Arc::clone(stream)));
+        Ok(())
+    }
+
+    /// Where an output lies on a GPU until the next load. Each run's rows start on a tile.
+    #[doc(hidden)]
+    pub fn address(&self, output: Var) -> Result<u64> {
+        let slot = self.slot(output)?;
+        let address = self.executor.as_ref().and_then(|executor| executor.address(slot));
+        address.ok_or_else(|| Error::input("the program has no batch on a GPU"))
+    }
+
+    fn grow(&mut self, capacity: Extent) -> Result<()> {
+        if self.executor.is_some() && capacity == self.capacity {
+            return Ok(());
+        }
+        // The old buffers go first, so that both are never held at once.
+        self.synchronize()?;
+        (self.executor, self.capacity) = (None, Extent::default());
+        let Self { schedule, weights, stream, .. } = self;
+        self.executor = Some(match &weights.store {
+            Store::Cpu(store) => Box::new(cpu::Executor::new(schedule, weights, store, &capacity)?),
+            Store::Cuda(store) => {
+                let stream = stream.as_ref().unwrap_or(&store.stream);
+                Box::new(cuda::Executor::new(schedule, weights, (store, stream), &capacity)?)
+            }
+        });
+        self.capacity = capacity;
+        Ok(())
+    }
+
+    fn slot(&self, var: Var) -> Result<usize> {
+        if !self.schedule.kept.contains(&var) {
+            return Err(Error::input("the tensor is not an input or an output of this program")
+                .help("keep it with Tape::output"));
+        }
+        Ok(self.schedule.slots.of_tensor[var.id])
+    }
+
+    fn expect_ran(&self) -> Result<()> {
+        if self.ran { Ok(()) } else { Err(Error::input("the loaded batch has not been run")) }
+    }
+}
+
+fn loaded<'a>(executor: &'a mut Option<Box<dyn Executor>>, plan: &Plan) -> Result<&'a mut dyn Executor> {
+    match executor {
+        Some(executor) if !plan.runs.is_empty() => Ok(executor.as_mut()),
+        _ => Err(Error::input("the program has no batch").help("call load first")),
+    }
+}
