@@ -171,13 +171,15 @@ impl Runners {
         drop(idle);
         model.description.members.iter().try_for_each(|member| member.preparation.check(model.channels()))?;
         let (program, result, columns) = model.program(output)?;
+        let mut batch = Batch::new();
+        batch.on_calling_thread = self.on_calling_thread;
         Ok(Runner {
             output,
             small,
             program,
             result,
             columns,
-            batch: Batch { on_calling_thread: self.on_calling_thread, ..Batch::new() },
+            batch,
             matches: Matches::with_capacity(model.channels().span() + SPARE_CHANNELS),
             covariates: Vec::with_capacity(model.covariates().len()),
             bounds: Vec::new(),
