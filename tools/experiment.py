@@ -1,4 +1,4 @@
-"""Runs the paper's experiments, by default with its whole protocol. See docs/experiments.md.
+"""Runs the paper's experiments, by default with its whole protocol. See docs/accuracy.md.
 
 python tools/experiment.py EXPERIMENT [DATA_FOLDER] --results FILE.jsonl
 python tools/experiment.py pages --results FILE.jsonl --pages PAGE.md ...

@@ -3,7 +3,7 @@
 python tools/regression_fixture.py
 
 It is the first member of the stored classifier, with two targets and two covariates. The forward
-pass is the one that docs/model-file.md shows, so this checks that page too.
+pass is the one that docs/formats.md shows, so this checks that page too.
 """
 
 import json
@@ -27,7 +27,7 @@ INPUTS = [([(0, 0.0, 0.3), (2, 0.1, 0.5)], [-1.2, 0.0]), ([], [1.2, 0.0])]
 
 
 def documented_member() -> Callable[..., Any]:
-    code = (ROOT / "docs/model-file.md").read_text().split("```python")[1].split("```")[0]
+    code = (ROOT / "docs/formats.md").read_text().split("```python")[1].split("```")[0]
     names: dict[str, Any] = {"torch": torch, "F": torch.nn.functional}
     exec(code, names)
     return names["member"]

@@ -1,4 +1,4 @@
-//! The model file: safetensors, with one metadata key of JSON. See `docs/model-file.md`.
+//! The model file: safetensors, with one metadata key of JSON. See `docs/formats.md`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;

@@ -21,7 +21,7 @@ use crate::{Error, Result, rivals};
 ///
 /// The kernels want sizes in multiples of 32 and heads of a few sizes, so a run's flat weights are
 /// padded with zeros, which training leaves at zero. [`Self::tensors`] gives them unpadded, named
-/// and shaped as PyTorch would; `docs/model-file.md` lists them.
+/// and shaped as PyTorch would; `docs/formats.md` lists them.
 ///
 /// ```
 /// use ppe::model::{Architecture, Network};

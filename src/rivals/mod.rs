@@ -1,5 +1,5 @@
 //! The two Transformers that PPE is compared with, on the same tape and ops: xPerT (Kim, 2024) and
-//! Persformer (Reinauer, Caorsi and Berkouk, 2021). `docs/rivals.md` defines them.
+//! Persformer (Reinauer, Caorsi and Berkouk, 2021). `docs/methods.md` defines them.
 //!
 //! ```
 //! let data = ppe::Diagrams::from_diagrams((0..8).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?

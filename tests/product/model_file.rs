@@ -38,7 +38,7 @@ fn the_stored_model_of_version_1_gives_its_stored_probabilities() {
     assert_eq!(model.channels().names(), ["0", "0 (essential)", "1"]);
     let diagrams = [vec![(0, 0.0, f64::INFINITY), (0, 0.0, 0.3), (1, 0.11, 0.5)], vec![]];
     let predictions = model.predict(&Diagrams::from_diagrams(diagrams).unwrap()).unwrap();
-    // From PyTorch, reading the file as docs/model-file.md describes it.
+    // From PyTorch, reading the file as docs/formats.md describes it.
     let stored = [0.16407, 0.83257, 0.00335, 0.01870, 0.48582, 0.49548];
     assert_close(predictions.probabilities().values(), &stored, rounding(model.device()));
     assert!(model.to_bytes().unwrap() == fs::read(FIXTURE).unwrap());

@@ -47,7 +47,7 @@ fn the_summary_is_standardised_on_the_training_rows_alone() {
     let [turns, scale, shift] =
         ["frequencies", "scale", "shift"].map(|name| tensor(&file, 0, &format!("summary.{name}")));
 
-    // As docs/model-file.md gives it.
+    // As docs/formats.md gives it.
     let value = |row: usize, col: usize| {
         let own: Vec<_> = points[row].iter().filter(|point| usize::from(point.0) == col / 12).collect();
         let term = |&&(_, birth, death): &&(u16, f64, f64)| {

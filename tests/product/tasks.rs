@@ -232,7 +232,7 @@ fn the_stored_regression_of_version_1_gives_its_stored_values() {
     let diagrams = Diagrams::from_diagrams([vec![(0, 0.0, 0.3), (1, 0.1, 0.5)], vec![]]).unwrap();
     let covariates = Variables::new(["dose", "site"], vec![120.0, 7.0, 180.0, 9.0]).unwrap();
     let values = model.predict(&diagrams.with_covariates(covariates).unwrap()).unwrap().values().clone();
-    // From PyTorch, reading the file as docs/model-file.md describes it.
+    // From PyTorch, reading the file as docs/formats.md describes it.
     let stored = [2.46242, 6269.43, 1.60126, 5808.49];
     let ratios: Vec<f32> = values.values().iter().zip(stored).map(|(value, stored)| value / stored).collect();
     assert_close(&ratios, &[1.0; 4], rounding(model.device()));

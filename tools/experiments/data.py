@@ -109,7 +109,7 @@ class Maker:
             raise Failure("its clouds are needed: give --mcb-c CLOUDS.npz, or leave it out with --sets")
         with np.load(self.mcb_c) as given:
             if missing := {"points", "labels", "splits"} - set(given):
-                raise Failure(f"{self.mcb_c} lacks {', '.join(sorted(missing))}; see docs/experiments.md")
+                raise Failure(f"{self.mcb_c} lacks {', '.join(sorted(missing))}; see docs/accuracy.md")
             splits = given["splits"]
             if splits.dtype.kind not in "iu":
                 raise Failure(f"{self.mcb_c}: splits holds {splits.dtype}, not each cloud's fold from 0")

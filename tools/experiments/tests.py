@@ -80,9 +80,9 @@ class Tables(unittest.TestCase):
         np.testing.assert_allclose(interval([folds, folds]), [2, 2.1009 * error / 2**0.5], rtol=1e-4)
 
     def test_the_manual_holds_the_recorded_results(self) -> None:
-        for page in (ROOT / "docs/accuracy.md", ROOT / "docs/experiments.md"):
-            made = pages.filled(page, read(ROOT / "docs/experiments.jsonl"))
-            self.assertEqual(made, page.read_text(encoding="utf-8"))
+        page = ROOT / "docs/accuracy.md"
+        made = pages.filled(page, read(ROOT / "tools/experiments/results.jsonl"))
+        self.assertEqual(made, page.read_text(encoding="utf-8"))
 
 
 class StandIns(unittest.TestCase):

@@ -1,4 +1,4 @@
-"""xPerT and Persformer, as docs/rivals.md defines them and with the names of ppe's tensors."""
+"""xPerT and Persformer, as docs/methods.md defines them and with the names of ppe's tensors."""
 
 import math
 from dataclasses import dataclass

@@ -4,17 +4,9 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from .methods import METHODS, Result
-from .sets import FOLDS, MOLHIV, ORBIT5K, SETS, SHAPES, SQUARED_SHAPES, TU8
+from .sets import FOLDS, MOLHIV, SETS, TU8
 
 COLUMNS = ("default", "single", "atol", "structure", "paper")
-# For the default recipe and for the paper's.
-GOALS = {
-    "TU8": (77, 71.6),
-    ORBIT5K: (92.5, 89.5),
-    MOLHIV: (76, 67.3),
-    SHAPES: (60, ""),
-    SQUARED_SHAPES: (60, ""),
-}
 START, END = "<!-- made by tools/accuracy.py -->\n", "<!-- end -->\n"
 
 
@@ -45,15 +37,11 @@ def test_scores(results: Sequence[Result]) -> str:
         return percent(fmean(scores)) if len(scores) == len(TU8) else ""
 
     def row(name: str) -> list[object]:
-        default, *others, paper = (
-            mean_of_tu8(method) if name == "TU8" else cell(cells.get((name, method))) for method in COLUMNS
-        )
-        goals = GOALS.get(name, ("", ""))
-        return [name, default, goals[0], *others, paper, goals[1]]
+        own = (mean_of_tu8(key) if name == "TU8" else cell(cells.get((name, key))) for key in COLUMNS)
+        return [name, *own]
 
-    default, *others, paper = (METHODS[method].title for method in COLUMNS)
     names = (*TU8, "TU8", *SETS[len(TU8) :])
-    main = table(["Data", default, "Goal", *others, paper, "Goal"], map(row, names))
+    main = table(["Data", *(METHODS[method].title for method in COLUMNS)], map(row, names))
 
     checks: list[list[str]] = []
     for method in (method for method in METHODS if method not in COLUMNS):

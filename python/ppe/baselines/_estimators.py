@@ -32,7 +32,7 @@ _PARAMETERS = """
     threads : int
         CPU threads; all cores by default.
     **settings
-        Any of `METHODS[method].defaults`: see docs/baselines.md. `set_params` takes them too.
+        Any of `METHODS[method].defaults`: see docs/methods.md. `set_params` takes them too.
 
     X is as for `PPEClassifier`.
 """
