@@ -8,8 +8,8 @@
 // keys) in registers, while the other side streams through shared memory, STEP rows at a time, in
 // two buffers. A long set's team is the block of four warps; a short set's team is a single warp.
 #pragma once
-#include "numeric.cuh"
 #include "plan.cuh"
+#include "register_tile.cuh"
 
 #define EACH_BAND(band) UNROLL for (int band = 0; band < BANDS; band++)
 
@@ -28,13 +28,28 @@ struct Side {
     DEVICE float log_weight(int row) const { return !live(row) ? -infinity() : weights ? fast_log2(weights[first_row + row]) : 0.0f; }
 };
 
-// What the inner loop needs to know of a streamed row.
-struct Column {
+// What the inner loop needs to know of a query or a key, besides its vectors.
+struct Terms {
     float exponent;  // its term in the probabilities' log2
     unsigned factor;  // for the dropout
     float overlap;
 };
 
+// The terms of the rows that a warp owns, which are the rows of its scores.
+template <int BANDS> struct OwnedTerms {
+    PerRow<BANDS> exponent, overlap;
+    PerRow<BANDS, unsigned> factor;
+
+    DEVICE void set(int r, Terms terms) { exponent.at[r] = terms.exponent, overlap.at[r] = terms.overlap, factor.at[r] = terms.factor; }
+};
+
+// The terms of COLS streamed rows, which are the columns of the scores.
+template <int COLS> struct StreamedTerms {
+    PerColumn<COLS> exponent, overlap;
+    PerColumn<COLS, unsigned> factor;
+};
+
+// The rows that a warp owns, in bf16, as the first factor of a product.
 template <int HEAD, int BANDS> struct Fragments {
     unsigned at[BANDS][HEAD / 8][2];
 
@@ -45,23 +60,6 @@ template <int HEAD, int BANDS> struct Fragments {
             const bool live = side.live(first + lane / 4 + 8 * r);
             UNROLL for (int d = 0; d < HEAD / 8; d++) at[r / 2][d][r % 2] = live ? from[4 * r * rows.pitch + 4 * d] : 0;
         }
-    }
-};
-
-template <int HEAD, int BANDS> struct Sums {
-    float at[BANDS][HEAD / 8][4] = {};
-
-    // Stores the owned row 8r + g times `factor`. The whole warp must call it.
-    DEVICE void store(int r, bf16* row, bool exists, float factor) const {
-        const auto pair = [&](int d) { return pack_bf16(at[r / 2][d][r % 2 * 2] * factor, at[r / 2][d][r % 2 * 2 + 1] * factor); };
-        const int t = threadIdx.x % 4;
-        // Neighbouring lanes swap pairs, so that a row's four lanes fill a whole 32-byte sector.
-        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
-            const unsigned left = pair(d), right = pair(d + 1);
-            const unsigned other = __float_as_uint(shuffle_xor(__uint_as_float(t % 2 ? left : right), 1));
-            if (exists) ((uint2*)row)[2 * d + t % 2 * 2 + t / 2] = t % 2 ? make_uint2(other, right) : make_uint2(left, other);
-        }
-        if (HEAD / 8 % 2 && exists) ((unsigned*)row)[HEAD / 2 - 4 + t] = pair(HEAD / 8 - 1);
     }
 };
 
@@ -76,55 +74,71 @@ template <int HEAD, int STEP> struct Buffer {
     DEVICE uint4* pairs() const { return (uint4*)(base + 2 * STEP * PITCH); }
     DEVICE float* overlaps() const { return (float*)(pairs() + STEP / 2); }
 
-    DEVICE void put(int row, Column column) const {
+    DEVICE void put(int row, Terms terms) const {
         unsigned* pair = (unsigned*)(pairs() + row / 2) + row % 2;
-        pair[0] = __float_as_uint(column.exponent), pair[2] = column.factor, overlaps()[row] = column.overlap;
+        pair[0] = __float_as_uint(terms.exponent), pair[2] = terms.factor, overlaps()[row] = terms.overlap;
     }
 
-    // This lane's two columns of the scores for rows first..first+8.
-    DEVICE uint4 pair(int first) const { return pairs()[first / 2 + threadIdx.x % 4]; }
-    DEVICE float2 overlap_pair(int first) const { return ((const float2*)overlaps())[first / 2 + threadIdx.x % 4]; }
-
-    // scores += own (rows first..first+16 of the matrix)^T
-    template <int BANDS> DEVICE void score(float (&scores)[BANDS][2][4], const Fragments<HEAD, BANDS>& own, int matrix, int first) const {
-        const int lane = threadIdx.x % 32;
-        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
-            unsigned b[4];
-            ldmatrix_x4(b, row(matrix, first + lane % 8 + lane / 16 * 8) + (d + lane / 8 % 2) * 16);
-            EACH_BAND(band) {
-                const auto& a = own.at[band];
-                UNROLL for (int j = 0; j < 2; j++) mma_k16(scores[band][j], a[d][0], a[d][1], a[d + 1][0], a[d + 1][1], b[2 * j], b[2 * j + 1]);
-            }
+    // Of rows first..first+COLS. What the caller leaves unused is never loaded.
+    template <int COLS> DEVICE StreamedTerms<COLS> terms(int first) const {
+        StreamedTerms<COLS> terms;
+        UNROLL for (int c = 0; c < COLS / 4; c += 2) {
+            const unsigned own = (first + 4 * c) / 2 + threadIdx.x % 4;
+            const uint4 pair = pairs()[own];
+            const float2 overlap = ((const float2*)overlaps())[own];
+            terms.exponent.at[c] = __uint_as_float(pair.x), terms.exponent.at[c + 1] = __uint_as_float(pair.y);
+            terms.factor.at[c] = pair.z, terms.factor.at[c + 1] = pair.w;
+            terms.overlap.at[c] = overlap.x, terms.overlap.at[c + 1] = overlap.y;
         }
-        if constexpr (HEAD / 8 % 2) {
-            constexpr int d = HEAD / 8 - 1;
-            unsigned b[2];
-            ldmatrix_x2(b, row(matrix, first + lane % 16) + d * 16);
-            EACH_BAND(band) {
-                UNROLL for (int j = 0; j < 2; j++) mma_k8(scores[band][j], own.at[band][d][0], own.at[band][d][1], b[j]);
-            }
-        }
+        return terms;
     }
 
-    // sums += shares (rows first..first+16 of the matrix)
-    template <int BANDS> DEVICE void mix(Sums<HEAD, BANDS>& sums, const float (&shares)[BANDS][2][4], int matrix, int first) const {
+    // own (rows first..first+COLS of the matrix)^T
+    template <int COLS, int BANDS> DEVICE RegisterTile<BANDS, COLS> score(const Fragments<HEAD, BANDS>& own, int matrix, int first) const {
         const int lane = threadIdx.x % 32;
-        unsigned a[BANDS][4];
-        EACH_BAND(band) {
-            UNROLL for (int i = 0; i < 4; i++) a[band][i] = pack_bf16(shares[band][i / 2][i % 2 * 2], shares[band][i / 2][i % 2 * 2 + 1]);
+        RegisterTile<BANDS, COLS> scores;
+        UNROLL for (int block = 0; block < COLS / 8; block += 2, first += 16) {
+            UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
+                unsigned b[4];
+                ldmatrix_x4(b, row(matrix, first + lane % 8 + lane / 16 * 8) + (d + lane / 8 % 2) * 16);
+                EACH_BAND(band) {
+                    const auto& a = own.at[band];
+                    UNROLL for (int j = 0; j < 2; j++) mma_k16(scores.blocks[band][block + j], a[d][0], a[d][1], a[d + 1][0], a[d + 1][1], b[2 * j], b[2 * j + 1]);
+                }
+            }
+            if constexpr (HEAD / 8 % 2) {
+                constexpr int d = HEAD / 8 - 1;
+                unsigned b[2];
+                ldmatrix_x2(b, row(matrix, first + lane % 16) + d * 16);
+                EACH_BAND(band) {
+                    UNROLL for (int j = 0; j < 2; j++) mma_k8(scores.blocks[band][block + j], own.at[band][d][0], own.at[band][d][1], b[j]);
+                }
+            }
         }
-        const auto add = [&](int d, unsigned b0, unsigned b1) {
-            EACH_BAND(band) mma_k16(sums.at[band][d], a[band][0], a[band][1], a[band][2], a[band][3], b0, b1);
-        };
-        UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
-            unsigned b[4];
-            ldmatrix_x4_trans(b, row(matrix, first + lane % 16) + (d + lane / 16) * 16);
-            add(d, b[0], b[1]), add(d + 1, b[2], b[3]);
-        }
-        if constexpr (HEAD / 8 % 2) {
-            unsigned b[2];
-            ldmatrix_x2_trans(b, row(matrix, first + lane % 16) + (HEAD / 8 - 1) * 16);
-            add(HEAD / 8 - 1, b[0], b[1]);
+        return scores;
+    }
+
+    // sums += shares (rows first..first+COLS of the matrix)
+    template <int COLS, int BANDS> DEVICE void mix(RegisterTile<BANDS, HEAD>& sums, const RegisterTile<BANDS, COLS>& shares, int matrix, int first) const {
+        const int lane = threadIdx.x % 32;
+        UNROLL for (int block = 0; block < COLS / 8; block += 2, first += 16) {
+            unsigned a[BANDS][4];
+            EACH_BAND(band) {
+                UNROLL for (int i = 0; i < 4; i++) a[band][i] = shares.packed(2 * band + i % 2, block + i / 2);
+            }
+            const auto add = [&](int d, unsigned b0, unsigned b1) {
+                EACH_BAND(band) mma_k16(sums.blocks[band][d], a[band][0], a[band][1], a[band][2], a[band][3], b0, b1);
+            };
+            UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
+                unsigned b[4];
+                ldmatrix_x4_trans(b, row(matrix, first + lane % 16) + (d + lane / 16) * 16);
+                add(d, b[0], b[1]), add(d + 1, b[2], b[3]);
+            }
+            if constexpr (HEAD / 8 % 2) {
+                unsigned b[2];
+                ldmatrix_x2_trans(b, row(matrix, first + lane % 16) + (HEAD / 8 - 1) * 16);
+                add(HEAD / 8 - 1, b[0], b[1]);
+            }
         }
     }
 };
@@ -141,7 +155,7 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
     static DEVICE Rowset buffer(int step) { return {shared_memory() + (threadIdx.x / THREADS * 2 + step % 2) * Rowset::BYTES}; }
 
     // Starts the copy of a step's rows, and returns what `describe` says of this thread's row.
-    template <class Describe> static DEVICE Column request(int step, Rows a, Rows b, Side side, Describe describe) {
+    template <class Describe> static DEVICE Terms request(int step, Rows a, Rows b, Side side, Describe describe) {
         // LANES threads share a row, so that all of a thread's copies lie at fixed distances.
         constexpr int PIECES = HEAD / 8, LANES = PIECES % 8 == 0 ? 8 : PIECES % 4 == 0 ? 4 : PIECES % 2 == 0 ? 2 : 1;
         const int own_row = member() / LANES, own_piece = member() % LANES, first = step * STEP + own_row;
@@ -156,19 +170,19 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
             }
         }
         cp_async_commit();
-        return member() < STEP ? describe(step * STEP + member()) : Column{};
+        return member() < STEP ? describe(step * STEP + member()) : Terms{};
     }
 
     // Calls `use(buffer, live rows in it)` for each step of a side, with the next one on its way.
     template <class Describe, class Use> static DEVICE void stream(Rows a, Rows b, Side side, Describe describe, Use use) {
         if (side.count == 0) return;
-        Column column = request(0, a, b, side, describe);
+        Terms terms = request(0, a, b, side, describe);
         KEEP_LOOP for (int step = 0; step * STEP < side.count; step++) {
-            if (member() < STEP) buffer(step).put(member(), column);
+            if (member() < STEP) buffer(step).put(member(), terms);
             cp_async_wait<0>();
             if (WARPS == 1) sync_warp();
             else sync_block();
-            if ((step + 1) * STEP < side.count) column = request(step + 1, a, b, side, describe);
+            if ((step + 1) * STEP < side.count) terms = request(step + 1, a, b, side, describe);
             use(buffer(step), side.count - step * STEP);
         }
     }
