@@ -36,7 +36,11 @@ pub use diagram::Diagrams;
 pub use model::Model;
 use ppe_kernels::sync;
 #[doc(inline)]
-pub use ppe_kernels::{Device, DeviceChoice, Error, ErrorKind, Result, device, ops, output, tape};
+pub use ppe_kernels::{
+    Device, DeviceChoice, Error, ErrorKind, Flag, Message, Result, device, ops, output, tape,
+};
+#[doc(hidden)]
+pub use ppe_kernels::{flag, message};
 pub use study::CrossValidation;
 pub use train::{Config, Trainer};
 

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use crate::{Message, message};
+
 /// The result of any fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,26 +35,26 @@ pub enum ErrorKind {
 /// assert_eq!(Error::io("read", "ages.csv".as_ref(), "it is a folder").kind(), ErrorKind::Io);
 /// ```
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}{}", help.as_ref().map(|help| format!("\nhelp: {help}")).unwrap_or_default())]
+#[error("{}", Message::from(self))]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
-    help: Option<String>,
+    message: Message,
+    help: Option<Message>,
 }
 
 impl Error {
     /// An error of the given kind.
-    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, message: impl Into<Message>) -> Self {
         Self { kind, message: message.into(), help: None }
     }
 
     /// An error of the kind [`ErrorKind::Input`].
-    pub fn input(message: impl Into<String>) -> Self {
+    pub fn input(message: impl Into<Message>) -> Self {
         Self::new(ErrorKind::Input, message)
     }
 
     /// An error of the kind [`ErrorKind::Device`].
-    pub fn device(message: impl Into<String>) -> Self {
+    pub fn device(message: impl Into<Message>) -> Self {
         Self::new(ErrorKind::Device, message)
     }
 
@@ -63,7 +65,7 @@ impl Error {
 
     /// Adds the way out.
     #[must_use]
-    pub fn help(mut self, help: impl Into<String>) -> Self {
+    pub fn help(mut self, help: impl Into<Message>) -> Self {
         self.help = Some(help.into());
         self
     }
@@ -71,12 +73,19 @@ impl Error {
     /// Puts the place (a file, a diagram) before the message.
     #[must_use]
     pub fn at(mut self, place: impl std::fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.message = message!("{place}: {}", self.message);
         self
     }
 
     /// What kind of failure this is.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+}
+
+/// The error's whole text, with the options that it names.
+impl From<&Error> for Message {
+    fn from(Error { message, help, .. }: &Error) -> Self {
+        help.as_ref().map_or_else(|| message.clone(), |help| message!("{}\nhelp: {}", message, help))
     }
 }

@@ -11,6 +11,7 @@
 
 pub mod device;
 mod error;
+mod message;
 pub mod ops;
 pub mod output;
 #[doc(hidden)]
@@ -19,3 +20,4 @@ pub mod tape;
 
 pub use device::{Device, DeviceChoice};
 pub use error::{Error, ErrorKind, Result};
+pub use message::{Flag, Message, flag};

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import reprlib
 import sys
 import time
@@ -12,6 +13,14 @@ from typing import Any, NamedTuple
 
 # Seconds between lines where one cannot be rewritten in place.
 _LINE_INTERVAL = 10.0
+# The command line's switches. Any other option is the parameter of the same name.
+_SWITCHES = {
+    "decimal-comma": "decimal_comma=True",
+    "ignore-covariates": "use_covariates=False",
+    "ignore-origin": "ignore_origin=True",
+    "ignore-splits": "ignore_splits=True",
+    "no-node-labels": "node_labels=False",
+}
 
 
 class PPEWarning(UserWarning):
@@ -37,6 +46,16 @@ def warn(text: str) -> None:
     while frame and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         frame, level = frame.f_back, level + 1
     warnings.warn(text, PPEWarning, stacklevel=level)
+
+
+def parameter(option: str, value: str | None) -> str:
+    """How a message writes an option of the command line, with any value."""
+    name = _SWITCHES.get(option, option.replace("-", "_"))
+    if value is None:
+        return f"`{name}`"
+    if value == "nan":
+        return f'`{name}=float("nan")`'
+    return f"`{name}={value}`" if re.fullmatch(r"N|-?[\d.]+", value) else f'`{name}="{value}"`'
 
 
 @contextmanager

@@ -59,7 +59,7 @@ pub struct Call<'a> {
 
 enum Message {
     Progress(f64, String),
-    Warning(String),
+    Warning(ppe::Message),
 }
 
 /// The work's side of a [`Call`].
@@ -83,8 +83,8 @@ impl Caller {
         if self.has_left.load(Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     }
 
-    pub fn warn(&self, text: String) {
-        self.send(Some(Message::Warning(text)));
+    pub fn warn(&self, text: impl Into<ppe::Message>) {
+        self.send(Some(Message::Warning(text.into())));
     }
 
     fn send(&self, message: Option<Message>) {
@@ -143,7 +143,7 @@ impl Call<'_> {
                 progress.call1(py, (fraction, text)).map(drop)
             }
             (Message::Progress(..), None) => Ok(()),
-            (Message::Warning(text), _) => warn(py, &[text]),
+            (Message::Warning(text), _) => warn(py, [text]),
         }
     }
 }

@@ -113,7 +113,7 @@ impl Comparison {
     }
 
     fn note(&mut self, warning: String) {
-        self.scored.warnings.push(warning);
+        self.scored.warnings.push(warning.into());
     }
 
     fn save_report(&self, folder: PathBuf, time: Duration) -> PyResult<()> {
@@ -125,7 +125,7 @@ impl Comparison {
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (result, warnings) = (to_python(py, &self.scored)?, &self.scored.warnings);
         result.set_item("table", self.scored.to_string())?;
-        result.set_item("warnings", warnings.iter().map(|own| in_python_terms(own)).collect::<Vec<_>>())?;
+        result.set_item("warnings", warnings.iter().map(in_python_terms).collect::<Vec<_>>())?;
         warn(py, warnings).map(|()| result)
     }
 }

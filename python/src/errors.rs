@@ -1,6 +1,6 @@
 //! The library's errors and warnings, as Python's.
 
-use ppe::{Error, ErrorKind};
+use ppe::{Error, ErrorKind, Message};
 use pyo3::exceptions::{PyFloatingPointError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 
@@ -14,12 +14,12 @@ impl<T> OrRaise<T> for ppe::Result<T> {
     }
 }
 
-pub fn input(message: impl Into<String>) -> Error {
+pub fn input(message: impl Into<Message>) -> Error {
     Error::new(ErrorKind::Input, message)
 }
 
 pub fn exception(error: Error) -> PyErr {
-    let text = in_python_terms(&error.to_string());
+    let text = in_python_terms(&error);
     match error.kind() {
         ErrorKind::Input => PyValueError::new_err(text),
         // With its number, Python chooses the subclass, such as FileNotFoundError.
@@ -38,22 +38,18 @@ fn os_error_number(text: &str) -> Option<i32> {
 }
 
 /// Issues each as a `ppe.PPEWarning`.
-pub fn warn(py: Python, warnings: &[String]) -> PyResult<()> {
-    warnings.iter().try_for_each(|warning| {
+pub fn warn(py: Python, warnings: impl IntoIterator<Item = impl Into<Message>>) -> PyResult<()> {
+    warnings.into_iter().try_for_each(|warning| {
         py.import("ppe._messages")?.call_method1("warn", (in_python_terms(warning),)).map(drop)
     })
 }
 
-/// The library's messages name options of the command line. `--max-points` is `max_points` here.
-pub fn in_python_terms(text: &str) -> String {
-    let mut pieces = text.split(" --");
-    let mut reworded = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let end = piece.find(|letter: char| !letter.is_ascii_lowercase() && letter != '-');
-        match piece.split_at(end.unwrap_or(piece.len())) {
-            ("", rest) => reworded.extend([" --", rest]),
-            (option, rest) => reworded.extend([" `", &option.replace('-', "_"), "`", rest]),
-        }
-    }
-    reworded
+/// The text, with the parameter that stands for each option of the command line.
+pub fn in_python_terms(message: impl Into<Message>) -> String {
+    message.into().spelled(|flag| {
+        let spell = |py: Python| -> PyResult<String> {
+            py.import("ppe._messages")?.call_method1("parameter", (flag.name, &flag.value))?.extract()
+        };
+        Python::attach(spell).unwrap_or_else(|_| flag.to_string())
+    })
 }

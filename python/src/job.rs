@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ppe::study::Report;
 use ppe::train::{Checkpoints, Executor, Notice};
-use ppe::{Device, DeviceChoice, Error, ErrorKind, Trainer};
+use ppe::{Device, DeviceChoice, Error, ErrorKind, Trainer, message};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -43,7 +43,7 @@ impl Placement {
         let device = name.parse::<DeviceChoice>()?.open()?;
         // Someone with a card expects `auto` to take it. Anyone else needs no warning.
         if let Some(reason) = device.fallback_reason().filter(|_| ppe::device::cuda::has_started()) {
-            caller.warn(format!("the GPU is not used: {reason}"));
+            caller.warn(message!("the GPU is not used: {}", reason));
         }
         self.limit(device)
     }
@@ -109,7 +109,7 @@ impl Job {
             // A report that cannot be written must not cost the result.
             let save = |folder| report(&result)?.device(&place).time(start.elapsed()).save(folder);
             if let Some(Err(error)) = folder.map(save) {
-                caller.warn(format!("the report was not written: {error}"));
+                caller.warn(message!("the report was not written: {}", &error));
             }
             Ok((result, place))
         });
@@ -121,7 +121,7 @@ fn checkpoints(folder: PathBuf, caller: &Caller) -> Checkpoints {
     let caller = caller.clone();
     Checkpoints::at(folder).on_notice(move |notice| {
         if !matches!(notice, Notice::Resuming(_)) {
-            caller.warn(notice.to_string());
+            caller.warn(notice);
         }
     })
 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use numpy::{PyArray1, PyArray2};
 use ppe::model::{Explainer, Explanation, Matrix, PooledEncoder, PooledSettings};
 use ppe::study::Report;
-use ppe::{Device, Diagrams, ErrorKind};
+use ppe::{Device, Diagrams, ErrorKind, message};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
@@ -106,7 +106,7 @@ impl Model {
             Call::default().run(py, move |caller| {
                 let device = match placement.first(caller) {
                     Err(error) if may_fall_back && error.kind() == ErrorKind::Device => {
-                        caller.warn(format!("the unpickled model runs on the CPU: {error}"));
+                        caller.warn(message!("the unpickled model runs on the CPU: {}", &error));
                         placement.limit(Device::cpu())
                     }
                     opened => opened,

@@ -50,7 +50,7 @@ impl ReadOptions {
 pub fn read(py: Python, paths: Vec<PathBuf>, options: ReadOptions) -> PyResult<(Data, Vec<String>)> {
     let reading =
         Call { is_deaf: true, ..Call::default() }.run(py, move |_| options.reader()?.read(&paths))?;
-    Ok((reading.diagrams.into(), reading.notes.iter().map(|note| in_python_terms(note)).collect()))
+    Ok((reading.diagrams.into(), reading.notes.iter().map(in_python_terms).collect()))
 }
 
 #[pyfunction]

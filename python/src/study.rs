@@ -92,8 +92,7 @@ fn with_predictions<'py>(
     result.set_item("row_folds", row_array(py, tested.folds()))?;
     result
         .set_item("predictions", matrix(py, tested.values().values().into(), tested.values().columns())?)?;
-    result
-        .set_item("warnings", scores.warnings.iter().map(|own| in_python_terms(own)).collect::<Vec<_>>())?;
+    result.set_item("warnings", scores.warnings.iter().map(in_python_terms).collect::<Vec<_>>())?;
     warn(py, &scores.warnings).map(|()| result)
 }
 

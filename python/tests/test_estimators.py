@@ -270,7 +270,7 @@ def test_the_librarys_warnings_are_pythons(data, classifier):
 def test_another_origin_is_refused_unless_it_is_meant(data):
     model = ppe.PPEClassifier(**TINY).fit(ppe.Diagrams(data[0], origin="rips"), data[1])
     other = ppe.Diagrams(data[0], origin="alpha")
-    with pytest.raises(ValueError, match="`ignore_origin`"):
+    with pytest.raises(ValueError, match="`ignore_origin=True`"):
         model.predict(other)
     assert np.array_equal(model.set_params(ignore_origin=True).predict(other), data[1])
 

@@ -26,7 +26,7 @@ pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
-pub fn warn(warnings: &[String]) {
+pub fn warn(warnings: &[impl Display]) {
     warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::set::Points;
 use super::{Diagram, Diagrams, Preparation};
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 type Point = (u16, f64, f64);
 
@@ -79,7 +79,10 @@ pub(super) fn check_sizes(data: &Diagrams, max_points: Option<usize>) -> Result<
             return Err(Error::input(format!(
                 "diagram {id} gives the model {size} points, and the limit is {limit}"
             ))
-            .help("train with --max-points N, such as 1024, to keep each channel's longest-lived points"));
+            .help(message!(
+                "train with {}, such as 1024, to keep each channel's longest-lived points",
+                flag("max-points").with("N")
+            )));
         }
     }
     Ok(())

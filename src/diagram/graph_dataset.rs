@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::graph_files::GraphFiles;
 use super::{Categories, Diagrams, Graph, HeatFiltration, ogb, tu};
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 pub(super) const MAX_GRAPHS: usize = 10_000_000;
 pub(super) const LAYOUTS: &str = "give the zip or folder of a TUDataset (NAME_A.txt, NAME_graph_indicator.txt) \
@@ -76,8 +76,11 @@ impl GraphDataset {
         let (tu_stems, ogb_folders) = (tu::stems(files.names()), ogb::raw_folders(files.names()));
         let dataset = match (&tu_stems[..], &ogb_folders[..]) {
             ([stem], []) if *choice == OgbChoice::default() => tu::read(&mut files, stem),
-            ([_], []) => Err(Error::input("a TUDataset has one task and no published split")
-                .help("leave out --task and --split")),
+            ([_], []) => Err(Error::input("a TUDataset has one task and no published split").help(message!(
+                "leave out {} and {}",
+                flag("task"),
+                flag("split")
+            ))),
             ([], [raw]) => ogb::read(&mut files, raw, choice),
             ([], []) => Err(Error::input("there is no NAME_A.txt and no num-node-list.csv.gz").help(LAYOUTS)),
             _ => {
@@ -92,7 +95,8 @@ impl GraphDataset {
     /// The graphs' diagrams, with their classes and splits. `progress` is called as each is done.
     pub fn diagrams(&self, filtration: &HeatFiltration, progress: impl Fn() + Sync) -> Result<Diagrams> {
         if let Some(fault) = self.node_label_fault.as_ref().filter(|_| filtration.reads_node_labels) {
-            return Err(Error::input(fault.clone()).help("repair that file, or pass --no-node-labels"));
+            return Err(Error::input(fault.clone())
+                .help(message!("repair that file, or pass {}", flag("no-node-labels"))));
         }
         let mut diagrams = filtration.diagrams(&self.graphs, progress)?;
         if let Some(labels) = &self.labels {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::graph_dataset::{LAYOUTS, check_room};
 use super::graph_files::{GraphFiles, SAME_SET, whole_number};
 use super::{Categories, Graph, GraphDataset, OgbChoice, node_labels};
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 const NODE_COUNTS: &str = "num-node-list";
 const PARTS: [&str; 3] = ["train", "valid", "test"];
@@ -22,7 +22,9 @@ pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Res
     let mut labels = match (find(files, raw, "graph-label"), choice.task) {
         (Some(name), task) => Some(read_labels(files, &name, graphs.len(), task)?),
         (None, None) => None,
-        (None, Some(_)) => return Err(missing(raw, "graph-label").help("leave out --task")),
+        (None, Some(_)) => {
+            return Err(missing(raw, "graph-label").help(message!("leave out {}", flag("task"))));
+        }
     };
     let mut warnings = Vec::new();
     let folder = split_folder(files.names(), raw, choice.split.as_deref())?;
@@ -37,7 +39,8 @@ pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Res
         let labelled: Vec<_> = labels.iter().map(Option::is_some).collect();
         let kept: Vec<_> = (0..labels.len()).filter(|&row| labelled[row]).collect();
         if kept.is_empty() {
-            return Err(Error::input("no graph has a label for this task").help("choose another with --task"));
+            return Err(Error::input("no graph has a label for this task")
+                .help(message!("choose another with {}", flag("task"))));
         }
         let (left_out, all) = (labels.len() - kept.len(), labels.len());
         warnings.push(format!(
@@ -147,7 +150,9 @@ fn read_labels(
                     || format!("there are {tasks} tasks"),
                     |task| format!("there is no task {task}"),
                 );
-                Error::input(fault).help(format!("choose one with --task N, from 0 to {}", tasks - 1))
+                let last = tasks - 1;
+                Error::input(fault)
+                    .help(message!("choose one with {}, from 0 to {last}", flag("task").with("N")))
             })?;
         let text = String::from_utf8_lossy(field);
         let text = text.trim_matches([' ', '\t', '"']);
@@ -186,9 +191,9 @@ fn split_folder(names: &[String], raw: &str, wanted: Option<&str>) -> Result<Opt
         },
     };
     let help = if kinds.is_empty() {
-        "leave out --split".into()
+        message!("leave out {}", flag("split"))
     } else {
-        format!("choose one of {kinds:?} with --split")
+        message!("choose one of {kinds:?} with {}", flag("split"))
     };
     Err(Error::input(fault).help(help))
 }

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Categories, Variables};
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 /// Far above real use: attention takes time in the square of a diagram's points.
 const MAX_POINTS: usize = 10_000_000;
@@ -523,8 +523,12 @@ pub(super) fn check_point_count(points: usize) -> Result<()> {
     if points <= MAX_POINTS {
         return Ok(());
     }
-    Err(Error::input(format!("a diagram has {points} points or more, and the limit is {MAX_POINTS}"))
-        .help("keep its longest-lived points; if it is many diagrams, name their id column with --columns"))
+    Err(Error::input(format!("a diagram has {points} points or more, and the limit is {MAX_POINTS}")).help(
+        message!(
+            "keep its longest-lived points; if it is many diagrams, name their id column with {}",
+            flag("columns")
+        ),
+    ))
 }
 
 pub(super) fn check_diagram_count(diagrams: usize) -> Result<()> {

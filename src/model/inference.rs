@@ -10,7 +10,7 @@ use crate::ops::{Batch, Point, Set, Step, Var};
 use crate::rivals::PatchScratch;
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
-use crate::{Diagrams, Error, ErrorKind, Result};
+use crate::{Diagrams, Error, ErrorKind, Result, flag, message};
 
 /// The tokens of a chunk, over all members: enough to fill a GPU, or to keep each core in its cache.
 pub(super) const GPU_CHUNK_TOKENS: usize = 1 << 18;
@@ -142,7 +142,9 @@ impl Runners {
                     call.chunk_tokens /= 2;
                 }
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {
-                    return Err(error.help("raise --max-memory, or use a device with more free memory"));
+                    let help =
+                        message!("raise {}, or use a device with more free memory", flag("max-memory"));
+                    return Err(error.help(help));
                 }
                 result => {
                     lock(&self.idle).push(runner);

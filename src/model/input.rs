@@ -1,7 +1,7 @@
 //! Whether new diagrams suit what was fitted to others.
 
 use crate::diagram::{Channels, NODE_LABEL_ORIGIN, Prepared, TrainingRange};
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, flag, message};
 
 /// See [`Model::warnings`](super::Model::warnings).
 pub(super) fn input_warnings(
@@ -38,8 +38,11 @@ pub(super) fn check_origin(trained: Option<&str>, diagrams: &Diagrams) -> Result
     let only_adds_labels =
         diagrams.origin().and_then(|given| given.strip_suffix(NODE_LABEL_ORIGIN)) == trained;
     Err(Error::input(conflict).help(if only_adds_labels {
-        "make them again with `ppe diagrams graphs --no-node-labels`"
+        message!("make them again from the graphs, with {}", flag("no-node-labels"))
     } else {
-        "make them with the same settings, or pass --ignore-origin if the difference is meant"
+        message!(
+            "make them with the same settings, or pass {} if the difference is meant",
+            flag("ignore-origin")
+        )
     }))
 }

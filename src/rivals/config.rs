@@ -4,7 +4,7 @@ use super::Method::{self, Persformer, Ppe, Xpert};
 use super::{Rate, Rival};
 use crate::model::{Architecture, Encoder};
 use crate::train::Settings;
-use crate::{Config, Diagrams, Error, Result};
+use crate::{Config, Diagrams, Error, Result, flag, message};
 
 /// The keys that only some methods have.
 const OWNED_KEYS: [(&[Method], &[&str]); 4] = [
@@ -116,8 +116,11 @@ fn check_keys(config: &Config) -> Result<()> {
     for (owners, keys) in OWNED_KEYS.into_iter().filter(|(owners, _)| !owners.contains(&method)) {
         if let Some(key) = keys.iter().find(|&&key| !given[key].is_null()) {
             let owners: Vec<_> = owners.iter().map(Method::to_string).collect();
-            return Err(Error::input(format!("the method {method} has no setting `{key}`"))
-                .help(format!("leave it out, or use --method {}", owners.join(" or "))));
+            return Err(Error::input(format!("the method {method} has no setting `{key}`")).help(message!(
+                "leave it out, or set {} to {}",
+                flag("method"),
+                owners.join(" or ")
+            )));
         }
     }
     if config.feed_forward.is_some() && config.feed_forward_ratio.is_some() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::diagram::Categories;
 use crate::task::{Task, Truth, parse_name};
 use crate::train::{Seed, Settings, Split, Strata};
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Message, Result, flag, message};
 
 const USUAL_FOLDS: usize = 10;
 const MAX_FOLDS: usize = 1000;
@@ -86,7 +86,7 @@ pub struct Partition {
     /// Each fold's rows.
     pub splits: Vec<Arc<Split>>,
     /// What the data holds that these folds do not honour.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 impl Folds {
@@ -131,7 +131,7 @@ impl Folds {
                 let split = Split::named(splits, &strata, validation, validation_seed(0))?;
                 if split.test().is_empty() {
                     return Err(Error::input("the data's `splits` have no `test` rows")
-                        .help("name some, or pass --folds N for random folds"));
+                        .help(message!("name some, or pass {} for random folds", flag("folds").with("N"))));
                 }
                 (vec!["test".into()], vec![split])
             }
@@ -141,7 +141,7 @@ impl Folds {
             return Err(Error::input(format!(
                 "{count} folds were asked for, but the data's `splits` make {made}"
             ))
-            .help("leave out --folds or --scheme"));
+            .help(message!("leave out {} or {}", flag("folds"), flag("scheme"))));
         }
         let warnings = warnings(data, scheme, &splits);
         Ok(Partition { scheme, names, splits: splits.into_iter().map(Arc::new).collect(), warnings })
@@ -153,8 +153,8 @@ impl Folds {
             return Ok(count);
         }
         Err(Error::input(format!("cannot make {count} folds of {units} {unit}")).help(match most {
-            ..2 => "pass --scheme stratified to ignore the groups".into(),
-            _ => format!("set --folds to a number from 2 to {most}"),
+            ..2 => message!("pass {} to ignore the groups", flag("scheme").with(Scheme::Stratified)),
+            _ => message!("set {} to a number from 2 to {most}", flag("folds")),
         }))
     }
 }
@@ -180,8 +180,10 @@ pub fn stratified_folds(data: &Diagrams, folds: usize, validation: f64, seed: u6
 
 fn column<'a>(column: Option<&'a Categories>, name: &str, scheme: Scheme) -> Result<&'a Categories> {
     column.ok_or_else(|| {
-        Error::input(format!("{scheme} folds need `{name}`, and the data has none"))
-            .help(format!("give it `{name}` with one value for each diagram, or leave out --scheme"))
+        Error::input(format!("{scheme} folds need `{name}`, and the data has none")).help(message!(
+            "give it `{name}` with one value for each diagram, or leave out {}",
+            flag("scheme")
+        ))
     })
 }
 
@@ -201,22 +203,26 @@ fn given_folds(splits: &Categories) -> Result<(Vec<String>, Vec<Vec<usize>>)> {
         _ if tests.len() > MAX_FOLDS => format!("{} folds, and the limit is {MAX_FOLDS}", tests.len()),
         _ => return Ok((names, tests)),
     };
-    Err(Error::input(format!("the data's `splits` have {fault}"))
-        .help("give each diagram the number of its fold, or pass --folds N for random folds"))
+    Err(Error::input(format!("the data's `splits` have {fault}")).help(message!(
+        "give each diagram the number of its fold, or pass {} for random folds",
+        flag("folds").with("N")
+    )))
 }
 
-fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<String> {
+fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<Message> {
     let mut warnings = Vec::new();
     if data.splits().is_some() && matches!(scheme, Scheme::Stratified | Scheme::Grouped) {
-        warnings.push(format!(
-            "the data's `splits` are not used: the folds are {scheme}; leave out --folds and --scheme to use them"
+        warnings.push(message!(
+            "the data's `splits` are not used: the folds are {scheme}; leave out {} and {} to use them",
+            flag("folds"),
+            flag("scheme")
         ));
     }
     if let Some(groups) = data.groups() {
         let leaked: usize = splits.iter().map(|split| split.tests_seen(groups.codes())).sum();
         warnings.extend((leaked > 0).then(|| {
-            format!(
-                "{leaked} test diagrams share one of the data's `groups` with diagrams that were learnt from, which may flatter the score; --scheme grouped keeps groups whole"
+            message!(
+                "{leaked} test diagrams share one of the data's `groups` with diagrams that were learnt from, which may flatter the score; {} keeps groups whole", flag("scheme").with(Scheme::Grouped)
             )
         }));
     }

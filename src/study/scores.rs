@@ -10,7 +10,7 @@ use crate::diagram::Channels;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth, mean};
 use crate::train::{Epoch, Outcome, Settings, Split, all_diverged, data_warnings};
-use crate::{Diagrams, Result};
+use crate::{Diagrams, Message, Result, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
 /// is absent, and is left out of every mean.
@@ -54,7 +54,7 @@ pub struct Scores {
     /// The settings that the configuration came to.
     pub settings: Settings,
     /// What the user should know, such as a run that diverged.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 /// One metric over all folds.
@@ -223,12 +223,16 @@ impl Scores {
 
         let mut warnings = data_warnings(data, &truth, &settings);
         warnings.extend(partition.warnings.iter().cloned());
-        warnings.extend(duplicates::warnings(data, settings.covariates_of(data), &truth, &partition.splits));
+        warnings.extend(
+            duplicates::warnings(data, settings.covariates_of(data), &truth, &partition.splits)
+                .into_iter()
+                .map(Message::from),
+        );
         if let undefined @ 1.. =
             folds.iter().filter(|fold| fold.baseline.is_none() && fold.score.is_none()).count()
         {
             let (title, all) = (metric.title(), folds.len());
-            warnings.push(format!(
+            warnings.push(message!(
                 "the test rows of {undefined} of {all} folds do not define {title}, so those folds are left out of its mean"
             ));
         }
@@ -236,7 +240,9 @@ impl Scores {
         let of_folds = partition.splits.par_iter().zip(models);
         let of_folds = of_folds.map(|(split, models)| fold_warnings(data, &truth, &channels, split, models));
         for (name, own) in partition.names.iter().zip(of_folds.collect::<Result<Vec<_>>>()?) {
-            warnings.extend(own.iter().map(|warning| format!("fold {}: {warning}", name.escape_debug())));
+            warnings.extend(
+                own.iter().map(|warning| message!("fold {}: {warning}", name.escape_debug().to_string())),
+            );
         }
 
         let validation = mean(folds.iter().filter_map(|fold| fold.validation));

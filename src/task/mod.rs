@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use truth::Truth;
 
 use crate::diagram::Categories;
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Flag, Message, Result, flag, message};
 
 /// Numeric labels with up to this many values may well be classes.
 const FEW_VALUES: usize = 20;
@@ -87,13 +87,18 @@ impl Task {
                 return Err(Error::input(format!(
                     "the {rows} labels are {distinct} different whole numbers, which may be amounts or classes"
                 ))
-                .help("say which, with --task regression or --task classes"));
+                .help(message!("say which, with {} or {}", Self::Regression.flag(), Self::Classes.flag())));
             }
         }
         Ok(match sizes[..] {
             [a, b] if a.min(b) >= LEAST_RARE_ROWS && RARE_ONE_IN * a.min(b) < rows => Self::Binary,
             _ => Self::Classes,
         })
+    }
+
+    /// The option that asks for it.
+    pub(crate) fn flag(self) -> Flag {
+        flag("task").with(self)
     }
 
     /// Fills in whichever of the task and its metric is not given, and checks that they agree.
@@ -124,22 +129,27 @@ impl Task {
     }
 
     /// What may surprise someone who left the choice of this task to `data`.
-    pub(crate) fn doubt(self, data: &Diagrams) -> Option<String> {
+    pub(crate) fn doubt(self, data: &Diagrams) -> Option<Message> {
         let labels = data.labels()?;
         let (sizes, rows) = (class_sizes(labels), data.len());
         let distinct = sizes.len();
         Some(match (self, data.targets()) {
             (Self::Regression, Some(_)) => "the data's `targets` are predicted, and not its labels".into(),
             (_, Some(_)) => {
-                "the data's labels are predicted; --task regression predicts its `targets`".into()
+                message!(
+                    "the data's labels are predicted; {} predicts its `targets`",
+                    Self::Regression.flag()
+                )
             }
-            (Self::Regression, None) => format!(
-                "the labels are {distinct} different numbers, so this is a regression; --task classes takes each as a class"
+            (Self::Regression, None) => message!(
+                "the labels are {distinct} different numbers, so this is a regression; {} takes each as a class",
+                Self::Classes.flag()
             ),
             (Self::Binary, None) => {
                 let rare = sizes.iter().min()?;
-                format!(
-                    "one class has only {rare} of {rows} diagrams, so the score is ROC-AUC; --metric chooses another"
+                message!(
+                    "one class has only {rare} of {rows} diagrams, so the score is ROC-AUC; {} chooses another",
+                    flag("metric")
                 )
             }
             (Self::Classes, None) => {
@@ -147,8 +157,9 @@ impl Task {
                 if 2 * distinct <= rows && !(distinct > FEW_VALUES && uneven && numbers(labels).is_some()) {
                     return None;
                 }
-                format!(
-                    "{rows} diagrams have {distinct} classes; each distinct label is taken as a class unless you pass --task regression"
+                message!(
+                    "{rows} diagrams have {distinct} classes; each distinct label is taken as a class unless you pass {}",
+                    Self::Regression.flag()
                 )
             }
         })

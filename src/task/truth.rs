@@ -2,7 +2,7 @@
 
 use super::{Scale, Task};
 use crate::diagram::Variables;
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, flag, message};
 
 /// The name of the target that numeric labels make.
 const LABEL_TARGET: &str = "label";
@@ -58,7 +58,11 @@ impl Truth {
         }
         if task == Task::Binary && names.len() != 2 {
             return Err(Error::input(format!("the task is binary, but there are {} classes", names.len()))
-                .help("use --task classes, with --metric roc_auc to score each class against the rest"));
+                .help(message!(
+                    "use {}, with {} to score each class against the rest",
+                    Task::Classes.flag(),
+                    flag("metric").with("roc_auc")
+                )));
         }
         Ok(Self::Classes { names: names.into(), codes: codes.into() })
     }
@@ -71,7 +75,10 @@ impl Truth {
         let number = |(row, label): (usize, &str)| {
             label.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or_else(|| {
                 Error::input(format!("diagram {}: the label {label:?} is not a finite number", data.id(row)))
-                    .help("a regression needs a number for each diagram; for classes, use --task classes")
+                    .help(message!(
+                        "a regression needs a number for each diagram; for classes, use {}",
+                        Task::Classes.flag()
+                    ))
             })
         };
         let values = data.labels().ok_or_else(no_labels)?.iter().enumerate().map(number);
@@ -128,5 +135,5 @@ impl Truth {
 
 fn no_labels() -> Error {
     Error::input("the data has no labels")
-        .help("pass --labels FILE, put the files in one folder for each class, or add a `label` column or a `labels` array; a regression needs `targets`")
+        .help(message!("pass {}, put the files in one folder for each class, or add a `label` column or a `labels` array; a regression needs `targets`", flag("labels").with("FILE")))
 }

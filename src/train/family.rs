@@ -9,7 +9,7 @@ use crate::model::Network;
 use crate::ops::{CrossEntropy, Extent, Point, SetValues, SquaredError, Var, Weights};
 use crate::tape::Tape;
 use crate::task::Truth;
-use crate::{Device, Diagrams, Error, ErrorKind, Result};
+use crate::{Device, Diagrams, Error, ErrorKind, Result, flag, message};
 
 /// A run is scored on this many batches' worth of rows at once, which takes less memory than a
 /// training step and needs few waits for the device.
@@ -154,8 +154,13 @@ impl<'a> Family<'a> {
             let (alone, available, device) = (Bytes(alone), Bytes(available), self.device);
             let message =
                 format!("one run needs {alone} of memory, but {available} are available on {device}");
-            return Err(Error::new(ErrorKind::OutOfMemory, message)
-                .help("lower --batch, --width or --layers, or raise --max-memory if it is set"));
+            return Err(Error::new(ErrorKind::OutOfMemory, message).help(message!(
+                "lower {}, {} or {}, or raise {} if it is set",
+                flag("batch"),
+                flag("width"),
+                flag("layers"),
+                flag("max-memory")
+            )));
         }
         // The rest is for the driver's rounding, the kernels and the odd large batch.
         let room = available - available / 16;

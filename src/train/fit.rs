@@ -8,7 +8,7 @@ use super::{
 use crate::diagram::{Channels, TrainingRange};
 use crate::model::{Description, Matrix, Member};
 use crate::task::Truth;
-use crate::{Diagrams, Model, Result};
+use crate::{Diagrams, Message, Model, Result, flag, message};
 
 /// A trained model, and how its training went.
 ///
@@ -38,7 +38,7 @@ pub struct Fitted {
     /// One for each run. Their weights have moved into the model.
     pub outcomes: Vec<Outcome>,
     /// What the user should know, such as a run that diverged.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
 }
 
 impl Fitted {
@@ -73,15 +73,16 @@ impl Trainer<'_> {
         let mut warnings = config.doubts(data, &[settings]);
         warnings.extend(data_warnings(data, &truth, &settings));
         if let held_out @ 1.. = split.test().len() {
-            warnings.push(format!(
-                "the {held_out} diagrams in the data's `test` split are not trained on; --ignore-splits uses them too"
+            warnings.push(message!(
+                "the {held_out} diagrams in the data's `test` split are not trained on; {} uses them too",
+                flag("ignore-splits")
             ));
         }
         let tested = Matrix::mean(outcomes.iter().filter_map(|outcome| outcome.test_predictions.as_ref()));
         let test_score = tested.and_then(|own| settings.metric.score(&truth, split.test(), own.values()));
         let (mut members, mut weights) = (Vec::new(), Vec::new());
         for (member, outcome) in outcomes.iter_mut().enumerate() {
-            warnings.extend(outcome.divergence().map(|fate| format!("member {member} {fate}")));
+            warnings.extend(outcome.divergence().map(|fate| message!("member {member} {fate}")));
             if let Some(flat) = outcome.weights.take() {
                 members.push(Member {
                     preparation: outcome.preparation.clone(),

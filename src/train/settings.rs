@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::diagram::{Coordinates, EssentialPoints, Variables};
 use crate::model::Architecture;
 use crate::task::{ClassWeights, Metric, Task};
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, flag, message};
 
 /// Which epoch is kept when several have the best validation score.
 ///
@@ -111,11 +111,11 @@ impl Settings {
         if !metric.suits(task) {
             let suited: Vec<_> = Metric::all_for(task).iter().map(Metric::to_string).collect();
             return Err(Error::input(format!("the metric {metric} cannot score the task {task}"))
-                .help(format!("use one of {}, or another --task", suited.join(", "))));
+                .help(message!("use one of {}, or another {}", suited.join(", "), flag("task"))));
         }
         if task == Task::Regression && self.class_weights != ClassWeights::None {
             return Err(Error::input("a regression has no classes to weigh")
-                .help("leave out the class weights, or pass --task classes"));
+                .help(message!("leave out the class weights, or pass {}", Task::Classes.flag())));
         }
         if self.frequency_rate > 0.0 && self.architecture.ignores("frequencies") {
             return Err(Error::input(format!(

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::{Seed, Strata};
 use crate::diagram::Categories;
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, flag, message};
 
 /// What a data set's splits may call the training, validation and test rows, in any case.
 const PART_NAMES: [&[&str]; 3] =
@@ -73,7 +73,11 @@ impl Split {
         }
         match parts {
             [train, ..] if train.is_empty() => Err(Error::input("the data's `splits` have no `train` rows")
-                .help("name some, or do without them: `train --ignore-splits`, `cv --folds N`")),
+                .help(message!(
+                    "name some, or do without them: train with {}, or cross-validate with {}",
+                    flag("ignore-splits"),
+                    flag("folds").with("N")
+                ))),
             [_, validation, test] if validation.is_empty() => Self::holding_out(strata, test, share, seed),
             [train, validation, test] => Self::new(train, validation, test),
         }

@@ -198,7 +198,7 @@ fn a_setting_that_nothing_reads_is_mentioned() {
     let (data, mut trainer) = (toy(24, 2), Trainer::new(fast_device()));
     let config =
         |text: &str| format!("width = 32\nepochs = 1\nmembers = 1\n{text}").parse::<Config>().unwrap();
-    let unread = |warnings: Vec<String>| {
+    let unread = |warnings: Vec<ppe::Message>| {
         let own = warnings.iter().filter(|warning| warning.contains("has no effect"));
         own.map(|warning| warning.split('`').nth(1).unwrap()).collect::<Vec<_>>().join(" ")
     };

@@ -22,7 +22,7 @@ fn study(data: &Diagrams, folds: Folds, settings: &str) -> Scores {
 }
 
 #[track_caller]
-fn assert_warns(warnings: &[String], words: &str) {
+fn assert_warns(warnings: &[ppe::Message], words: &str) {
     assert!(warnings.iter().any(|warning| warning.contains(words)), "{warnings:?}");
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, flag, message};
 
 #[derive(Debug)]
 pub(super) struct Budget {
@@ -40,8 +40,12 @@ impl Budget {
         let before = self.held.fetch_update(Relaxed, Relaxed, add).map_err(|held| {
             let (bytes, held, limit) = (Bytes(bytes), Bytes(held), Bytes(self.limit));
             let message = format!("{bytes} more would pass the memory limit of {limit}, with {held} in use");
-            Error::new(ErrorKind::OutOfMemory, message)
-                .help("raise --max-memory, or lower --batch or --width")
+            Error::new(ErrorKind::OutOfMemory, message).help(message!(
+                "raise {}, or lower {} or {}",
+                flag("max-memory"),
+                flag("batch"),
+                flag("width")
+            ))
         })?;
         let reservation = Reservation { budget: Arc::clone(self), bytes };
         allocate()?;

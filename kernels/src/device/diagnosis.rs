@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::cuda::cache::Cache;
 use super::cuda::{Card, Launch, Memory, Nvrtc, Source, driver};
 use super::{Bytes, Device, cpu_threads};
+use crate::device::or_cpu;
 use crate::{Error, Result};
 
 /// The state of one part of the machine.
@@ -118,7 +119,7 @@ fn try_gpu(index: usize) -> Result<String> {
     stream.download(&memory, 0, bytemuck::cast_slice_mut(&mut squares))?;
     if !squares.into_iter().eq((0..32).map(|lane| lane * lane)) {
         return Err(Error::device(format!("{device} gave wrong results for a test kernel"))
-            .help("check the card with nvidia-smi, or use --device cpu"));
+            .help(or_cpu("check the card with nvidia-smi")));
     }
     let Card { name, capability, multiprocessors, .. } = gpu.card();
     let free = Bytes(device.available_memory()?);

@@ -14,7 +14,7 @@ pub use choice::DeviceChoice;
 pub use cuda::cache::cache_folder;
 use cudarc::driver::CudaContext;
 
-use crate::{Error, Result};
+use crate::{Error, Message, Result, flag, message};
 
 /// The CPU or one GPU. Clones share one account of the memory in use.
 ///
@@ -147,4 +147,9 @@ fn free_host_memory() -> usize {
     let in_cgroup =
         system.cgroup_limits().map_or(u64::MAX, |group| group.total_memory.saturating_sub(group.rss));
     usize::try_from(system.available_memory().min(in_cgroup)).unwrap_or(usize::MAX)
+}
+
+/// `advice` for a GPU that fails, and the way out that always works.
+fn or_cpu(advice: impl Into<Message>) -> Message {
+    message!("{}, or use {}", advice.into(), flag("device").with("cpu"))
 }

@@ -7,7 +7,7 @@ use toml::{Table, Value};
 use crate::study::Space;
 use crate::study::search::with_values;
 use crate::train::{parse_toml, read_toml};
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, flag, message};
 
 /// A word is a value of the first of these settings that takes it.
 const NAMING_KEYS: [&str; 3] = ["method", "encoder", "body"];
@@ -92,7 +92,8 @@ fn changed(config: &Config, part: &str) -> Result<Config> {
         }
     };
     if values.get("seed").is_some_and(|seed| seed.as_integer() != i64::try_from(config.seed).ok()) {
-        return Err(Error::input("its seed differs from the comparison's").help("set the seed with --seed"));
+        return Err(Error::input("its seed differs from the comparison's")
+            .help(message!("set the seed with {}", flag("seed"))));
     }
     with_values(config, &values).map_err(|error| error.help(SYNTAX))
 }

@@ -19,7 +19,7 @@ use super::search::judging_settings;
 use super::{CrossValidation, Folds, Partition, Scheme, Scores, Search, Selection, Strategy, Summary};
 use crate::task::{Metric, Task, Truth};
 use crate::train::{Settings, Split};
-use crate::{Config, Diagrams, Error, ErrorKind, Result, Trainer};
+use crate::{Config, Diagrams, Error, ErrorKind, Message, Result, Trainer, message};
 
 /// How methods are compared. The default is 5 seeds on each of the [folds](Folds) that the data calls for.
 ///
@@ -87,7 +87,7 @@ pub struct Comparison {
     /// In the order in which they came. The first is the one that the others are set against.
     pub methods: Vec<Entry>,
     /// What the user should know.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Message>,
     /// Their names.
     folds: Vec<String>,
     #[serde(skip)]
@@ -252,9 +252,10 @@ impl Comparison {
             }),
         };
         let (entry, mut warnings) = match result {
-            Err(error) if error.kind() == ErrorKind::Diverged => {
-                (Entry::unscored(name, self.folds.len()), vec![error.to_string().replace("\nhelp:", ";")])
-            }
+            Err(error) if error.kind() == ErrorKind::Diverged => (
+                Entry::unscored(name, self.folds.len()),
+                vec![error.to_string().replace("\nhelp:", ";").into()],
+            ),
             result => result.map_err(|error| error.at(format_args!("method {name:?}")))?,
         };
         // A setting of the whole comparison is meant for the methods that read it.
@@ -294,15 +295,15 @@ impl Comparison {
         })
     }
 
-    fn push(&mut self, entry: Entry, time: Duration, warnings: impl IntoIterator<Item = String>) {
+    fn push(&mut self, entry: Entry, time: Duration, warnings: impl IntoIterator<Item = Message>) {
         for warning in warnings.into_iter().filter(|warning| !self.partition.warnings.contains(warning)) {
             // Most warnings are about the data, so each is given once, after the methods that gave it.
-            let ending = format!(": {warning}");
+            let (ending, name) = (format!(": {warning}"), entry.name.escape_debug());
             match self.warnings.iter_mut().find(|known| known.ends_with(&ending)) {
                 Some(known) => {
-                    known.insert_str(known.len() - ending.len(), &format!(", {}", entry.name.escape_debug()))
+                    *known = message!("{}, {name}: {}", &known[..known.len() - ending.len()], warning)
                 }
-                None => self.warnings.push(format!("{}{ending}", entry.name.escape_debug())),
+                None => self.warnings.push(message!("{name}: {}", warning)),
             }
         }
         let count = |rows: fn(&Split) -> usize| {
@@ -337,7 +338,7 @@ impl Entry {
     }
 
     /// With its warnings.
-    fn of(name: &str, scores: Scores) -> (Self, Vec<String>) {
+    fn of(name: &str, scores: Scores) -> (Self, Vec<Message>) {
         let Scores { mean, std, validation, metrics, folds, settings, warnings, .. } = scores;
         let (folds, settings) = (folds.iter().map(|fold| fold.score).collect(), Some(settings));
         (Self { mean, std, validation, metrics, folds, settings, ..Self::unscored(name, 0) }, warnings)

@@ -19,7 +19,7 @@ use crate::diagram::Summary;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth};
 use crate::train::{Epoch, Fitted, Settings};
-use crate::{Config, Diagrams, Error, Result, output};
+use crate::{Config, Diagrams, Error, Message, Result, output};
 
 const FORMAT_VERSION: u64 = 1;
 
@@ -220,7 +220,7 @@ impl Report {
         data: &Diagrams,
         config: &Config,
         settings: Settings,
-        warnings: &[String],
+        warnings: &[Message],
         runs: Vec<Curve>,
         tested: Option<Tested>,
     ) -> Result<Self> {
@@ -229,7 +229,7 @@ impl Report {
             kind,
             task: settings.task,
             metric: settings.metric,
-            warnings: warnings.into(),
+            warnings: warnings.iter().map(Message::to_string).collect(),
             scores: None,
             search: None,
             comparison: None,

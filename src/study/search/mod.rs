@@ -22,7 +22,7 @@ use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
 use crate::task::parse_name;
 use crate::train::{Need, Recipe, Session, Settings, Shard};
-use crate::{Config, Diagrams, Error, Result, Trainer};
+use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
 const MAX_TRIALS: usize = 10_000;
 /// The share of rows that judge the trials, if the settings hold out none of their own.
@@ -241,19 +241,20 @@ impl Search {
         &self,
         data: &Diagrams,
         config: &Config,
-        warnings: &mut Vec<String>,
+        warnings: &mut Vec<Message>,
     ) -> Result<(Space, Vec<Candidate>)> {
         if !(1..=MAX_TRIALS).contains(&self.trials) {
             return Err(Error::input(format!("cannot make {} trials", self.trials))
-                .help(format!("set --trials to a number from 1 to {MAX_TRIALS}")));
+                .help(message!("set {} to a number from 1 to {MAX_TRIALS}", flag("trials"))));
         }
         let mut candidates = Vec::new();
         let space = match &self.space {
             Some(space) => {
                 let (_, set) = space.left_open_by(config)?;
-                warnings.extend(set.iter().map(|key| format!("the search space replaces the given `{key}`")));
+                warnings
+                    .extend(set.iter().map(|key| message!("the search space replaces the given `{key}`")));
                 warnings.extend(space.keys().filter(|key| OF_LATER_MEMBERS.contains(key)).map(|key| {
-                    format!("trials are judged on their first member, which `{key}` does not change, so the search cannot choose it; compare its values with `ppe cv --validation 0.1`")
+                    message!("trials are judged on their first member, which `{key}` does not change, so the search cannot choose it; cross-validate its values with {}", flag("validation").with(0.1))
                 }));
                 space.check(config, data).map(|()| space.clone())?
             }
@@ -276,7 +277,7 @@ impl Search {
                 "fold {} has no diagram to spare for validation, so nothing can choose a trial",
                 partition.names[fold].escape_debug()
             ))
-            .help("use more folds or more diagrams, or `ppe cv` with no search")),
+            .help("use more folds or more diagrams, or cross-validate with no search")),
             None => Ok(partition),
         }
     }
@@ -290,9 +291,9 @@ pub(super) fn judging_settings(settings: Settings) -> Settings {
     }
 }
 
-pub(super) fn pooling_warning(selection: Selection, folds: usize, trials: usize) -> Option<String> {
+pub(super) fn pooling_warning(selection: Selection, folds: usize, trials: usize) -> Option<Message> {
     (selection == Selection::Pooled && folds > 1 && trials > 1).then(|| {
-        "each fold's test rows helped choose the trial, as in the paper, which may flatter the score; --selection nested avoids that".into()
+        message!("each fold's test rows helped choose the trial, as in the paper, which may flatter the score; {} avoids that", flag("selection").with("nested"))
     })
 }
 

@@ -181,7 +181,8 @@ impl Axis {
     fn new(key: &str, written: Value) -> Result<Self> {
         let refusal = |fault: &str| Error::input(fault).help(SYNTAX);
         if SHARED.contains(&key) {
-            return Err(Error::input("it must be the same in all trials").help("set it with --config"));
+            return Err(Error::input("it must be the same in all trials")
+                .help("set it outside the space, for the whole search"));
         }
         let accepts =
             |value: Value| with_values(&Config::default(), &Table::from_iter([(key.to_owned(), value)]));

@@ -11,7 +11,7 @@ use super::identity::{FORMAT_VERSION, Identity};
 use super::{Key, Record};
 use crate::output::{self, TEMPORARY_PREFIX};
 use crate::sync::lock;
-use crate::{Error, Result};
+use crate::{Error, Message, Result, flag, message};
 
 const JOB: &str = "job.json";
 const LOCK: &str = "job.lock";
@@ -19,7 +19,10 @@ const LOCK: &str = "job.lock";
 const SHARD_SUFFIX: &str = ".shard.lock";
 const RUN_SUFFIX: &str = ".run.safetensors";
 const ABANDONED_AFTER: Duration = Duration::from_secs(14 * 24 * 3600);
-const ELSEWHERE: &str = "give --checkpoint a new or empty folder";
+
+fn elsewhere() -> Message {
+    message!("give {} a new or empty folder", flag("checkpoint"))
+}
 
 /// Whether other processes may use a folder at the same time.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,7 +59,7 @@ impl Folder {
             return Ok(());
         }
         fs::create_dir_all(&self.path)
-            .map_err(|cause| Error::io("create", &self.path, cause).help(ELSEWHERE))?;
+            .map_err(|cause| Error::io("create", &self.path, cause).help(elsewhere()))?;
         // Before the lock, so that a foreign folder gets no file, and after, as it may just have been taken.
         self.is_labelled()?;
         let file = take_lock(&self.path, self.access)?;
@@ -76,8 +79,8 @@ impl Folder {
     /// Whether it has this job's label. An error unless it has that, or is empty.
     fn is_labelled(&self) -> Result<bool> {
         let refusal =
-            |fault: &str, help: &str| Error::input(format!("{} {fault}", self.path.display())).help(help);
-        let foreign = || refusal("holds files that are not a checkpoint", ELSEWHERE);
+            |fault: &str, help: Message| Error::input(format!("{} {fault}", self.path.display())).help(help);
+        let foreign = || refusal("holds files that are not a checkpoint", elsewhere());
         // Listed first, since a shard may label the folder and fill it at any moment.
         let (names, label) = (names(&self.path)?, self.path.join(JOB));
         let bytes = match fs::read(&label) {
@@ -86,7 +89,7 @@ impl Folder {
                 let is_leftover = |name: &String| name == LOCK || name.starts_with(TEMPORARY_PREFIX);
                 return if names.iter().all(is_leftover) { Ok(false) } else { Err(foreign()) };
             }
-            Err(cause) => return Err(Error::io("read", &label, cause).help(ELSEWHERE)),
+            Err(cause) => return Err(Error::io("read", &label, cause).help(elsewhere())),
         };
         let label: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| foreign())?;
         let difference = match label["format_version"].as_u64().ok_or_else(foreign)? {
@@ -95,8 +98,10 @@ impl Folder {
             }
             version => Some(format!("in format {version}, and this ppe reads format {FORMAT_VERSION}")),
         };
-        let help =
-            "repeat the command that made it, give --checkpoint another folder, or delete it to start again";
+        let help = message!(
+            "repeat the command that made it, give {} another folder, or delete it to start again",
+            flag("checkpoint")
+        );
         difference.map_or(Ok(true), |words| Err(refusal(&format!("is a checkpoint made {words}"), help)))
     }
 
@@ -174,12 +179,12 @@ impl Drop for Held {
 fn take_lock(folder: &Path, access: Access) -> Result<Held> {
     try_lock(&folder.join(LOCK), access)?.ok_or_else(|| {
         Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
-            .help("wait for that process or stop it, or give --checkpoint another folder")
+            .help(message!("wait for that process or stop it, or give {} another folder", flag("checkpoint")))
     })
 }
 
 fn try_lock(path: &Path, access: Access) -> Result<Option<Held>> {
-    let unwritable = |cause| Error::io("lock", path, cause).help(ELSEWHERE);
+    let unwritable = |cause| Error::io("lock", path, cause).help(elsewhere());
     // NFS shares a lock only on a file that is open for reading.
     let file = File::options().create(true).read(true).append(true).open(path).map_err(unwritable)?;
     match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {

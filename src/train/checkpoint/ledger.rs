@@ -12,7 +12,7 @@ use super::{Access, Checkpoints, Folder, Key, Keys, Notice, Position, Record};
 use crate::ops::RunState;
 use crate::sync::lock;
 use crate::train::Run;
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 /// A group's state must be quick to write, or saving it would take longer than the interval.
 const MAX_SAVED_GROUP_BYTES: usize = 2 << 30;
@@ -169,7 +169,8 @@ impl Ledger {
         let Some((checkpoints, folder)) = &self.store else { return false };
         let Err(error) = folder.write(key, record) else { return true };
         if !self.has_failed.swap(true, Relaxed) {
-            let help = "free some space there, or give --checkpoint another folder next time";
+            let help =
+                message!("free some space there, or give {} another folder next time", flag("checkpoint"));
             (checkpoints.listener)(&Notice::NotSaved(error.help(help)));
         }
         false

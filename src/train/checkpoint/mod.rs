@@ -21,7 +21,7 @@ pub(super) use record::{Position, Record};
 
 use crate::device::cache_folder;
 use crate::sync::lock;
-use crate::{Error, Result};
+use crate::{Error, Message, Result, message};
 
 /// Leaves time for the step that is under way and for the writing, within a minute.
 const INTERVAL: Duration = Duration::from_secs(40);
@@ -188,12 +188,20 @@ impl fmt::Debug for Checkpoints {
     }
 }
 
+impl From<&Notice> for Message {
+    fn from(notice: &Notice) -> Self {
+        match notice {
+            Notice::Resuming(folder) => format!("resuming from {}", folder.display()).into(),
+            Notice::NotSaved(error) => {
+                message!("warning: training goes on without a new checkpoint: {}", error)
+            }
+            Notice::Damaged(error) => message!("warning: a saved run is trained again: {}", error),
+        }
+    }
+}
+
 impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Resuming(folder) => write!(f, "resuming from {}", folder.display()),
-            Self::NotSaved(error) => write!(f, "warning: training goes on without a new checkpoint: {error}"),
-            Self::Damaged(error) => write!(f, "warning: a saved run is trained again: {error}"),
-        }
+        f.write_str(&Message::from(self))
     }
 }

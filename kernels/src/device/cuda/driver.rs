@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
 use serde::Serialize;
 
-use crate::{Error, ErrorKind, Result};
+use crate::device::or_cpu;
+use crate::{Error, ErrorKind, Result, flag, message};
 
 /// The oldest major CUDA version, of the driver and of NVRTC, that is supported.
 pub(super) const OLDEST_CUDA: u32 = 12;
 
-const UPDATE_DRIVER: &str = "install NVIDIA driver 525 or newer, or use --device cpu";
+const UPDATE_DRIVER: &str = "install NVIDIA driver 525 or newer";
 
 /// A CUDA version, of the driver or of NVRTC.
 ///
@@ -150,7 +151,7 @@ pub(super) fn check_process() -> Result<()> {
         starter if starter == 0 || starter == std::process::id() => Ok(()),
         _ => {
             Err(Error::device("CUDA was started before this process was forked, and does not survive a fork")
-                .help("start child processes with `spawn` or `forkserver`, or use --device cpu in them"))
+                .help(or_cpu("start child processes with `spawn` or `forkserver`")))
         }
     }
 }
@@ -160,7 +161,7 @@ pub(in crate::device) fn start() -> Result<Version> {
     check_process()?;
     // SAFETY: loading NVIDIA's library runs only its own initialisers. Without this check cudarc panics.
     if !unsafe { sys::is_culib_present() } {
-        return Err(Error::device("no NVIDIA driver was found (libcuda.so.1)").help(UPDATE_DRIVER));
+        return Err(Error::device("no NVIDIA driver was found (libcuda.so.1)").help(or_cpu(UPDATE_DRIVER)));
     }
     STARTED_BY.store(std::process::id(), Relaxed);
     // SAFETY: the library is present, and this call may be repeated.
@@ -172,7 +173,7 @@ pub(in crate::device) fn start() -> Result<Version> {
         CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_card()),
         status => status
             .or_error("start the NVIDIA driver")
-            .map_err(|error| error.help("check that nvidia-smi works, or use --device cpu"))?,
+            .map_err(|error| error.help(or_cpu("check that nvidia-smi works")))?,
     }
     let mut number = 0;
     // SAFETY: `number` outlives the call.
@@ -180,7 +181,7 @@ pub(in crate::device) fn start() -> Result<Version> {
     let version = Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
     if version.major < OLDEST_CUDA {
         let message = format!("the NVIDIA driver supports CUDA {version}, but {OLDEST_CUDA}.0 is needed");
-        return Err(Error::device(message).help(UPDATE_DRIVER));
+        return Err(Error::device(message).help(or_cpu(UPDATE_DRIVER)));
     }
     Ok(version)
 }
@@ -195,8 +196,7 @@ pub(in crate::device) fn card_count() -> Result<usize> {
 }
 
 fn no_card() -> Error {
-    Error::device("the NVIDIA driver sees no GPU")
-        .help("check nvidia-smi and CUDA_VISIBLE_DEVICES, or use --device cpu")
+    Error::device("the NVIDIA driver sees no GPU").help(or_cpu("check nvidia-smi and CUDA_VISIBLE_DEVICES"))
 }
 
 /// Turns the status of a driver call into a `Result`.
@@ -211,8 +211,9 @@ impl Status for CUresult {
         let cause = error.error_string().unwrap_or(c"unknown error").to_string_lossy();
         let message = format!("cannot {action}: {cause} (CUDA error {})", self as u32);
         Err(match self {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::new(ErrorKind::OutOfMemory, message)
-                .help("lower --batch or --width, stop other programs on the GPU, or use --device cpu"),
+            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::new(ErrorKind::OutOfMemory, message).help(or_cpu(
+                message!("lower {} or {}, stop other programs on the GPU", flag("batch"), flag("width")),
+            )),
             _ => Error::device(message),
         })
     }

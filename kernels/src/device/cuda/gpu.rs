@@ -13,6 +13,7 @@ use cudarc::driver::sys::{self, CUfunction_attribute::*};
 use super::cache::Cache;
 use super::driver::{self, Status};
 use super::{Capability, Card, Nvrtc, Source, Stream};
+use crate::device::or_cpu;
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -109,7 +110,7 @@ impl Gpu {
         let card = Card::query(index)?;
         if card.capability < Capability::OLDEST {
             return Err(Error::device(format!("{card} is too old: the kernels need {}", Capability::OLDEST))
-                .help("use an RTX 30 series, an A100 or a later card, or --device cpu"));
+                .help(or_cpu("take an RTX 30 series, an A100 or a later card")));
         }
         let (nvrtc, target) = Nvrtc::find_for(driver::start()?, card.capability)?;
         if owner.is_none() {

@@ -7,7 +7,7 @@ use bytemuck::Zeroable;
 
 use super::LANES;
 use crate::device::{Bytes, Reservation};
-use crate::{Device, Error, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result, flag, message};
 
 /// From this size on, asking the system what is free costs little beside filling the memory.
 const LARGE_BYTES: usize = 64 << 20;
@@ -20,7 +20,7 @@ pub(crate) fn zeroed<T: Zeroable>(device: &Device, len: usize) -> Result<(Box<[T
             ErrorKind::OutOfMemory,
             format!("the system does not have {} of free memory", Bytes(bytes)),
         )
-        .help("lower --batch or --width")
+        .help(message!("lower {} or {}", flag("batch"), flag("width")))
     };
     // A system may promise more than it has, and end the process once that is used.
     let is_free = bytes < LARGE_BYTES || bytes <= device.available_memory()?;
