@@ -24,16 +24,18 @@ pub mod bench;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+mod config;
 pub mod diagram;
 pub mod model;
-pub mod rivals;
+mod seed;
 mod spreadsheet;
 pub mod study;
 pub mod task;
 pub mod train;
 
+pub use config::Config;
 pub use diagram::Diagrams;
-pub use model::Model;
+pub use model::{Model, rivals};
 use ppe_kernels::sync;
 #[doc(inline)]
 pub use ppe_kernels::{
@@ -42,7 +44,7 @@ pub use ppe_kernels::{
 #[doc(hidden)]
 pub use ppe_kernels::{flag, message};
 pub use study::CrossValidation;
-pub use train::{Config, Trainer};
+pub use train::Trainer;
 
 /// Compiles the Rust examples of the manual.
 #[cfg(doctest)]

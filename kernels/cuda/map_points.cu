@@ -1,5 +1,5 @@
 // Applies a coordinate map to diagrams that are already on the GPU: the twin of `Prepared` in
-// src/diagram/preparation.rs.
+// src/diagram/prepare/preparation.rs.
 //   points, channels  [count]
 //   offsets           [diagrams + 1]  not trusted
 //   maps              [span, 2]       for each channel's finite and essential points
@@ -11,7 +11,7 @@
 #include "numeric.cuh"
 #include "plan.cuh"
 
-// The twin of `FlatMap` in src/diagram/flat_map.rs.
+// The twin of `FlatMap` in src/diagram/prepare/flat_map.rs.
 struct FlatMap {
     double power_origin, power_unit, exponent, origin, unit;
     unsigned first_quantile, quantiles, channel, is_present;

@@ -2,8 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::model::rivals::Method;
 use crate::model::{Architecture, Body, Encoder};
-use crate::rivals::Method;
 use crate::{Error, Result};
 
 /// Bounds the diagrams of one step, over all its runs.

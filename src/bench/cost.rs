@@ -5,9 +5,9 @@ use std::ops::{Add, Mul};
 use serde::Serialize;
 
 use super::{Case, Direction, Limits, Part, Work};
+use crate::model::rivals::Method;
 use crate::model::{Body, Encoder};
 use crate::ops::Point;
-use crate::rivals::Method;
 
 /// The bytes of an f32.
 const FULL: f64 = 4.0;

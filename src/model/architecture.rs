@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::rivals::{Method, Rival};
 use crate::ops::{COLUMN_MULTIPLE, HEAD_SIZES, MAX_NORM_WIDTH};
-use crate::rivals::{Method, Rival};
 use crate::task::parse_name;
 use crate::{Error, Result};
 

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 
 use super::{Model, append_points, append_points_here, input};
 use crate::diagram::{Matches, Points};
+use crate::model::rivals::PatchScratch;
 use crate::ops::plan::{SHORT_SET, SPAN_ROWS, TILE_ROWS};
 use crate::ops::{Batch, Point, Set, Step, Var};
-use crate::rivals::PatchScratch;
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result, flag, message};

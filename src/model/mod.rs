@@ -1,23 +1,24 @@
 //! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
-pub(crate) mod builder;
+mod builder;
 mod encoder;
 mod explain;
 mod file;
 mod gpu;
 mod inference;
 mod input;
-pub(crate) mod layout;
+mod layout;
 mod network;
 mod points;
 mod pooled;
-pub(crate) mod readout;
+mod readout;
 mod results;
+pub mod rivals;
 mod set_bodies;
 mod summary;
 mod table;
-pub(crate) mod transformer;
+mod transformer;
 mod workspace;
 
 use std::fmt;

@@ -12,10 +12,10 @@ use super::readout::QueryPooling;
 use super::set_bodies::{DeepSets, Mlp};
 use super::summary::SummaryInput;
 use super::transformer::Transformer;
-use super::{Architecture, Body};
+use super::{Architecture, Body, rivals};
 use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, Point, Set, SetValues, Var};
 use crate::tape::Tape;
-use crate::{Error, Result, rivals};
+use crate::{Error, Result};
 
 /// PPE's parameters, and the ops that use them. It holds no weights.
 ///

@@ -10,7 +10,7 @@ use super::input::{check_origin, input_warnings, origin_conflict};
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation, Prepared, TrainingRange};
 use crate::ops::cpu::math::{cos_sin, fraction_of_product};
 use crate::ops::cpu::{LANES, Vector, splat, vectorised};
-use crate::train::Seed;
+use crate::seed::Seed;
 use crate::{Diagrams, Error, ErrorKind, Result};
 
 /// The frequencies' lengths, in turns over a channel's range, are spread evenly over these octaves.

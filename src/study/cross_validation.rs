@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use super::{Folds, Partition, Scores};
-use crate::train::{Run, Seed, Settings};
+use crate::config::Settings;
+use crate::seed::Seed;
+use crate::train::Run;
 use crate::{Config, Diagrams, Error, Result, Trainer};
 
 const MAX_RUNS: usize = 100_000;

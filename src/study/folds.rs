@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Settings;
 use crate::diagram::Categories;
+use crate::seed::Seed;
 use crate::task::{Task, Truth, parse_name};
-use crate::train::{Seed, Settings, Split, Strata};
+use crate::train::{Split, Strata};
 use crate::{Diagrams, Error, Message, Result, flag, message};
 
 const USUAL_FOLDS: usize = 10;

@@ -6,10 +6,11 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{OutOfFold, Partition, Scheme, duplicates};
+use crate::config::Settings;
 use crate::diagram::Channels;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth, mean};
-use crate::train::{Epoch, Outcome, Settings, Split, all_diverged, data_warnings};
+use crate::train::{Epoch, Outcome, Split, all_diverged, data_warnings};
 use crate::{Diagrams, Message, Result, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{
-    Config, Outcome, Run, Seed, Settings, Split, Strata, Trainer, all_diverged, data_warnings, mean,
-};
+use super::{Outcome, Run, Split, Strata, Trainer, all_diverged, data_warnings, mean};
+use crate::config::{Config, Settings};
 use crate::diagram::{Channels, TrainingRange};
 use crate::model::{Description, Matrix, Member};
+use crate::seed::Seed;
 use crate::task::Truth;
 use crate::{Diagrams, Message, Model, Result, flag, message};
 

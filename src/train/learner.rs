@@ -5,9 +5,11 @@ use rand_pcg::Pcg64Mcg;
 
 use super::checkpoint::Position;
 use super::progress::Remaining;
-use super::{Epoch, Run, Seed, Ties};
+use super::{Epoch, Run};
+use crate::config::Ties;
+use crate::model::rivals::Rival;
 use crate::ops::Step;
-use crate::rivals::Rival;
+use crate::seed::Seed;
 
 pub(super) struct Learner<'a> {
     pub run: &'a Run,

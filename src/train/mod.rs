@@ -13,7 +13,6 @@
 //! ```
 
 mod checkpoint;
-mod config;
 mod executor;
 mod family;
 mod fit;
@@ -23,36 +22,30 @@ mod learner;
 mod objective;
 mod progress;
 mod run;
-mod seed;
 mod session;
-mod settings;
 mod shard;
 mod split;
 mod start;
 mod strata;
-mod toml_file;
 mod warnings;
 
 use std::ops::ControlFlow;
 
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
-pub use config::{Config, Recipe};
 pub use executor::Executor;
 pub use fit::Fitted;
 use progress::Observer;
 pub use progress::Status;
 pub use run::{Epoch, Outcome, Run};
-pub(crate) use seed::Seed;
 pub(crate) use session::Session;
-pub use settings::{Settings, Ties};
 pub(crate) use shard::Need;
 pub use shard::Shard;
 pub use split::Split;
 pub(crate) use strata::Strata;
-pub(crate) use toml_file::{parse_toml, read_toml};
 pub(crate) use warnings::data_warnings;
 
+pub use crate::config::{Config, Recipe, Settings, Ties};
 pub(crate) use crate::task::mean;
 use crate::{Device, Diagrams, Error, ErrorKind, Result};
 

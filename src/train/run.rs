@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Split};
+use super::Split;
+use crate::config::Settings;
 use crate::diagram::Preparation;
 use crate::model::Matrix;
 use crate::task::Scaling;

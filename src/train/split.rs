@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use super::{Seed, Strata};
+use super::Strata;
 use crate::diagram::Categories;
+use crate::seed::Seed;
 use crate::{Diagrams, Error, Result, flag, message};
 
 /// What a data set's splits may call the training, validation and test rows, in any case.

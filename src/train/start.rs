@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 
-use super::Seed;
 use super::family::{Family, Job};
 use crate::Result;
 use crate::model::Moments;
 use crate::ops::{Batch, Set, Step, Weights};
+use crate::seed::Seed;
 use crate::tape::Tape;
 
 /// The summary is fitted on at most this many training rows, from all along the data.

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use rand::seq::SliceRandom;
 
-use super::Seed;
 use crate::diagram::Categories;
+use crate::seed::Seed;
 use crate::task::Truth;
 
 /// A regression is stratified over up to this many quantiles, of at least as many rows each.

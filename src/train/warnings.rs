@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Config, Settings};
+use crate::config::{Config, Settings};
 use crate::diagram::{EssentialPoints, capped_sizes};
 use crate::task::{Scale, Task, Truth};
 use crate::{Diagrams, Message, flag, message};

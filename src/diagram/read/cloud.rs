@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::node::{Entry, Grid, Node};
 use super::variables::Kind;
 use super::{Parts, Reader, Reading, labels, nested, text};
-use crate::diagram::alpha;
+use crate::diagram::make::alpha;
 use crate::{Diagrams, Error, Result};
 
 const COLUMNS: &str =

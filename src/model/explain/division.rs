@@ -12,7 +12,7 @@ use std::ops::Range;
 use rand::Rng;
 use rand_pcg::Pcg64Mcg;
 
-use crate::train::Seed;
+use crate::seed::Seed;
 
 /// A large diagram spends its budget on depth, but keeps this many contexts for each region.
 const LEAST_CONTEXTS: usize = 4;

@@ -11,8 +11,8 @@ use division::{Division, Point};
 
 use super::{Matrix, Model};
 use crate::diagram::{Omission, Prepared};
+use crate::seed::Seed;
 use crate::task::largest;
-use crate::train::Seed;
 use crate::{Diagrams, Error, ErrorKind, Result};
 
 const EVALUATIONS: std::ops::RangeInclusive<usize> = 2..=1 << 16;

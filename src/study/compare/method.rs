@@ -4,9 +4,9 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
+use crate::config::{parse_toml, read_toml};
 use crate::study::Space;
 use crate::study::search::with_values;
-use crate::train::{parse_toml, read_toml};
 use crate::{Config, Error, Result, flag, message};
 
 /// A word is a value of the first of these settings that takes it.

@@ -17,8 +17,9 @@ use serde_json::{Value, json};
 use super::scores::Tested;
 use super::search::judging_settings;
 use super::{CrossValidation, Folds, Partition, Scheme, Scores, Search, Selection, Strategy, Summary};
+use crate::config::Settings;
 use crate::task::{Metric, Task, Truth};
-use crate::train::{Settings, Split};
+use crate::train::Split;
 use crate::{Config, Diagrams, Error, ErrorKind, Message, Result, Trainer, message};
 
 /// How methods are compared. The default is 5 seeds on each of the [folds](Folds) that the data calls for.

@@ -15,10 +15,11 @@ use serde::Serialize;
 use tested::{Rows, Tested};
 
 use super::{Comparison, Findings, Scores, Selection, Space, Stage, Strategy, Trial};
+use crate::config::Settings;
 use crate::diagram::Summary;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth};
-use crate::train::{Epoch, Fitted, Settings};
+use crate::train::{Epoch, Fitted};
 use crate::{Config, Diagrams, Error, Message, Result, output};
 
 const FORMAT_VERSION: u64 = 1;

@@ -20,8 +20,9 @@ pub(super) use space::with_values;
 
 use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
+use crate::config::{Recipe, Settings};
 use crate::task::parse_name;
-use crate::train::{Need, Recipe, Session, Settings, Shard};
+use crate::train::{Need, Session, Shard};
 use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
 const MAX_TRIALS: usize = 10_000;

@@ -8,7 +8,8 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use crate::train::{Seed, Settings, parse_toml, read_toml};
+use crate::config::{Settings, parse_toml, read_toml};
+use crate::seed::Seed;
 use crate::{Config, Diagrams, Error, Result};
 
 /// The paper's, for every method.
@@ -89,7 +90,7 @@ impl Space {
     /// # Ok::<(), ppe::Error>(())
     /// ```
     pub fn paper_for(config: &Config) -> Self {
-        let shape = crate::rivals::search_space(config).unwrap_or_else(|| PPE_SHAPE.into());
+        let shape = crate::config::search_space(config).unwrap_or_else(|| PPE_SHAPE.into());
         format!("{TRAINING}\n{shape}").parse().expect("the paper's spaces are well formed")
     }
 

@@ -10,8 +10,9 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::identity::program;
 use super::record::Fallible;
 use super::{Key, Record};
+use crate::config::Settings;
 use crate::diagram::{Categories, Variables};
-use crate::train::{Run, Settings, Split};
+use crate::train::{Run, Split};
 use crate::{Diagrams, Error, Result};
 
 const PARCEL: &str = "parcel";

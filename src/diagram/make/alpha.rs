@@ -2,18 +2,18 @@
 
 use spade::{DelaunayTriangulation, Point2, Triangulation};
 
-use super::Diagrams;
 use super::components::Components;
-use super::set::Points;
+use crate::diagram::Diagrams;
+use crate::diagram::set::Points;
 use crate::{Error, Result};
 
 /// A hole whose squared radii are closer than this, relatively, is a right triangle's rounding.
 const ROUNDING: f64 = 16.0 * f64::EPSILON;
 
-pub(super) const ORIGIN: &str = "planar clouds: alpha persistence, as radii";
+pub(in crate::diagram) const ORIGIN: &str = "planar clouds: alpha persistence, as radii";
 
 /// A set of `count` results of [`alpha_persistence`], computed on all cores.
-pub(super) fn diagrams(
+pub(in crate::diagram) fn diagrams(
     count: usize,
     diagram: &(dyn Fn(usize) -> Result<Points> + Sync),
     progress: &(dyn Fn() + Sync),

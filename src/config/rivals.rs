@@ -1,9 +1,9 @@
 //! Each rival's defaults and search space, and which method has which settings.
 
-use super::Method::{self, Persformer, Ppe, Xpert};
-use super::{Rate, Rival};
+use crate::config::Settings;
+use crate::model::rivals::Method::{self, Persformer, Ppe, Xpert};
+use crate::model::rivals::{Rate, Rival};
 use crate::model::{Architecture, Encoder};
-use crate::train::Settings;
 use crate::{Config, Diagrams, Error, Result, flag, message};
 
 /// The keys that only some methods have.
@@ -69,8 +69,10 @@ pub(crate) fn settings(config: &Config, data: &Diagrams) -> Result<Option<Settin
     check_keys(config)?;
     let Some(usual) = config.method.and_then(Method::rival_architecture) else { return Ok(None) };
     let (rival, dropout, rate) = match usual.method() {
-        Xpert if config.orbit == Some(true) => (xpert(config, super::Xpert::for_orbits()), 0.0, 1e-4),
-        Xpert => (xpert(config, super::Xpert::default()), 0.5, 1e-3),
+        Xpert if config.orbit == Some(true) => {
+            (xpert(config, crate::model::rivals::Xpert::for_orbits()), 0.0, 1e-4)
+        }
+        Xpert => (xpert(config, crate::model::rivals::Xpert::default()), 0.5, 1e-3),
         _ => (persformer(config), 0.1, 1e-3),
     };
     let completed = Config {
@@ -90,8 +92,8 @@ pub(crate) fn settings(config: &Config, data: &Diagrams) -> Result<Option<Settin
     settings.check().map(|()| Some(settings))
 }
 
-fn xpert(config: &Config, usual: super::Xpert) -> Rival {
-    Rival::Xpert(super::Xpert {
+fn xpert(config: &Config, usual: crate::model::rivals::Xpert) -> Rival {
+    Rival::Xpert(crate::model::rivals::Xpert {
         grid: config.grid.unwrap_or(usual.grid),
         patch: config.patch.unwrap_or(usual.patch),
         feed_forward_ratio: config.feed_forward_ratio.unwrap_or(usual.feed_forward_ratio),
@@ -103,8 +105,8 @@ fn xpert(config: &Config, usual: super::Xpert) -> Rival {
 }
 
 fn persformer(config: &Config) -> Rival {
-    let usual = super::Persformer::default();
-    Rival::Persformer(super::Persformer {
+    let usual = crate::model::rivals::Persformer::default();
+    Rival::Persformer(crate::model::rivals::Persformer {
         pooling: config.pooling.unwrap_or(usual.pooling),
         second_skip: config.second_skip.unwrap_or(usual.second_skip),
         head_dropout: config.head_dropout.map_or(usual.head_dropout, Rate),

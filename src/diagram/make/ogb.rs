@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::graph_dataset::{LAYOUTS, check_room};
 use super::graph_files::{GraphFiles, SAME_SET, whole_number};
-use super::{Categories, Graph, GraphDataset, OgbChoice, node_labels};
+use super::{Graph, GraphDataset, OgbChoice, node_labels};
+use crate::diagram::Categories;
 use crate::{Error, Result, flag, message};
 
 const NODE_COUNTS: &str = "num-node-list";

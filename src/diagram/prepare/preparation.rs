@@ -11,7 +11,8 @@ use super::flat_map::{FlatMap, FlatPreparation};
 use super::map::Map;
 use super::map_fit::fitted_maps;
 use super::range::robust_ranges;
-use super::{Channels, Diagram, Diagrams, Matches, Points, cap};
+use super::{Channels, Matches, cap};
+use crate::diagram::{Diagram, Diagrams, Points};
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.

@@ -187,7 +187,7 @@ impl Settings {
     }
 
     /// The epoch, counting from 1, after which a run stops unless it finds a better one than `best`.
-    pub(super) fn last_epoch(&self, best: usize) -> usize {
+    pub(crate) fn last_epoch(&self, best: usize) -> usize {
         (best.max(self.warmup.ceil() as usize) + self.patience).min(self.epochs)
     }
 }

@@ -2,7 +2,8 @@
 
 use super::graph_dataset::{LAYOUTS, MAX_GRAPHS, check_room};
 use super::graph_files::{GraphFiles, SAME_SET};
-use super::{Categories, Graph, GraphDataset, node_labels};
+use super::{Graph, GraphDataset, node_labels};
+use crate::diagram::Categories;
 use crate::{Error, Result};
 
 const EDGES: &str = "_A.txt";

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
 
-use super::archive::{Archive, MAX_UNPACKED_BYTES, damaged};
+use crate::diagram::archive::{Archive, MAX_UNPACKED_BYTES, damaged};
 use crate::{Error, Result};
 
 /// Reaches `ROOT/NAME/split/KIND/`, the deepest place to which PyTorch Geometric or OGB unpacks.

@@ -1,17 +1,23 @@
 //! What a user chooses: a recipe, and any settings that replace its own.
 
+mod rivals;
+mod settings;
+mod toml_file;
+
 use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Settings, Ties, parse_toml, read_toml};
 use crate::diagram::{Coordinates, EssentialPoints, capped_sizes};
+use crate::model::rivals::{Method, Pooling};
 use crate::model::{Architecture, Body, Encoder};
-use crate::rivals::{self, Method, Pooling};
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result, output};
+pub(crate) use rivals::search_space;
+pub use settings::{Settings, Ties};
+pub(crate) use toml_file::{parse_toml, read_toml};
 
 /// Diagrams with more points than this on average go in small batches.
 const LARGE_DIAGRAM_POINTS: usize = 500;

@@ -10,13 +10,11 @@
 //! # Ok::<(), ppe::Error>(())
 //! ```
 
-mod config;
 mod patches;
 mod persformer;
 mod shape;
 mod xpert;
 
-pub(crate) use config::{search_space, settings};
 pub(crate) use patches::{PatchScratch, Patches};
 pub use shape::{Method, Persformer, Pooling, Rate, Rival, Xpert};
 

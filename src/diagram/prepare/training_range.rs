@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Channels;
 use super::range::{nearly_equal, robust_ranges};
-use super::{Channels, Diagram, Diagrams};
+use crate::diagram::{Diagram, Diagrams};
 
 /// Input this many times smaller than the training values is probably in other units.
 const SHRUNK: f64 = 100.0;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::Diagrams;
+use crate::diagram::Diagrams;
 use crate::{Error, Result};
 
 /// What becomes of points whose death is infinite.

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use super::graph_files::GraphFiles;
-use super::{Categories, Diagrams, Graph, HeatFiltration, ogb, tu};
+use super::{Graph, HeatFiltration, ogb, tu};
+use crate::diagram::{Categories, Diagrams};
 use crate::{Error, Result, flag, message};
 
 pub(super) const MAX_GRAPHS: usize = 10_000_000;

@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::set::Points;
-use super::{Diagram, Diagrams, Preparation};
+use super::Preparation;
+use crate::diagram::set::Points;
+use crate::diagram::{Diagram, Diagrams};
 use crate::{Error, Result, flag, message};
 
 type Point = (u16, f64, f64);

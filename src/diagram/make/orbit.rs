@@ -3,8 +3,9 @@
 use rand::Rng;
 use rand_pcg::Pcg64;
 
-use super::set::Points;
-use super::{Diagrams, alpha, alpha_persistence};
+use super::{alpha, alpha_persistence};
+use crate::diagram::Diagrams;
+use crate::diagram::set::Points;
 use crate::{Error, Result};
 
 const MAX_POINTS: usize = 1_000_000;

@@ -1,8 +1,8 @@
 //! Diagrams of graphs, filtered by the heat kernel signature and by their nodes' diffused labels.
 
-use super::Diagrams;
 use super::heat::{Diffusion, HeatKernel};
 use super::sweep::Sweep;
+use crate::diagram::Diagrams;
 use crate::{Error, Result};
 
 /// Shorter lifetimes are rounding, not topology.
