@@ -24,12 +24,12 @@ pub enum Work {
     /// The gradient clip and AdamW.
     Optimiser,
     /// One op alone, as training runs it.
-    Op(Part, Direction),
+    Op(OpKind, Direction),
 }
 
 /// An op of the network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Part {
+pub enum OpKind {
     /// From points to tokens.
     Embed,
     /// The norm and the product that give queries, keys and values.
@@ -54,8 +54,9 @@ pub enum Direction {
 impl Work {
     /// Every kind.
     pub fn all() -> impl Iterator<Item = Self> {
-        let ops =
-            [Part::Embed, Part::Linear, Part::Attention, Part::FeedForward].into_iter().flat_map(|part| {
+        let ops = [OpKind::Embed, OpKind::Linear, OpKind::Attention, OpKind::FeedForward]
+            .into_iter()
+            .flat_map(|part| {
                 [Direction::Forward, Direction::Backward, Direction::Both].map(|way| Self::Op(part, way))
             });
         [Self::Train, Self::Encode, Self::Model, Self::Optimiser].into_iter().chain(ops)
@@ -69,10 +70,10 @@ impl fmt::Display for Work {
             Self::Encode => "encode",
             Self::Model => "model",
             Self::Optimiser => "optimiser",
-            Self::Op(Part::Embed, _) => "embed",
-            Self::Op(Part::Linear, _) => "linear",
-            Self::Op(Part::Attention, _) => "attention",
-            Self::Op(Part::FeedForward, _) => "feed-forward",
+            Self::Op(OpKind::Embed, _) => "embed",
+            Self::Op(OpKind::Linear, _) => "linear",
+            Self::Op(OpKind::Attention, _) => "attention",
+            Self::Op(OpKind::FeedForward, _) => "feed-forward",
         })?;
         f.write_str(match self {
             Self::Op(_, Direction::Forward) => ".forward",

@@ -4,7 +4,7 @@ use std::ops::{Add, Mul};
 
 use serde::Serialize;
 
-use super::{Case, Direction, Limits, Part, Work};
+use super::{Case, Direction, Limits, OpKind, Work};
 use crate::model::rivals::Method;
 use crate::model::{Body, Encoder};
 use crate::ops::Point;
@@ -128,22 +128,22 @@ struct Sizes {
 }
 
 impl Sizes {
-    fn op(&self, part: Part, direction: Direction) -> Cost {
+    fn op(&self, part: OpKind, direction: Direction) -> Cost {
         let Self { tokens, width, hidden, half, .. } = *self;
         let (stream, operands) = (tokens * width * FULL, tokens * width * half);
         // The matrices' size, then the bytes of the input and of the result.
         let (weights, input, result) = match part {
-            Part::Embed => (self.features * width, self.point_bytes(), stream),
-            Part::Linear => (3.0 * width * width, stream, 3.0 * operands),
-            Part::Attention => (0.0, 3.0 * operands, operands),
-            Part::FeedForward => (2.0 * width * hidden, stream, stream),
+            OpKind::Embed => (self.features * width, self.point_bytes(), stream),
+            OpKind::Linear => (3.0 * width * width, stream, 3.0 * operands),
+            OpKind::Attention => (0.0, 3.0 * operands, operands),
+            OpKind::FeedForward => (2.0 * width * hidden, stream, stream),
         };
-        let input_gradient = if part == Part::Embed { 0.0 } else { input };
+        let input_gradient = if part == OpKind::Embed { 0.0 } else { input };
         let arithmetic = match part {
-            Part::Embed => self.embed(tokens - self.sets),
-            Part::Linear => Passes::of_products(tokens * weights, 0.0),
-            Part::Attention => self.attention(),
-            Part::FeedForward => Passes::of_products(tokens * weights, tokens * hidden),
+            OpKind::Embed => self.embed(tokens - self.sets),
+            OpKind::Linear => Passes::of_products(tokens * weights, 0.0),
+            OpKind::Attention => self.attention(),
+            OpKind::FeedForward => Passes::of_products(tokens * weights, tokens * hidden),
         };
         let forward = Cost { bytes: input + result + self.runs * weights * half, ..arithmetic.forward };
         let bytes = input + result + input_gradient + self.runs * weights * FULL;

@@ -14,15 +14,15 @@
 mod case;
 mod cost;
 mod fit;
-mod job;
 mod limits;
 mod measurement;
 mod recorded;
+mod repeated;
 mod sample;
 mod timing;
 mod workload;
 
-pub use case::{Case, Direction, Part, Work};
+pub use case::{Case, Direction, OpKind, Work};
 pub use cost::{Bound, Cost, Floor};
 pub use fit::Fit;
 pub use limits::Limits;

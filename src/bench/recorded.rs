@@ -1,6 +1,6 @@
 //! The tape of each kind of work.
 
-use super::{Case, Direction, Part, Sample, first_weights, noise};
+use super::{Case, Direction, OpKind, Sample, first_weights, noise};
 use crate::model::Network;
 use crate::ops::{
     Attention, COLUMN_MULTIPLE, CrossEntropy, Embed, FeedForward, Linear, Parameters, Precision, Rows, Var,
@@ -46,7 +46,7 @@ impl Recorded {
     }
 
     /// The op with the padding that the network gives it.
-    pub fn op(sample: &Sample, case: &Case, part: Part, direction: Direction) -> Result<Self> {
+    pub fn op(sample: &Sample, case: &Case, part: OpKind, direction: Direction) -> Result<Self> {
         let architecture = &case.architecture;
         let (width, heads, dropout) = (architecture.width, architecture.heads, case.dropout > 0.0);
         let qkv_width = 3 * heads * architecture.padded_head_size();
@@ -59,15 +59,15 @@ impl Recorded {
 
         let mut tape = Tape::training(&parameters);
         let mut inputs = match part {
-            Part::Embed => vec![],
-            Part::Attention => vec![tape.input(Rows::Tokens, qkv_width, Precision::Half)?],
-            Part::Linear | Part::FeedForward => vec![tape.input(Rows::Tokens, width, Precision::Full)?],
+            OpKind::Embed => vec![],
+            OpKind::Attention => vec![tape.input(Rows::Tokens, qkv_width, Precision::Half)?],
+            OpKind::Linear | OpKind::FeedForward => vec![tape.input(Rows::Tokens, width, Precision::Full)?],
         };
         let y = match part {
-            Part::Embed => tape.apply(embed),
-            Part::Attention => tape.apply(Attention::within(inputs[0], heads).dropout(dropout)),
-            Part::Linear => tape.apply(Linear::new(inputs[0], qkv).norm(norm)),
-            Part::FeedForward => tape.apply(FeedForward { x: inputs[0], norm, up, down, dropout }),
+            OpKind::Embed => tape.apply(embed),
+            OpKind::Attention => tape.apply(Attention::within(inputs[0], heads).dropout(dropout)),
+            OpKind::Linear => tape.apply(Linear::new(inputs[0], qkv).norm(norm)),
+            OpKind::FeedForward => tape.apply(FeedForward { x: inputs[0], norm, up, down, dropout }),
         }?;
         let output = tape.output(y)?;
         if direction != Direction::Forward {

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::job::{Encoding, Job, Replay};
 use super::recorded::Recorded;
+use super::repeated::{Encoding, Repeatable, Replay};
 use super::timing::clock;
 use super::{Case, Cost, Direction, Sample, Work};
 use crate::{Device, Error, ErrorKind, Result};
 
 /// One [`Case`] on its typical batch. Its kernels are compiled and it has run once.
 pub struct Workload {
-    job: Box<dyn Job>,
+    job: Box<dyn Repeatable>,
     /// Work that `job` cannot leave out, and whose time is taken off.
-    overhead: Option<Box<dyn Job>>,
+    overhead: Option<Box<dyn Repeatable>>,
     lengths: Vec<usize>,
     cost: Cost,
 }
@@ -21,7 +21,7 @@ impl Workload {
     /// Allocates, compiles and runs once.
     pub fn new(device: &Device, sample: &Sample, case: &Case) -> Result<Self> {
         let rows = sample.typical_rows(case)?;
-        let job = |recorded: Result<Recorded>| -> Result<Box<dyn Job>> {
+        let job = |recorded: Result<Recorded>| -> Result<Box<dyn Repeatable>> {
             Ok(Box::new(Replay::new(device, sample, case, &rows, recorded?)?))
         };
         let op = |part, direction| job(Recorded::op(sample, case, part, direction));

@@ -55,7 +55,7 @@ fn parse_seconds(text: &str) -> Result<Duration, String> {
     seconds.map(Duration::from_secs_f64).ok_or(format!("use a number from 0 to {MAX_SECONDS}"))
 }
 
-struct Row<'a> {
+struct CaseResult<'a> {
     data: &'a str,
     case: Case,
     outcome: Result<Measurement>,
@@ -87,7 +87,7 @@ pub fn run(args: &Args) -> Result<()> {
             console::note(format_args!("timing {case} on {data}"));
             let outcome = Measurement::take(&device, &limits, sample, &case, args.seconds, args.profile);
             let fit = (case.work == Work::Train).then(|| Fit::within(CARD_BYTES, &device, sample, &case));
-            rows.push(Row { data, case, outcome, fit: fit.transpose()? });
+            rows.push(CaseResult { data, case, outcome, fit: fit.transpose()? });
         }
     }
 
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> Result<()> {
             "device": device.to_string(),
             "card": device.gpu().map(|gpu| gpu.card()),
             "limits": limits,
-            "cases": rows.iter().map(Row::json).collect::<Vec<_>>(),
+            "cases": rows.iter().map(CaseResult::json).collect::<Vec<_>>(),
         });
         console::result(format_args!("{report:#}"))?;
     } else {
@@ -107,12 +107,13 @@ pub fn run(args: &Args) -> Result<()> {
         let tables: Vec<_> = tables.collect();
         console::result(format_args!("{device}\n{}\n\n{}", describe(&limits), tables.join("\n\n")))?;
     }
-    let failure =
-        |row: Row| row.outcome.err().map(|error: Error| error.at(format!("{} on {}", row.case, row.data)));
+    let failure = |row: CaseResult| {
+        row.outcome.err().map(|error: Error| error.at(format!("{} on {}", row.case, row.data)))
+    };
     rows.into_iter().find_map(failure).map_or(Ok(()), Err)
 }
 
-impl Row<'_> {
+impl CaseResult<'_> {
     fn json(&self) -> Value {
         let mut row = match &self.outcome {
             Ok(measurement) => json!(measurement),
@@ -137,7 +138,7 @@ fn describe(limits: &Limits) -> String {
     format!("limits: {operations:.0} GFLOP/s, {}{bytes:.0} GB/s", exponentials.unwrap_or_default())
 }
 
-fn speed_table(rows: &[Row]) -> String {
+fn speed_table(rows: &[CaseResult]) -> String {
     let figures = |m: &Measurement| {
         vec![
             m.tokens.to_string(),
@@ -153,9 +154,9 @@ fn speed_table(rows: &[Row]) -> String {
     align(&head, rows.iter().map(|row| row.cells(figures)))
 }
 
-fn memory_table(rows: &[Row]) -> String {
+fn memory_table(rows: &[CaseResult]) -> String {
     let size = |bytes: Option<usize>| bytes.map_or("-".into(), |bytes| Bytes(bytes).to_string());
-    let cells = |row: &Row| {
+    let cells = |row: &CaseResult| {
         row.cells(|Measurement { memory, start_seconds, .. }| {
             let mut cells = vec![format!("{start_seconds:.2}")];
             cells.extend([Some(memory.peak), memory.driver, memory.estimate].map(size));
@@ -168,7 +169,7 @@ fn memory_table(rows: &[Row]) -> String {
     align(&head, rows.iter().map(cells))
 }
 
-fn profile(row: &Row) -> Option<String> {
+fn profile(row: &CaseResult) -> Option<String> {
     let launches = Some(&row.outcome.as_ref().ok()?.launches).filter(|launches| !launches.is_empty())?;
     let total: f32 = launches.iter().map(|launch| launch.microseconds).sum();
     let lines = launches.iter().enumerate().map(|(place, launch)| {

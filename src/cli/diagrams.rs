@@ -44,8 +44,8 @@ enum Source {
         #[command(flatten)]
         output: Output,
         /// Which diagrams to make
-        #[arg(long, value_enum, default_value_t = Recipe::Default)]
-        recipe: Recipe,
+        #[arg(long, value_enum, default_value_t = GraphRecipe::Default)]
+        recipe: GraphRecipe,
         /// Diffusion times in place of the recipe's, such as 0.1,10
         #[arg(long, value_name = "T", num_args = 1.., value_delimiter = ',', allow_negative_numbers = true)]
         times: Option<Vec<f64>>,
@@ -85,7 +85,7 @@ struct Output {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Recipe {
+enum GraphRecipe {
     /// Extended persistence at times 1 and 10, in 8 channels; 4 more for any node labels
     Default,
     /// Ordinary H0 at time 10
@@ -107,8 +107,8 @@ pub fn run(args: &Args) -> Result<()> {
         Source::Graphs { path, recipe, times, no_node_labels, task, split, .. } => {
             ppe::output::check_differs(&output.output, path)?;
             let mut filtration = match recipe {
-                Recipe::Default => HeatFiltration::default(),
-                Recipe::Paper => HeatFiltration::paper(),
+                GraphRecipe::Default => HeatFiltration::default(),
+                GraphRecipe::Paper => HeatFiltration::paper(),
             };
             if let Some(times) = times {
                 filtration = filtration.with_times(times)?;

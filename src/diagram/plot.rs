@@ -79,7 +79,8 @@ impl Diagrams {
         root.draw(&Text::new(MARKS_KEY, (12, 32), (FONT, 15).into_font().color(&GREY)))?;
         for (column, channel) in channels.iter().enumerate() {
             let samples: Vec<_> = (0..rows).map(|class| self.sample(class, channel.channel)).collect();
-            let axis = Axis::around(samples.iter().flat_map(|(points, _)| points.as_flattened()).copied());
+            let axis =
+                PlotAxis::around(samples.iter().flat_map(|(points, _)| points.as_flattened()).copied());
             for (row, (points, all)) in samples.iter().enumerate() {
                 let area =
                     root.clone().shrink((PANEL.0 * column as u32, HEADING + PANEL.1 * row as u32), PANEL);
@@ -141,12 +142,12 @@ pub(crate) fn save(path: &Path, draw: impl FnOnce(&mut String) -> Drawn) -> Resu
 }
 
 /// Both axes of a channel.
-pub(crate) struct Axis {
+pub(crate) struct PlotAxis {
     least: f64,
     most: f64,
 }
 
-impl Axis {
+impl PlotAxis {
     /// Leaves out values so wild that they would flatten the rest.
     pub fn around(values: impl Iterator<Item = f64>) -> Self {
         let mut values: Vec<_> =
@@ -193,7 +194,7 @@ pub(crate) fn panel(
     area: &Area,
     [title, note]: [String; 2],
     points: &[[f64; 2]],
-    axis: &Axis,
+    axis: &PlotAxis,
     look: impl Fn(usize) -> (i32, ShapeStyle),
 ) -> Drawn {
     area.draw(&Text::new(title, (64, 12), (FONT, 17)))?;

@@ -1,7 +1,7 @@
 //! The parts that networks share, each with PyTorch's names and first values.
 
 use super::Architecture;
-use super::layout::{Axis, Layout, Start};
+use super::layout::{Axis, Start, TensorLayout};
 use crate::Result;
 use crate::ops::{Affine, COLUMN_MULTIPLE, Param, Parameters};
 
@@ -10,12 +10,12 @@ pub(crate) struct Builder {
     /// Gives the width and the heads.
     pub architecture: Architecture,
     pub parameters: Parameters,
-    pub layout: Layout,
+    pub layout: TensorLayout,
 }
 
 impl Builder {
     pub fn new(architecture: Architecture) -> Self {
-        Self { architecture, parameters: Parameters::new(), layout: Layout::default() }
+        Self { architecture, parameters: Parameters::new(), layout: TensorLayout::default() }
     }
 
     /// One product that gives these parts of an attention side by side.

@@ -85,14 +85,14 @@ impl Start {
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
+struct NamedTensor {
     name: String,
     first: usize,
     axes: Vec<Axis>,
     start: Start,
 }
 
-impl Entry {
+impl NamedTensor {
     fn shape(&self) -> Vec<usize> {
         self.axes.iter().map(|axis| axis.len()).collect()
     }
@@ -108,12 +108,12 @@ impl Entry {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Layout(Vec<Entry>);
+pub(crate) struct TensorLayout(Vec<NamedTensor>);
 
-impl Layout {
+impl TensorLayout {
     /// Adds a tensor of one or two axes that starts `offset` values into `param`.
     pub fn add(&mut self, name: impl Into<String>, param: Param, offset: usize, axes: &[Axis], start: Start) {
-        self.0.push(Entry {
+        self.0.push(NamedTensor {
             name: name.into(),
             first: param.range().start + offset,
             axes: axes.into(),
@@ -142,7 +142,7 @@ impl Layout {
     }
 
     pub fn gather(&self, flat: &[f32]) -> BTreeMap<String, Tensor> {
-        let tensor = |entry: &Entry| {
+        let tensor = |entry: &NamedTensor| {
             let shape = entry.shape();
             let mut values = Vec::with_capacity(shape.iter().product());
             entry.visit(|at| values.push(flat[at]));

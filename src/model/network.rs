@@ -7,7 +7,7 @@ use rand_pcg::Pcg64Mcg;
 
 use super::builder::Builder;
 use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
-use super::layout::{Layout, Start, Tensor};
+use super::layout::{Start, Tensor, TensorLayout};
 use super::readout::QueryPooling;
 use super::set_bodies::{DeepSets, Mlp};
 use super::summary::SummaryInput;
@@ -46,22 +46,22 @@ pub struct Network {
     channels: usize,
     outputs: usize,
     parameters: Parameters,
-    layout: Layout,
-    graph: Graph,
+    layout: TensorLayout,
+    kind: NetworkKind,
     covariates: Covariates,
     /// The factor of the frequencies' learning rate; 0 freezes them.
     frequency_rate: f32,
 }
 
 #[derive(Clone, Debug)]
-enum Graph {
-    Ppe { parts: Parts, norm: Param, head: Affine },
-    Rival(rivals::Graph),
+enum NetworkKind {
+    Ppe { parts: EncoderAndBody, norm: Param, head: Affine },
+    Rival(rivals::RivalNetwork),
 }
 
 /// The encoder and the body.
 #[derive(Clone, Debug)]
-enum Parts {
+enum EncoderAndBody {
     Transformer(Tokens, Transformer),
     DeepSets(Tokens, DeepSets, Mlp),
     Query(Tokens, QueryPooling, Mlp),
@@ -69,7 +69,7 @@ enum Parts {
     Pooled(Sums, Mlp),
 }
 
-impl Parts {
+impl EncoderAndBody {
     fn new(builder: &mut Builder, channels: usize) -> Result<Self> {
         let Architecture { width, body, .. } = builder.architecture;
         Ok(match body {
@@ -143,13 +143,15 @@ impl Network {
     ) -> Result<Self> {
         architecture.check_for(channels, outputs, covariates)?;
         let mut builder = Builder::new(*architecture);
-        let graph = match architecture.rival {
-            None => Graph::Ppe {
-                parts: Parts::new(&mut builder, channels)?,
+        let kind = match architecture.rival {
+            None => NetworkKind::Ppe {
+                parts: EncoderAndBody::new(&mut builder, channels)?,
                 norm: builder.norm("norm")?,
                 head: builder.linear("head", outputs, architecture.width)?,
             },
-            Some(rival) => Graph::Rival(rivals::Graph::new(rival, &mut builder, channels, outputs)?),
+            Some(rival) => {
+                NetworkKind::Rival(rivals::RivalNetwork::new(rival, &mut builder, channels, outputs)?)
+            }
         };
         let steered = if architecture.body == Body::Transformer {
             architecture.width
@@ -167,7 +169,7 @@ impl Network {
             outputs,
             parameters,
             layout,
-            graph,
+            kind,
             covariates: Covariates(covariates),
             frequency_rate: 0.0,
         })
@@ -262,23 +264,23 @@ impl Network {
     /// A summary has one more, before the last layer's. The other bodies drop attention's
     /// probabilities and each MLP's hidden values.
     pub fn logits(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        match &self.graph {
-            Graph::Ppe { parts, norm, head } => {
+        match &self.kind {
+            NetworkKind::Ppe { parts, norm, head } => {
                 let x = self.body(parts, tape, dropout)?;
                 tape.apply(Linear::new(x, *head).norm(*norm).full_precision())
             }
-            Graph::Rival(rival) => rival.logits(tape, self.covariates, dropout),
+            NetworkKind::Rival(rival) => rival.logits(tape, self.covariates, dropout),
         }
     }
 
     /// As [`Self::logits`], up to each set's encoding: the body's result, normalised.
     pub fn encoding(&self, tape: &mut Tape, dropout: bool) -> Result<Var> {
-        match &self.graph {
-            Graph::Ppe { parts, norm, .. } => {
+        match &self.kind {
+            NetworkKind::Ppe { parts, norm, .. } => {
                 let x = self.body(parts, tape, dropout)?;
                 tape.apply(LayerNorm { x, table: *norm })
             }
-            Graph::Rival(rival) => rival.encoding(tape, self.covariates, dropout),
+            NetworkKind::Rival(rival) => rival.encoding(tape, self.covariates, dropout),
         }
     }
 
@@ -318,45 +320,47 @@ impl Network {
     }
 
     pub(crate) fn summary(&self) -> Option<&SummaryInput> {
-        let Graph::Ppe { parts: Parts::Transformer(_, body), .. } = &self.graph else { return None };
+        let NetworkKind::Ppe { parts: EncoderAndBody::Transformer(_, body), .. } = &self.kind else {
+            return None;
+        };
         body.summary.as_ref()
     }
 
     /// The encoder's and the summary's, if they have them.
     fn frequency_tables(&self) -> impl Iterator<Item = Param> {
-        let of_encoder = match &self.graph {
-            Graph::Ppe { parts, .. } => parts.frequencies(),
-            Graph::Rival(_) => None,
+        let of_encoder = match &self.kind {
+            NetworkKind::Ppe { parts, .. } => parts.frequencies(),
+            NetworkKind::Rival(_) => None,
         };
         of_encoder.into_iter().chain(self.summary().map(SummaryInput::frequencies))
     }
 
     fn patches(&self) -> Option<&rivals::Patches> {
-        let Graph::Rival(rival) = &self.graph else { return None };
+        let NetworkKind::Rival(rival) = &self.kind else { return None };
         rival.patches()
     }
 
     /// From the points to one row of the model's width for each set.
-    fn body(&self, parts: &Parts, tape: &mut Tape, dropout: bool) -> Result<Var> {
+    fn body(&self, parts: &EncoderAndBody, tape: &mut Tape, dropout: bool) -> Result<Var> {
         let (shape, learned) = (&self.architecture, self.frequency_rate != 0.0);
         if let Some(frequencies) = parts.frequencies().filter(|_| learned) {
             tape.scale_rate(frequencies, self.frequency_rate)?;
         }
         let (pooled, mlp) = match parts {
-            Parts::Transformer(tokens, layers) => {
+            EncoderAndBody::Transformer(tokens, layers) => {
                 let x = tokens.record(tape, learned)?;
                 return layers.record(tape, x, shape, self.covariates, dropout);
             }
-            Parts::DeepSets(tokens, body, mlp) => {
+            EncoderAndBody::DeepSets(tokens, body, mlp) => {
                 let x = tokens.record(tape, learned)?;
                 (body.record(tape, x, dropout)?, mlp)
             }
-            Parts::Query(tokens, body, mlp) => {
+            EncoderAndBody::Query(tokens, body, mlp) => {
                 let x = tokens.record(tape, learned)?;
                 let readout = body.read(tape, x)?;
                 (body.pool(tape, readout, shape, dropout)?, mlp)
             }
-            Parts::Pooled(sums, mlp) => {
+            EncoderAndBody::Pooled(sums, mlp) => {
                 let sums = sums.record(tape, learned)?;
                 let pooled = match shape.body {
                     Body::Mean => tape.apply(Means::of(sums))?,

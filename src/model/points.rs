@@ -12,13 +12,13 @@ use crate::ops::Point;
 const TASK_POINTS: usize = 1 << 14;
 
 /// One thread's share of the points.
-enum Task {
+enum PointChunk {
     Diagrams(Range<usize>),
     /// These places of a long diagram.
     Part(usize, Range<usize>),
 }
 
-impl Task {
+impl PointChunk {
     /// Under a cap, diagrams stay whole.
     fn divide(data: &Diagrams, rows: Range<usize>, is_capped: bool) -> Vec<Self> {
         let (offsets, mut tasks, mut first) = (data.offsets(), Vec::new(), rows.start);
@@ -76,8 +76,10 @@ pub(crate) fn append_points(
         return append_points_here(prepared, rows, &mut Points::new(), points, ends);
     }
     // Rounds bound the memory of the parts.
-    for round in Task::divide(data, rows, prepared.is_capped()).chunks(16 * rayon::current_num_threads()) {
-        let convert = |task: &Task| task.convert(prepared, data);
+    for round in
+        PointChunk::divide(data, rows, prepared.is_capped()).chunks(16 * rayon::current_num_threads())
+    {
+        let convert = |chunk: &PointChunk| chunk.convert(prepared, data);
         for (part_points, part_ends) in round.par_iter().map(convert).collect::<Vec<_>>() {
             ends.extend(part_ends.iter().map(|end| points.len() + end));
             points.extend_from_slice(&part_points);

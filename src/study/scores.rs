@@ -152,14 +152,14 @@ pub struct RunSummary {
 }
 
 /// One fold's test rows, and what was predicted for them.
-pub(super) struct Tested<'a> {
+pub(super) struct FoldPredictions<'a> {
     truth: &'a Truth,
     rows: &'a [usize],
     seeds: Vec<Option<Matrix>>,
     blind: Vec<f32>,
 }
 
-impl<'a> Tested<'a> {
+impl<'a> FoldPredictions<'a> {
     fn of_models(truth: &'a Truth, split: &'a Split, models: &[&[Outcome]]) -> Self {
         let pooled = |members: &&[Outcome]| {
             Matrix::mean(members.iter().filter_map(|member| member.test_predictions.as_ref()))
@@ -199,14 +199,14 @@ impl Scores {
         let (Settings { task, metric, .. }, truth) = (settings, Truth::of(data, settings.task)?);
         let by_fold = || partition.splits.iter().zip(models);
         let tested: Vec<_> =
-            by_fold().map(|(split, models)| Tested::of_models(&truth, split, models)).collect();
+            by_fold().map(|(split, models)| FoldPredictions::of_models(&truth, split, models)).collect();
         let of_folds = tested.iter().map(|fold| (fold.rows, Matrix::mean(fold.seeds.iter().flatten())));
         let out_of_fold = OutOfFold::new(truth.clone(), partition.names.clone(), of_folds);
         if out_of_fold.rows().is_empty() {
             return Err(all_diverged(&settings));
         }
         let suited = || Metric::all_for(task).iter().copied();
-        let fold_score = |((name, fold), models): ((&String, &Tested), &Vec<&[Outcome]>)| {
+        let fold_score = |((name, fold), models): ((&String, &FoldPredictions), &Vec<&[Outcome]>)| {
             let outcomes = || models.iter().copied().flatten();
             FoldScore {
                 name: name.clone(),
@@ -266,7 +266,7 @@ impl Scores {
 }
 
 impl Summary {
-    pub(super) fn of(metric: Metric, folds: &[Tested]) -> Self {
+    pub(super) fn of(metric: Metric, folds: &[FoldPredictions]) -> Self {
         let scores: Vec<_> = folds.iter().filter_map(|fold| fold.score(metric)).collect();
         let centre = mean(scores.iter().copied());
         let spread = |centre: f64| mean(scores.iter().map(|score| (score - centre).powi(2))).map(f64::sqrt);

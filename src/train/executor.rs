@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::checkpoint::{Answer, Parcel, Record, checksum, kind_of};
-use super::lane::{Leg, Work};
-use super::progress::Observer;
-use super::{Session, Trainer};
+use super::checkpoint::{Record, WorkRequest, WorkResponse, checksum, kind_of};
+use super::progress::StatusObserver;
+use super::worker::{JobState, PendingRun};
+use super::{Scheduler, Trainer};
 use crate::{Error, Result};
 
 /// How long the observer may go without a word.
@@ -76,68 +76,85 @@ impl Trainer<'_> {
     /// assert!(answer.unwrap_err().to_string().contains("cannot read the parcel"));
     /// ```
     pub fn train_parcel(&mut self, parcel: &[u8]) -> Result<Vec<u8>> {
-        let ((Parcel { kind: wanted, runs }, data), kind) =
-            (Parcel::from_bytes(parcel)?, kind_of(&self.devices[0]));
+        let ((WorkRequest { kind: wanted, runs }, data), kind) =
+            (WorkRequest::from_bytes(parcel)?, kind_of(&self.devices[0]));
         check_kind(wanted.as_deref(), &kind)?;
         let job: Vec<_> = runs.iter().map(|(run, ..)| run.clone()).collect();
         let goals: Vec<_> = job.iter().zip(&runs).map(|(run, &(_, pause, _))| (run, pause)).collect();
-        let mut session = Session::new(self, &data, &job, "parcel")?;
-        for (key, (.., record)) in session.keys.of(&job).into_iter().zip(runs) {
-            record.into_iter().for_each(|record| session.ledger.record(key, record));
+        let mut scheduler = Scheduler::new(self, &data, &job, "parcel")?;
+        for (key, (.., record)) in scheduler.keys.of(&job).into_iter().zip(runs) {
+            record.into_iter().for_each(|record| scheduler.store.record(key, record));
         }
-        let (keys, mut room) = (session.reach(&goals)?, MAX_STATE_BYTES);
-        let records = keys.into_iter().filter_map(|key| session.ledger.export(key, &mut room)).collect();
-        Answer { parcel: checksum(parcel), kind, records }.to_bytes()
+        let (keys, mut room) = (scheduler.reach(&goals)?, MAX_STATE_BYTES);
+        let records = keys.into_iter().filter_map(|key| scheduler.store.export(key, &mut room)).collect();
+        WorkResponse { parcel: checksum(parcel), kind, records }.to_bytes()
     }
 }
 
 /// An executor during one job.
-pub(super) struct Delegation<'s, 'a> {
+pub(super) struct RemoteWorkers<'s, 'a> {
     pub executor: &'s mut (dyn Executor + 'a),
     /// The workers' kind of device. Unless checkpoints are named by it, the first answer settles it.
     pub kind: Option<String>,
 }
 
-impl Delegation<'_, '_> {
-    pub fn train(&mut self, work: Work, observer: &mut Observer, portions: Vec<Vec<Leg>>) -> Result<()> {
-        let Work { data, ledger, clock } = work;
+impl RemoteWorkers<'_, '_> {
+    pub fn train(
+        &mut self,
+        work: JobState,
+        observer: &mut StatusObserver,
+        portions: Vec<Vec<PendingRun>>,
+    ) -> Result<()> {
+        let JobState { data, store, progress } = work;
         let most = self.executor.workers().max(1).saturating_mul(PARCELS_FOR_EACH_WORKER);
         let (mut waiting, mut sent) = (portions.into_iter(), HashMap::new());
-        clock.begin_epoch(0, 0, None);
+        progress.begin_epoch(0, 0, None);
         loop {
-            for legs in waiting.by_ref().take(most - sent.len()) {
+            for pending in waiting.by_ref().take(most - sent.len()) {
                 let mut room = MAX_STATE_BYTES;
-                let run = |leg: &Leg| (leg.run.clone(), leg.pause, ledger.export(leg.key, &mut room));
-                let parcel = Parcel { kind: self.kind.clone(), runs: legs.iter().map(run).collect() };
+                let run = |pending_run: &PendingRun| {
+                    (pending_run.run.clone(), pending_run.pause, store.export(pending_run.key, &mut room))
+                };
+                let parcel = WorkRequest { kind: self.kind.clone(), runs: pending.iter().map(run).collect() };
                 let bytes = parcel.to_bytes(data)?;
-                sent.insert(checksum(&bytes), legs);
+                sent.insert(checksum(&bytes), pending);
                 self.executor.submit(bytes)?;
             }
             if sent.is_empty() {
                 return Ok(());
             }
-            let answer = self.executor.receive(POLL)?.map(|bytes| Answer::from_bytes(&bytes)).transpose()?;
+            let answer =
+                self.executor.receive(POLL)?.map(|bytes| WorkResponse::from_bytes(&bytes)).transpose()?;
             // An engine may answer twice, or answer a job that was cancelled.
-            if let Some((legs, answer)) = answer.and_then(|own| Some((sent.remove(&own.parcel)?, own))) {
-                self.take(work, &legs, answer)?;
+            if let Some((pending, answer)) = answer.and_then(|own| Some((sent.remove(&own.parcel)?, own))) {
+                self.take(work, &pending, answer)?;
             }
-            if ledger.is_due(ledger.flushed()) {
-                ledger.flush();
+            if store.is_due(store.flushed()) {
+                store.flush();
             }
-            clock.tell_while_waiting(observer);
-            clock.check()?;
+            progress.tell_while_waiting(observer);
+            progress.check()?;
         }
     }
 
-    fn take(&mut self, work: Work, legs: &[Leg], Answer { kind, records, .. }: Answer) -> Result<()> {
+    fn take(
+        &mut self,
+        work: JobState,
+        pending: &[PendingRun],
+        WorkResponse { kind, records, .. }: WorkResponse,
+    ) -> Result<()> {
         check_kind(self.kind.as_deref(), &kind)?;
         self.kind = Some(kind);
-        let has_arrived = |(leg, record): (&Leg, &Record)| record.has_reached(leg.pause);
-        if records.len() != legs.len() || !legs.iter().zip(&records).all(has_arrived) {
+        let has_arrived =
+            |(pending_run, record): (&PendingRun, &Record)| record.has_reached(pending_run.pause);
+        if records.len() != pending.len() || !pending.iter().zip(&records).all(has_arrived) {
             return Err(Error::input("a worker's answer leaves out some of its runs"));
         }
-        legs.iter().zip(records).for_each(|(leg, record)| work.ledger.record(leg.key, record));
-        work.clock.complete(legs.iter().map(|leg| leg.place));
+        pending
+            .iter()
+            .zip(records)
+            .for_each(|(pending_run, record)| work.store.record(pending_run.key, record));
+        work.progress.complete(pending.iter().map(|pending_run| pending_run.place));
         Ok(())
     }
 }

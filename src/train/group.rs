@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::Outcome;
-use super::family::{Family, Job, maps_of, scoring_rows};
+use super::compatible::{CompatibleRuns, MappedRun, maps_of, scoring_rows};
 use super::learner::Learner;
 use super::objective::Objective;
 use super::start::write_first_weights;
@@ -13,8 +13,8 @@ use crate::ops::{Batch, Points, Set, Step, Var, Weights};
 use crate::tape::Program;
 
 pub(super) struct Group<'a> {
-    family: &'a Family<'a>,
-    jobs: &'a [Job<'a>],
+    compatible: &'a CompatibleRuns<'a>,
+    jobs: &'a [MappedRun<'a>],
     pub learners: Vec<Learner<'a>>,
     objectives: Vec<Objective<'a>>,
     resident: Resident,
@@ -33,17 +33,17 @@ struct Resident {
 }
 
 impl Resident {
-    fn new(family: &Family, jobs: &[Job]) -> Result<(Self, Points)> {
-        let (data, maps) = (family.data, maps_of(jobs));
-        let (mut points, mut sets) = (Vec::with_capacity(maps.len() * family.points), Vec::new());
+    fn new(compatible: &CompatibleRuns, jobs: &[MappedRun]) -> Result<(Self, Points)> {
+        let (data, maps) = (compatible.data, maps_of(jobs));
+        let (mut points, mut sets) = (Vec::with_capacity(maps.len() * compatible.points), Vec::new());
         for &map in &maps {
-            let prepared = family.maps[map].apply(&family.channels, data)?;
+            let prepared = compatible.maps[map].apply(&compatible.channels, data)?;
             let mut bounds = vec![points.len()];
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
-            family.network.tokenise(&mut points, &bounds, &mut sets);
+            compatible.network.tokenise(&mut points, &bounds, &mut sets);
         }
         let copies = jobs.iter().map(|job| maps.partition_point(|&map| map < job.map) * data.len()).collect();
-        Ok((Self { sets, copies }, Points::new(family.device, points)?))
+        Ok((Self { sets, copies }, Points::new(compatible.device, points)?))
     }
 
     fn set(&self, run: usize, row: usize) -> Set {
@@ -53,22 +53,35 @@ impl Resident {
 
 impl<'a> Group<'a> {
     /// Takes all of the group's memory, compiles its programs and draws its first weights.
-    pub fn new(family: &'a Family<'a>, jobs: &'a [Job<'a>]) -> Result<Self> {
-        let network = &family.network;
-        let weights = Weights::trainable(family.device, network.parameters(), jobs.len())?;
-        let (resident, points) = Resident::new(family, jobs)?;
+    pub fn new(compatible: &'a CompatibleRuns<'a>, jobs: &'a [MappedRun<'a>]) -> Result<Self> {
+        let network = &compatible.network;
+        let weights = Weights::trainable(compatible.device, network.parameters(), jobs.len())?;
+        let (resident, points) = Resident::new(compatible, jobs)?;
         let mut batch = Batch::over(&points);
-        write_first_weights(family, jobs, &weights, &mut batch, |run, row| resident.set(run, row))?;
-        let mut training = family.training_tape()?.compile(&weights)?;
-        training.reserve(&family.training_extent(jobs))?;
-        let (tape, logits) = family.scoring_tape()?;
+        write_first_weights(compatible, jobs, &weights, &mut batch, |run, row| resident.set(run, row))?;
+        let mut training = compatible.training_tape()?.compile(&weights)?;
+        training.reserve(&compatible.training_extent(jobs))?;
+        let (tape, logits) = compatible.scoring_tape()?;
         let mut scoring = tape.compile(&weights)?;
-        family.scoring_extent(jobs).map_or(Ok(()), |extent| scoring.reserve(&extent))?;
+        compatible.scoring_extent(jobs).map_or(Ok(()), |extent| scoring.reserve(&extent))?;
 
         let learners = jobs.iter().map(|job| Learner::new(job.run)).collect();
-        let objectives =
-            jobs.par_iter().map(|job| Objective::new(&family.truth, family.covariates, job.run)).collect();
-        Ok(Self { family, jobs, learners, objectives, resident, weights, training, scoring, logits, batch })
+        let objectives = jobs
+            .par_iter()
+            .map(|job| Objective::new(&compatible.truth, compatible.covariates, job.run))
+            .collect();
+        Ok(Self {
+            compatible,
+            jobs,
+            learners,
+            objectives,
+            resident,
+            weights,
+            training,
+            scoring,
+            logits,
+            batch,
+        })
     }
 
     /// Queues the next step of each run that has one left in its epoch, and counts their diagrams.
@@ -123,7 +136,7 @@ impl<'a> Group<'a> {
                 history: learner.history,
                 best_epoch,
                 diverged: learner.diverged || !finite,
-                preparation: self.family.maps[self.jobs[run].map].clone(),
+                preparation: self.compatible.maps[self.jobs[run].map].clone(),
                 scaling: objective.scaling.clone(),
                 test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
                 weights: best_epoch.and(weights),
@@ -134,7 +147,7 @@ impl<'a> Group<'a> {
 
     /// Each run's logits for its chosen rows; absent if any is not finite.
     fn score(&mut self, choose: impl Fn(&Learner<'a>) -> &'a [usize]) -> Result<Vec<Option<Matrix>>> {
-        let classes = self.family.network.outputs();
+        let classes = self.compatible.network.outputs();
         let rows: Vec<_> = self.learners.iter().map(choose).collect();
         // A run's rows are dealt out to its passes, since neighbours are often alike in size.
         let passes: Vec<_> = rows

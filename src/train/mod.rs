@@ -13,21 +13,21 @@
 //! ```
 
 mod checkpoint;
+mod compatible;
 mod executor;
-mod family;
 mod fit;
 mod group;
-mod lane;
 mod learner;
 mod objective;
 mod progress;
 mod run;
-mod session;
+mod scheduler;
 mod shard;
 mod split;
 mod start;
 mod strata;
 mod warnings;
+mod worker;
 
 use std::ops::ControlFlow;
 
@@ -35,10 +35,10 @@ use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
 pub use executor::Executor;
 pub use fit::Fitted;
-use progress::Observer;
 pub use progress::Status;
+use progress::StatusObserver;
 pub use run::{Epoch, Outcome, Run};
-pub(crate) use session::Session;
+pub(crate) use scheduler::Scheduler;
 pub(crate) use shard::Need;
 pub use shard::Shard;
 pub use split::Split;
@@ -77,7 +77,7 @@ pub struct Trainer<'a> {
     devices: Vec<Device>,
     checkpoints: Option<Checkpoints>,
     executor: Option<Box<dyn Executor + 'a>>,
-    observer: Box<Observer<'a>>,
+    observer: Box<StatusObserver<'a>>,
 }
 
 impl<'a> Trainer<'a> {
@@ -164,7 +164,7 @@ impl<'a> Trainer<'a> {
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
     /// changes no bit of any outcome. A run that diverges stops alone, and equal runs train once.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
-        Session::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
+        Scheduler::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
     }
 }
 

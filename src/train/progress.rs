@@ -56,7 +56,7 @@ pub struct Status {
     pub least_time_left: Option<Duration>,
 }
 
-pub(super) type Observer<'a> = dyn FnMut(&Status) -> ControlFlow<()> + 'a;
+pub(super) type StatusObserver<'a> = dyn FnMut(&Status) -> ControlFlow<()> + 'a;
 
 /// Unfinished runs, and the bounds on their work: whole numbers, so that sums are exact.
 #[derive(Clone, Copy, Default)]
@@ -90,13 +90,13 @@ pub(super) fn cost(run: &Run, data: &Diagrams) -> f64 {
 }
 
 /// The progress of all devices together.
-pub(super) struct Clock {
-    tally: Mutex<Tally>,
+pub(super) struct ProgressTracker {
+    totals: Mutex<WorkTotals>,
     is_cancelled: AtomicBool,
 }
 
 #[derive(Default)]
-struct Tally {
+struct WorkTotals {
     status: Status,
     /// When the first step began, so that compiling does not count.
     start: Option<Instant>,
@@ -109,26 +109,26 @@ struct Tally {
     later: Remaining,
 }
 
-impl Clock {
+impl ProgressTracker {
     pub fn new(runs: &[Run]) -> Self {
         let metric = runs.first().map(|run| run.settings.metric).unwrap_or_default();
-        let tally = Tally { status: Status { metric, ..Status::default() }, ..Tally::default() };
-        Self { tally: Mutex::new(tally), is_cancelled: false.into() }
+        let totals = WorkTotals { status: Status { metric, ..Status::default() }, ..WorkTotals::default() };
+        Self { totals: Mutex::new(totals), is_cancelled: false.into() }
     }
 
     pub fn announce(&self, stage: (usize, usize), later: Remaining) {
-        let mut tally = lock(&self.tally);
-        (tally.status.stage, tally.later) = (Some(stage), later);
+        let mut totals = lock(&self.totals);
+        (totals.status.stage, totals.later) = (Some(stage), later);
     }
 
     pub fn begin_stage(&self, runs: usize, left: Vec<Remaining>) {
-        let mut tally = lock(&self.tally);
-        (tally.status.runs, tally.remaining, tally.left) = (runs, left.iter().copied().sum(), left);
+        let mut totals = lock(&self.totals);
+        (totals.status.runs, totals.remaining, totals.left) = (runs, left.iter().copied().sum(), left);
     }
 
     /// Takes what some runs have left now, after steps that came to `spent`.
     pub fn revise(&self, runs: impl Iterator<Item = (usize, Remaining)>, spent: f64) {
-        let Tally { left, remaining, .. } = &mut *lock(&self.tally);
+        let WorkTotals { left, remaining, .. } = &mut *lock(&self.totals);
         (remaining.least, remaining.most) = (remaining.least + spent, remaining.most + spent);
         for (place, now) in runs {
             let before = std::mem::replace(&mut left[place], now);
@@ -139,36 +139,37 @@ impl Clock {
     }
 
     pub fn begin_epoch(&self, epoch: usize, group_runs: usize, validation_score: Option<f64>) {
-        let mut tally = lock(&self.tally);
-        tally.start.get_or_insert_with(Instant::now);
-        tally.status = Status { epoch, group_runs, validation_score, ..tally.status };
+        let mut totals = lock(&self.totals);
+        totals.start.get_or_insert_with(Instant::now);
+        totals.status = Status { epoch, group_runs, validation_score, ..totals.status };
     }
 
     pub fn step(&self, work: f64) {
-        let mut tally = lock(&self.tally);
-        tally.done += work;
-        tally.remaining.least -= work;
-        tally.remaining.most -= work;
+        let mut totals = lock(&self.totals);
+        totals.done += work;
+        totals.remaining.least -= work;
+        totals.remaining.most -= work;
     }
 
     /// Counts all that these runs had left as done, by another machine.
     pub fn complete(&self, places: impl Iterator<Item = usize> + Clone) {
-        let work = places.clone().map(|place| lock(&self.tally).left[place].most).sum();
+        let work = places.clone().map(|place| lock(&self.totals).left[place].most).sum();
         self.step(work);
         self.revise(places.map(|place| (place, Remaining::default())), work);
     }
 
     /// As [`Self::tell`], when no group is training here.
-    pub fn tell_while_waiting(&self, observer: &mut Observer) {
-        let status = Status { epoch: 0, group_runs: 0, validation_score: None, ..lock(&self.tally).status() };
+    pub fn tell_while_waiting(&self, observer: &mut StatusObserver) {
+        let status =
+            Status { epoch: 0, group_runs: 0, validation_score: None, ..lock(&self.totals).status() };
         if self.check().is_ok() && observer(&status).is_break() {
             self.cancel();
         }
     }
 
     /// Tells the observer, who may cancel.
-    pub fn tell(&self, observer: &mut Observer) {
-        let status = lock(&self.tally).status();
+    pub fn tell(&self, observer: &mut StatusObserver) {
+        let status = lock(&self.totals).status();
         if self.check().is_ok() && status.epoch > 0 && observer(&status).is_break() {
             self.cancel();
         }
@@ -186,7 +187,7 @@ impl Clock {
     }
 }
 
-impl Tally {
+impl WorkTotals {
     fn status(&self) -> Status {
         let Remaining { runs, least, most } = [self.remaining, self.later].into_iter().sum();
         let elapsed = self.start.map(|start| start.elapsed()).filter(|&elapsed| elapsed >= SETTLING_TIME);

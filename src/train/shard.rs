@@ -9,11 +9,11 @@ use std::thread;
 use std::time::Duration;
 
 use super::checkpoint::Key;
-use super::lane::Leg;
 use super::learner::remaining;
 use super::progress::Remaining;
-use super::session::portions;
-use super::{Run, Session};
+use super::scheduler::portions;
+use super::worker::PendingRun;
+use super::{Run, Scheduler};
 use crate::{Error, Result};
 
 const MAX_SHARDS: usize = 10_000;
@@ -87,18 +87,20 @@ pub(crate) enum Need {
     None,
 }
 
-impl Session<'_, '_> {
+impl Scheduler<'_, '_> {
     /// Trains this shard's part of `goals`, then helps the others with theirs. Returns whether all
     /// have been reached. A session that is no shard does nothing, and says that it can go on.
     pub fn share(&mut self, goals: &[(&Run, usize)], need: Need) -> Result<bool> {
         let Some(shard) = self.shard else { return Ok(true) };
-        drop(self.ledger.try_hold(&shard.mark(shard.index))?);
-        let legs = self.legs(goals, &self.keys.of(goals.iter().map(|&(run, _)| run)));
+        drop(self.store.try_hold(&shard.mark(shard.index))?);
+        let pending = self.pending(goals, &self.keys.of(goals.iter().map(|&(run, _)| run)));
         // Nothing here may depend on how far the runs have got, which each shard sees differently.
-        let whole: Vec<_> =
-            legs.iter().map(|leg| remaining(leg.run, leg.pause, 0, None).times(leg.cost)).collect();
+        let whole: Vec<_> = pending
+            .iter()
+            .map(|pending_run| remaining(pending_run.run, pending_run.pause, 0, None).times(pending_run.cost))
+            .collect();
         let mut open =
-            deal(portions(legs, &whole, shard.count * PORTIONS_FOR_EACH_SHARD), &whole, shard.count);
+            deal(portions(pending, &whole, shard.count * PORTIONS_FOR_EACH_SHARD), &whole, shard.count);
         let turn = |owner: usize| (owner + shard.count - shard.index) % shard.count;
         // The others start with their largest portions, so help starts with their smallest.
         open.sort_by_key(|&(owner, _)| turn(owner));
@@ -106,60 +108,71 @@ impl Session<'_, '_> {
         open[own..].reverse();
 
         let mut left = vec![Remaining { runs: 1, ..Remaining::default() }; whole.len()];
-        for leg in open[..own].iter().flat_map(|(_, legs)| legs) {
-            left[leg.place] = self.left(leg).unwrap_or_default();
+        for pending_run in open[..own].iter().flat_map(|(_, pending)| pending) {
+            left[pending_run.place] = self.left(pending_run).unwrap_or_default();
         }
-        self.clock.begin_stage(left.len(), left);
+        self.progress.begin_stage(left.len(), left);
         loop {
             let (mut later, mut is_awaited) = (Vec::new(), false);
-            for (owner, legs) in open {
-                let is_allowed = need == Need::Urgent || self.ledger.was_held(&shard.mark(owner));
-                match self.try_portion(&legs, is_allowed, &whole)? {
+            for (owner, pending) in open {
+                let is_allowed = need == Need::Urgent || self.store.was_held(&shard.mark(owner));
+                match self.try_portion(&pending, is_allowed, &whole)? {
                     Some(true) => continue,
                     Some(false) => {}
                     None => is_awaited = true,
                 }
-                later.push((owner, legs));
+                later.push((owner, pending));
             }
             if later.is_empty() || !is_awaited || need == Need::None {
                 return Ok(later.is_empty());
             }
             open = later;
             thread::sleep(POLL);
-            self.clock.tell_while_waiting(self.observer);
-            self.clock.check()?;
+            self.progress.tell_while_waiting(self.observer);
+            self.progress.check()?;
         }
     }
 
     /// Whether the portion is done now; absent if another shard is at it.
-    fn try_portion(&mut self, legs: &[Leg], may_train: bool, whole: &[Remaining]) -> Result<Option<bool>> {
-        let goals: Vec<_> = legs.iter().map(|leg| (leg.key, leg.pause)).collect();
+    fn try_portion(
+        &mut self,
+        pending: &[PendingRun],
+        may_train: bool,
+        whole: &[Remaining],
+    ) -> Result<Option<bool>> {
+        let goals: Vec<_> = pending.iter().map(|pending_run| (pending_run.key, pending_run.pause)).collect();
         // Holding a portion without training it would turn its owner away.
-        let held = may_train.then(|| self.ledger.try_hold(&Key::of(&goals).to_string())).transpose()?;
+        let held = may_train.then(|| self.store.try_hold(&Key::of(&goals).to_string())).transpose()?;
         if let Some(None) = held {
             return Ok(None);
         }
-        self.ledger.reload(&goals);
-        let to_do: Vec<_> = legs.iter().copied().filter(|leg| self.left(leg).is_some()).collect();
+        self.store.reload(&goals);
+        let to_do: Vec<_> =
+            pending.iter().copied().filter(|pending_run| self.left(pending_run).is_some()).collect();
         if !to_do.is_empty() {
             if !may_train {
                 return Ok(Some(false));
             }
             self.train(to_do, whole)?;
-            self.ledger.publish()?;
+            self.store.publish()?;
         }
-        self.clock.revise(legs.iter().map(|leg| (leg.place, Remaining::default())), 0.0);
+        self.progress
+            .revise(pending.iter().map(|pending_run| (pending_run.place, Remaining::default())), 0.0);
         Ok(Some(true))
     }
 }
 
 /// Gives each portion, the largest first, to the shard that has least.
-fn deal<'a>(portions: Vec<Vec<Leg<'a>>>, work: &[Remaining], shards: usize) -> Vec<(usize, Vec<Leg<'a>>)> {
+fn deal<'a>(
+    portions: Vec<Vec<PendingRun<'a>>>,
+    work: &[Remaining],
+    shards: usize,
+) -> Vec<(usize, Vec<PendingRun<'a>>)> {
     let mut loads = vec![0.0_f64; shards];
-    let give = |legs: Vec<Leg<'a>>| {
+    let give = |pending: Vec<PendingRun<'a>>| {
         let owner = (0..shards).min_by(|&a, &b| loads[a].total_cmp(&loads[b])).unwrap_or(0);
-        loads[owner] += legs.iter().map(|leg| work[leg.place].most).sum::<f64>();
-        (owner, legs)
+        loads[owner] += pending.iter().map(|pending_run| work[pending_run.place].most).sum::<f64>();
+        (owner, pending)
     };
     portions.into_iter().map(give).collect()
 }

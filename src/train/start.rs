@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::family::{Family, Job};
+use super::compatible::{CompatibleRuns, MappedRun};
 use crate::Result;
 use crate::model::Moments;
 use crate::ops::{Batch, Set, Step, Weights};
@@ -14,14 +14,14 @@ const FITTED_ROWS: usize = 1024;
 
 /// `set` gives a run's set for a row of the data, among the points of `batch`.
 pub(super) fn write_first_weights(
-    family: &Family,
-    jobs: &[Job],
+    compatible: &CompatibleRuns,
+    jobs: &[MappedRun],
     weights: &Weights,
     batch: &mut Batch,
     set: impl Fn(usize, usize) -> Set,
 ) -> Result<()> {
-    let network = &family.network;
-    jobs.par_iter().enumerate().try_for_each(|(index, Job { run, .. })| {
+    let network = &compatible.network;
+    jobs.par_iter().enumerate().try_for_each(|(index, MappedRun { run, .. })| {
         let seed = Seed(run.seed).named("weights").0;
         let mut first = network.initial_weights(seed, run.settings.frequency_scale as f32);
         network.spread_frequencies(&mut first, run.settings.frequency_octaves);
@@ -32,7 +32,7 @@ pub(super) fn write_first_weights(
     let mut tape = Tape::inference(network.parameters());
     let raw = tape.apply(summary.op).and_then(|raw| tape.output(raw))?;
     let mut program = tape.compile(weights)?;
-    program.reserve(&family.training_extent(jobs))?;
+    program.reserve(&compatible.training_extent(jobs))?;
     // A run takes a batch at a time, so this needs less memory than its training will.
     let rows = |run: usize, pass: usize| {
         let (all, batch) = (jobs[run].run.split.train(), jobs[run].run.settings.batch);

@@ -198,7 +198,7 @@ impl Explainer {
         let rows = self.rows.clone().unwrap_or_else(|| (0..diagrams.len()).collect());
         diagrams.check_rows(&rows)?;
         let column = self.output.as_deref().map(|name| column_of(model, name)).transpose()?;
-        let job = Job { explainer: self, model, diagrams, members: model.prepare(diagrams)?, column };
+        let job = Explaining { explainer: self, model, diagrams, members: model.prepare(diagrams)?, column };
         job.members.iter().try_for_each(|member| member.check(rows.iter().copied()).map(drop))?;
 
         let size = |&row: &usize| job.members[0].point_count(row);
@@ -234,7 +234,7 @@ fn column_of(model: &Model, name: &str) -> Result<usize> {
     })
 }
 
-struct Job<'a> {
+struct Explaining<'a> {
     explainer: &'a Explainer,
     model: &'a Model,
     diagrams: &'a Diagrams,
@@ -263,7 +263,7 @@ impl Questions {
     }
 }
 
-impl Job<'_> {
+impl Explaining<'_> {
     fn of_classes(&self) -> bool {
         self.model.targets().is_empty()
     }

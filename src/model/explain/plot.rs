@@ -8,7 +8,7 @@ use plotters::prelude::*;
 use super::{Contribution, Explanation, Explanations};
 use crate::Result;
 use crate::diagram::plot::{
-    Area, Axis, Drawn, FONT, GREY, MARKS_KEY, MOST_CHANNELS, MOST_PANEL_POINTS, PANEL, panel, save, short,
+    Area, Drawn, FONT, GREY, MARKS_KEY, MOST_CHANNELS, MOST_PANEL_POINTS, PANEL, PlotAxis, panel, save, short,
 };
 
 const MOST_DIAGRAMS: usize = 12;
@@ -78,7 +78,7 @@ impl Explanations<'_> {
         }
         for (column, &channel) in channels.iter().enumerate() {
             let panels: Vec<_> = shown.iter().map(|one| self.points(one, channel)).collect();
-            let axis = Axis::around(panels.iter().flatten().flat_map(|(point, _)| *point));
+            let axis = PlotAxis::around(panels.iter().flatten().flat_map(|(point, _)| *point));
             for (row, (one, points)) in shown.iter().zip(&panels).enumerate() {
                 let corner = (PANEL.0 * column as u32, HEADING + row_height * row as u32 + ROW_HEADING);
                 let strongest =

@@ -16,7 +16,9 @@ mod shape;
 mod xpert;
 
 pub(crate) use patches::{PatchScratch, Patches};
+use persformer::PersformerNetwork;
 pub use shape::{Method, Persformer, Pooling, Rate, Rival, Xpert};
+use xpert::XpertNetwork;
 
 use crate::Result;
 use crate::model::Covariates;
@@ -26,39 +28,39 @@ use crate::tape::Tape;
 
 /// A rival's parameters, and the ops that use them.
 #[derive(Clone, Debug)]
-pub(crate) enum Graph {
-    Xpert(xpert::Graph),
-    Persformer(persformer::Graph),
+pub(crate) enum RivalNetwork {
+    Xpert(XpertNetwork),
+    Persformer(PersformerNetwork),
 }
 
-impl Graph {
+impl RivalNetwork {
     pub fn new(rival: Rival, builder: &mut Builder, channels: usize, outputs: usize) -> Result<Self> {
         match rival {
-            Rival::Xpert(shape) => xpert::Graph::new(shape, builder, channels, outputs).map(Self::Xpert),
+            Rival::Xpert(shape) => XpertNetwork::new(shape, builder, channels, outputs).map(Self::Xpert),
             Rival::Persformer(shape) => {
-                persformer::Graph::new(shape, builder, channels, outputs).map(Self::Persformer)
+                PersformerNetwork::new(shape, builder, channels, outputs).map(Self::Persformer)
             }
         }
     }
 
     pub fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         match self {
-            Self::Xpert(graph) => graph.logits(tape, covariates, dropout),
-            Self::Persformer(graph) => graph.logits(tape, covariates, dropout),
+            Self::Xpert(network) => network.logits(tape, covariates, dropout),
+            Self::Persformer(network) => network.logits(tape, covariates, dropout),
         }
     }
 
     pub fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         match self {
-            Self::Xpert(graph) => graph.encoding(tape, covariates, dropout),
-            Self::Persformer(graph) => graph.encoding(tape, covariates, dropout),
+            Self::Xpert(network) => network.encoding(tape, covariates, dropout),
+            Self::Persformer(network) => network.encoding(tape, covariates, dropout),
         }
     }
 
     /// Present if its tokens are not a diagram's points.
     pub fn patches(&self) -> Option<&Patches> {
         match self {
-            Self::Xpert(graph) => Some(&graph.patches),
+            Self::Xpert(network) => Some(&network.patches),
             Self::Persformer(_) => None,
         }
     }

@@ -20,7 +20,7 @@ pub(crate) struct Patches {
 
 /// One kind of token's columns: that of its bias, and after it those of its counts.
 #[derive(Clone, Copy)]
-pub(super) struct Kind {
+pub(super) struct TokenColumns {
     pub bias: usize,
     pub counts: usize,
 }
@@ -61,15 +61,17 @@ impl Patches {
     }
 
     /// A square of the grid, in all channels but a strip's.
-    pub(super) fn square(&self) -> Kind {
+    pub(super) fn square(&self) -> TokenColumns {
         let channels = self.channels - usize::from(self.shape.orbit);
-        Kind { bias: Self::CLS_COLUMN + 1, counts: channels * self.shape.patch.pow(2) }
+        TokenColumns { bias: Self::CLS_COLUMN + 1, counts: channels * self.shape.patch.pow(2) }
     }
 
     /// A piece of the first channel's one column of lifetimes, in the orbit variant.
-    pub(super) fn strip(&self) -> Option<Kind> {
+    pub(super) fn strip(&self) -> Option<TokenColumns> {
         let square = self.square();
-        self.shape.orbit.then_some(Kind { bias: square.bias + 1 + square.counts, counts: self.shape.patch })
+        self.shape
+            .orbit
+            .then_some(TokenColumns { bias: square.bias + 1 + square.counts, counts: self.shape.patch })
     }
 
     pub(super) fn columns(&self) -> usize {
@@ -114,7 +116,7 @@ impl Patches {
         let (side, strip) = ((self.shape.grid / self.shape.patch) as u64, self.strip());
         writer.token(None);
         writer.entry(Self::CLS_COLUMN as u32, 1.0);
-        let mut token = |place: u64, kind: Kind, keys: &[u64]| {
+        let mut token = |place: u64, kind: TokenColumns, keys: &[u64]| {
             writer.token(Some([(place % side) as f32, (place / side) as f32]));
             writer.entry(kind.bias as u32, 1.0);
             keys.chunk_by(u64::eq).for_each(|equal| writer.entry(equal[0] as u32, equal.len() as f32));

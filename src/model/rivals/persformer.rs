@@ -12,11 +12,11 @@ use crate::ops::{
 use crate::tape::Tape;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Graph {
+pub(crate) struct PersformerNetwork {
     shape: Persformer,
     architecture: Architecture,
     tokens: PointTokens,
-    layers: Vec<Layer>,
+    layers: Vec<PlainLayer>,
     pool: QueryPooling,
     hidden: Affine,
     /// The half of the hidden layer that reads the tokens' sum. Its bias stays zero.
@@ -25,14 +25,14 @@ pub(crate) struct Graph {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Layer {
+struct PlainLayer {
     projection: Affine,
     out: Affine,
     up: Affine,
     down: Affine,
 }
 
-impl Graph {
+impl PersformerNetwork {
     pub(super) fn new(
         shape: Persformer,
         builder: &mut Builder,
@@ -41,7 +41,7 @@ impl Graph {
     ) -> Result<Self> {
         let (architecture, has_sum) = (builder.architecture, shape.pooling == Pooling::AttentionSum);
         let width = architecture.width;
-        let graph = Self {
+        let network = Self {
             shape,
             architecture,
             tokens: tokens(builder, channels)?,
@@ -56,7 +56,7 @@ impl Graph {
             "hidden.weight" | "hidden.bias" | "sum.weight" if has_sum => Some(Start::fan_in(2 * width)),
             _ => Some(usual),
         });
-        Ok(graph)
+        Ok(network)
     }
 
     pub(super) fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
@@ -106,10 +106,10 @@ fn tokens(builder: &mut Builder, channels: usize) -> Result<PointTokens> {
     Ok(tokens)
 }
 
-fn layer(builder: &mut Builder, index: usize) -> Result<Layer> {
+fn layer(builder: &mut Builder, index: usize) -> Result<PlainLayer> {
     let (width, hidden) = (builder.architecture.width, builder.architecture.hidden_width());
     let own = format!("layers.{index}");
-    Ok(Layer {
+    Ok(PlainLayer {
         projection: builder.projection(&own, &["query", "key", "value"])?,
         out: builder.attention_out(&own)?,
         up: builder.linear(&format!("{own}.up"), hidden, width)?,

@@ -1,7 +1,7 @@
 //! xPerT on the tape.
 
 use super::Xpert;
-use super::patches::{Kind, Patches};
+use super::patches::{Patches, TokenColumns};
 use crate::model::builder::Builder;
 use crate::model::layout::{Axis, Start};
 use crate::model::transformer::Layer;
@@ -17,7 +17,7 @@ use crate::{Error, Result};
 const DEVIATION: f32 = 0.02;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Graph {
+pub(crate) struct XpertNetwork {
     shape: Xpert,
     pub(super) patches: Patches,
     architecture: Architecture,
@@ -30,7 +30,7 @@ pub(crate) struct Graph {
     head: Affine,
 }
 
-impl Graph {
+impl XpertNetwork {
     pub(super) fn new(shape: Xpert, builder: &mut Builder, channels: usize, outputs: usize) -> Result<Self> {
         if shape.orbit && channels < 2 {
             return Err(Error::input(
@@ -40,7 +40,7 @@ impl Graph {
         }
         let (architecture, patches) = (builder.architecture, Patches::new(shape, channels));
         let width = architecture.width;
-        let graph = Self {
+        let network = Self {
             shape,
             patches,
             architecture,
@@ -53,7 +53,7 @@ impl Graph {
             head: builder.linear("head", outputs, width)?,
         };
         builder.layout.revise(start_of);
-        Ok(graph)
+        Ok(network)
     }
 
     pub(super) fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
@@ -114,7 +114,7 @@ fn embed(builder: &mut Builder, patches: &Patches) -> Result<Affine> {
     let (layout, column) = (&mut builder.layout, Axis::plain(width).times(columns));
     layout.add("cls", embed.weight, Patches::CLS_COLUMN, &[column], start);
     for (name, kind) in [("patch", Some(patches.square())), ("strip", patches.strip())] {
-        let Some(Kind { bias, counts }) = kind else { continue };
+        let Some(TokenColumns { bias, counts }) = kind else { continue };
         layout.add(format!("{name}.weight"), embed.weight, bias + 1, &[column, Axis::plain(counts)], start);
         layout.add(format!("{name}.bias"), embed.weight, bias, &[column], start);
     }

@@ -14,7 +14,7 @@ pub use outside::Candidate;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::scores::Tested;
+use super::scores::FoldPredictions;
 use super::search::judging_settings;
 use super::{CrossValidation, Folds, Partition, Scheme, Scores, Search, Selection, Strategy, Summary};
 use crate::config::Settings;
@@ -187,7 +187,7 @@ impl Compare {
         let partition = self.folds.partition(data, &judging_settings(settings), config.seed)?;
         let (Settings { task, metric, .. }, truth) = (settings, Truth::of(data, settings.task)?);
         let blind: Vec<_> =
-            partition.splits.iter().map(|split| Tested::new(&truth, split, Vec::new())).collect();
+            partition.splits.iter().map(|split| FoldPredictions::new(&truth, split, Vec::new())).collect();
         let baseline = Summary::of(metric, &blind).baseline;
         Ok(Comparison {
             task,

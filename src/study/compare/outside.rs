@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Comparison, Entry};
 use crate::model::Matrix;
-use crate::study::scores::{Summary, Tested};
+use crate::study::scores::{FoldPredictions, Summary};
 use crate::study::search::{fold_choices, pooling_warning};
 use crate::task::{Metric, mean};
 use crate::train::{Epoch, Split};
@@ -87,7 +87,11 @@ impl Comparison {
             let seeds = seeds.map_err(|error| error.at(format_args!("candidate {choice}")))?;
             let matrix =
                 |own: &Vec<f32>| (!own.is_empty()).then(|| Matrix::new(own.clone(), self.outputs().len()));
-            Ok(Tested::new(&self.truth, &self.partition.splits[fold], seeds.iter().map(matrix).collect()))
+            Ok(FoldPredictions::new(
+                &self.truth,
+                &self.partition.splits[fold],
+                seeds.iter().map(matrix).collect(),
+            ))
         };
         let tested = choices.iter().enumerate().map(tested).collect::<Result<Vec<_>>>()?;
         let metrics = Metric::all_for(self.task).iter().map(|&metric| (metric, Summary::of(metric, &tested)));

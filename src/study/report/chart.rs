@@ -5,7 +5,7 @@ use std::io;
 use plotters::element::DashedPathElement;
 use plotters::prelude::*;
 
-use crate::diagram::plot::{Axis, FONT, GREY, cut};
+use crate::diagram::plot::{FONT, GREY, PlotAxis, cut};
 
 const SIZE: (u32, u32) = (500, 340);
 /// More only make the page slow to open; the JSON has them all.
@@ -17,10 +17,10 @@ const TICK_LETTERS: [usize; 2] = [7, 26];
 const ROW_HEIGHT: u32 = 22;
 const GRID: RGBColor = RGBColor(235, 235, 235);
 
-pub(super) type Fallible<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
+pub(super) type DrawResult<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mark {
+pub(super) enum SeriesStyle {
     /// One line of many.
     Faint,
     Line,
@@ -41,7 +41,7 @@ pub(super) enum Unit<'a> {
 }
 
 struct Series {
-    mark: Mark,
+    mark: SeriesStyle,
     colour: RGBColor,
     label: Option<&'static str>,
     points: Vec<[f64; 2]>,
@@ -61,19 +61,23 @@ impl<'a> Chart<'a> {
     /// A series with a `label` is named in the key.
     pub fn add(
         &mut self,
-        mark: Mark,
+        mark: SeriesStyle,
         colour: RGBColor,
         label: Option<&'static str>,
         points: impl IntoIterator<Item = [f64; 2]>,
     ) {
         let finite = points.into_iter().filter(|point| point.iter().all(|value| value.is_finite()));
         let mut points: Vec<_> = finite.map(|point| point.map(|value| value.clamp(-1e300, 1e300))).collect();
-        let most = if matches!(mark, Mark::Specks | Mark::Dots) { MOST_DOTS } else { MOST_LINE_POINTS };
+        let most = if matches!(mark, SeriesStyle::Specks | SeriesStyle::Dots) {
+            MOST_DOTS
+        } else {
+            MOST_LINE_POINTS
+        };
         if points.len() > most {
             points = (0..most).map(|place| points[place * (points.len() - 1) / (most - 1)]).collect();
         }
         // A line of one point would not show.
-        let mark = if points.len() == 1 && mark == Mark::Line { Mark::Dots } else { mark };
+        let mark = if points.len() == 1 && mark == SeriesStyle::Line { SeriesStyle::Dots } else { mark };
         if !points.is_empty() {
             self.series.push(Series { mark, colour, label, points });
         }
@@ -83,7 +87,7 @@ impl<'a> Chart<'a> {
         self.series.is_empty()
     }
 
-    pub fn svg(&self) -> Fallible<String> {
+    pub fn svg(&self) -> DrawResult<String> {
         let mut svg = String::new();
         let [(across_title, across_unit), (up_title, up_unit)] = self.axes;
         let (height, left, up_ticks) = match up_unit {
@@ -93,7 +97,7 @@ impl<'a> Chart<'a> {
         };
         let root = SVGBackend::with_string(&mut svg, (SIZE.0, height)).into_drawing_area();
         let [across, up] = [0, 1].map(|side| {
-            Axis::over(self.series.iter().flat_map(|series| &series.points).map(|point| point[side]))
+            PlotAxis::over(self.series.iter().flat_map(|series| &series.points).map(|point| point[side]))
         });
         let mut builder = ChartBuilder::on(&root);
         builder.margin_top(30).margin_right(20).margin_left(6).x_label_area_size(44).y_label_area_size(left);
@@ -115,23 +119,33 @@ impl<'a> Chart<'a> {
         let mut key_left = left + 6;
         for Series { mark, colour, label, points } in &self.series {
             let (plot, line) = (chart.plotting_area(), points.iter().map(|&[x, y]| (x, y)));
-            let dot = if *mark == Mark::Dots { (4, colour.filled()) } else { (3, colour.mix(0.35).filled()) };
+            let dot = if *mark == SeriesStyle::Dots {
+                (4, colour.filled())
+            } else {
+                (3, colour.mix(0.35).filled())
+            };
             match mark {
-                Mark::Faint => plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.mix(0.18)))?,
-                Mark::Line => {
+                SeriesStyle::Faint => {
+                    plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.mix(0.18)))?
+                }
+                SeriesStyle::Line => {
                     plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.stroke_width(2)))?
                 }
-                Mark::Dashes => plot.draw(&DashedPathElement::new(line, 5, 4, colour))?,
-                Mark::Specks | Mark::Dots => {
+                SeriesStyle::Dashes => plot.draw(&DashedPathElement::new(line, 5, 4, colour))?,
+                SeriesStyle::Specks | SeriesStyle::Dots => {
                     line.into_iter().try_for_each(|at| plot.draw(&Circle::new(at, dot.0, dot.1)))?
                 }
             }
             let Some(label) = label else { continue };
             let sample = [(key_left, 14), (key_left + 14, 14)];
             match mark {
-                Mark::Specks | Mark::Dots => root.draw(&Circle::new((key_left + 9, 14), dot.0, dot.1))?,
-                Mark::Dashes => root.draw(&DashedPathElement::new(sample, 5, 4, colour))?,
-                Mark::Faint | Mark::Line => root.draw(&PathElement::new(sample, colour.stroke_width(2)))?,
+                SeriesStyle::Specks | SeriesStyle::Dots => {
+                    root.draw(&Circle::new((key_left + 9, 14), dot.0, dot.1))?
+                }
+                SeriesStyle::Dashes => root.draw(&DashedPathElement::new(sample, 5, 4, colour))?,
+                SeriesStyle::Faint | SeriesStyle::Line => {
+                    root.draw(&PathElement::new(sample, colour.stroke_width(2)))?
+                }
             }
             root.draw(&Text::new(*label, (key_left + 19, 9), (FONT, 15)))?;
             key_left += 36 + 6 * label.len() as i32;
@@ -143,7 +157,7 @@ impl<'a> Chart<'a> {
 }
 
 impl Unit<'_> {
-    fn tick(self, axis: &Axis, at: f64, letters: usize) -> String {
+    fn tick(self, axis: &PlotAxis, at: f64, letters: usize) -> String {
         let whole = ((at - at.round()).abs() < 1e-6 && at > -0.5).then_some(at.round() as usize);
         match self {
             Self::Number => axis.label(at),

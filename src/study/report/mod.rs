@@ -1,9 +1,9 @@
 //! A study's results as one self-contained HTML page, and as JSON. See `docs/report.md`.
 
 mod chart;
+mod evaluation;
 mod html;
 mod page;
-mod tested;
 
 use std::fmt::Display;
 use std::fs;
@@ -11,8 +11,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use evaluation::{EvaluatedRows, Evaluation};
 use serde::Serialize;
-use tested::{Rows, Tested};
 
 use super::{Comparison, Findings, Scores, Selection, Space, Stage, Strategy, Trial};
 use crate::config::Settings;
@@ -42,25 +42,25 @@ const FORMAT_VERSION: u64 = 1;
 #[must_use]
 pub struct Report {
     format_version: u64,
-    kind: Kind,
+    kind: StudyKind,
     task: Task,
     metric: Metric,
     warnings: Vec<String>,
     /// Absent for a single training.
     scores: Option<Scores>,
-    search: Option<Trials>,
+    search: Option<SearchSummary>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comparison: Option<Comparison>,
     runs: Vec<Curve>,
     /// Absent for a comparison.
-    tested: Option<Tested>,
-    data: Data,
+    tested: Option<Evaluation>,
+    data: DataDescription,
     repeat: Repeat,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+enum StudyKind {
     Train,
     Cv,
     Search,
@@ -69,7 +69,7 @@ enum Kind {
 
 /// [`Findings`], without their scores.
 #[derive(Clone, Debug, Serialize)]
-struct Trials {
+struct SearchSummary {
     strategy: Strategy,
     selection: Selection,
     space: Space,
@@ -91,7 +91,7 @@ struct Curve {
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct Data {
+struct DataDescription {
     name: Option<String>,
     fingerprint: String,
     origin: Option<String>,
@@ -120,26 +120,26 @@ impl Report {
     pub fn of_training(fitted: &Fitted, data: &Diagrams, config: &Config) -> Result<Self> {
         let Fitted { model, settings, split, outcomes, warnings, .. } = fitted;
         let (kind, rows) = match (split.test(), split.validation()) {
-            ([], []) => (Rows::Training, split.train()),
-            ([], rows) => (Rows::Validation, rows),
-            (rows, _) => (Rows::Test, rows),
+            ([], []) => (EvaluatedRows::Training, split.train()),
+            ([], rows) => (EvaluatedRows::Validation, rows),
+            (rows, _) => (EvaluatedRows::Test, rows),
         };
         let truth = Truth::of(data, settings.task)?;
         let own = data.subset(rows)?;
         // Training has predicted the test rows, which may hold a channel that the model would refuse.
         let of_members = outcomes.iter().filter_map(|run| run.test_predictions.as_ref());
-        let predictions = match Matrix::mean(of_members).filter(|_| kind == Rows::Test) {
+        let predictions = match Matrix::mean(of_members).filter(|_| kind == EvaluatedRows::Test) {
             Some(predictions) => predictions,
             None => model.predict(&own)?.values().clone(),
         };
-        let tested = Tested::new(kind, data, &truth, settings.task, rows, &predictions, |_| None);
+        let tested = Evaluation::new(kind, data, &truth, settings.task, rows, &predictions, |_| None);
         let runs = outcomes.iter().map(|run| Curve {
             fold: None,
             best_epoch: run.best_epoch,
             diverged: run.diverged,
             history: run.history.clone(),
         });
-        Self::new(Kind::Train, data, config, *settings, warnings, runs.collect(), Some(tested))
+        Self::new(StudyKind::Train, data, config, *settings, warnings, runs.collect(), Some(tested))
     }
 
     /// Of what [`CrossValidation::run`](super::CrossValidation::run) made of `data` and `config`.
@@ -153,8 +153,15 @@ impl Report {
             .help("give the data that was scored"));
         }
         let fold = |place: usize| Some(scores.folds[own.folds()[place]].name.clone());
-        let tested =
-            Tested::new(Rows::OutOfFold, data, own.truth(), scores.task, own.rows(), own.values(), fold);
+        let tested = Evaluation::new(
+            EvaluatedRows::OutOfFold,
+            data,
+            own.truth(),
+            scores.task,
+            own.rows(),
+            own.values(),
+            fold,
+        );
         let runs = scores.folds.iter().flat_map(|fold| {
             fold.runs.iter().map(|run| Curve {
                 fold: Some(fold.name.clone()),
@@ -164,7 +171,7 @@ impl Report {
             })
         });
         let report = Self::new(
-            Kind::Cv,
+            StudyKind::Cv,
             data,
             config,
             scores.settings,
@@ -178,7 +185,7 @@ impl Report {
     /// Of what [`Search::run`](super::Search::run) made of `data` and `config`.
     pub fn of_search(findings: &Findings, data: &Diagrams, config: &Config) -> Result<Self> {
         let report = Self::of_cross_validation(&findings.scores, data, config)?;
-        let search = Trials {
+        let search = SearchSummary {
             strategy: findings.strategy,
             selection: findings.selection,
             space: findings.space.clone(),
@@ -188,7 +195,7 @@ impl Report {
             chosen: findings.chosen,
             config: findings.config.to_toml()?,
         };
-        Ok(Self { kind: Kind::Search, search: Some(search), ..report })
+        Ok(Self { kind: StudyKind::Search, search: Some(search), ..report })
     }
 
     /// Of the methods that have been compared on `data`.
@@ -212,18 +219,18 @@ impl Report {
         comparison.check_data(data)?;
         let (config, settings) = &comparison.base;
         let report =
-            Self::new(Kind::Compare, data, config, *settings, &comparison.warnings, Vec::new(), None)?;
+            Self::new(StudyKind::Compare, data, config, *settings, &comparison.warnings, Vec::new(), None)?;
         Ok(Self { comparison: Some(comparison.clone()), ..report })
     }
 
     fn new(
-        kind: Kind,
+        kind: StudyKind,
         data: &Diagrams,
         config: &Config,
         settings: Settings,
         warnings: &[Message],
         runs: Vec<Curve>,
-        tested: Option<Tested>,
+        tested: Option<Evaluation>,
     ) -> Result<Self> {
         Ok(Self {
             format_version: FORMAT_VERSION,
@@ -236,7 +243,7 @@ impl Report {
             comparison: None,
             runs,
             tested,
-            data: Data {
+            data: DataDescription {
                 name: None,
                 fingerprint: format!("{:032x}", data.fingerprint()),
                 origin: data.origin().map(str::to_owned),

@@ -1,28 +1,28 @@
 //! A random search for settings, inside a cross-validation.
 
-mod arena;
-mod contest;
 mod findings;
+mod ranking;
 mod space;
+mod trial_runs;
 
 use std::str::FromStr;
 
-use arena::Arena;
-use contest::Contest;
-pub(super) use contest::fold_choices;
-pub use contest::{Stage, Standing};
 pub use findings::{Findings, Trial};
+use ranking::Ranking;
+pub(super) use ranking::fold_choices;
+pub use ranking::{Stage, Standing};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use space::Candidate;
 pub use space::Space;
+use space::TrialConfig;
 pub(super) use space::with_values;
+use trial_runs::TrialRuns;
 
 use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
 use crate::config::{Recipe, Settings};
 use crate::task::parse_name;
-use crate::train::{Need, Session, Shard};
+use crate::train::{Need, Scheduler, Shard};
 use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
 const MAX_TRIALS: usize = 10_000;
@@ -177,27 +177,27 @@ impl Search {
         check_seeds(self.seeds, folds * candidates.len().max(shared.members))?;
         let judging = self.judging_partition(data, shared, config.seed)?;
 
-        let arena = Arena::new(&candidates, &judging, self.seeds, config.seed);
+        let trial_runs = TrialRuns::new(&candidates, &judging, self.seeds, config.seed);
         let purpose = format!("{strategy:?} {selection:?}");
-        let mut session = Session::of_shard(trainer, data, (&arena.runs, &purpose), shard)?;
-        let mut contests = Contest::all(selection, folds, candidates.len());
+        let mut scheduler = Scheduler::of_shard(trainer, data, (&trial_runs.runs, &purpose), shard)?;
+        let mut rankings = Ranking::all(selection, folds, candidates.len());
         let stages = Stage::plan(strategy, candidates.len(), self.seeds);
         let untrained_members = shared.members - usize::from(judging == partition);
-        if !arena.hold(&mut session, &mut contests, &stages, self.seeds * untrained_members)? {
+        if !trial_runs.hold(&mut scheduler, &mut rankings, &stages, self.seeds * untrained_members)? {
             return Ok(None);
         }
 
-        let (chosen, own) = (contests[0].leader(), &contests[1..]);
-        let fold_choices = Contest::fold_choices(&contests);
+        let (chosen, own) = (rankings[0].leader(), &rankings[1..]);
+        let fold_choices = Ranking::fold_choices(&rankings);
         let runs_of = |fold: usize| {
             fold_runs(candidates[fold_choices[fold]].settings, &partition, config.seed, fold, self.seeds)
         };
         let runs: Vec<_> = (0..folds).flat_map(runs_of).collect();
         if shard.is_some() {
             let goals: Vec<_> = runs.iter().map(|run| (run, usize::MAX)).collect();
-            return session.share(&goals, Need::None).map(|_| None);
+            return scheduler.share(&goals, Need::None).map(|_| None);
         }
-        let outcomes = session.finish(&runs.iter().collect::<Vec<_>>())?;
+        let outcomes = scheduler.finish(&runs.iter().collect::<Vec<_>>())?;
         let by_fold = outcomes.chunks(self.seeds * shared.members);
         let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
         let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;
@@ -205,7 +205,7 @@ impl Search {
         warnings.extend(pooling_warning(selection, folds, candidates.len()));
         scores.warnings.splice(..0, warnings);
 
-        let trial = |(number, candidate): (usize, &Candidate)| {
+        let trial = |(number, candidate): (usize, &TrialConfig)| {
             let settings = json!(candidate.settings);
             let value = |key: &str| {
                 let settled = settings.get(key).unwrap_or(&settings["rival"][key]);
@@ -214,8 +214,8 @@ impl Search {
             Trial {
                 number,
                 values: space.keys().map(|key| (key.to_owned(), value(key))).collect(),
-                standing: contests[0].standings[number],
-                folds: own.iter().map(|contest| contest.standings[number]).collect(),
+                standing: rankings[0].standings[number],
+                folds: own.iter().map(|ranking| ranking.standings[number]).collect(),
             }
         };
         let (trials, config) =
@@ -243,7 +243,7 @@ impl Search {
         data: &Diagrams,
         config: &Config,
         warnings: &mut Vec<Message>,
-    ) -> Result<(Space, Vec<Candidate>)> {
+    ) -> Result<(Space, Vec<TrialConfig>)> {
         if !(1..=MAX_TRIALS).contains(&self.trials) {
             return Err(Error::input(format!("cannot make {} trials", self.trials))
                 .help(message!("set {} to a number from 1 to {MAX_TRIALS}", flag("trials"))));
@@ -260,7 +260,7 @@ impl Search {
                 space.check(config, data).map(|()| space.clone())?
             }
             None => {
-                let untuned = Candidate::new(config, toml::Table::new(), data)?;
+                let untuned = TrialConfig::new(config, toml::Table::new(), data)?;
                 let architecture = untuned.settings.architecture;
                 candidates.extend((config.recipe != Recipe::Paper).then_some(untuned));
                 Space::paper_for(config).left_open_by(config)?.0.without(|key| architecture.ignores(key))

@@ -40,11 +40,11 @@ const PATIENCE: usize = 1000;
 /// # Ok::<(), ppe::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Space(BTreeMap<String, Axis>);
+pub struct Space(BTreeMap<String, Distribution>);
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-enum Axis {
+enum Distribution {
     Choices(Vec<Value>),
     Range(Range),
 }
@@ -62,13 +62,13 @@ struct Range {
 }
 
 /// One configuration to try.
-pub(super) struct Candidate {
+pub(super) struct TrialConfig {
     pub values: Table,
     pub config: Config,
     pub settings: Settings,
 }
 
-impl Candidate {
+impl TrialConfig {
     pub fn new(base: &Config, values: Table, data: &Diagrams) -> Result<Self> {
         let config = with_values(base, &values)?;
         Ok(Self { settings: config.settings(data)?, config, values })
@@ -134,7 +134,7 @@ impl Space {
         base: &Config,
         data: &Diagrams,
         count: usize,
-        found: &mut Vec<Candidate>,
+        found: &mut Vec<TrialConfig>,
     ) -> Result<()> {
         let (mut misses, mut fault) = (0, None);
         for attempt in 0.. {
@@ -142,7 +142,7 @@ impl Space {
                 break;
             }
             misses += 1;
-            match Candidate::new(base, self.values(base, attempt), data) {
+            match TrialConfig::new(base, self.values(base, attempt), data) {
                 Ok(new) if found.iter().all(|known| known.settings != new.settings) => {
                     found.push(new);
                     misses = 0;
@@ -156,12 +156,12 @@ impl Space {
 
     /// Refuses a value that is valid in no company, which redrawing would pass over in silence.
     pub(super) fn check(&self, base: &Config, data: &Diagrams) -> Result<()> {
-        for (key, axis) in &self.0 {
-            for value in axis.extremes() {
+        for (key, distribution) in &self.0 {
+            for value in distribution.extremes() {
                 let attempt = |attempt| {
                     let mut values = self.values(base, attempt);
                     values.insert(key.clone(), value.clone());
-                    Candidate::new(base, values, data).map(drop)
+                    TrialConfig::new(base, values, data).map(drop)
                 };
                 if !(1..PATIENCE).any(|number| attempt(number).is_ok()) {
                     attempt(0).map_err(|error| error.at("the search space"))?;
@@ -174,11 +174,11 @@ impl Space {
     /// Each key has its own stream, so that adding one changes the draws of no other.
     fn values(&self, base: &Config, attempt: usize) -> Table {
         let seed = Seed(base.seed).named("search").numbered(attempt);
-        self.0.iter().map(|(key, axis)| (key.clone(), axis.draw(seed.named(key)))).collect()
+        self.0.iter().map(|(key, distribution)| (key.clone(), distribution.draw(seed.named(key)))).collect()
     }
 }
 
-impl Axis {
+impl Distribution {
     fn new(key: &str, written: Value) -> Result<Self> {
         let refusal = |fault: &str| Error::input(fault).help(SYNTAX);
         if SHARED.contains(&key) {
@@ -187,7 +187,7 @@ impl Axis {
         }
         let accepts =
             |value: Value| with_values(&Config::default(), &Table::from_iter([(key.to_owned(), value)]));
-        let axis = match written {
+        let distribution = match written {
             Value::Array(choices) if !(1..=MAX_CHOICES).contains(&choices.len()) => {
                 return Err(refusal(&format!("it lists {} values, not 1 to {MAX_CHOICES}", choices.len())));
             }
@@ -203,8 +203,8 @@ impl Axis {
             }
             only => Self::Choices(vec![only]),
         };
-        axis.extremes().into_iter().try_for_each(|value| accepts(value).map(drop))?;
-        Ok(axis)
+        distribution.extremes().into_iter().try_for_each(|value| accepts(value).map(drop))?;
+        Ok(distribution)
     }
 
     fn extremes(&self) -> Vec<Value> {
@@ -248,11 +248,11 @@ impl FromStr for Space {
         if written.is_empty() {
             return Err(Error::input("the search space has no settings").help(SYNTAX));
         }
-        let axis = |(key, value): (String, Value)| match Axis::new(&key, value) {
-            Ok(axis) => Ok((key, axis)),
+        let distribution = |(key, value): (String, Value)| match Distribution::new(&key, value) {
+            Ok(distribution) => Ok((key, distribution)),
             Err(error) => Err(error.at(format_args!("`{}`", key.escape_debug()))),
         };
-        written.into_iter().map(axis).collect::<Result<_>>().map(Self)
+        written.into_iter().map(distribution).collect::<Result<_>>().map(Self)
     }
 }
 

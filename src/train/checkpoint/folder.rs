@@ -36,7 +36,7 @@ pub(super) struct Folder {
     access: Access,
     identity: Identity,
     /// Present once the folder is open. The system releases it however the process ends.
-    held: Mutex<Option<Held>>,
+    held: Mutex<Option<FileLock>>,
 }
 
 impl Folder {
@@ -133,7 +133,7 @@ impl Folder {
     }
 
     /// The shards' lock of this name, unless another process has it.
-    pub fn try_hold(&self, name: &str) -> Result<Option<Held>> {
+    pub fn try_hold(&self, name: &str) -> Result<Option<FileLock>> {
         try_lock(&self.path.join(format!("{name}{SHARD_SUFFIX}")), Access::Sole)
     }
 
@@ -167,28 +167,28 @@ pub(super) fn remove_abandoned(parent: &Path) {
     }
 }
 
-pub(in crate::train) struct Held(File);
+pub(in crate::train) struct FileLock(File);
 
-impl Drop for Held {
+impl Drop for FileLock {
     fn drop(&mut self) {
         // Closing is not enough: a child that another thread has just forked shares the lock.
         let _ = self.0.unlock();
     }
 }
 
-fn take_lock(folder: &Path, access: Access) -> Result<Held> {
+fn take_lock(folder: &Path, access: Access) -> Result<FileLock> {
     try_lock(&folder.join(LOCK), access)?.ok_or_else(|| {
         Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
             .help(message!("wait for that process or stop it, or give {} another folder", flag("checkpoint")))
     })
 }
 
-fn try_lock(path: &Path, access: Access) -> Result<Option<Held>> {
+fn try_lock(path: &Path, access: Access) -> Result<Option<FileLock>> {
     let unwritable = |cause| Error::io("lock", path, cause).help(elsewhere());
     // NFS shares a lock only on a file that is open for reading.
     let file = File::options().create(true).read(true).append(true).open(path).map_err(unwritable)?;
     match if access == Access::Shared { file.try_lock_shared() } else { file.try_lock() } {
-        Ok(()) => Ok(Some(Held(file))),
+        Ok(()) => Ok(Some(FileLock(file))),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(cause)) => Err(unwritable(cause)),
     }

@@ -73,12 +73,12 @@ pub(in crate::train) fn kind_of(device: &Device) -> String {
 }
 
 /// Gives the keys of runs on one data set and one kind of device.
-pub(in crate::train) struct Keys {
+pub(in crate::train) struct RunKeys {
     /// With no runs yet.
     job: Identity,
 }
 
-impl Keys {
+impl RunKeys {
     /// Without `data`, which takes time to hash, the keys are only good within one training.
     pub fn new(data: Option<&Diagrams>, device: &Device) -> Self {
         let job = Identity {

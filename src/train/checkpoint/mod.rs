@@ -1,10 +1,10 @@
 //! Saved work, from which an interrupted training goes on to the same result.
 
+mod exchange;
 mod folder;
 mod identity;
-mod ledger;
-mod parcel;
 mod record;
+mod store;
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,12 +12,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{env, fmt};
 
+pub(super) use exchange::{WorkRequest, WorkResponse, checksum};
 use folder::{Access, Folder};
 use identity::Identity;
-pub(super) use identity::{Key, Keys, kind_of};
-pub(super) use ledger::Ledger;
-pub(super) use parcel::{Answer, Parcel, checksum};
+pub(super) use identity::{Key, RunKeys, kind_of};
 pub(super) use record::{Position, Record};
+pub(super) use store::RunStore;
 
 use crate::device::cache_folder;
 use crate::sync::lock;
@@ -44,7 +44,7 @@ const INTERVAL: Duration = Duration::from_secs(40);
 /// ```
 #[derive(Clone)]
 pub struct Checkpoints {
-    place: Place,
+    place: Location,
     interval: Duration,
     listener: Arc<dyn Fn(&Notice) + Send + Sync>,
     folder: Arc<Mutex<Option<Arc<Folder>>>>,
@@ -53,7 +53,7 @@ pub struct Checkpoints {
 }
 
 #[derive(Clone, Debug)]
-enum Place {
+enum Location {
     At(PathBuf),
     Under(PathBuf),
 }
@@ -86,7 +86,7 @@ impl Checkpoints {
     /// In `folder`, which is made if need be, and keeps the finished runs. It belongs to the first
     /// job that uses it: other data, other settings or another kind of device are refused.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self::new(Place::At(folder.into()))
+        Self::new(Location::At(folder.into()))
     }
 
     /// In a folder of the job's own under `parent`, which is not made until there is something to
@@ -111,7 +111,7 @@ impl Checkpoints {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn under(parent: impl Into<PathBuf>) -> Self {
-        Self::new(Place::Under(parent.into()))
+        Self::new(Location::Under(parent.into()))
     }
 
     /// [`Self::under`] the folder `PPE_CHECKPOINT_DIR`, or else `checkpoints` in the user's cache.
@@ -121,7 +121,7 @@ impl Checkpoints {
         chosen.or_else(|| Some(cache_folder()?.join("checkpoints"))).map(Self::under)
     }
 
-    fn new(place: Place) -> Self {
+    fn new(place: Location) -> Self {
         Self {
             place,
             interval: INTERVAL,
@@ -164,14 +164,14 @@ impl Checkpoints {
             return Ok(Arc::clone(folder));
         }
         let path = match &self.place {
-            Place::At(path) => path.clone(),
-            Place::Under(parent) => parent.join(identity.name()),
+            Location::At(path) => path.clone(),
+            Location::Under(parent) => parent.join(identity.name()),
         };
         let folder = Folder::new(path, identity, access);
-        if matches!(self.place, Place::At(_)) || access == Access::Shared || folder.path().exists() {
+        if matches!(self.place, Location::At(_)) || access == Access::Shared || folder.path().exists() {
             folder.open()?;
         }
-        if let Place::Under(parent) = &self.place {
+        if let Location::Under(parent) = &self.place {
             folder::remove_abandoned(parent);
         }
         if folder.has_runs() && access == Access::Sole {

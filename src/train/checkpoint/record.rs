@@ -39,7 +39,7 @@ pub(in crate::train) enum Record {
 /// All of a record but its tensors.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Header {
+enum RecordHeader {
     /// The sum of the epoch's losses may be NaN, so the progress is stored as bits.
     Unfinished { position: Position, progress: Option<[u32; 3]> },
     Finished {
@@ -90,7 +90,7 @@ impl Record {
                         .map(|(name, all)| (name, vec![all.len()], &all[..])),
                 );
                 let progress = state.as_ref().map(|state| bytemuck::cast(state.progress));
-                Header::Unfinished { position: position.clone(), progress }
+                RecordHeader::Unfinished { position: position.clone(), progress }
             }
             Self::Finished(Outcome {
                 history,
@@ -106,7 +106,7 @@ impl Record {
                 tensors
                     .extend(outputs.map(|rows| ("test", vec![rows.rows(), rows.columns()], rows.values())));
                 let (history, preparation, scaling) = (history.clone(), preparation.clone(), scaling.clone());
-                Header::Finished {
+                RecordHeader::Finished {
                     history,
                     best_epoch: *best_epoch,
                     diverged: *diverged,
@@ -134,14 +134,14 @@ impl Record {
         }
         let values = |name: &str| file.tensor(name).map(|view| pod_collect_to_vec::<u8, f32>(view.data()));
         Ok(match serde_json::from_str(text("run")?)? {
-            Header::Unfinished { position, progress: None } => Self::Unfinished(position, None),
-            Header::Unfinished { position, progress: Some(bits) } => {
+            RecordHeader::Unfinished { position, progress: None } => Self::Unfinished(position, None),
+            RecordHeader::Unfinished { position, progress: Some(bits) } => {
                 let ([weights, moments, snapshot], progress) =
                     (STATE_TENSORS.map(values), bytemuck::cast::<_, Progress>(bits));
                 let state = RunState { weights: weights?, moments: moments?, snapshot: snapshot?, progress };
                 Self::Unfinished(position, Some(Arc::new(state)))
             }
-            Header::Finished { history, best_epoch, diverged, preparation, scaling } => {
+            RecordHeader::Finished { history, best_epoch, diverged, preparation, scaling } => {
                 let columns = file.tensor("test").ok().and_then(|view| view.shape().last().copied());
                 let test_predictions =
                     values("test").ok().zip(columns).map(|(all, columns)| Matrix::new(all, columns));

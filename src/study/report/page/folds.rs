@@ -2,13 +2,13 @@
 
 use super::{baseline_name, note_omitted, unit_of};
 use crate::diagram::plot::{COLOURS, GREY};
-use crate::study::report::chart::{Chart, Fallible, Mark, Unit};
+use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
 use crate::study::report::html::{Cell, Html};
 use crate::study::{FoldScore, Scheme, Scores};
 
 const MOST_FOLDS: usize = 50;
 
-pub(super) fn section(html: &mut Html, scores: &Scores) -> Fallible {
+pub(super) fn section(html: &mut Html, scores: &Scores) -> DrawResult {
     let (metric, baseline, folds) = (scores.metric, baseline_name(scores.task), &scores.folds);
     let seeds = folds.first().map_or(0, |fold| fold.seeds.len());
     let scheme = match scores.scheme {
@@ -41,10 +41,10 @@ pub(super) fn section(html: &mut Html, scores: &Scores) -> Fallible {
     };
     let of_seeds = placed().flat_map(|(at, fold)| fold.seeds.iter().flatten().map(move |&score| [at, score]));
     let across = |score: f64| [[-0.3, score], [folds.len() as f64 - 0.7, score]];
-    chart.add(Mark::Dashes, COLOURS[0], Some("mean"), scores.mean.into_iter().flat_map(across));
-    chart.add(Mark::Specks, GREY, Some("baseline"), of(|fold| fold.baseline));
-    chart.add(Mark::Specks, COLOURS[0], Some("one seed"), of_seeds.filter(|_| seeds > 1));
-    chart.add(Mark::Dots, COLOURS[0], Some("fold"), of(|fold| fold.score));
+    chart.add(SeriesStyle::Dashes, COLOURS[0], Some("mean"), scores.mean.into_iter().flat_map(across));
+    chart.add(SeriesStyle::Specks, GREY, Some("baseline"), of(|fold| fold.baseline));
+    chart.add(SeriesStyle::Specks, COLOURS[0], Some("one seed"), of_seeds.filter(|_| seeds > 1));
+    chart.add(SeriesStyle::Dots, COLOURS[0], Some("fold"), of(|fold| fold.score));
     if folds.len() * seeds > 1 && !chart.is_empty() {
         html.figure(
             &chart.svg()?,

@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 use super::note_omitted;
 use super::record::setting;
 use crate::diagram::plot::{COLOURS, GREY};
-use crate::study::report::chart::{Chart, Fallible, Mark, Unit};
+use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
 use crate::study::report::html::{Cell, Html};
 use crate::study::{Comparison, Entry};
 use crate::task::{Metric, Task};
 
 const MOST_FOLDS: usize = 50;
 
-pub(super) fn section(html: &mut Html, comparison: &Comparison) -> Fallible {
+pub(super) fn section(html: &mut Html, comparison: &Comparison) -> DrawResult {
     let (methods, metric, table) = (&comparison.methods, comparison.metric, comparison.table());
     let row = |name: &str, cells: Vec<String>| {
         [Cell::name(name)].into_iter().chain(cells.iter().map(Cell::number)).collect()
@@ -55,7 +55,7 @@ pub(super) fn section(html: &mut Html, comparison: &Comparison) -> Fallible {
     Ok(())
 }
 
-fn differences(html: &mut Html, comparison: &Comparison) -> Fallible {
+fn differences(html: &mut Html, comparison: &Comparison) -> DrawResult {
     let Some((first, others)) = comparison.methods.split_first() else { return Ok(()) };
     let (scale, unit) = if comparison.task == Task::Regression { (1.0, "") } else { (100.0, ", in points") };
     // Places count upwards, and the table's order runs down.
@@ -68,17 +68,17 @@ fn differences(html: &mut Html, comparison: &Comparison) -> Fallible {
         };
         let is_first = chart.is_empty();
         let folds = entry.folds.iter().zip(&first.folds).filter_map(|(&own, &first)| Some(at(own? - first?)));
-        chart.add(Mark::Specks, GREY, is_first.then_some("one fold"), folds);
+        chart.add(SeriesStyle::Specks, GREY, is_first.then_some("one fold"), folds);
         chart.add(
-            Mark::Line,
+            SeriesStyle::Line,
             COLOURS[0],
             is_first.then_some("95% interval"),
             difference.interval.into_iter().flatten().map(at),
         );
-        chart.add(Mark::Dots, COLOURS[0], is_first.then_some("mean"), [at(difference.mean)]);
+        chart.add(SeriesStyle::Dots, COLOURS[0], is_first.then_some("mean"), [at(difference.mean)]);
     }
     if !chart.is_empty() {
-        chart.add(Mark::Dashes, GREY, None, [[0.0, -0.4], [0.0, others.len() as f64 - 0.6]]);
+        chart.add(SeriesStyle::Dashes, GREY, None, [[0.0, -0.4], [0.0, others.len() as f64 - 0.6]]);
         html.figure(
             &chart.svg()?,
             format_args!("Test {} less that of {}.", comparison.metric.title(), first.name),

@@ -5,9 +5,9 @@ use std::cmp::Reverse;
 use super::{note_omitted, rounded_like};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::Report;
-use crate::study::report::chart::{Chart, Fallible, MOST_DOTS, Mark, Unit};
+use crate::study::report::chart::{Chart, DrawResult, MOST_DOTS, SeriesStyle, Unit};
+use crate::study::report::evaluation::{EvaluatedRows, Evaluation};
 use crate::study::report::html::{Cell, Html};
-use crate::study::report::tested::{Rows, Tested};
 use crate::task::{Metric, Task};
 
 /// With more classes, a list of the commonest confusions takes the matrix's place.
@@ -15,14 +15,18 @@ const MOST_CLASSES: usize = 30;
 const MOST_TARGETS: usize = 8;
 const WORST: usize = 10;
 
-pub(super) fn section(html: &mut Html, report: &Report, tested: &Tested) -> Fallible {
+pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> DrawResult {
     let regression = report.task == Task::Regression;
     html.element("h2", if regression { "Residuals" } else { "Confusion matrix" });
     let rows = match tested.rows {
-        Rows::OutOfFold => "test diagrams, each by the mean of the models that never saw it",
-        Rows::Test => "diagrams of the data's test split",
-        Rows::Validation => "validation diagrams. They chose the epoch, so new data will score worse",
-        Rows::Training => "training diagrams, as none were held out. For an honest score, use ppe cv",
+        EvaluatedRows::OutOfFold => "test diagrams, each by the mean of the models that never saw it",
+        EvaluatedRows::Test => "diagrams of the data's test split",
+        EvaluatedRows::Validation => {
+            "validation diagrams. They chose the epoch, so new data will score worse"
+        }
+        EvaluatedRows::Training => {
+            "training diagrams, as none were held out. For an honest score, use ppe cv"
+        }
     };
     html.element("p", format_args!("These are the predictions for the {} {rows}.", tested.predictions.len()));
     if report.scores.is_none() {
@@ -42,8 +46,8 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Tested) -> Fall
     if let Some(curve) = tested.roc_curve() {
         let mut chart =
             Chart::new(("false positive rate", Unit::Percent), ("true positive rate", Unit::Percent));
-        chart.add(Mark::Line, COLOURS[0], Some("model"), curve);
-        chart.add(Mark::Dashes, GREY, Some("chance"), [[0.0; 2], [1.0; 2]]);
+        chart.add(SeriesStyle::Line, COLOURS[0], Some("model"), curve);
+        chart.add(SeriesStyle::Dashes, GREY, Some("chance"), [[0.0; 2], [1.0; 2]]);
         let (class, area) = (&tested.outputs[1], Metric::RocAuc.show(tested.metrics[&Metric::RocAuc]));
         html.figure(
             &chart.svg()?,
@@ -54,7 +58,7 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Tested) -> Fall
     Ok(())
 }
 
-fn matrix(html: &mut Html, tested: &Tested) {
+fn matrix(html: &mut Html, tested: &Evaluation) {
     let (names, classes) = (&tested.outputs, tested.outputs.len());
     let mut counts = vec![vec![0; classes]; classes];
     tested.confusion.iter().for_each(|own| counts[own.cell[0]][own.cell[1]] = own.diagrams);
@@ -71,7 +75,7 @@ fn matrix(html: &mut Html, tested: &Tested) {
     html.table(headings.chain(["Recall", "Precision"]), counts.iter().enumerate().map(row));
 }
 
-fn commonest_confusions(html: &mut Html, tested: &Tested) {
+fn commonest_confusions(html: &mut Html, tested: &Evaluation) {
     let mut wrong: Vec<_> = tested.confusion.iter().filter(|own| own.cell[0] != own.cell[1]).collect();
     wrong.sort_by_key(|own| Reverse(own.diagrams));
     let rows = wrong.iter().take(MOST_CLASSES);
@@ -81,7 +85,7 @@ fn commonest_confusions(html: &mut Html, tested: &Tested) {
     note_omitted(html, MOST_CLASSES, wrong.len(), "kinds of mistake");
 }
 
-fn surest_mistakes(html: &mut Html, tested: &Tested) {
+fn surest_mistakes(html: &mut Html, tested: &Evaluation) {
     let cells = tested.predictions.iter().filter_map(|one| Some((one, one.cell()?)));
     let mut wrong: Vec<_> = cells.filter(|(_, [label, prediction])| label != prediction).collect();
     wrong.sort_by(|(a, [_, of_a]), (b, [_, of_b])| b.values[*of_b].total_cmp(&a.values[*of_a]));
@@ -97,7 +101,7 @@ fn surest_mistakes(html: &mut Html, tested: &Tested) {
     }
 }
 
-fn residuals(html: &mut Html, tested: &Tested, target: usize) -> Fallible {
+fn residuals(html: &mut Html, tested: &Evaluation, target: usize) -> DrawResult {
     html.element("h3", format_args!("Target: {}", tested.outputs[target]));
     let pairs = tested.pairs(target);
     let ends = |side: usize| {
@@ -105,12 +109,12 @@ fn residuals(html: &mut Html, tested: &Tested, target: usize) -> Fallible {
         [values().fold(f64::INFINITY, f64::min), values().fold(f64::NEG_INFINITY, f64::max)]
     };
     let mut chart = Chart::new(("target", Unit::Number), ("prediction", Unit::Number));
-    chart.add(Mark::Dashes, GREY, Some("no error"), ends(0).map(|end| [end, end]));
-    chart.add(Mark::Specks, COLOURS[0], None, pairs.iter().copied());
+    chart.add(SeriesStyle::Dashes, GREY, Some("no error"), ends(0).map(|end| [end, end]));
+    chart.add(SeriesStyle::Specks, COLOURS[0], None, pairs.iter().copied());
     html.figure(&chart.svg()?, format_args!("{} of {} diagrams.", pairs.len().min(MOST_DOTS), pairs.len()));
     let mut chart = Chart::new(("prediction", Unit::Number), ("residual", Unit::Number));
-    chart.add(Mark::Dashes, GREY, Some("no error"), ends(1).map(|end| [end, 0.0]));
-    chart.add(Mark::Specks, COLOURS[0], None, pairs.iter().map(|&[truth, own]| [own, truth - own]));
+    chart.add(SeriesStyle::Dashes, GREY, Some("no error"), ends(1).map(|end| [end, 0.0]));
+    chart.add(SeriesStyle::Specks, COLOURS[0], None, pairs.iter().map(|&[truth, own]| [own, truth - own]));
     html.figure(&chart.svg()?, "A residual is the target less the prediction.");
 
     let mut worst: Vec<_> = tested.predictions.iter().zip(pairs).collect();

@@ -7,10 +7,10 @@ mod mistakes;
 mod record;
 mod trials;
 
-use super::chart::{Fallible, Unit};
+use super::chart::{DrawResult, Unit};
+use super::evaluation::EvaluatedRows;
 use super::html::Html;
-use super::tested::Rows;
-use super::{Kind, Report};
+use super::{Report, StudyKind};
 use crate::task::{Metric, Task};
 
 const HEAD: &str = concat!(
@@ -23,12 +23,12 @@ const HEAD: &str = concat!(
 );
 const MOST_WARNINGS: usize = 20;
 
-pub(super) fn page(report: &Report) -> Fallible<String> {
+pub(super) fn page(report: &Report) -> DrawResult<String> {
     let work = match report.kind {
-        Kind::Train => "Training",
-        Kind::Cv => "Cross-validation",
-        Kind::Search => "Search",
-        Kind::Compare => "Comparison",
+        StudyKind::Train => "Training",
+        StudyKind::Cv => "Cross-validation",
+        StudyKind::Search => "Search",
+        StudyKind::Compare => "Comparison",
     };
     let title = report.data.name.as_ref().map_or_else(|| work.into(), |name| format!("{work} on {name}"));
     let mut html = Html::default();
@@ -63,9 +63,9 @@ fn headline(report: &Report) -> Vec<(String, String)> {
         facts.push((baseline_name(report.task).into(), metric.show(scores.baseline)));
     } else if let Some(tested) = &report.tested {
         let rows = match tested.rows {
-            Rows::OutOfFold | Rows::Test => "Test",
-            Rows::Validation => "Validation",
-            Rows::Training => "Training",
+            EvaluatedRows::OutOfFold | EvaluatedRows::Test => "Test",
+            EvaluatedRows::Validation => "Validation",
+            EvaluatedRows::Training => "Training",
         };
         facts.push((format!("{rows} {title}"), metric.show(tested.metrics[&metric])));
     }

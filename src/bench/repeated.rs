@@ -6,7 +6,7 @@ use crate::ops::{Batch, Points, Set, Step, Var, Weights};
 use crate::tape::Program;
 use crate::{Device, Diagrams, Model, Result};
 
-pub(super) trait Job {
+pub(super) trait Repeatable {
     /// Does the work `repeats` times, and waits for it.
     fn repeat(&mut self, repeats: u64) -> Result<()>;
     /// Results of the last repeat.
@@ -80,7 +80,7 @@ impl Replay {
     }
 }
 
-impl Job for Replay {
+impl Repeatable for Replay {
     fn repeat(&mut self, repeats: u64) -> Result<()> {
         for _ in 0..repeats {
             if self.reloads {
@@ -116,7 +116,7 @@ impl Encoding {
     }
 }
 
-impl Job for Encoding {
+impl Repeatable for Encoding {
     fn repeat(&mut self, repeats: u64) -> Result<()> {
         (0..repeats).try_for_each(|_| self.model.encode(&self.diagrams).map(drop))
     }

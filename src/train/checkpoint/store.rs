@@ -7,8 +7,8 @@ use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::folder::Held;
-use super::{Access, Checkpoints, Folder, Key, Keys, Notice, Position, Record};
+use super::folder::FileLock;
+use super::{Access, Checkpoints, Folder, Key, Notice, Position, Record, RunKeys};
 use crate::ops::RunState;
 use crate::sync::lock;
 use crate::train::Run;
@@ -17,16 +17,16 @@ use crate::{Error, Result, flag, message};
 /// A group's state must be quick to write, or saving it would take longer than the interval.
 const MAX_SAVED_GROUP_BYTES: usize = 2 << 30;
 
-pub(in crate::train) struct Ledger {
+pub(in crate::train) struct RunStore {
     store: Option<(Checkpoints, Arc<Folder>)>,
-    book: Mutex<Book>,
+    book: Mutex<Records>,
     /// The memory for the states of paused runs. One that finds no room there or in a folder is
     /// trained again when it is needed, which gives the same bits.
     room: usize,
     has_failed: AtomicBool,
 }
 
-struct Book {
+struct Records {
     records: HashMap<Key, Record>,
     /// Records wait for the next save, so that a short job writes nothing.
     unsaved: Vec<Key>,
@@ -34,7 +34,7 @@ struct Book {
     flushed: Instant,
 }
 
-impl Book {
+impl Records {
     fn drop_state(&mut self, key: Key) {
         if let Some(record) = self.records.get_mut(&key) {
             self.state_bytes -= record.state_bytes();
@@ -43,11 +43,11 @@ impl Book {
     }
 }
 
-impl Ledger {
+impl RunStore {
     /// `job` holds every run that the training may ask for, and what for.
     pub fn open(
         checkpoints: Option<&Checkpoints>,
-        keys: &Keys,
+        keys: &RunKeys,
         job: (&[Run], &str),
         room: usize,
         is_shared: bool,
@@ -57,7 +57,7 @@ impl Ledger {
             Ok::<_, Error>((checkpoints.clone(), checkpoints.claim(keys.job(job), access)?))
         };
         let book =
-            Book { records: HashMap::new(), unsaved: Vec::new(), state_bytes: 0, flushed: Instant::now() };
+            Records { records: HashMap::new(), unsaved: Vec::new(), state_bytes: 0, flushed: Instant::now() };
         Ok(Self {
             store: checkpoints.map(claim).transpose()?,
             book: Mutex::new(book),
@@ -203,7 +203,7 @@ impl Ledger {
     }
 
     /// The shards' lock of this name, unless another has it.
-    pub fn try_hold(&self, name: &str) -> Result<Option<Held>> {
+    pub fn try_hold(&self, name: &str) -> Result<Option<FileLock>> {
         let unshared = || Error::input("a shard has no folder to share").help("give the trainer checkpoints");
         self.store.as_ref().ok_or_else(unshared)?.1.try_hold(name)
     }

@@ -11,7 +11,7 @@ use crate::task::{Metric, Task, Truth, largest};
 /// Which diagrams were predicted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Rows {
+pub(super) enum EvaluatedRows {
     OutOfFold,
     Test,
     Validation,
@@ -19,8 +19,8 @@ pub(super) enum Rows {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Tested {
-    pub rows: Rows,
+pub(super) struct Evaluation {
+    pub rows: EvaluatedRows,
     /// The classes or the targets.
     pub outputs: Vec<String>,
     pub metrics: BTreeMap<Metric, Option<f64>>,
@@ -63,10 +63,10 @@ pub(super) enum Answer {
     },
 }
 
-impl Tested {
+impl Evaluation {
     /// `values` and `fold` go by the place in `rows`.
     pub fn new(
-        kind: Rows,
+        kind: EvaluatedRows,
         data: &Diagrams,
         truth: &Truth,
         task: Task,
@@ -149,8 +149,15 @@ mod tests {
         let values =
             Matrix::new([0.1, 0.4, 0.4, 0.3, 0.9].into_iter().flat_map(|p| [1.0 - p, p]).collect(), 2);
         let truth = Truth::of(&data, Task::Binary).unwrap();
-        let tested =
-            Tested::new(Rows::Test, &data, &truth, Task::Binary, &[0, 1, 2, 3, 4], &values, |_| None);
+        let tested = Evaluation::new(
+            EvaluatedRows::Test,
+            &data,
+            &truth,
+            Task::Binary,
+            &[0, 1, 2, 3, 4],
+            &values,
+            |_| None,
+        );
         let curve = tested.roc_curve().unwrap();
         let area: f64 =
             curve.windows(2).map(|ends| (ends[1][0] - ends[0][0]) * (ends[0][1] + ends[1][1]) / 2.0).sum();

@@ -2,24 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Candidate, Contest, Stage};
+use super::{Ranking, Stage, TrialConfig};
 use crate::Result;
 use crate::study::Partition;
 use crate::study::cross_validation::fold_runs;
-use crate::train::{Need, Run, Session};
+use crate::train::{Need, Run, Scheduler};
 
 /// The runs that may be needed to judge the trials: the first member of each model.
-pub(super) struct Arena {
+pub(super) struct TrialRuns {
     /// Trial after trial, fold after fold, one for each seed.
     pub runs: Vec<Run>,
     folds: usize,
     seeds: usize,
 }
 
-impl Arena {
-    pub fn new(candidates: &[Candidate], partition: &Partition, seeds: usize, seed: u64) -> Self {
+impl TrialRuns {
+    pub fn new(candidates: &[TrialConfig], partition: &Partition, seeds: usize, seed: u64) -> Self {
         let folds = partition.splits.len();
-        let runs = candidates.iter().flat_map(|&Candidate { settings, .. }| {
+        let runs = candidates.iter().flat_map(|&TrialConfig { settings, .. }| {
             (0..folds).flat_map(move |fold| {
                 fold_runs(settings, partition, seed, fold, seeds).step_by(settings.members)
             })
@@ -35,19 +35,23 @@ impl Arena {
     /// `false` if the session is a shard that has to leave the rest to others.
     pub fn hold(
         &self,
-        session: &mut Session,
-        contests: &mut [Contest],
+        scheduler: &mut Scheduler,
+        rankings: &mut [Ranking],
         stages: &[Stage],
         final_runs: usize,
     ) -> Result<bool> {
         let entries =
-            |contests: &[Contest]| contests.iter().flat_map(Contest::entries).collect::<BTreeSet<_>>();
+            |rankings: &[Ranking]| rankings.iter().flat_map(Ranking::entries).collect::<BTreeSet<_>>();
         let count = stages.len() + usize::from(final_runs > 0);
         for (number, stage) in stages.iter().enumerate() {
-            let later = later_work(&stages[number..], contests.len() > 1) + final_runs as f64;
-            session.announce((number + 1, count), &self.runs, later / (stages[0].trials * self.seeds) as f64);
+            let later = later_work(&stages[number..], rankings.len() > 1) + final_runs as f64;
+            scheduler.announce(
+                (number + 1, count),
+                &self.runs,
+                later / (stages[0].trials * self.seeds) as f64,
+            );
 
-            let entered = entries(contests);
+            let entered = entries(rankings);
             let runs = entered.iter().flat_map(|&entry| self.runs_of(entry, stage.seeds));
             let goals: Vec<_> = runs.map(|run| (run, stage.epochs_of(run.settings.epochs))).collect();
             let need = match stages.len() - number {
@@ -55,21 +59,21 @@ impl Arena {
                 _ if final_runs > 0 => Need::Patient,
                 _ => Need::None,
             };
-            if !session.share(&goals, need)? {
+            if !scheduler.share(&goals, need)? {
                 return Ok(false);
             }
-            let curves = session.advance(&goals)?;
+            let curves = scheduler.advance(&goals)?;
             let curves: BTreeMap<_, _> = entered.iter().copied().zip(curves.chunks(stage.seeds)).collect();
             let survivors = stages.get(number + 1).map_or(1, |next| next.trials);
-            for contest in &mut *contests {
-                contest.judge((number, survivors), self.runs[0].settings.metric, |entry| curves[&entry]);
+            for ranking in &mut *rankings {
+                ranking.judge((number, survivors), self.runs[0].settings.metric, |entry| curves[&entry]);
             }
-            let beaten = &entered - &entries(contests);
-            session.retire(
+            let beaten = &entered - &entries(rankings);
+            scheduler.retire(
                 &beaten.into_iter().flat_map(|entry| self.runs_of(entry, stage.seeds)).collect::<Vec<_>>(),
             );
         }
-        session.announce((count, count), &[], 0.0);
+        scheduler.announce((count, count), &[], 0.0);
         Ok(true)
     }
 }

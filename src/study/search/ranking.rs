@@ -115,14 +115,14 @@ fn order(a: [Option<f64>; 2], b: [Option<f64>; 2]) -> Ordering {
 }
 
 /// One choice of a trial, by the validation rows of some folds.
-pub(super) struct Contest {
+pub(super) struct Ranking {
     folds: Range<usize>,
     /// Best first, once they have been judged.
     alive: Vec<usize>,
     pub standings: Vec<Standing>,
 }
 
-impl Contest {
+impl Ranking {
     /// The choice by all folds, then each fold's own if the selection is nested.
     pub fn all(selection: Selection, folds: usize, trials: usize) -> Vec<Self> {
         let own = (0..folds).filter(|_| selection == Selection::Nested).map(|fold| fold..fold + 1);
@@ -130,11 +130,11 @@ impl Contest {
     }
 
     /// The trial that [`Self::all`] have chosen for each fold.
-    pub fn fold_choices(contests: &[Self]) -> Vec<usize> {
-        contests[0]
+    pub fn fold_choices(rankings: &[Self]) -> Vec<usize> {
+        rankings[0]
             .folds
             .clone()
-            .map(|fold| contests.get(1 + fold).unwrap_or(&contests[0]).leader())
+            .map(|fold| rankings.get(1 + fold).unwrap_or(&rankings[0]).leader())
             .collect()
     }
 
@@ -177,11 +177,11 @@ pub(in crate::study) fn fold_choices(
     selection: Selection,
     curves: &[Vec<Vec<Vec<Epoch>>>],
 ) -> Vec<usize> {
-    let mut contests = Contest::all(selection, curves[0].len(), curves.len());
-    contests
+    let mut rankings = Ranking::all(selection, curves[0].len(), curves.len());
+    rankings
         .iter_mut()
-        .for_each(|contest| contest.judge((0, 1), metric, |(trial, fold)| &curves[trial][fold]));
-    Contest::fold_choices(&contests)
+        .for_each(|ranking| ranking.judge((0, 1), metric, |(trial, fold)| &curves[trial][fold]));
+    Ranking::fold_choices(&rankings)
 }
 
 #[cfg(test)]
@@ -213,10 +213,10 @@ mod tests {
             [[curve(0.7, 0.9), curve(0.1, 0.2)].concat(), curve(0.7, 0.9)],
         ];
         for (metric, best) in [(Metric::Accuracy, 0.7), (Metric::Rmse, (0.1 + 0.7) / 2.0)] {
-            let mut contest = Contest::new(0..1, 4);
-            contest.judge((0, 4), metric, |(trial, _)| &trials[trial]);
-            assert_eq!(contest.alive, [3, 2, 1, 0]);
-            assert_eq!(contest.standings[3].validation, Some(best));
+            let mut ranking = Ranking::new(0..1, 4);
+            ranking.judge((0, 4), metric, |(trial, _)| &trials[trial]);
+            assert_eq!(ranking.alive, [3, 2, 1, 0]);
+            assert_eq!(ranking.standings[3].validation, Some(best));
         }
     }
 }

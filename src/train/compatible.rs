@@ -21,12 +21,12 @@ const MAX_GROUP_RUNS: usize = 4096;
 
 /// A run, and its place among its family's coordinate maps.
 #[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
+pub(super) struct MappedRun<'a> {
     pub run: &'a Run,
     pub map: usize,
 }
 
-pub(super) struct Family<'a> {
+pub(super) struct CompatibleRuns<'a> {
     pub data: &'a Diagrams,
     pub truth: Truth,
     pub covariates: Option<&'a Variables>,
@@ -35,7 +35,7 @@ pub(super) struct Family<'a> {
     pub network: Network,
     /// The distinct coordinate maps.
     pub maps: Vec<Preparation>,
-    pub jobs: Vec<Job<'a>>,
+    pub jobs: Vec<MappedRun<'a>>,
     dropout: bool,
     /// The most tokens that each diagram can have.
     tokens: Vec<usize>,
@@ -58,7 +58,7 @@ pub(super) fn scoring_rows(run: &Run) -> usize {
     SCORING_BATCHES * run.settings.batch
 }
 
-impl<'a> Family<'a> {
+impl<'a> CompatibleRuns<'a> {
     /// `runs` are related, and there is at least one.
     pub fn new(data: &'a Diagrams, runs: &[&'a Run], device: &'a Device) -> Result<Self> {
         let settings = &runs[0].settings;
@@ -86,7 +86,8 @@ impl<'a> Family<'a> {
             maps.extend((map == maps.len()).then_some(preparation));
             map_of.push(map);
         }
-        let jobs = runs.iter().zip(places).map(|(&run, place)| Job { run, map: map_of[place] }).collect();
+        let jobs =
+            runs.iter().zip(places).map(|(&run, place)| MappedRun { run, map: map_of[place] }).collect();
         let sizes = || capped_sizes(data, settings.max_points);
         let tokens = sizes().map(|points| settings.architecture.most_tokens(points)).collect();
         let points = sizes().map(|points| network.most_points(points)).sum();
@@ -126,12 +127,12 @@ impl<'a> Family<'a> {
         tape.output(logits).map(|logits| (tape, logits))
     }
 
-    pub fn training_extent(&self, jobs: &[Job]) -> Extent {
+    pub fn training_extent(&self, jobs: &[MappedRun]) -> Extent {
         self.extent(jobs, |run| run.settings.batch.min(run.split.train().len()))
     }
 
     /// Absent if there is nothing to score.
-    pub fn scoring_extent(&self, jobs: &[Job]) -> Option<Extent> {
+    pub fn scoring_extent(&self, jobs: &[MappedRun]) -> Option<Extent> {
         let rows =
             |run: &Run| scoring_rows(run).min(run.split.validation().len().max(run.split.test().len()));
         jobs.iter().any(|job| rows(job.run) > 0).then(|| self.extent(jobs, rows))
@@ -139,7 +140,7 @@ impl<'a> Family<'a> {
 
     /// How many of the first `jobs` make the next group: at most `limit`, within the free memory,
     /// and so that the groups come out even.
-    pub fn group_size(&self, jobs: &[Job], limit: usize) -> Result<usize> {
+    pub fn group_size(&self, jobs: &[MappedRun], limit: usize) -> Result<usize> {
         let mean_tokens = self.tokens.iter().sum::<usize>() / self.data.len();
         let run_tokens = mean_tokens * jobs[0].run.settings.batch.min(self.data.len());
         let worthwhile = match self.device.is_cuda() {
@@ -172,7 +173,7 @@ impl<'a> Family<'a> {
         Ok(jobs.len().div_ceil(jobs.len().div_ceil(fits)))
     }
 
-    fn extent(&self, jobs: &[Job], rows: impl Fn(&Run) -> usize) -> Extent {
+    fn extent(&self, jobs: &[MappedRun], rows: impl Fn(&Run) -> usize) -> Extent {
         Extent::of_draws(&self.tokens, jobs.iter().map(|job| rows(job.run)).max().unwrap_or(0), jobs.len())
             .carrying_values(self.values_per_set())
     }
@@ -183,7 +184,7 @@ impl<'a> Family<'a> {
     }
 
     /// The device memory of `jobs` as one group.
-    fn bytes(&self, jobs: &[Job]) -> Result<usize> {
+    fn bytes(&self, jobs: &[MappedRun]) -> Result<usize> {
         let (device, runs) = (self.device, jobs.len());
         let scoring =
             self.scoring_extent(jobs).map(|extent| self.scoring_tape()?.0.bytes(device, runs, &extent));
@@ -198,7 +199,7 @@ impl<'a> Family<'a> {
 }
 
 /// The distinct coordinate maps of `jobs`, in ascending order.
-pub(super) fn maps_of(jobs: &[Job]) -> Vec<usize> {
+pub(super) fn maps_of(jobs: &[MappedRun]) -> Vec<usize> {
     let mut maps: Vec<_> = jobs.iter().map(|job| job.map).collect();
     maps.sort_unstable();
     maps.dedup();

@@ -19,14 +19,14 @@ const PARCEL: &str = "parcel";
 const ANSWER: &str = "answer";
 
 /// All that a worker needs, but the diagrams.
-pub(in crate::train) struct Parcel {
+pub(in crate::train) struct WorkRequest {
     /// The kind of device that the job's other runs were trained on, once that is known.
     pub kind: Option<String>,
     /// Each run, the epoch after which it waits, and where it goes on from.
     pub runs: Vec<(Run, usize, Option<Record>)>,
 }
 
-pub(in crate::train) struct Answer {
+pub(in crate::train) struct WorkResponse {
     /// The parcel's [`checksum`].
     pub parcel: u128,
     pub kind: String,
@@ -35,7 +35,7 @@ pub(in crate::train) struct Answer {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct RequestHeader {
     kind: Option<String>,
     runs: Vec<RunHeader>,
     splits: Vec<[Vec<usize>; 3]>,
@@ -56,7 +56,7 @@ struct RunHeader {
     pause: usize,
 }
 
-impl Parcel {
+impl WorkRequest {
     pub fn to_bytes(&self, data: &Diagrams) -> Result<Vec<u8>> {
         self.write(data).map_err(|cause| Error::input(format!("cannot pack runs for a worker: {cause}")))
     }
@@ -80,7 +80,7 @@ impl Parcel {
             records.push(record.as_ref().map_or(Ok(Vec::new()), |record| record.to_bytes(Key(0)))?);
         }
         let variables = [data.targets(), data.covariates()];
-        let header = Header {
+        let header = RequestHeader {
             kind: self.kind.clone(),
             runs,
             splits: splits
@@ -100,7 +100,7 @@ impl Parcel {
     }
 
     fn read(bytes: &[u8]) -> Fallible<(Self, Diagrams)> {
-        let (header, parts) = unseal::<Header>(PARCEL, bytes)?;
+        let (header, parts) = unseal::<RequestHeader>(PARCEL, bytes)?;
         let ([points, channels, offsets, targets, covariates], records) =
             parts.split_first_chunk().ok_or("it has no diagrams")?;
         let mut data = Diagrams::from_packed(
@@ -134,7 +134,7 @@ impl Parcel {
     }
 }
 
-impl Answer {
+impl WorkResponse {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let records = self.records.iter().map(|record| record.to_bytes(Key(self.parcel)));
         let sealed = records.collect::<Fallible<Vec<_>>>().and_then(|records| {
