@@ -5,6 +5,7 @@ use std::thread;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ppe::device::Bytes;
+use ppe::device::cuda::cudarc::driver::{CudaContext, sys};
 use ppe::device::cuda::{Function, Launch, Memory, Source, Staging, Stream};
 use ppe::{Device, DeviceChoice, ErrorKind};
 
@@ -250,6 +251,42 @@ fn threads_capture_while_others_allocate() {
         for thread in [(); 4].map(|()| thread::spawn(capture_often)) {
             thread.join().unwrap();
         }
+    });
+}
+
+#[test]
+fn graphs_are_made_while_another_library_waits_for_the_device() {
+    on_any_gpu(|| {
+        let (work, context) = (Accumulator::new(), CudaContext::new(0).unwrap());
+        let launches = vec![work.step(1); 500];
+        thread::scope(|scope| {
+            // SAFETY: the graphs are never replayed.
+            let maker = scope
+                .spawn(|| (0..200).for_each(|_| drop(unsafe { work.stream.capture(&launches) }.unwrap())));
+            while !maker.is_finished() {
+                context.synchronize().unwrap();
+            }
+        });
+    });
+}
+
+/// PyTorch captures in the global mode, and its garbage collector may free our buffers at any time.
+#[test]
+fn a_callers_capture_takes_launches_and_outlasts_our_other_calls() {
+    on_any_gpu(|| {
+        let (work, callers) = (Accumulator::new(), CudaContext::new(0).unwrap().new_stream().unwrap());
+        let stream = Stream::borrowed(work.device.gpu().unwrap(), &callers).unwrap();
+        callers.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        assert!(stream.is_capturing().unwrap() && !work.stream.is_capturing().unwrap());
+        drop(Accumulator::new());
+        thread::spawn(|| drop(Accumulator::new())).join().unwrap();
+        // SAFETY: each thread touches one word of two buffers that outlive the graph.
+        unsafe { stream.launch(&work.step(2)) }.unwrap();
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
+        let graph = callers.end_capture(flags).unwrap().unwrap();
+        assert_eq!(work.sums(), times(0));
+        graph.launch().and_then(|()| graph.launch()).and_then(|()| callers.synchronize()).unwrap();
+        assert_eq!(work.sums(), times(3));
     });
 }
 

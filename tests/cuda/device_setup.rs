@@ -196,6 +196,25 @@ fn no_driver() {
 }
 
 #[test]
+fn the_toolkits_stub_does_not_hide_the_driver_and_alone_is_named() {
+    let (machine, emulator) = (Machine::new(), emulator::folder().display());
+    // Some containers give the stub the driver's name too.
+    symlink(emulator::folder().join("stubs/libcuda.so"), machine.path("libcuda.so.1")).unwrap();
+    for stubs in [format!("{emulator}/stubs"), machine.path("")] {
+        let report = machine.doctor(&[("LD_LIBRARY_PATH", &format!("{stubs}:{emulator}"))]);
+        assert!(report.ok("cuda:0"), "{report:?}");
+        if !skipped_for_installed("libcuda.so") {
+            let report = machine.doctor(&[("LD_LIBRARY_PATH", &stubs)]);
+            report.assert_fault(
+                "driver",
+                &format!("only the CUDA toolkit's stub {stubs}"),
+                "install NVIDIA driver",
+            );
+        }
+    }
+}
+
+#[test]
 fn no_nvrtc() {
     if !skipped_for_installed("libnvrtc.so") {
         let report = Machine::new().doctor(&[("LD_LIBRARY_PATH", &driver_only()), NO_PROGRAMS]);

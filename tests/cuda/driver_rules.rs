@@ -2,10 +2,9 @@
 
 use std::{ptr, thread};
 
-use ppe::device::cuda::cudarc::driver::sys::{
-    self, CUresult::*, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
-};
-use ppe::device::cuda::{Capability, Launch, Memory, Source, Staging};
+use ppe::device::cuda::cudarc::driver::CudaContext;
+use ppe::device::cuda::cudarc::driver::sys::{self, CUresult::*, CUstreamCaptureMode::*};
+use ppe::device::cuda::{Capability, Launch, Memory, Source, Staging, Stream};
 use ppe::{Device, ErrorKind};
 
 use crate::emulator::{folder, isolate};
@@ -138,13 +137,14 @@ fn raw_calls_out_of_turn_are_refused() {
     isolate(&[], || {
         let device = Device::cuda(0).unwrap();
         let memory = Memory::new(&device, 4).unwrap();
+        let _makes_itself_current = CudaContext::new(0).unwrap();
         // SAFETY: the emulator checks every handle and range, and the outputs outlive the calls.
         unsafe {
             let allocate = || sys::cuMemAlloc_v2(&mut 0, 4);
             assert_eq!(thread::spawn(allocate).join().unwrap(), CUDA_ERROR_INVALID_CONTEXT);
 
             let (mut stream, mut graph) = (ptr::null_mut(), ptr::null_mut());
-            assert_eq!(sys::cuStreamCreate(&mut stream, 1), CUDA_SUCCESS);
+            assert_eq!(sys::cuStreamCreate(&mut stream, 0), CUDA_SUCCESS);
             let clear = |bytes, stream| sys::cuMemsetD8Async(memory.address(), 0, bytes, stream);
             assert_eq!(clear(5, stream), CUDA_ERROR_INVALID_VALUE);
 
@@ -172,10 +172,88 @@ fn raw_calls_out_of_turn_are_refused() {
 }
 
 #[test]
+fn which_calls_of_another_thread_spoil_a_capture() {
+    isolate(&[], || {
+        let context = CudaContext::new(0).unwrap();
+        let stream = context.new_stream().unwrap();
+        // SAFETY: the output outlives the call.
+        let allocate = || unsafe { sys::cuMemAlloc_v2(&mut 0, 4) } == CUDA_SUCCESS;
+        let wait_for_the_device = || context.synchronize().is_ok();
+        let cases: [(_, &(dyn Fn() -> bool + Sync), _); 4] = [
+            (CU_STREAM_CAPTURE_MODE_GLOBAL, &allocate, false),
+            (CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, &allocate, true),
+            (CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, &wait_for_the_device, false),
+            (CU_STREAM_CAPTURE_MODE_RELAXED, &wait_for_the_device, false),
+        ];
+        for (mode, call, is_allowed) in cases {
+            stream.begin_capture(mode).unwrap();
+            let other_thread = || context.bind_to_thread().is_ok() && call();
+            assert_eq!(thread::scope(|scope| scope.spawn(other_thread).join().unwrap()), is_allowed);
+            // SAFETY: the output outlives the call.
+            let ended = unsafe { sys::cuStreamEndCapture(stream.cu_stream(), &mut ptr::null_mut()) };
+            assert_eq!(ended == CUDA_SUCCESS, is_allowed, "{mode:?}");
+        }
+    });
+}
+
+#[test]
+fn the_default_stream_keeps_order_with_blocking_streams_alone() {
+    isolate(&[], || {
+        let device = Device::cuda(0).unwrap();
+        let (gpu, memory) = (device.gpu().unwrap(), Memory::new(&device, 1).unwrap());
+        let (_bound, mut handle) = (gpu.bind().unwrap(), ptr::null_mut());
+        // SAFETY: both handles are this context's, and are never destroyed.
+        let [blocking, default] = unsafe {
+            assert_eq!(sys::cuStreamCreate(&mut handle, 0), CUDA_SUCCESS);
+            [handle, ptr::null_mut()].map(|handle| Stream::from_raw(gpu, handle))
+        };
+        let apart = gpu.stream().unwrap();
+        for (first, second, seen) in
+            [(&blocking, &default, 0), (&default, &blocking, 0), (&apart, &default, 9)]
+        {
+            let mut byte = [9];
+            first.upload(&memory, 0, &byte).unwrap();
+            first.zero(&memory, 0, 1).unwrap();
+            second.download(&memory, 0, &mut byte).unwrap();
+            assert_eq!(byte, [seen]);
+        }
+    });
+}
+
+#[test]
+fn a_thread_keeps_the_context_that_it_had() {
+    isolate(&[("PPE_EMULATOR_DEVICES", "2")], || {
+        let current = || ppe::device::cuda::cudarc::driver::result::ctx::get_current().unwrap();
+        let use_first_gpu = || {
+            let (before, probe) = (current(), Probe::new("out[0] = in[0];", &[5], 1));
+            assert_eq!((probe.run().unwrap(), current()), (vec![5], before));
+            drop(probe);
+            assert_eq!(current(), before);
+        };
+        use_first_gpu();
+        assert_eq!(current(), None);
+        let second = CudaContext::new(1).unwrap();
+        use_first_gpu();
+        assert_eq!(current(), Some(second.cu_ctx()));
+    });
+}
+
+/// The emulator has only the calls of a driver for CUDA 12.0, and cudarc panics on a missing one.
+#[test]
+fn the_exported_cudarc_suits_the_oldest_driver() {
+    isolate(&[("PPE_EMULATOR_DRIVER", "12.0")], || {
+        let stream = CudaContext::new_non_primary(0, 0).unwrap().default_stream();
+        let timed = Some(sys::CUevent_flags::CU_EVENT_DEFAULT);
+        let [start, end] = [(); 2].map(|()| stream.record_event(timed).unwrap());
+        assert!(start.elapsed_ms(&end).unwrap() >= 0.0);
+    });
+}
+
+#[test]
 fn modules_are_checked() {
     isolate(&[], || {
         let device = Device::cuda(0).unwrap();
-        let _binds_the_context = device.available_memory().unwrap();
+        let _bound = device.gpu().unwrap().bind().unwrap();
         let text = "extern \"C\" __global__ void idle(const int p) {}".into();
         let source = Source { name: "idle".into(), text };
         let cubin =

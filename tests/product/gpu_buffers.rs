@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ppe::device::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+use ppe::device::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, result};
 use ppe::model::GpuDiagrams;
 use ppe::study::Method;
 use ppe::{Device, Diagrams, ErrorKind, Model, Trainer};
@@ -74,6 +74,20 @@ fn device_buffers_give_what_the_host_path_gives() {
             }
         }
         assert!(context.is_event_tracking());
+    });
+}
+
+#[test]
+fn the_default_stream_serves_and_the_thread_keeps_its_context() {
+    on_any_gpu(|| {
+        let (context, data) = (CudaContext::new(0).unwrap(), toy(12, 3));
+        let (stream, model) =
+            (context.default_stream(), trained(&Device::in_context(&context).unwrap(), &data, ""));
+        let (input, mut values) = (Uploaded::of(&stream, &data), stream.alloc_zeros(3 * data.len()).unwrap());
+        let (expected, other) = (model.predict(&data).unwrap(), CudaContext::new_non_primary(0, 0).unwrap());
+        model.gpu_workspace(&stream).unwrap().predict(&input.view(), &mut values).unwrap();
+        assert_eq!(result::ctx::get_current().unwrap(), Some(other.cu_ctx()));
+        assert_close(&stream.clone_dtoh(&values).unwrap(), expected.values().values(), 1e-6);
     });
 }
 

@@ -48,6 +48,7 @@ struct Settings {
     int multiprocessors = number_setting("PPE_EMULATOR_MULTIPROCESSORS", 4);
     size_t memory_bytes = size_t(number_setting("PPE_EMULATOR_MEMORY_MB", 2048)) << 20;
     Order order = order_setting("PPE_EMULATOR_ORDER");
+    const char* fault = getenv("PPE_EMULATOR_FAULT") ?: "";
 };
 
 inline const Settings& settings() {

@@ -54,7 +54,7 @@ impl Diagnosis {
         let auto = Device::auto();
         let mut findings = vec![Finding::new("cpu", describe_cpu())];
 
-        let driver = driver::start().and_then(|version| Ok((version, driver::card_count()?)));
+        let driver = driver::version().and_then(|version| Ok((version, driver::card_count()?)));
         let cards = driver.as_ref().map_or(0, |&(_, count)| count);
         findings.push(Finding::new("driver", driver.map(|(version, _)| format!("supports CUDA {version}"))));
         findings.extend((0..cards).map(|index| Finding::new(&format!("cuda:{index}"), try_gpu(index))));
@@ -99,7 +99,7 @@ fn describe_cpu() -> Result<String> {
 }
 
 fn describe_nvrtc_for_first_card() -> Result<String> {
-    Ok(Nvrtc::find_for(driver::start()?, Card::query(0)?.capability)?.0.to_string())
+    Ok(Nvrtc::find_for(driver::version()?, Card::query(0)?.capability)?.0.to_string())
 }
 
 fn try_gpu(index: usize) -> Result<String> {

@@ -128,7 +128,8 @@ impl Executor {
     ) -> Result<Self> {
         let device = &weights.device;
         let gpu = device.require_gpu()?;
-        let mut arena = Arena { device, stream, held: Vec::new() };
+        // `stream` may be a caller's, which must not be waited for.
+        let mut arena = Arena { device, stream: &store.stream, held: Vec::new() };
         let setting = Setting {
             multiprocessors: gpu.multiprocessors(),
             runs: weights.runs,
@@ -140,12 +141,10 @@ impl Executor {
         let functions = gpu.load(&sources)?;
         let launches: Vec<Launch> =
             calls.into_iter().zip(functions).map(|(call, f)| call.into_launch(f)).collect();
-        // Other threads may be using the weights' stream, so the capture has one of its own.
         // SAFETY: each source asserts that its launch's fields, block and shared memory fit it. The
         // fields point into `memory` and `store`, which live as long as the graph, and the kernels
         // touch only the rows of a plan, which `Program` has checked and which fits `capacity`.
-        let graph =
-            (!launches.is_empty()).then(|| unsafe { gpu.stream()?.capture(&launches) }).transpose()?;
+        let graph = (!launches.is_empty()).then(|| unsafe { stream.capture(&launches) }).transpose()?;
         let layout = PlanLayout::new(capacity);
         Ok(Self {
             _store: Arc::clone(store),

@@ -203,6 +203,8 @@ impl GpuWorkspace<'_> {
         }
         self.model.find_covariates(*covariates, &mut self.covariates)?;
 
+        // cudarc's calls would leave its context current.
+        let _bound = self.model.device().require_gpu()?.bind()?;
         // Each guard makes the stream wait for the buffer's last use, and records this one when dropped.
         let stream = Arc::clone(&self.callers);
         let inputs = [points.device_ptr(&stream), channels.device_ptr(&stream), offsets.device_ptr(&stream)];

@@ -1,3 +1,4 @@
+// The driver has only calls that one for CUDA 12.0 has, so a use of a later one fails here too.
 #include "context.h"
 
 #include "block.h"
@@ -51,6 +52,14 @@ API cuDeviceGetName(char* name, int capacity, int device) try {
     return SUCCESS;
 } END
 
+API cuDeviceGetUuid_v2(char* uuid, int device) try {
+    check_device(device);
+    // A faulty card is another card.
+    const size_t words[2] = {size_t(device), std::hash<std::string>()(settings().fault)};
+    memcpy(uuid, words, sizeof words);
+    return SUCCESS;
+} END
+
 API cuDeviceGetAttribute(int* value, int attribute, int device) try {
     enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES_OPT_IN = 97, MEMORY_POOLS = 115 };
     check_device(device);
@@ -76,7 +85,7 @@ API cuDevicePrimaryCtxRetain(void** context, int device) try {
 API cuDevicePrimaryCtxRelease_v2(int) { return SUCCESS; }
 API cuCtxDestroy_v2(void*) { return SUCCESS; }
 
-API cuCtxCreate_v4(void** context, void*, unsigned, int device) try {
+API cuCtxCreate_v3(void** context, void*, int, unsigned, int device) try {
     check_device(device);
     *context = current = new Context;
     return SUCCESS;

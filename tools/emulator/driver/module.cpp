@@ -100,15 +100,39 @@ static void run_kernel(const Launch& launch, Kernel& kernel) try {
     throw;
 }
 
-API cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
-                   unsigned block_z, unsigned shared_bytes, void* stream, void** parameters, void** extra) try {
-    std::shared_ptr<Kernel> kernel = Handles<Kernel>::get(function);
-    if (!parameters || extra) throw Failure{INVALID_VALUE, "the kernel takes one struct, through kernelParams"};
-    Launch launch = {kernel->entry, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, {}};
+// CUDA_KERNEL_NODE_PARAMS_v2.
+struct KernelCall {
+    void* function;
+    Dim3 grid_size, block_size;
+    unsigned shared_bytes;
+    void **parameters, **extra;
+};
+
+static Work work_of(const KernelCall& call) {
+    std::shared_ptr<Kernel> kernel = Handles<Kernel>::get(call.function);
+    if (!call.parameters || call.extra) throw Failure{INVALID_VALUE, "the kernel takes one struct, through kernelParams"};
+    Launch launch = {kernel->entry, call.grid_size, call.block_size, call.shared_bytes, {}};
     check_limits(launch, *kernel);
     launch.parameters.resize(launch.entry->parameter_bytes / sizeof(Launch::Unit) + 1);
-    memcpy(launch.parameters.data(), parameters[0], launch.entry->parameter_bytes);
-    Stream::get(stream)->enqueue([launch = std::move(launch), kernel] { run_kernel(launch, *kernel); });
+    memcpy(launch.parameters.data(), call.parameters[0], launch.entry->parameter_bytes);
+    return [launch = std::move(launch), kernel] { run_kernel(launch, *kernel); };
+}
+
+API cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared_bytes, void* stream, void** parameters, void** extra) try {
+    Stream::get(stream)->enqueue(work_of({function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra}));
+    return SUCCESS;
+} END
+
+// A node's handle is its place in the graph, counted from 1.
+API cuGraphAddKernelNode_v2(size_t* node, void* handle, const size_t* after, size_t count, const KernelCall* call) try {
+    std::shared_ptr<Graph> graph = Handles<Graph>::get(handle);
+    Graph::Node added = {work_of(*call), {after, after + count}};
+    for (size_t& earlier : added.after) {
+        if (--earlier >= graph->nodes.size()) throw Failure{INVALID_VALUE, "a dependency is not a node of the graph"};
+    }
+    graph->nodes.push_back(std::move(added));
+    *node = graph->nodes.size();
     return SUCCESS;
 } END
 

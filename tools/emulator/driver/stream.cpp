@@ -1,5 +1,6 @@
 #include "stream.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace emulator {
@@ -7,25 +8,45 @@ namespace emulator {
 // A driver's queue is finite too.
 constexpr size_t MAX_QUEUED = 1024;
 
-// The stream that this thread is capturing.
-static thread_local Stream* capturing;
+static thread_local CaptureMode thread_mode = CaptureMode::global;
+
+static std::vector<std::shared_ptr<Stream>> streams_of(const Context& context) {
+    std::vector<std::shared_ptr<Stream>> streams = Handles<Stream>::all();
+    streams.erase(std::remove_if(streams.begin(), streams.end(), [&](auto& own) { return own->context != &context; }), streams.end());
+    return streams;
+}
 
 std::shared_ptr<Stream> Stream::get(void* handle) {
     if (size_t(handle) > 2) return Handles<Stream>::get(handle);
-    current_context();
-    try {
-        forbid_during_capture();
+    if (size_t(handle) == 2) throw Failure{NOT_SUPPORTED, "the per-thread stream is not emulated"};
+    Context& context = current_context();
+    std::call_once(context.has_default_stream, [&] { context.default_stream = Handles<Stream>::add(std::make_shared<Stream>(Kind::legacy)); });
+    for (const std::shared_ptr<Stream>& other : streams_of(context)) try {
+        if (other->kind == Kind::blocking) other->forbid_capture("");
     } catch (Failure&) {
-        throw Failure{STREAM_CAPTURE_IMPLICIT, "the default stream cannot be used during a capture"};
+        throw Failure{STREAM_CAPTURE_IMPLICIT, "the default stream cannot be used while a blocking stream is captured"};
     }
-    throw Failure{NOT_SUPPORTED, "the default stream is not emulated"};
+    return Handles<Stream>::get(context.default_stream);
+}
+
+Work Stream::wait_for_queue() {
+    std::lock_guard lock(state);
+    if (queue.empty()) return nullptr;
+    return [self = shared_from_this(), number = finished + queue.size()] { self->finish(number); };
 }
 
 size_t Stream::enqueue(Work work) {
+    if (kind != Kind::non_blocking && !capture_status()) {
+        for (const std::shared_ptr<Stream>& other : streams_of(*context)) {
+            if (other->kind == kind || other->kind == Kind::non_blocking) continue;
+            if (Work wait = other->wait_for_queue()) work = [wait, work] { wait(), work(); };
+        }
+    }
     std::unique_lock lock(state);
     if (spoiled) throw Failure{STREAM_CAPTURE_INVALIDATED, "an earlier call spoiled this capture"};
     if (capture) {
-        capture->nodes.push_back(std::move(work));
+        const size_t count = capture->nodes.size();
+        capture->nodes.push_back({std::move(work), count ? std::vector{count - 1} : std::vector<size_t>()});
         return 0;
     }
     queue.push_back(std::move(work));
@@ -36,6 +57,8 @@ size_t Stream::enqueue(Work work) {
 }
 
 void Stream::finish(size_t number) {
+    // The wait may come from work that this stream's own work is waiting for.
+    if (std::lock_guard lock(state); finished >= number && context->fault == SUCCESS) return;
     std::lock_guard one_at_a_time(running);
     while (context->fault == SUCCESS) {
         std::unique_lock lock(state);
@@ -60,18 +83,20 @@ void Stream::keep(std::shared_ptr<void> resource) {
     if (!queue.empty()) queue.push_back([resource] {});
 }
 
-void Stream::begin_capture() {
+void Stream::begin_capture(CaptureMode wanted) {
     std::lock_guard lock(state);
-    if (capture || capturing) throw Failure{ILLEGAL_STATE, "a capture is already under way"};
+    if (kind == Kind::legacy) throw Failure{STREAM_CAPTURE_UNSUPPORTED, "the default stream cannot be captured"};
+    if (capture) throw Failure{ILLEGAL_STATE, "a capture is already under way"};
     capture = std::make_shared<Graph>();
-    capturing = this;
+    mode = wanted, capturer = std::this_thread::get_id();
 }
 
 std::shared_ptr<Graph> Stream::end_capture() {
     std::lock_guard lock(state);
     if (!capture) throw Failure{ILLEGAL_STATE, "the stream is not being captured"};
-    if (capturing != this) throw Failure{STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"};
-    capturing = nullptr;
+    if (mode != CaptureMode::relaxed && capturer != std::this_thread::get_id()) {
+        throw Failure{STREAM_CAPTURE_WRONG_THREAD, "another thread began the capture"};
+    }
     std::shared_ptr<Graph> graph = std::move(capture);
     if (std::exchange(spoiled, false)) throw Failure{STREAM_CAPTURE_INVALIDATED, "an earlier call spoiled this capture"};
     return graph;
@@ -84,46 +109,88 @@ void Stream::forbid_capture(const char* action) {
     throw Failure{STREAM_CAPTURE_UNSUPPORTED, text("%s is not allowed during a capture", action)};
 }
 
-void forbid_during_capture() {
-    if (capturing) capturing->forbid_capture("this call");
+void Stream::forbid_unsafe_call() {
+    std::unique_lock lock(state);
+    if (!capture || mode == CaptureMode::relaxed || thread_mode == CaptureMode::relaxed) return;
+    const bool is_global = mode == CaptureMode::global && thread_mode == CaptureMode::global;
+    if (!is_global && capturer != std::this_thread::get_id()) return;
+    lock.unlock();
+    forbid_capture("this call");
 }
 
-API cuStreamCreate(void** stream, unsigned) try {
-    *stream = Handles<Stream>::add(std::make_shared<Stream>());
+int Stream::capture_status() {
+    std::lock_guard lock(state);
+    return capture ? 1 + spoiled : 0;
+}
+
+void forbid_during_capture() {
+    for (const std::shared_ptr<Stream>& stream : Handles<Stream>::all()) stream->forbid_unsafe_call();
+}
+
+void Graph::run() const {
+    std::vector<bool> done(nodes.size());
+    const std::function<void(size_t)> reach = [&](size_t place) {
+        if (done[place]) return;
+        done[place] = true;
+        for (size_t earlier : nodes[place].after) reach(earlier);
+        nodes[place].work();
+    };
+    for (size_t place = nodes.size(); place--;) reach(place);
+}
+
+API cuStreamCreate(void** stream, unsigned flags) try {
+    *stream = Handles<Stream>::add(std::make_shared<Stream>(flags & 1 ? Stream::Kind::non_blocking : Stream::Kind::blocking));
     return SUCCESS;
 } END
 
 API cuStreamSynchronize(void* handle) try {
     std::shared_ptr<Stream> stream = Stream::get(handle);
     stream->forbid_capture("waiting");
+    forbid_during_capture();
+    // The default stream waits for the blocking ones even if it has no work.
+    if (stream->kind == Stream::Kind::legacy) stream->enqueue([] {});
     stream->finish();
     return SUCCESS;
 } END
 
+// It would wait for a captured stream too, whatever the thread and the modes.
 API cuCtxSynchronize() try {
-    forbid_during_capture();
-    for (const std::shared_ptr<Stream>& stream : Handles<Stream>::all()) {
-        if (stream->context == &current_context()) stream->finish();
+    for (const std::shared_ptr<Stream>& stream : streams_of(current_context())) {
+        stream->forbid_capture("waiting for the device");
+        stream->finish();
     }
     return SUCCESS;
 } END
 
 API cuStreamDestroy_v2(void* handle) try {
-    if (Status status = cuStreamSynchronize(handle)) return status;
+    Handles<Stream>::get(handle)->finish();
     Handles<Stream>::remove(handle);
     return SUCCESS;
 } END
 
-API cuStreamBeginCapture_v2(void* stream, int mode) try {
-    constexpr int THREAD_LOCAL = 1;
-    if (mode != THREAD_LOCAL) throw Failure{NOT_SUPPORTED, "only thread-local capture is emulated"};
-    Stream::get(stream)->begin_capture();
+API cuStreamBeginCapture_v2(void* stream, CaptureMode mode) try {
+    Stream::get(stream)->begin_capture(mode);
     return SUCCESS;
 } END
+
+API cuStreamIsCapturing(void* stream, int* status) try {
+    *status = Stream::get(stream)->capture_status();
+    return SUCCESS;
+} END
+
+API cuThreadExchangeStreamCaptureMode(CaptureMode* mode) {
+    std::swap(*mode, thread_mode);
+    return SUCCESS;
+}
 
 API cuStreamEndCapture(void* stream, void** graph) try {
     *graph = nullptr;
     *graph = Handles<Graph>::add(Stream::get(stream)->end_capture());
+    return SUCCESS;
+} END
+
+API cuGraphCreate(void** graph, unsigned) try {
+    *graph = Handles<Graph>::add(std::make_shared<Graph>());
     return SUCCESS;
 } END
 
@@ -137,9 +204,7 @@ API cuGraphInstantiateWithFlags(void** executable, void* graph, unsigned long lo
 API cuGraphLaunch(void* executable, void* handle) try {
     std::shared_ptr<Stream> stream = Stream::get(handle);
     stream->forbid_capture("launching a graph");
-    stream->enqueue([graph = Handles<ExecutableGraph>::get(executable)] {
-        for (const Work& node : graph->nodes) node();
-    });
+    stream->enqueue([graph = Handles<ExecutableGraph>::get(executable)] { graph->run(); });
     return SUCCESS;
 } END
 

@@ -70,7 +70,7 @@ fn search<T>(driver: Option<Version>, accept: impl Fn(Nvrtc) -> Result<T>) -> Re
                 .help(format!("unset it, or point it at the libnvrtc of `pip install {package}`"))
         });
     }
-    let on_loader_path = cudarc::get_lib_name_candidates("nvrtc").into_iter().map(PathBuf::from);
+    let on_loader_path = FILE_NAMES.into_iter().map(PathBuf::from);
     let elsewhere = std::iter::once_with(folders).flatten().flat_map(|folder| files_in(&folder));
     let mut refusal = None;
     for nvrtc in on_loader_path.chain(elsewhere).filter_map(|file| Nvrtc::open(&file).ok()) {

@@ -4,16 +4,15 @@ use std::ffi::{CStr, c_int};
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute};
 use serde::Serialize;
 
+use super::api::{Api, Status, UPDATE_DRIVER};
 use crate::device::or_cpu;
-use crate::{Error, ErrorKind, Result, flag, message};
+use crate::{Error, Result};
 
 /// The oldest major CUDA version, of the driver and of NVRTC, that is supported.
 pub(super) const OLDEST_CUDA: u32 = 12;
-
-const UPDATE_DRIVER: &str = "install NVIDIA driver 525 or newer";
 
 /// A CUDA version, of the driver or of NVRTC.
 ///
@@ -95,7 +94,7 @@ impl Card {
     pub(in crate::device) fn query(index: usize) -> Result<Self> {
         use CUdevice_attribute::*;
 
-        let count = card_count()?;
+        let (api, count) = (start()?, card_count()?);
         if index >= count {
             return Err(Error::device(format!("there is no GPU cuda:{index}: the driver sees {count}"))
                 .help("GPUs are numbered from 0; `ppe doctor` lists them"));
@@ -103,13 +102,13 @@ impl Card {
         let (mut handle, mut name) = (0, [0u8; 256]);
         // SAFETY: the driver is started, and the outputs are as large as the calls are told.
         unsafe {
-            sys::cuDeviceGet(&mut handle, index as c_int).or_error("open the GPU")?;
-            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle).or_error("name the GPU")?;
+            api.cuDeviceGet(&mut handle, index as c_int).or_error("open the GPU")?;
+            api.cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle).or_error("name the GPU")?;
         }
         let attribute = |which| {
             let mut value = 0;
             // SAFETY: `handle` came from the driver and `value` outlives the call.
-            unsafe { sys::cuDeviceGetAttribute(&mut value, which, handle) }.or_error("describe the GPU")?;
+            unsafe { api.cuDeviceGetAttribute(&mut value, which, handle) }.or_error("describe the GPU")?;
             Ok::<_, Error>(value as u32)
         };
         let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
@@ -156,28 +155,33 @@ pub(super) fn check_process() -> Result<()> {
     }
 }
 
-/// Starts the driver and returns the CUDA version that it supports.
-pub(in crate::device) fn start() -> Result<Version> {
+/// The driver, started.
+pub(super) fn start() -> Result<&'static Api> {
     check_process()?;
-    // SAFETY: loading NVIDIA's library runs only its own initialisers. Without this check cudarc panics.
-    if !unsafe { sys::is_culib_present() } {
-        return Err(Error::device("no NVIDIA driver was found (libcuda.so.1)").help(or_cpu(UPDATE_DRIVER)));
-    }
-    STARTED_BY.store(std::process::id(), Relaxed);
-    // SAFETY: the library is present, and this call may be repeated.
-    let status = unsafe { sys::cuInit(0) };
-    if status != CUresult::CUDA_SUCCESS {
-        STARTED_BY.store(0, Relaxed);
-    }
-    match status {
-        CUresult::CUDA_ERROR_NO_DEVICE => return Err(no_card()),
+    let init = |api: &Api| {
+        STARTED_BY.store(std::process::id(), Relaxed);
+        // SAFETY: this call may be repeated.
+        let status = unsafe { api.cuInit(0) };
+        if status != Status::SUCCESS {
+            STARTED_BY.store(0, Relaxed);
+        }
+        status
+    };
+    let api = Api::find(init)?;
+    match init(api) {
+        Status::NO_DEVICE => Err(no_card()),
         status => status
             .or_error("start the NVIDIA driver")
-            .map_err(|error| error.help(or_cpu("check that nvidia-smi works")))?,
+            .map(|()| api)
+            .map_err(|error| error.help(or_cpu("check that nvidia-smi works"))),
     }
+}
+
+/// The CUDA version that the driver supports, unless that is too old.
+pub(in crate::device) fn version() -> Result<Version> {
     let mut number = 0;
     // SAFETY: `number` outlives the call.
-    unsafe { sys::cuDriverGetVersion(&mut number) }.or_error("read the driver's version")?;
+    unsafe { start()?.cuDriverGetVersion(&mut number) }.or_error("read the driver's version")?;
     let version = Version { major: number as u32 / 1000, minor: number as u32 % 1000 / 10 };
     if version.major < OLDEST_CUDA {
         let message = format!("the NVIDIA driver supports CUDA {version}, but {OLDEST_CUDA}.0 is needed");
@@ -188,33 +192,13 @@ pub(in crate::device) fn start() -> Result<Version> {
 
 /// The number of GPUs, which is at least one.
 pub(in crate::device) fn card_count() -> Result<usize> {
-    start()?;
+    version()?;
     let mut count = 0;
     // SAFETY: the driver is started and `count` outlives the call.
-    unsafe { sys::cuDeviceGetCount(&mut count) }.or_error("count the GPUs")?;
+    unsafe { start()?.cuDeviceGetCount(&mut count) }.or_error("count the GPUs")?;
     if count > 0 { Ok(count as usize) } else { Err(no_card()) }
 }
 
 fn no_card() -> Error {
     Error::device("the NVIDIA driver sees no GPU").help(or_cpu("check nvidia-smi and CUDA_VISIBLE_DEVICES"))
-}
-
-/// Turns the status of a driver call into a `Result`.
-pub(super) trait Status {
-    /// `action` completes "cannot ...".
-    fn or_error(self, action: impl fmt::Display) -> Result<()>;
-}
-
-impl Status for CUresult {
-    fn or_error(self, action: impl fmt::Display) -> Result<()> {
-        let Err(error) = self.result() else { return Ok(()) };
-        let cause = error.error_string().unwrap_or(c"unknown error").to_string_lossy();
-        let message = format!("cannot {action}: {cause} (CUDA error {})", self as u32);
-        Err(match self {
-            CUresult::CUDA_ERROR_OUT_OF_MEMORY => Error::new(ErrorKind::OutOfMemory, message).help(or_cpu(
-                message!("lower {} or {}, stop other programs on the GPU", flag("batch"), flag("width")),
-            )),
-            _ => Error::device(message),
-        })
-    }
 }

@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::panic::resume_unwind;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, ScopedJoinHandle};
 use std::{fmt, io, iter, ptr};
 
 use cudarc::driver::CudaContext;
-use cudarc::driver::sys::{self, CUfunction_attribute::*};
+use cudarc::driver::sys::{self, CUfunction_attribute::*, CUstreamCaptureMode};
 
+use super::api::Api;
 use super::cache::Cache;
-use super::driver::{self, Status};
+use super::driver;
 use super::{Capability, Card, Nvrtc, Source, Stream};
 use crate::device::or_cpu;
 use crate::sync::lock;
@@ -73,6 +74,7 @@ impl Function {
 /// # Ok::<(), ppe_kernels::Error>(())
 /// ```
 pub struct Gpu {
+    api: &'static Api,
     card: Card,
     pub(super) context: sys::CUcontext,
     /// Keeps a caller's context alive, unless it is the primary one.
@@ -81,7 +83,6 @@ pub struct Gpu {
     target: Capability,
     cache: Cache,
     kernels: Mutex<HashMap<Source, Arc<Kernel>>>,
-    capture_gate: RwLock<()>,
 }
 
 // SAFETY: a context may be current on several threads at once, and the driver's calls are thread-safe.
@@ -112,23 +113,15 @@ impl Gpu {
             return Err(Error::device(format!("{card} is too old: the kernels need {}", Capability::OLDEST))
                 .help(or_cpu("take an RTX 30 series, an A100 or a later card")));
         }
-        let (nvrtc, target) = Nvrtc::find_for(driver::start()?, card.capability)?;
+        let (nvrtc, target) = Nvrtc::find_for(driver::version()?, card.capability)?;
+        let api = driver::start()?;
         if owner.is_none() {
             // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
-            unsafe { sys::cuDevicePrimaryCtxRetain(&mut context, card.handle) }
+            unsafe { api.cuDevicePrimaryCtxRetain(&mut context, card.handle) }
                 .or_error(format_args!("open {card}"))?;
         }
-        let (cache, kernels, capture_gate) = (Cache::from_environment(), Mutex::default(), RwLock::default());
-        let gpu = Arc::new(Self {
-            card,
-            context,
-            _owner: owner.cloned(),
-            nvrtc,
-            target,
-            cache,
-            kernels,
-            capture_gate,
-        });
+        let (cache, kernels, _owner) = (Cache::from_environment(), Mutex::default(), owner.cloned());
+        let gpu = Arc::new(Self { api, card, context, _owner, nvrtc, target, cache, kernels });
         opened.insert(key, Arc::clone(&gpu));
         Ok(gpu)
     }
@@ -216,15 +209,15 @@ impl Gpu {
         let name = CString::new(&*source.name).map_err(|cause| Error::input(cause.to_string()))?;
         let action = format!("load kernel {}", source.name);
         let (mut module, mut handle, mut static_bytes) = (ptr::null_mut(), ptr::null_mut(), 0);
-        let _bound = self.bind_between_captures()?;
+        let (_bound, api) = (self.bind()?, self.api);
         // SAFETY: `cubin` is NVRTC's whole output, and each handle comes from the call before.
         unsafe {
-            sys::cuModuleLoadData(&mut module, cubin.as_ptr().cast()).or_error(&action)?;
-            sys::cuModuleGetFunction(&mut handle, module, name.as_ptr()).or_error(&action)?;
-            sys::cuFuncGetAttribute(&mut static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
+            api.cuModuleLoadData(&mut module, cubin.as_ptr().cast()).or_error(&action)?;
+            api.cuModuleGetFunction(&mut handle, module, name.as_ptr()).or_error(&action)?;
+            api.cuFuncGetAttribute(&mut static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, handle)
                 .or_error(&action)?;
             let dynamic_bytes = self.card.shared_bytes_per_block as i32 - static_bytes;
-            sys::cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
+            api.cuFuncSetAttribute(handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_bytes)
                 .or_error(&action)?;
         }
         Ok(Function { handle, name: source.name.as_str().into() })
@@ -232,29 +225,50 @@ impl Gpu {
 
     pub(in crate::device) fn free_memory(&self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
-        let _bound = self.bind_between_captures()?;
-        // SAFETY: the context is bound and the outputs outlive the call.
-        unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }.or_error("read the GPU's free memory")?;
+        // SAFETY: the outputs outlive the call.
+        unsafe { self.bind()?.api.cuMemGetInfo_v2(&mut free, &mut total) }
+            .or_error("read the GPU's free memory")?;
         Ok(free)
     }
 
-    /// Makes this GPU's context current on the calling thread.
-    pub(super) fn bind(&self) -> Result<()> {
+    /// Makes this GPU's context current on the calling thread, until the guard is dropped.
+    ///
+    /// Meanwhile the thread may allocate and wait for other streams without spoiling a stream capture
+    /// that the caller, or another thread, has begun.
+    pub fn bind(&self) -> Result<Bound> {
         driver::check_process()?;
-        // SAFETY: the context is never released.
-        unsafe { sys::cuCtxSetCurrent(self.context) }.or_error("use the GPU")
+        let (api, mut context) = (self.api, ptr::null_mut());
+        let mut capture_mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the outputs outlive the calls, and this GPU's context is never released.
+        unsafe {
+            api.cuCtxGetCurrent(&mut context).or_error("use the GPU")?;
+            if context != self.context {
+                api.cuCtxSetCurrent(self.context).or_error("use the GPU")?;
+            }
+            api.cuThreadExchangeStreamCaptureMode(&mut capture_mode);
+        }
+        Ok(Bound { api, callers_context: (context != self.context).then_some(context), capture_mode })
     }
+}
 
-    /// Binds for a call that may wait for the whole device, which would spoil another thread's capture.
-    pub(super) fn bind_between_captures(&self) -> Result<RwLockReadGuard<'_, ()>> {
-        self.bind()?;
-        Ok(self.capture_gate.read().unwrap_or_else(PoisonError::into_inner))
-    }
+/// From [`Gpu::bind`]. Dropping it gives the thread back the context that it had, or none.
+#[must_use]
+pub struct Bound {
+    pub(super) api: &'static Api,
+    /// Absent if it is the GPU's own.
+    callers_context: Option<sys::CUcontext>,
+    capture_mode: CUstreamCaptureMode,
+}
 
-    /// Binds for a capture, holding back the callers of [`Self::bind_between_captures`].
-    pub(super) fn bind_for_capture(&self) -> Result<RwLockWriteGuard<'_, ()>> {
-        self.bind()?;
-        Ok(self.capture_gate.write().unwrap_or_else(PoisonError::into_inner))
+impl Drop for Bound {
+    fn drop(&mut self) {
+        // SAFETY: this is the thread that had both, since the type is not `Send`.
+        unsafe {
+            self.api.cuThreadExchangeStreamCaptureMode(&mut self.capture_mode);
+            if let Some(context) = self.callers_context {
+                self.api.cuCtxSetCurrent(context);
+            }
+        }
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::{ptr, sync::Arc};
 
-use cudarc::driver::sys::{self, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL};
+use cudarc::driver::sys;
 
-use super::driver::Status;
 use super::{Gpu, Launch, Stream};
 use crate::Result;
 
@@ -41,45 +40,50 @@ pub struct Graph {
 unsafe impl Send for Graph {}
 
 impl Stream {
-    /// Records `launches` without running them. Other threads may go on using the GPU.
+    /// Records `launches` without running them. The stream is not touched, so nothing that
+    /// other threads do meanwhile can spoil the graph.
     ///
     /// # Safety
     /// As for [`launch`](Self::launch), whenever the graph is replayed.
     pub unsafe fn capture(&self, launches: &[Launch]) -> Result<Graph> {
-        const ACTION: &str = "capture a CUDA graph";
-        let (mut recording, mut handle) = (ptr::null_mut(), ptr::null_mut());
-        let _bound = self.gpu.bind_for_capture()?;
-        // SAFETY: the caller answers for the launches. The capture is ended whether or not they fail, and
-        // the instantiated graph does not depend on the recording.
+        const ACTION: &str = "make a CUDA graph";
+        let (bound, mut graph, mut handle) = (self.gpu.bind()?, ptr::null_mut(), ptr::null_mut());
+        let (api, mut last) = (bound.api, None);
+        // SAFETY: the caller answers for the launches, whose arguments the driver copies. The
+        // instantiated graph does not depend on the one that describes it.
         unsafe {
-            sys::cuStreamBeginCapture_v2(self.handle, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
-                .or_error(ACTION)?;
-            let launched = launches.iter().try_for_each(|launch| self.launch(launch));
-            let ended = sys::cuStreamEndCapture(self.handle, &mut recording).or_error(ACTION);
-            let instantiated = launched
-                .and(ended)
-                .and_then(|()| sys::cuGraphInstantiateWithFlags(&mut handle, recording, 0).or_error(ACTION));
-            if !recording.is_null() {
-                sys::cuGraphDestroy(recording);
-            }
-            instantiated?;
+            api.cuGraphCreate(&mut graph, 0).or_error(ACTION)?;
+            let added = launches.iter().try_for_each(|launch| {
+                launch.submit(|parameters| {
+                    let (mut node, after) = (ptr::null_mut(), last.as_slice());
+                    let first = after.first().map_or(ptr::null(), ptr::from_ref);
+                    let status =
+                        api.cuGraphAddKernelNode_v2(&mut node, graph, first, after.len(), parameters);
+                    last = Some(node);
+                    status
+                })
+            });
+            let made =
+                added.and_then(|()| api.cuGraphInstantiateWithFlags(&mut handle, graph, 0).or_error(ACTION));
+            api.cuGraphDestroy(graph);
+            made?;
         }
         Ok(Graph { gpu: Arc::clone(&self.gpu), handle })
     }
 
     /// Enqueues all launches of `graph`.
     pub fn replay(&self, graph: &Graph) -> Result<()> {
-        self.gpu.bind()?;
         // SAFETY: both handles are alive, and the caller of `capture` answers for every replay.
-        unsafe { sys::cuGraphLaunch(graph.handle, self.handle) }.or_error("replay a CUDA graph")
+        unsafe { self.gpu.bind()?.api.cuGraphLaunch(graph.handle, self.handle) }
+            .or_error("replay a CUDA graph")
     }
 }
 
 impl Drop for Graph {
     fn drop(&mut self) {
-        if let Ok(_bound) = self.gpu.bind_between_captures() {
+        if let Ok(bound) = self.gpu.bind() {
             // SAFETY: the handle is this value's own; the driver lets a running graph finish.
-            unsafe { sys::cuGraphExecDestroy(self.handle) };
+            unsafe { bound.api.cuGraphExecDestroy(self.handle) };
         }
     }
 }

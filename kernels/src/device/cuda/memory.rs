@@ -2,9 +2,6 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys;
-
-use super::driver::Status;
 use super::{Gpu, Stream};
 use crate::device::{Bytes, Device, Reservation};
 use crate::{Error, Result};
@@ -37,9 +34,8 @@ impl Memory {
             if bytes == 0 {
                 return Ok(());
             }
-            let _bound = gpu.bind_between_captures()?;
-            // SAFETY: the context is bound and `address` outlives the call.
-            unsafe { sys::cuMemAlloc_v2(&mut address, bytes) }.or_error(format_args!(
+            // SAFETY: `address` outlives the call.
+            unsafe { gpu.bind()?.api.cuMemAlloc_v2(&mut address, bytes) }.or_error(format_args!(
                 "allocate {} on {}",
                 Bytes(bytes),
                 gpu.card()
@@ -88,10 +84,10 @@ impl Memory {
 impl Drop for Memory {
     fn drop(&mut self) {
         if self.len > 0
-            && let Ok(_bound) = self.gpu.bind_between_captures()
+            && let Ok(bound) = self.gpu.bind()
         {
             // SAFETY: the allocation is this value's own, and the driver lets enqueued work finish first.
-            unsafe { sys::cuMemFree_v2(self.address) };
+            unsafe { bound.api.cuMemFree_v2(self.address) };
         }
     }
 }

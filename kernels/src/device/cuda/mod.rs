@@ -1,9 +1,9 @@
 //! The CUDA driver and NVRTC, both loaded at run time.
 //!
-//! This calls cudarc's raw bindings with plain device addresses, so cudarc's event tracking, which
-//! forbids graph capture and is switched for a whole context, is never involved. Every call binds the
-//! GPU's context to the calling thread.
+//! Buffers are plain device addresses, so cudarc's event tracking, which is switched for a whole
+//! context, is never involved. Every call [binds](Gpu::bind) the GPU, and leaves the thread as it was.
 
+mod api;
 pub(super) mod cache;
 mod discovery;
 pub(super) mod driver;
@@ -18,7 +18,7 @@ mod stream;
 /// The version of cudarc whose contexts, streams and buffers this crate takes.
 pub use cudarc;
 pub use driver::{Capability, Card, Version, has_started};
-pub use gpu::{Function, Gpu};
+pub use gpu::{Bound, Function, Gpu};
 pub use graph::Graph;
 pub use memory::Memory;
 #[doc(hidden)]

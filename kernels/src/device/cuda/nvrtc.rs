@@ -12,6 +12,7 @@ use cudarc::nvrtc::sys::nvrtcProgram;
 use libloading::Library;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::api::library_of;
 use super::{Capability, Version};
 use crate::{Error, Result};
 
@@ -128,23 +129,6 @@ impl Api {
             })
         }
     }
-
-    /// The file that the loader took for a bare name.
-    #[cfg(unix)]
-    fn file(&self) -> Option<PathBuf> {
-        use std::os::unix::ffi::OsStrExt;
-        // SAFETY: `Dl_info` is plain data, and its file name lives as long as the library.
-        unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            let found = libc::dladdr(self.version as *const _, &mut info) != 0 && !info.dli_fname.is_null();
-            found.then(|| std::ffi::OsStr::from_bytes(CStr::from_ptr(info.dli_fname).to_bytes()).into())
-        }
-    }
-
-    #[cfg(not(unix))]
-    fn file(&self) -> Option<PathBuf> {
-        None
-    }
 }
 
 /// One loaded copy of NVIDIA's run-time compiler. It needs no GPU or driver.
@@ -178,7 +162,7 @@ impl Nvrtc {
         // SAFETY: the outputs outlive the call.
         unsafe { (api.version)(&mut major, &mut minor) };
         let version = Version { major: major as u32, minor: minor as u32 };
-        let file = api.file().unwrap_or_else(|| file.to_owned());
+        let file = library_of(api.version as *const _).unwrap_or_else(|| file.to_owned());
         // NVRTC opens its builtins by bare name when it first compiles. Off the loader's path, that
         // works only if they are loaded already.
         let builtins = file.with_file_name(format!("libnvrtc-builtins.so.{version}"));

@@ -2,9 +2,8 @@
 
 use std::{ptr, slice, sync::Arc};
 
-use cudarc::driver::sys::{self, CUevent_flags::CU_EVENT_DISABLE_TIMING};
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_DISABLE_TIMING;
 
-use super::driver::Status;
 use super::event::Event;
 use super::{Gpu, Memory, Stream};
 use crate::device::{Bytes, Device};
@@ -50,12 +49,9 @@ impl Staging {
             (0..SLOTS).map(|_| Event::new(&gpu, CU_EVENT_DISABLE_TIMING)).collect::<Result<_>>()?;
         let bytes = slot_bytes.max(1).saturating_mul(SLOTS);
         let mut pinned = ptr::null_mut();
-        {
-            let _bound = gpu.bind_between_captures()?;
-            // SAFETY: the context is bound and `pinned` outlives the call.
-            unsafe { sys::cuMemHostAlloc(&mut pinned, bytes, 0) }
-                .or_error(format_args!("pin {} of host memory", Bytes(bytes)))?;
-        }
+        // SAFETY: `pinned` outlives the call.
+        unsafe { gpu.bind()?.api.cuMemHostAlloc(&mut pinned, bytes, 0) }
+            .or_error(format_args!("pin {} of host memory", Bytes(bytes)))?;
         Ok(Self { gpu, pinned: pinned.cast(), slot_bytes, uploaded, next: 0 })
     }
 
@@ -83,10 +79,10 @@ impl Staging {
 impl Drop for Staging {
     fn drop(&mut self) {
         if self.uploaded.iter().all(|event| event.wait().is_ok())
-            && let Ok(_bound) = self.gpu.bind_between_captures()
+            && let Ok(bound) = self.gpu.bind()
         {
             // SAFETY: the allocation is this value's own, and no upload still reads it.
-            unsafe { sys::cuMemFreeHost(self.pinned.cast()) };
+            unsafe { bound.api.cuMemFreeHost(self.pinned.cast()) };
         }
     }
 }

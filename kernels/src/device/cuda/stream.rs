@@ -3,9 +3,9 @@
 use std::{ptr, sync::Arc};
 
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags};
+use cudarc::driver::sys::{self, CUevent_flags, CUstream_flags, CUstreamCaptureStatus};
 
-use super::driver::Status;
+use super::api::Status;
 use super::event::Event;
 use super::{Function, Gpu, Memory};
 use crate::{Error, Result};
@@ -48,6 +48,35 @@ pub struct Launch {
     pub arguments: Vec<u64>,
 }
 
+impl Launch {
+    /// Hands the driver's form of it to `call`, unless the grid is empty.
+    pub(super) fn submit(&self, call: impl FnOnce(&sys::CUDA_KERNEL_NODE_PARAMS) -> Status) -> Result<()> {
+        let Self { ref function, grid: [x, y, z], threads, shared_bytes, ref arguments } = *self;
+        if self.grid.contains(&0) {
+            return Ok(());
+        }
+        let mut parameters = [arguments.as_ptr().cast_mut().cast()];
+        call(&sys::CUDA_KERNEL_NODE_PARAMS {
+            func: function.handle,
+            gridDimX: x,
+            gridDimY: y,
+            gridDimZ: z,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: shared_bytes,
+            kernelParams: parameters.as_mut_ptr(),
+            extra: ptr::null_mut(),
+            kern: ptr::null_mut(),
+            ctx: ptr::null_mut(),
+        })
+        .or_error(format_args!(
+            "launch {} on {x} x {y} x {z} blocks of {threads} threads and {shared_bytes} shared bytes",
+            function.name()
+        ))
+    }
+}
+
 /// Work on one GPU, done in the order in which it is enqueued.
 ///
 /// ```
@@ -84,8 +113,9 @@ pub struct Launch {
 pub struct Stream {
     pub(super) gpu: Arc<Gpu>,
     pub(super) handle: sys::CUstream,
-    /// Present if the handle is a caller's.
-    owner: Option<Arc<CudaStream>>,
+    is_own: bool,
+    /// Keeps a caller's stream alive.
+    _owner: Option<Arc<CudaStream>>,
 }
 
 // SAFETY: a stream may be used on any thread that has bound its context, which every method does.
@@ -96,14 +126,22 @@ unsafe impl Sync for Stream {}
 impl Stream {
     pub(super) fn new(gpu: Arc<Gpu>) -> Result<Self> {
         let mut handle = ptr::null_mut();
-        gpu.bind()?;
-        // SAFETY: the context is bound and `handle` outlives the call.
-        unsafe { sys::cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
+        // SAFETY: `handle` outlives the call.
+        unsafe { gpu.bind()?.api.cuStreamCreate(&mut handle, CUstream_flags::CU_STREAM_NON_BLOCKING as u32) }
             .or_error("create a GPU stream")?;
-        Ok(Self { gpu, handle, owner: None })
+        Ok(Self { gpu, handle, is_own: true, _owner: None })
     }
 
-    #[doc(hidden)]
+    /// A stream of another library, such as PyTorch. Null is the default stream.
+    ///
+    /// # Safety
+    /// `handle` must belong to the context of `gpu` and outlive the result. The handle of the per-thread
+    /// stream must be used on one thread.
+    pub unsafe fn from_raw(gpu: &Arc<Gpu>, handle: sys::CUstream) -> Self {
+        Self { gpu: Arc::clone(gpu), handle, is_own: false, _owner: None }
+    }
+
+    /// A caller's cudarc stream, which must belong to the context of `gpu`.
     pub fn borrowed(gpu: &Arc<Gpu>, stream: &Arc<CudaStream>) -> Result<Self> {
         if stream.context().cu_ctx() != gpu.context {
             return Err(Error::input("the stream belongs to another CUDA context than the model")
@@ -115,7 +153,8 @@ impl Stream {
             )
             .help("use CudaContext::new_stream or default_stream"));
         }
-        Ok(Self { gpu: Arc::clone(gpu), handle: stream.cu_stream(), owner: Some(Arc::clone(stream)) })
+        let (handle, _owner) = (stream.cu_stream(), Some(Arc::clone(stream)));
+        Ok(Self { gpu: Arc::clone(gpu), handle, is_own: false, _owner })
     }
 
     /// Writes `bytes` at `offset`, after the work enqueued so far. Complete on return.
@@ -132,20 +171,27 @@ impl Stream {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.gpu.bind()?;
         // SAFETY: the span was checked, and the caller keeps `bytes`.
-        unsafe { sys::cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), self.handle) }
-            .or_error("copy to the GPU")
+        unsafe {
+            self.gpu.bind()?.api.cuMemcpyHtoDAsync_v2(to, bytes.as_ptr().cast(), bytes.len(), self.handle)
+        }
+        .or_error("copy to the GPU")
     }
 
     /// Fills `bytes` from `offset`, after the work enqueued so far. Complete on return.
     pub fn download(&self, from: &Memory, offset: usize, bytes: &mut [u8]) -> Result<()> {
         let from = from.span(offset, bytes.len())?;
         if !bytes.is_empty() {
-            self.gpu.bind()?;
             // SAFETY: the span was checked, and `bytes` stays borrowed until the stream has been waited for.
-            unsafe { sys::cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr().cast(), from, bytes.len(), self.handle) }
-                .or_error("copy from the GPU")?;
+            unsafe {
+                self.gpu.bind()?.api.cuMemcpyDtoHAsync_v2(
+                    bytes.as_mut_ptr().cast(),
+                    from,
+                    bytes.len(),
+                    self.handle,
+                )
+            }
+            .or_error("copy from the GPU")?;
         }
         self.synchronize()
     }
@@ -163,9 +209,9 @@ impl Stream {
         if bytes == 0 {
             return Ok(());
         }
-        self.gpu.bind()?;
         // SAFETY: both spans were checked.
-        unsafe { sys::cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle) }.or_error("copy on the GPU")
+        unsafe { self.gpu.bind()?.api.cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle) }
+            .or_error("copy on the GPU")
     }
 
     /// Enqueues setting `bytes` at `offset` to zero.
@@ -174,16 +220,16 @@ impl Stream {
         if bytes == 0 {
             return Ok(());
         }
-        self.gpu.bind()?;
         // SAFETY: the span was checked.
-        unsafe { sys::cuMemsetD8Async(address, 0, bytes, self.handle) }.or_error("clear GPU memory")
+        unsafe { self.gpu.bind()?.api.cuMemsetD8Async(address, 0, bytes, self.handle) }
+            .or_error("clear GPU memory")
     }
 
     /// Waits for all enqueued work. A kernel's fault is reported here.
     pub fn synchronize(&self) -> Result<()> {
-        self.gpu.bind()?;
         // SAFETY: the handle is alive.
-        unsafe { sys::cuStreamSynchronize(self.handle) }.or_error("finish the work on the GPU")
+        unsafe { self.gpu.bind()?.api.cuStreamSynchronize(self.handle) }
+            .or_error("finish the work on the GPU")
     }
 
     /// Enqueues one kernel.
@@ -192,33 +238,23 @@ impl Stream {
     /// `arguments` must hold the kernel's whole struct. With this grid, block and shared memory, the kernel
     /// must touch only memory that is alive and that no other stream is writing.
     pub unsafe fn launch(&self, launch: &Launch) -> Result<()> {
-        let Launch { function, grid: [x, y, z], threads, shared_bytes, arguments } = launch;
-        if launch.grid.contains(&0) {
-            return Ok(());
-        }
-        let mut parameters = [arguments.as_ptr().cast_mut().cast()];
-        self.gpu.bind()?;
+        let bound = self.gpu.bind()?;
         // SAFETY: the driver copies the arguments before it returns; the caller answers for the kernel.
-        unsafe {
-            let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
-            sys::cuLaunchKernel(
-                function.handle,
-                *x,
-                *y,
-                *z,
-                *threads,
-                1,
-                1,
-                *shared_bytes,
-                self.handle,
-                parameters,
-                extra,
-            )
-        }
-        .or_error(format_args!(
-            "launch {} on {x} x {y} x {z} blocks of {threads} threads and {shared_bytes} shared bytes",
-            function.name()
-        ))
+        launch.submit(|own| unsafe {
+            let sys::CUDA_KERNEL_NODE_PARAMS { func, gridDimX: x, gridDimY: y, gridDimZ: z, .. } = *own;
+            let (threads, bytes, stream) = (own.blockDimX, own.sharedMemBytes, self.handle);
+            bound.api.cuLaunchKernel(func, x, y, z, threads, 1, 1, bytes, stream, own.kernelParams, own.extra)
+        })
+    }
+
+    /// Whether its owner is capturing it. It then takes launches, but no wait and no [`Graph`](super::Graph).
+    pub fn is_capturing(&self) -> Result<bool> {
+        const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        let mut status = NONE;
+        // SAFETY: the handle is alive and `status` outlives the call.
+        unsafe { self.gpu.bind()?.api.cuStreamIsCapturing(self.handle, &mut status) }
+            .or_error("use the stream")?;
+        Ok(status != NONE)
     }
 
     /// The mean time of each launch in microseconds, for profiling.
@@ -252,9 +288,11 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        if self.owner.is_none() && self.gpu.bind().is_ok() {
+        if self.is_own
+            && let Ok(bound) = self.gpu.bind()
+        {
             // SAFETY: the handle is this value's own; the driver lets enqueued work finish.
-            unsafe { sys::cuStreamDestroy_v2(self.handle) };
+            unsafe { bound.api.cuStreamDestroy_v2(self.handle) };
         }
     }
 }
