@@ -239,6 +239,7 @@ impl Config {
         let summarises = !paper
             && (encoder, body) == (Encoder::Fourier, Body::Transformer)
             && data.channels().iter().max() < Some(&MAX_SUMMARISED_CHANNELS);
+        let channel_embedding = self.channel_embedding.unwrap_or(standard.channel_embedding);
         let architecture = Architecture {
             encoder,
             body,
@@ -248,7 +249,8 @@ impl Config {
             layers: self.layers.unwrap_or(standard.layers),
             feed_forward: self.feed_forward,
             frequencies: self.frequencies.unwrap_or(standard.frequencies),
-            channel_embedding: self.channel_embedding.unwrap_or(standard.channel_embedding),
+            channel_embedding,
+            channels_apart: !paper && channel_embedding && body.is_pooled(),
             rival: None,
         };
         let (task, metric) = Task::settle(data, self.task, self.metric)?;

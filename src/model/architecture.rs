@@ -68,6 +68,13 @@ pub enum Body {
     MeanSum,
 }
 
+impl Body {
+    /// Whether it reads nothing but the sum of the tokens.
+    pub(crate) fn is_pooled(self) -> bool {
+        matches!(self, Self::Mean | Self::Sum | Self::MeanSum)
+    }
+}
+
 impl FromStr for Encoder {
     type Err = Error;
 
@@ -132,6 +139,10 @@ pub struct Architecture {
     pub frequencies: usize,
     /// Whether each point's token gets a learned vector for its channel.
     pub channel_embedding: bool,
+    /// Whether the bodies `mean`, `sum` and `mean-sum` pool each channel apart. Pooled together, as
+    /// in the paper, tokens show how many points a channel has but not which.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub channels_apart: bool,
     /// The frequencies of the [`Summary`](crate::ops::Summary) that a Transformer's CLS starts
     /// from. With 0 it starts from a learned vector alone, as in the paper.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -159,6 +170,7 @@ impl Architecture {
             feed_forward: None,
             frequencies: 128,
             channel_embedding: true,
+            channels_apart: false,
             summary: 0,
             rival: None,
         }
@@ -245,6 +257,10 @@ impl Architecture {
         if self.summary > 0 && self.body != Body::Transformer {
             return Err(Error::input(format!("the body {} has no CLS to read a summary", self.body))
                 .help("leave out the summary, or use the body transformer"));
+        }
+        if self.channels_apart && !self.body.is_pooled() {
+            return Err(Error::input(format!("the body {} cannot pool channels apart", self.body))
+                .help("use the body mean, sum or mean-sum"));
         }
         check_size("number of the summary's frequencies", self.summary.max(1), MAX_SIZE)?;
         self.rival.iter().try_for_each(Rival::check)?;

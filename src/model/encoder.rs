@@ -55,8 +55,7 @@ impl Tokens {
                 (Self::Raw(points), points.table(), 2)
             }
             Encoder::Mlp => {
-                let first = builder.points("point", 0)?.without_cls();
-                builder.column("point.bias", first.table(), Embed::BIAS_COLUMN, Start::fan_in(2));
+                let first = builder.first_layer()?;
                 let second = builder.parameters.affine(width, width)?;
                 let axes = [Axis::plain(width).times(width), Axis::plain(width)];
                 builder.layout.add("project.weight", second.weight, 0, &axes, Start::fan_in(width));
@@ -92,7 +91,7 @@ impl Tokens {
     }
 }
 
-fn hidden(tape: &mut Tape, first: PointTokens) -> Result<Var> {
+pub(super) fn hidden(tape: &mut Tape, first: PointTokens) -> Result<Var> {
     let raised = tape.apply(first)?;
     tape.apply(Gelu::of(raised))
 }
@@ -161,10 +160,21 @@ impl Builder {
         }
     }
 
+    pub(super) fn name_frequencies(&mut self, name: &str, table: Param) {
+        let axes = [Axis::plain(2), Axis::plain(table.rows()).times(2)];
+        self.layout.add(name, table, 0, &axes, Start::Normal(1.0));
+    }
+
+    /// An affine map of the coordinates, as `point`.
+    pub(super) fn first_layer(&mut self) -> Result<PointTokens> {
+        let first = self.points("point", 0)?.without_cls();
+        self.column("point.bias", first.table(), Embed::BIAS_COLUMN, Start::fan_in(2));
+        Ok(first)
+    }
+
     fn fourier(&mut self, frequencies: Param, weight: Param) {
         let count = frequencies.rows();
-        let axes = [Axis::plain(2), Axis::plain(count).times(2)];
-        self.layout.add("frequencies", frequencies, 0, &axes, Start::Normal(1.0));
+        self.name_frequencies("frequencies", frequencies);
         let axes = [Axis::plain(weight.rows()).times(weight.cols()), Axis::interleaved_halves(count)];
         self.layout.add("project.weight", weight, 0, &axes, Start::fan_in(2 * count));
     }

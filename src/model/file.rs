@@ -8,11 +8,14 @@ use std::path::Path;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
 
 use super::{Description, Model, Tensor};
 use crate::{Device, Diagrams, Error, ErrorKind, Result, output};
 
-const FORMAT_VERSION: u64 = 1;
+const FORMAT_VERSION: u64 = 2;
+/// Stands in the place of the checksum while that is computed.
+const BLANK_CHECKSUM: &str = "00000000000000000000000000000000";
 /// The only key, because safetensors writes several in a random order.
 const METADATA_KEY: &str = "ppe";
 /// The header's length is a u64.
@@ -26,6 +29,7 @@ const REPLACE: &str = "use an undamaged copy of the model, or train it again";
 #[derive(Serialize)]
 struct Metadata<'a> {
     format_version: u64,
+    checksum: &'a str,
     #[serde(flatten)]
     description: &'a Description,
 }
@@ -33,6 +37,8 @@ struct Metadata<'a> {
 #[derive(Deserialize)]
 struct Version {
     format_version: u64,
+    /// Version 1 has none.
+    checksum: Option<String>,
 }
 
 impl Model {
@@ -48,7 +54,8 @@ impl Model {
         read(&mut bytes, OPENING_BYTES as u64)?;
         let header_end = header_end(&bytes).map_err(placed)?;
         read(&mut bytes, header_end.saturating_sub(OPENING_BYTES) as u64)?;
-        let most = description(&bytes).and_then(|found| most_weight_bytes(&found)).map_err(placed)?;
+        let most =
+            metadata(&bytes).and_then(|(text, _)| most_weight_bytes(&description(&text)?)).map_err(placed)?;
         if read(&mut bytes, most + 1)? as u64 > most {
             return Err(placed(damaged("it is longer than its header allows")));
         }
@@ -58,8 +65,11 @@ impl Model {
 
     /// As [`Self::load`], from the contents of a model file.
     pub fn from_bytes(bytes: &[u8], device: Device) -> Result<Self> {
-        let description = description(bytes)?;
-        let members = flat_members(bytes, &description).map_err(|error| error.help(REPLACE))?;
+        let (text, version) = metadata(bytes)?;
+        let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();
+        check_contents(&text, version, &tensors)?;
+        let description = description(&text)?;
+        let members = flat_members(&tensors, &description).map_err(|error| error.help(REPLACE))?;
         let model = Self::new(description, &members, &device)?;
         // This checks the coordinate maps now, not at the first call.
         model.prepare(&Diagrams::new())?;
@@ -94,13 +104,16 @@ impl Model {
             }
         }
         let serialise = || -> Result<Vec<u8>, Box<dyn std::error::Error>> {
-            let metadata = Metadata { format_version: FORMAT_VERSION, description: &self.description };
-            let metadata = HashMap::from([(METADATA_KEY.to_owned(), serde_json::to_string(&metadata)?)]);
             let mut views = Vec::new();
             for (name, shape, bytes) in &tensors {
-                views.push((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?));
+                views.push((name.clone(), TensorView::new(Dtype::F32, shape.clone(), bytes)?));
             }
-            Ok(safetensors::serialize(views, Some(metadata))?)
+            let description = &self.description;
+            let text = |checksum: &str| {
+                serde_json::to_string(&Metadata { format_version: FORMAT_VERSION, checksum, description })
+            };
+            let text = text(&checksum(&text(BLANK_CHECKSUM)?, &views))?;
+            Ok(safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.to_owned(), text)])))?)
         };
         serialise().map_err(|cause| Error::input(format!("cannot store the model: {cause}")))
     }
@@ -133,31 +146,64 @@ fn damaged(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the model is cut short or damaged: {cause}")).help(REPLACE)
 }
 
-fn description(bytes: &[u8]) -> Result<Description> {
+/// The JSON in the header, if its version can be read.
+fn metadata(bytes: &[u8]) -> Result<(String, Version)> {
     let header =
         bytes.get(LENGTH_BYTES..header_end(bytes)?).ok_or_else(|| damaged("it ends in its header"))?;
     let header: safetensors::tensor::Metadata = serde_json::from_slice(header).map_err(damaged)?;
     let text = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
     let text = text.ok_or_else(|| foreign("it is a safetensors file of another program"))?;
-    let Version { format_version } = serde_json::from_str(text).map_err(damaged)?;
-    if format_version != FORMAT_VERSION {
-        return Err(Error::input(format!(
-            "the model has format version {format_version}, but this ppe reads version {FORMAT_VERSION}"
+    match serde_json::from_str(text).map_err(damaged)? {
+        version @ Version { format_version: 1..=FORMAT_VERSION, .. } => Ok((text.clone(), version)),
+        Version { format_version, .. } => Err(Error::input(format!(
+            "the model has format version {format_version}, but this ppe reads versions 1 to {FORMAT_VERSION}"
         ))
-        .help("update ppe"));
+        .help("update ppe")),
     }
-    serde_json::from_str(text).map_err(damaged)
+}
+
+fn description(metadata: &str) -> Result<Description> {
+    serde_json::from_str(metadata).map_err(damaged)
+}
+
+/// Of the metadata with a blank checksum, then of each tensor's name and bytes, in the order of the names.
+fn checksum(metadata: &str, tensors: &[(String, TensorView)]) -> String {
+    let (mut hash, sorted) =
+        (Xxh3::new(), BTreeMap::from_iter(tensors.iter().map(|(name, view)| (name, view.data()))));
+    hash.update(metadata.as_bytes());
+    for (name, data) in sorted {
+        hash.update(name.as_bytes());
+        hash.update(data);
+    }
+    format!("{:032x}", hash.digest128())
+}
+
+fn check_contents(metadata: &str, version: Version, tensors: &[(String, TensorView)]) -> Result<()> {
+    match version.checksum {
+        Some(stored) if stored == checksum(&metadata.replacen(&stored, BLANK_CHECKSUM, 1), tensors) => Ok(()),
+        // No training takes all of these from their first values to zero, but a failed copy does.
+        None if version.format_version == 1 => {
+            let is_wiped = |(name, view): &&(String, TensorView)| {
+                (name.ends_with("norm.weight") || name.ends_with("project.weight"))
+                    && view.data().iter().all(|&byte| byte == 0)
+            };
+            tensors
+                .iter()
+                .find(is_wiped)
+                .map_or(Ok(()), |(name, _)| Err(damaged(format!("{name} is all zeros"))))
+        }
+        _ => Err(damaged("its checksum does not match its contents")),
+    }
 }
 
 /// Each member's flat weights. No size in the header is trusted until a tensor bears it out.
-fn flat_members(bytes: &[u8], description: &Description) -> Result<Vec<Vec<f32>>> {
+fn flat_members(tensors: &[(String, TensorView)], description: &Description) -> Result<Vec<Vec<f32>>> {
     let network = description.network()?;
     let mut members = vec![BTreeMap::new(); description.members.len()];
     if members.is_empty() {
         return Err(Error::input("the model has no members"));
     }
-    let file = SafeTensors::deserialize(bytes).map_err(damaged)?;
-    for (full_name, view) in file.iter() {
+    for (full_name, view) in tensors {
         let (member, name) = full_name
             .strip_prefix("members.")
             .and_then(|rest| rest.split_once('.'))

@@ -9,7 +9,7 @@ use super::builder::Builder;
 use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
 use super::layout::{Start, Tensor, TensorLayout};
 use super::readout::QueryPooling;
-use super::set_bodies::{DeepSets, Mlp};
+use super::set_bodies::{ChannelPools, DeepSets, Mlp, pool};
 use super::summary::SummaryInput;
 use super::transformer::Transformer;
 use super::{Architecture, Body, rivals};
@@ -67,12 +67,16 @@ enum EncoderAndBody {
     Query(Tokens, QueryPooling, Mlp),
     /// The mean, the sum or both.
     Pooled(Sums, Mlp),
+    Apart(ChannelPools, Mlp),
 }
 
 impl EncoderAndBody {
     fn new(builder: &mut Builder, channels: usize) -> Result<Self> {
-        let Architecture { width, body, .. } = builder.architecture;
+        let Architecture { width, body, channels_apart, .. } = builder.architecture;
         Ok(match body {
+            _ if channels_apart => {
+                ChannelPools::new(builder, channels).map(|(pools, mlp)| Self::Apart(pools, mlp))?
+            }
             Body::Transformer => {
                 Self::Transformer(Tokens::new(builder, channels)?, Transformer::new(builder, channels)?)
             }
@@ -97,6 +101,7 @@ impl EncoderAndBody {
                 tokens.frequencies()
             }
             Self::Pooled(sums, _) => sums.frequencies(),
+            Self::Apart(pools, _) => pools.frequencies(),
         }
     }
 }
@@ -362,13 +367,9 @@ impl Network {
             }
             EncoderAndBody::Pooled(sums, mlp) => {
                 let sums = sums.record(tape, learned)?;
-                let pooled = match shape.body {
-                    Body::Mean => tape.apply(Means::of(sums))?,
-                    Body::MeanSum => tape.apply(Means::of(sums).with_sums())?,
-                    _ => sums,
-                };
-                (pooled, mlp)
+                (pool(tape, shape.body, sums, Means::of(sums))?, mlp)
             }
+            EncoderAndBody::Apart(pools, mlp) => (pools.record(tape, shape.body, learned)?, mlp),
         };
         mlp.record(tape, pooled, self.covariates, dropout)
     }

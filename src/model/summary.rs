@@ -29,9 +29,8 @@ impl SummaryInput {
         let (count, width) = (builder.architecture.summary, builder.architecture.width);
         let op = Summary::new(&mut builder.parameters, count, channels)?;
         let cols = op.table().cols();
+        builder.name_frequencies("summary.frequencies", op.frequencies());
         let (project, layout) = (builder.parameters.affine(width, cols)?, &mut builder.layout);
-        let axes = [Axis::plain(2), Axis::plain(count).times(2)];
-        layout.add("summary.frequencies", op.frequencies(), 0, &axes, Start::Normal(1.0));
         let values = Axis::blocks(2 * channels, 2 * count, op.block_cols());
         layout.add("summary.scale", op.table(), 0, &[values], Start::Constant(1.0));
         layout.add("summary.shift", op.table(), cols, &[values], Start::Constant(0.0));

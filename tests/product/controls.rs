@@ -51,6 +51,28 @@ fn each_learns_and_is_saved_loaded_and_explained() {
 }
 
 #[test]
+fn pooled_bodies_know_which_channel_a_point_is_in() {
+    // Both classes have the same points and counts, and a crowd in a third channel hides them.
+    let diagram = |row: usize| {
+        let deaths = [1.0, 2.0].map(|death| death + row as f64 / 480.0);
+        [vec![(0, 0.0, deaths[row % 2]), (1, 0.0, deaths[1 - row % 2])], vec![(2, 0.0, 0.5); 20]].concat()
+    };
+    let (data, device) = (labelled((0..48).map(diagram).collect(), 2), fast_device());
+    let swapped =
+        Diagrams::from_diagrams([[(0, 0.0, 1.0), (1, 0.0, 2.0)], [(0, 0.0, 2.0), (1, 0.0, 1.0)]]).unwrap();
+    for choice in every_choice().filter(|choice| choice.contains("mean") || choice.contains("sum")) {
+        let choice = format!("{choice}\ncoordinates = 'raw'\nvalidation = 0\ndropout = 0\nrate = 0.01");
+        let model = fit(&device, &data, &format!("{choice}\nepochs = 40"));
+        assert_eq!(model.predict(&data).unwrap().accuracy(&data), Some(1.0), "{choice}");
+        for together in ["recipe = 'paper'", "channel_embedding = false"] {
+            let vectors =
+                fit(&device, &data, &format!("{choice}\nepochs = 1\n{together}")).encode(&swapped).unwrap();
+            assert_close(vectors.row(0), vectors.row(1), rounding(&device));
+        }
+    }
+}
+
+#[test]
 fn each_body_meets_the_covariates_in_a_regression() {
     let (data, unseen) = (measured(256, 1), measured(64, 2));
     for body in &BODIES[1..] {

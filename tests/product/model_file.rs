@@ -1,4 +1,4 @@
-//! The model file: the stored one of version 1, new ones, and damaged ones.
+//! The model file: the stored ones of each version, new ones, and damaged ones.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -10,7 +10,19 @@ use serde_json::{Value, json};
 
 use crate::support::{FIXTURE, assert_close, assert_refused, device, fit, rounding, toy};
 
-/// The fixture, with its metadata and its tensors changed.
+/// A model that pools its channels apart.
+const VERSION_2: &str = "tests/fixtures/model.v2.safetensors";
+/// A model that pools them together.
+const POOLED_VERSION_1: &str = "tests/fixtures/mean-sum.v1.safetensors";
+
+#[track_caller]
+fn assert_stored(model: &Model, stored: [f32; 6]) {
+    let diagrams = [vec![(0, 0.0, f64::INFINITY), (0, 0.0, 0.3), (1, 0.11, 0.5)], vec![]];
+    let predictions = model.predict(&Diagrams::from_diagrams(diagrams).unwrap()).unwrap();
+    assert_close(predictions.probabilities().values(), &stored, rounding(model.device()));
+}
+
+/// The fixture of version 1, which has no checksum, with its metadata and its tensors changed.
 fn edited(edit: impl FnOnce(&mut Value, &mut BTreeMap<String, (Vec<usize>, Vec<u8>)>)) -> Vec<u8> {
     let bytes = fs::read(FIXTURE).unwrap();
     let header = SafeTensors::read_metadata(&bytes).unwrap().1;
@@ -36,12 +48,53 @@ fn the_stored_model_of_version_1_gives_its_stored_probabilities() {
     let model = Model::load(FIXTURE, device()).unwrap();
     assert_eq!((model.classes(), model.members()), (&["0", "1", "2"].map(String::from)[..], 2));
     assert_eq!(model.channels().names(), ["0", "0 (essential)", "1"]);
-    let diagrams = [vec![(0, 0.0, f64::INFINITY), (0, 0.0, 0.3), (1, 0.11, 0.5)], vec![]];
-    let predictions = model.predict(&Diagrams::from_diagrams(diagrams).unwrap()).unwrap();
     // From PyTorch, reading the file as docs/formats.md describes it.
     let stored = [0.16407, 0.83257, 0.00335, 0.01870, 0.48582, 0.49548];
-    assert_close(predictions.probabilities().values(), &stored, rounding(model.device()));
-    assert!(model.to_bytes().unwrap() == fs::read(FIXTURE).unwrap());
+    assert_stored(&model, stored);
+
+    let again = model.to_bytes().unwrap();
+    assert_stored(&Model::from_bytes(&again, device()).unwrap(), stored);
+    let tensors = |bytes: &[u8]| bytes[8 + SafeTensors::read_metadata(bytes).unwrap().0..].to_vec();
+    assert!(tensors(&again) == tensors(&fs::read(FIXTURE).unwrap()));
+}
+
+#[test]
+fn a_pooled_model_of_version_1_predicts_as_in_its_release() {
+    assert_stored(
+        &Model::load(POOLED_VERSION_1, device()).unwrap(),
+        [0.71644, 0.01278, 0.27078, 0.10252, 0.79684, 0.10064],
+    );
+}
+
+#[test]
+fn the_stored_model_of_version_2_gives_its_stored_probabilities() {
+    let model = Model::load(VERSION_2, device()).unwrap();
+    // From NumPy, reading the file as docs/formats.md describes it.
+    assert_stored(&model, [0.18135, 0.80790, 0.01075, 0.33080, 0.38913, 0.28007]);
+    assert!(model.to_bytes().unwrap() == fs::read(VERSION_2).unwrap());
+}
+
+#[test]
+fn any_changed_byte_of_the_header_or_the_weights_is_refused() {
+    let bytes = fs::read(VERSION_2).unwrap();
+    let header_end = 8 + SafeTensors::read_metadata(&bytes).unwrap().0;
+    for place in (0..header_end).chain((header_end..bytes.len()).step_by(101)) {
+        let mut changed = bytes.clone();
+        changed[place] ^= 3;
+        assert!(Model::from_bytes(&changed, Device::cpu()).is_err(), "byte {place}");
+    }
+    let unsummed = edited(|metadata, _| metadata["format_version"] = json!(2));
+    assert_damaged(&unsummed, "checksum does not match");
+}
+
+#[test]
+fn a_file_whose_second_half_is_zeros_is_refused_in_either_version() {
+    for (path, words) in [(VERSION_2, "checksum does not match"), (FIXTURE, "is all zeros")] {
+        let mut bytes = fs::read(path).unwrap();
+        let half = bytes.len() / 2;
+        bytes[half..].fill(0);
+        assert_damaged(&bytes, words);
+    }
 }
 
 #[test]
@@ -76,7 +129,7 @@ fn a_file_cut_anywhere_is_refused() {
 fn foreign_and_newer_files_are_told_apart() {
     assert_damaged(b"PK\x03\x04 a zip archive", "not a safetensors file");
     assert_damaged(&edited(|metadata, _| *metadata = Value::Null), "of another program");
-    assert_damaged(&edited(|metadata, _| *metadata = json!({ "format_version": 2 })), "format version 2");
+    assert_damaged(&edited(|metadata, _| *metadata = json!({ "format_version": 3 })), "format version 3");
 }
 
 #[test]

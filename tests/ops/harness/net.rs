@@ -44,6 +44,8 @@ pub enum Node {
     Summary { op: Summary, dropout: bool },
     TokenSums { x: Id, skips_first: bool, counted: bool },
     Means { x: Id, with_sums: bool },
+    ChannelSums { x: Id, channels: usize },
+    ChannelMeans { x: Id, channels: usize, cols: usize },
     Gelu { x: Id, dropout: bool, full_precision: bool },
     LearnedRow(Param),
     Linear { x: Id, affine: Affine, options: Product },
@@ -109,7 +111,10 @@ impl Net {
             Node::Summary { op, .. } => (Rows::Sets, op.table().cols()),
             Node::TokenSums { x, counted, .. } => (Rows::Sets, self.shapes[x].1 + 32 * usize::from(counted)),
             Node::Means { x, with_sums } => (Rows::Sets, self.shapes[x].1 << usize::from(with_sums)),
-            Node::Gelu { x, .. } => self.shapes[x],
+            Node::ChannelSums { x, channels } => {
+                (Rows::Sets, channels * self.shapes[x].1 + (1 + channels).next_multiple_of(32))
+            }
+            Node::Gelu { x, .. } | Node::ChannelMeans { x, .. } => self.shapes[x],
             Node::LearnedRow(table) => (Rows::Sets, table.cols()),
             Node::Linear { x, affine, .. } => (self.shapes[x].0, affine.weight.rows()),
             Node::FeedForward { x, .. } | Node::LayerNorm { x, .. } | Node::Add(x, _) => self.shapes[x],

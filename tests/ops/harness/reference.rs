@@ -100,6 +100,19 @@ impl Pass<'_> {
                     Matrix::from_fn(run.sets.len(), all, |set, col| 1.0 / divisor(set, col) as f64),
                 )
             }
+            Node::ChannelSums { x, channels } => {
+                self.fourier_sums(self.values[x], channels, true, self.net.shapes[id].1)
+            }
+            Node::ChannelMeans { x, channels, cols } => {
+                let share = |set: usize, col: usize| {
+                    let counts = |&row: &usize| {
+                        col >= channels * cols || run.points[row].channel as usize == col / cols
+                    };
+                    1.0 / run.sets[set].clone().skip(1).filter(counts).count().max(1) as f64
+                };
+                self.graph
+                    .scaled(self.values[x], Matrix::from_fn(run.sets.len(), self.net.shapes[x].1, share))
+            }
             Node::Gelu { x, dropout, .. } => {
                 let factors = self.factors(self.values[x], dropout);
                 self.graph.gelu(self.values[x], &factors)

@@ -208,6 +208,8 @@ fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {
             let op = Means::of(vars[x]);
             tape.apply(if with_sums { op.with_sums() } else { op })
         }
+        Node::ChannelSums { x, channels } => tape.apply(TokenSums::of(vars[x]).apart(channels)),
+        Node::ChannelMeans { x, channels, cols } => tape.apply(Means::of(vars[x]).apart(channels, cols)),
         Node::Gelu { x, dropout, full_precision } => {
             let op = Gelu::of(vars[x]).dropout(dropout);
             tape.apply(if full_precision { op.full_precision() } else { op })

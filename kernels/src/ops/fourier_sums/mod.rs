@@ -5,13 +5,11 @@ mod cuda;
 
 use super::embed::expect_points;
 use super::frequency_gradient::FrequencyGradient;
-use super::pieces::Pieces;
+use super::pieces::{MAX_COLUMNS, Pieces};
 use super::work::Stage;
 use super::{COLUMN_MULTIPLE, Op, Param, Recording, Rows, Var};
 use crate::{Error, Result};
 
-/// Bounds a row, so that sizes cannot overflow.
-const MAX_COLUMNS: usize = 1 << 22;
 /// A fitted map puts lifetimes under 1. This keeps a wild point from drowning the others.
 const MAX_LIFETIME: f32 = 2.0;
 

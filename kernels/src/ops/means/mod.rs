@@ -4,8 +4,8 @@ mod cpu;
 mod cuda;
 
 use super::work::{Stage, Target};
-use super::{Op, Precision, Recording, Rows, Var};
-use crate::Result;
+use super::{COLUMN_MULTIPLE, Op, Precision, Recording, Rows, Var};
+use crate::{Error, Result};
 
 /// Divides the row of each [`Set::of_points`](super::Set::of_points) by its number of points, or
 /// by 1 if it has none. Both sides are in full precision.
@@ -24,12 +24,15 @@ use crate::Result;
 pub struct Means {
     sums: Var,
     with_sums: bool,
+    channels: usize,
+    /// The columns of one channel's sums.
+    channel_cols: usize,
 }
 
 impl Means {
     /// The means, given the sums.
     pub fn of(sums: Var) -> Self {
-        Self { sums, with_sums: false }
+        Self { sums, with_sums: false, channels: 0, channel_cols: COLUMN_MULTIPLE }
     }
 
     /// Puts the sums behind the means, in a row of twice the length.
@@ -37,32 +40,50 @@ impl Means {
     pub fn with_sums(self) -> Self {
         Self { with_sums: true, ..self }
     }
+
+    /// For sums that are [apart](super::FourierSums::apart), in `channel_cols` columns for each of
+    /// `channels`. Each channel's are divided by its own count, and the counts by that of all points.
+    #[must_use]
+    pub fn apart(self, channels: usize, channel_cols: usize) -> Self {
+        Self { channels, channel_cols, ..self }
+    }
 }
 
 struct Forward {
-    x: Var,
+    op: Means,
     y: Var,
 }
 
 struct Backward {
+    op: Means,
     dy: Var,
     dx: Target,
 }
 
 impl Op for Means {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { sums: x, with_sums } = self;
+        let Self { sums: x, with_sums, channels, channel_cols } = self;
         recording.expect_own("means", [x])?;
         x.expect("the input of means", Rows::Sets, x.cols, Precision::Full)?;
         x.expect_slabs("the input of means")?;
+        if channel_cols == 0
+            || !channel_cols.is_multiple_of(COLUMN_MULTIPLE)
+            || channels.saturating_mul(channel_cols + 1) >= x.cols
+        {
+            return Err(Error::input(format!(
+                "the input of means has {} columns, for {channels} channels of {channel_cols} and their counts",
+                x.cols
+            ))
+            .help("give it sums that are apart, and their own sizes"));
+        }
         let y = recording.tensor(Rows::Sets, x.cols * (1 + usize::from(with_sums)), Precision::Full);
-        recording.stage(Forward { x, y });
+        recording.stage(Forward { op: self, y });
         if recording.is_constant(x) {
             return Ok(recording.constant(y));
         }
         Ok(recording.rule(y, move |recording, dy| {
             let dx = recording.target(x);
-            recording.stage(Backward { dy, dx });
+            recording.stage(Backward { op: self, dy, dx });
         }))
     }
 }
@@ -73,7 +94,7 @@ impl Stage for Forward {
     }
 
     fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.x), Some(self.y)]
+        vec![Some(self.op.sums), Some(self.y)]
     }
 }
 
@@ -83,6 +104,6 @@ impl Stage for Backward {
     }
 
     fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.dy), Some(self.dx.var)]
+        vec![Some(self.dy), Some(self.dx.var), (self.op.channels > 0).then_some(self.op.sums)]
     }
 }

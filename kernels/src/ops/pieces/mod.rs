@@ -10,6 +10,8 @@ use super::{Precision, Recording, Rows, Var};
 
 /// The rows of a set that are summed in one go.
 const PIECE_ROWS: usize = 512;
+/// Bounds a sum, so that sizes cannot overflow.
+pub(super) const MAX_COLUMNS: usize = 1 << 22;
 
 /// Where a stage over the tokens puts the sums of the pieces that start in its tile. As a stage
 /// over the sets, it adds them up.

@@ -3,11 +3,11 @@ use crate::ops::cuda::{Context, Functor, Stage};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let (Self { x, skipped, .. }, pieces) = (self, self.pieces.lower(context));
+        let (Self { x, skipped, channels, .. }, pieces) = (self, self.pieces.lower(context));
         Functor::new(
             "token_sums.cu",
             "TokenSums",
-            &[&x.cols, &x.precision.cuda_type(), skipped, &pieces.cuda_type],
+            &[&x.cols, &x.precision.cuda_type(), skipped, &channels.unwrap_or(0), &pieces.cuda_type],
             [pieces.fields, vec![context.address(*x)]].concat(),
         )
     }
@@ -15,11 +15,12 @@ impl Stage for Forward {
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { dy, skipped, dx } = *self;
+        let Self { dy, skipped, channels, dx } = *self;
+        let (cols, precision) = (dx.var.cols, dx.var.precision.cuda_type());
         Functor::new(
             "token_sums.cu",
             "TokenSumsBackward",
-            &[&dx.var.cols, &dx.var.precision.cuda_type(), &skipped, &dy.cols, &dx.accumulate],
+            &[&cols, &precision, &skipped, &channels.unwrap_or(0), &dy.cols, &dx.accumulate],
             [context.address(dy), context.address(dx.var)],
         )
     }

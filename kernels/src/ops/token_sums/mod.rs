@@ -3,10 +3,11 @@
 mod cpu;
 mod cuda;
 
-use super::pieces::Pieces;
+use super::embed::expect_points;
+use super::pieces::{MAX_COLUMNS, Pieces};
 use super::work::{Stage, Target};
 use super::{COLUMN_MULTIPLE, Op, Recording, Rows, Var};
-use crate::Result;
+use crate::{Error, Result};
 
 /// From tokens to sets, in full precision: the sum of each set's rows, or zeros if it has none.
 ///
@@ -26,12 +27,13 @@ pub struct TokenSums {
     /// How many of each set's first rows are left out.
     skipped: usize,
     counted: bool,
+    channels: Option<usize>,
 }
 
 impl TokenSums {
     /// The sums of `x`, which may be in either precision.
     pub fn of(x: Var) -> Self {
-        Self { x, skipped: 0, counted: false }
+        Self { x, skipped: 0, counted: false, channels: None }
     }
 
     /// Leaves out each set's first row, which is CLS after an embedding.
@@ -46,11 +48,20 @@ impl TokenSums {
     pub fn with_count(self) -> Self {
         Self { counted: true, ..self }
     }
+
+    /// Sums the rows of each channel's points apart, for sets that are
+    /// [`Set::of_points`](super::Set::of_points). The row is laid out as that of
+    /// [`FourierSums::apart`](super::FourierSums::apart): the sums, then the counts.
+    #[must_use]
+    pub fn apart(self, channels: usize) -> Self {
+        Self { channels: Some(channels), ..self.without_first().with_count() }
+    }
 }
 
 struct Forward {
     x: Var,
     skipped: usize,
+    channels: Option<usize>,
     pieces: Pieces,
 }
 
@@ -58,20 +69,29 @@ struct Forward {
 struct Backward {
     dy: Var,
     skipped: usize,
+    channels: Option<usize>,
     dx: Target,
 }
 
 impl Op for TokenSums {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { x, skipped, counted } = self;
+        let Self { x, skipped, counted, channels } = self;
         recording.expect_own("token sums", [x])?;
         x.expect("the input of token sums", Rows::Tokens, x.cols, x.precision)?;
         x.expect_slabs("the input of token sums")?;
-        let cols = x.cols + usize::from(counted) * COLUMN_MULTIPLE;
-        let y = Pieces::record(recording, cols, |pieces| Forward { x, skipped, pieces });
+        if let Some(channels) = channels {
+            if !(1..=MAX_COLUMNS / (x.cols + 1)).contains(&channels) {
+                return Err(Error::input(format!("cannot sum {} columns in {channels} channels", x.cols))
+                    .help(format!("use at least one channel, and under {MAX_COLUMNS} columns in all")));
+            }
+            expect_points(recording);
+        }
+        let counts = usize::from(counted) + channels.unwrap_or(0);
+        let cols = x.cols * channels.unwrap_or(1) + counts.next_multiple_of(COLUMN_MULTIPLE);
+        let y = Pieces::record(recording, cols, |pieces| Forward { x, skipped, channels, pieces });
         Ok(recording.rule(y, move |recording, dy| {
             let dx = recording.target(x);
-            recording.stage(Backward { dy, skipped, dx });
+            recording.stage(Backward { dy, skipped, channels, dx });
         }))
     }
 }
