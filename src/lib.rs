@@ -27,6 +27,7 @@ pub mod cli;
 mod config;
 pub mod diagram;
 pub mod model;
+mod names;
 mod seed;
 mod spreadsheet;
 pub mod study;

@@ -2,7 +2,6 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::model::rivals::Method;
 use crate::model::{Architecture, Body, Encoder};
 use crate::{Error, Result};
 
@@ -185,7 +184,7 @@ impl FromStr for Case {
 }
 
 fn parse_shape(text: &str) -> Result<Architecture> {
-    if let Some(architecture) = text.parse().ok().and_then(Method::rival_architecture) {
+    if let Some(architecture) = text.parse().ok().and_then(Architecture::of_rival) {
         return Ok(architecture);
     }
     let named = SHAPES.iter().find(|(name, _)| *name == text).map(|(_, sizes)| *sizes);

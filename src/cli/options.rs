@@ -2,14 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
-use ppe::model::{Body, Encoder};
-use ppe::rivals::Method;
-use ppe::task::{ClassWeights, Metric, Task};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
 
 use super::console;
+use crate::config::SettingFlags;
 
 #[derive(Debug, clap::Args)]
 pub struct DeviceOptions {
@@ -56,68 +54,14 @@ pub struct TrainingOptions {
     /// Settings that replace the recipe's; the other options replace these
     #[arg(long, value_name = "FILE.toml")]
     config: Option<PathBuf>,
-    /// The network: ppe, xpert or persformer. The last two have their own default sizes and rate
-    /// [default: ppe]
-    #[arg(long)]
-    method: Option<Method>,
-    /// What to predict: classes, binary or regression [default: by the data]
-    #[arg(long)]
-    task: Option<Task>,
-    /// The score that chooses the epoch: accuracy, balanced_accuracy, f1, roc_auc, rmse, mae or r2
-    /// [default: by the task]
-    #[arg(long)]
-    metric: Option<Metric>,
-    /// none, or balanced to make all classes count alike in the loss [default: none]
-    #[arg(long, value_name = "WEIGHTS")]
-    class_weights: Option<ClassWeights>,
     /// Learn from the diagrams alone, even if the data has covariates
     #[arg(long)]
     ignore_covariates: bool,
     /// Decides the splits, the first weights, the batches and the dropout [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The most epochs [default: by the recipe and the data's size]
-    #[arg(long, value_name = "N")]
-    epochs: Option<usize>,
-    /// Diagrams in each step [default: 16 to 128, by the recipe and the data's size]
-    #[arg(long, value_name = "N")]
-    batch: Option<usize>,
-    /// The highest learning rate [default: 0.002; the paper's: 0.0005]
-    #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
-    rate: Option<f64>,
-    /// What turns a point into a token: fourier, mlp or raw [default: fourier]
-    #[arg(long)]
-    encoder: Option<Encoder>,
-    /// What turns the tokens into one vector: transformer, deepsets, query, mean, sum or mean-sum.
-    /// The last three are the fastest [default: transformer]
-    #[arg(long)]
-    body: Option<Body>,
-    /// Learn the Fourier frequencies, at C times the rate and 1/C times the weight decay
-    /// [default: 0, which keeps them as drawn]
-    #[arg(long, value_name = "C", allow_negative_numbers = true)]
-    frequency_rate: Option<f64>,
-    /// Whether each channel has a learned vector [default: on]
-    #[arg(long, value_name = "on|off", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
-    channel_embedding: Option<bool>,
-    /// The model's width: a multiple of 32 up to 512 [default: 64; the paper's: 128]
-    #[arg(long, value_name = "N")]
-    width: Option<usize>,
-    /// Attention heads; they divide the width [default: 8; the paper's: 4]
-    #[arg(long, value_name = "N")]
-    heads: Option<usize>,
-    /// Transformer layers [default: 1; the paper's: 3]
-    #[arg(long, value_name = "N")]
-    layers: Option<usize>,
-    /// Runs that are averaged in one model [default: 6; the paper's: 1]
-    #[arg(long, value_name = "N")]
-    members: Option<usize>,
-    /// The share of the training diagrams that is held out to choose the epoch and give a
-    /// validation score [default: 0; the paper's: 0.1]
-    #[arg(long, value_name = "SHARE")]
-    validation: Option<f64>,
-    /// Keep each channel's N longest-lived points, here and at prediction [default: all]
-    #[arg(long, value_name = "N")]
-    max_points: Option<usize>,
+    #[command(flatten)]
+    settings: SettingFlags,
 }
 
 impl TrainingOptions {
@@ -129,24 +73,8 @@ impl TrainingOptions {
         let mut config = self.file().map(Config::load).transpose()?.unwrap_or_default();
         config.recipe = self.recipe.unwrap_or(config.recipe);
         config.seed = self.seed.unwrap_or(config.seed);
-        config.method = self.method.or(config.method);
-        config.task = self.task.or(config.task);
-        config.metric = self.metric.or(config.metric);
-        config.class_weights = self.class_weights.or(config.class_weights);
         config.covariates = self.ignore_covariates.then_some(false).or(config.covariates);
-        config.epochs = self.epochs.or(config.epochs);
-        config.batch = self.batch.or(config.batch);
-        config.rate = self.rate.or(config.rate);
-        config.encoder = self.encoder.or(config.encoder);
-        config.body = self.body.or(config.body);
-        config.frequency_rate = self.frequency_rate.or(config.frequency_rate);
-        config.channel_embedding = self.channel_embedding.or(config.channel_embedding);
-        config.width = self.width.or(config.width);
-        config.heads = self.heads.or(config.heads);
-        config.layers = self.layers.or(config.layers);
-        config.members = self.members.or(config.members);
-        config.validation = self.validation.or(config.validation);
-        config.max_points = self.max_points.or(config.max_points);
+        self.settings.apply(&mut config);
         Ok(config)
     }
 }

@@ -1,107 +1,12 @@
-//! Every setting of a training, and the schedule that they give.
+//! What follows from a training's settings: their checks, each member's own, and the schedule.
 
 use std::f64::consts::PI;
 
-use serde::{Deserialize, Serialize};
-
-use crate::diagram::{Coordinates, EssentialPoints, Variables};
-use crate::model::Architecture;
+use super::{GroupSettings, Settings};
+use crate::diagram::{Coordinates, Variables};
+use crate::model::check_range;
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result, flag, message};
-
-/// Which epoch is kept when several have the best validation score.
-///
-/// ```
-/// use ppe::train::Ties;
-/// use ppe::Config;
-///
-/// let config: Config = "ties = 'loss'".parse()?;
-/// assert_eq!(config.ties, Some(Ties::Loss));
-/// # Ok::<(), ppe::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Ties {
-    /// The first.
-    First,
-    /// The one with the least validation loss. Ties are the rule when there are few diagrams.
-    Loss,
-}
-
-/// Every setting of a training, from [`Config::settings`](super::Config::settings).
-///
-/// ```
-/// use ppe::Config;
-///
-/// # use ppe::Diagrams;
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// let mut settings = Config::default().settings(&data)?;
-/// assert!(settings.of_member(1).frequency_scale > settings.frequency_scale);
-/// assert!(settings.rate_at(0, 10) < settings.rate);
-/// settings.dropout = 2.0;
-/// assert!(settings.check().is_err());
-/// # Ok::<(), ppe::Error>(())
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Settings {
-    /// What is predicted.
-    pub task: Task,
-    /// The score that chooses the epoch.
-    pub metric: Metric,
-    /// How much each class counts in the loss.
-    pub class_weights: ClassWeights,
-    /// Whether the network reads the data's covariates, if it has any.
-    pub covariates: bool,
-    /// The shape of the network.
-    #[serde(flatten)]
-    pub architecture: Architecture,
-    /// The coordinate map.
-    pub coordinates: Coordinates,
-    /// What becomes of points that never die.
-    pub essential_points: EssentialPoints,
-    /// The most finite points that a diagram keeps in each channel: the longest-lived. All if absent.
-    pub max_points: Option<usize>,
-    /// The deviation of the Fourier frequencies, in turns per unit of the mapped coordinates.
-    pub frequency_scale: f64,
-    /// The frequencies' own deviations are spread evenly over this many octaves around that.
-    pub frequency_octaves: f64,
-    /// The frequencies are learned at this many times the rate, and the decay divided by it. With
-    /// 0 they stay as drawn.
-    pub frequency_rate: f64,
-    /// The share of values that each dropout site zeroes.
-    pub dropout: f64,
-    /// The highest learning rate.
-    pub rate: f64,
-    /// AdamW's weight decay.
-    pub decay: f64,
-    /// The largest norm of the gradient.
-    pub clip: f64,
-    /// The label smoothing.
-    pub smoothing: f64,
-    /// The diagrams in a step. An epoch's last step may have fewer.
-    pub batch: usize,
-    /// The most epochs; the rate reaches zero at their end.
-    pub epochs: usize,
-    /// The epochs over which the rate rises.
-    pub warmup: f64,
-    /// A run stops after this many epochs without a better one. Warm-up epochs do not count.
-    pub patience: usize,
-    /// Which of several best epochs is kept.
-    pub ties: Ties,
-    /// The share of the diagrams that choose the epoch and are not trained on. With 0, the last
-    /// epoch is kept.
-    pub validation: f64,
-    /// The runs, each with its own seed, that make up one model.
-    pub members: usize,
-    /// The ratio between the frequency scales of neighbouring members: see [`Self::of_member`].
-    pub member_ratio: f64,
-    /// The dropout of every second member, in place of [`Self::dropout`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub member_dropout: Option<f64>,
-}
 
 impl Settings {
     /// Refuses values that cannot be trained with.
@@ -124,34 +29,8 @@ impl Settings {
             ))
             .help("leave out the frequency rate, or use the encoder fourier"));
         }
-        let ranges = [
-            ("max_points", self.max_points.unwrap_or(1) as f64, 1.0, 1e9),
-            ("frequency_scale", self.frequency_scale, 1e-30, 1e30),
-            ("frequency_octaves", self.frequency_octaves, 0.0, 20.0),
-            ("frequency_rate", self.frequency_rate, 0.0, 1e6),
-            ("dropout", self.dropout, 0.0, 0.99),
-            ("rate", self.rate, 0.0, 1e30),
-            ("decay", self.decay, 0.0, 1e30),
-            ("clip", self.clip, 1e-30, f64::INFINITY),
-            ("smoothing", self.smoothing, 0.0, 1.0),
-            ("batch", self.batch as f64, 1.0, 1e9),
-            ("epochs", self.epochs as f64, 1.0, 1e6),
-            ("warmup", self.warmup, 0.0, self.epochs as f64),
-            ("patience", self.patience as f64, 1.0, 1e9),
-            ("validation", self.validation, 0.0, 0.5),
-            ("members", self.members as f64, 1.0, 1000.0),
-            ("member_ratio", self.member_ratio, 1.0, 10.0),
-            ("member_dropout", self.member_dropout.unwrap_or(0.0), 0.0, 0.99),
-        ];
-        let Some((name, value, low, high)) =
-            ranges.into_iter().find(|&(_, value, low, high)| !(low..=high).contains(&value))
-        else {
-            return Ok(());
-        };
-        let [value, low, high] = [value, low, high].map(|number| format!("{number:?}"));
-        let [value, low, high] = [&value, &low, &high].map(|text| text.trim_end_matches(".0"));
-        Err(Error::input(format!("the setting `{name}` is {value}"))
-            .help(format!("use a value from {low} to {high}")))
+        self.check_ranges()?;
+        check_range("warmup", self.warmup, 0.0..=self.epochs as f64)
     }
 
     /// The settings of a model's member number `member`, counting from 0. The first has these. The
@@ -183,11 +62,17 @@ impl Settings {
 
     /// The covariates that a run with these settings reads.
     pub(crate) fn covariates_of<'a>(&self, data: &'a Diagrams) -> Option<&'a Variables> {
-        data.covariates().filter(|_| self.covariates)
+        self.of_group().covariates_of(data)
     }
 
     /// The epoch, counting from 1, after which a run stops unless it finds a better one than `best`.
     pub(crate) fn last_epoch(&self, best: usize) -> usize {
         (best.max(self.warmup.ceil() as usize) + self.patience).min(self.epochs)
+    }
+}
+
+impl GroupSettings {
+    pub fn covariates_of<'a>(&self, data: &'a Diagrams) -> Option<&'a Variables> {
+        data.covariates().filter(|_| self.covariates)
     }
 }

@@ -56,6 +56,8 @@ pub struct Diagrams {
     points: Vec<[f64; 2]>,
     channels: Vec<u16>,
     offsets: Vec<usize>,
+    /// One more than the highest of `channels`, kept so that asking does not read every point.
+    channel_span: usize,
     labels: Option<Categories>,
     targets: Option<Variables>,
     covariates: Option<Variables>,
@@ -116,6 +118,7 @@ impl Diagrams {
             points: Vec::new(),
             channels: Vec::new(),
             offsets: vec![0],
+            channel_span: 0,
             labels: None,
             targets: None,
             covariates: None,
@@ -176,7 +179,7 @@ impl Diagrams {
                 "diagram i is points offsets[i]..offsets[i + 1]: start at 0 and end at the number of points",
             )
         })?;
-        let set = Self { points, channels, offsets, ..Self::new() };
+        let set = Self::new().with_points(points, channels, offsets);
         set.iter().enumerate().try_for_each(|(row, diagram)| check_points(row, diagram.points))?;
         Ok(set)
     }
@@ -239,6 +242,7 @@ impl Diagrams {
             });
         if checked.is_ok() {
             self.offsets.push(self.points.len());
+            self.channel_span = self.channel_span.max(span_of(&self.channels[start..]));
         } else {
             self.points.truncate(start);
             self.channels.truncate(start);
@@ -252,6 +256,7 @@ impl Diagrams {
         self.points.clear();
         self.channels.clear();
         self.offsets.truncate(1);
+        self.channel_span = 0;
         self.covariates.iter_mut().for_each(Variables::clear);
         (self.labels, self.targets, self.ids, self.groups, self.splits) = Default::default();
     }
@@ -435,6 +440,7 @@ impl Diagrams {
             subset.channels.extend_from_slice(diagram.channels);
             subset.offsets.push(subset.points.len());
         }
+        subset.channel_span = span_of(&subset.channels);
         Ok(subset)
     }
 
@@ -445,6 +451,7 @@ impl Diagrams {
             points,
             channels,
             offsets,
+            channel_span: _,
             labels,
             targets,
             covariates,
@@ -485,8 +492,8 @@ impl Diagrams {
     }
 
     /// One more than the highest channel in use.
-    pub(super) fn channel_span(&self) -> usize {
-        self.channels.iter().copied().max().map_or(0, |highest| usize::from(highest) + 1)
+    pub(crate) fn channel_span(&self) -> usize {
+        self.channel_span
     }
 
     /// The channel's name; without names, its number.
@@ -496,7 +503,7 @@ impl Diagrams {
 
     /// The same rows with other points, which come from a set with the same channels.
     pub(crate) fn with_points(self, points: Vec<[f64; 2]>, channels: Vec<u16>, offsets: Vec<usize>) -> Self {
-        Self { points, channels, offsets, ..self }
+        Self { channel_span: span_of(&channels), points, channels, offsets, ..self }
     }
 
     pub(super) fn channel_name(&self, channel: usize) -> Option<&str> {
@@ -562,6 +569,10 @@ fn check_points(row: usize, points: &[[f64; 2]]) -> Result<()> {
     };
     Err(Error::input(format!("diagram {row}, point {index} (counting from 0): {fault}"))
         .help("remove the point or give it a finite birth; a feature that never dies has death inf"))
+}
+
+fn span_of(channels: &[u16]) -> usize {
+    channels.iter().copied().max().map_or(0, |highest| usize::from(highest) + 1)
 }
 
 fn check_named(channels: &[u16], names: &[String]) -> Result<()> {

@@ -1,13 +1,10 @@
 //! The parts and sizes of a network that do not depend on the data.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
-use crate::model::rivals::{Method, Rival};
+use super::rivals::{Method, Rival};
+use crate::names::by_name;
 use crate::ops::{COLUMN_MULTIPLE, HEAD_SIZES, MAX_NORM_WIDTH};
-use crate::task::parse_name;
 use crate::{Error, Result};
 
 const MAX_LAYERS: usize = 1000;
@@ -75,33 +72,7 @@ impl Body {
     }
 }
 
-impl FromStr for Encoder {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl FromStr for Body {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl fmt::Display for Encoder {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
-
-impl fmt::Display for Body {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+by_name!(Encoder, Body);
 
 /// Files leave the default encoder, body and summary out.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -116,7 +87,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 /// architecture.check()?;
 /// # Ok::<(), ppe::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Architecture {
@@ -174,6 +145,17 @@ impl Architecture {
             summary: 0,
             rival: None,
         }
+    }
+
+    /// A rival's default shape. PPE's depends on the recipe.
+    #[doc(hidden)]
+    pub fn of_rival(method: Method) -> Option<Self> {
+        let (sizes, feed_forward, rival) = match method {
+            Method::Ppe => return None,
+            Method::Xpert => (Self::new(192, 8, 5), None, Rival::Xpert(Default::default())),
+            Method::Persformer => (Self::new(32, 4, 2), Some(32), Rival::Persformer(Default::default())),
+        };
+        Some(Self { feed_forward, encoder: Encoder::Raw, rival: Some(rival), ..sizes })
     }
 
     /// The hidden width of the body's MLPs.

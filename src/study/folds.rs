@@ -1,15 +1,14 @@
 //! Which diagrams each fold tests: drawn at random, or as the data says.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
 use crate::diagram::Categories;
+use crate::names::by_name;
 use crate::seed::Seed;
-use crate::task::{Task, Truth, parse_name};
+use crate::task::{Task, Truth};
 use crate::train::{Split, Strata};
 use crate::{Diagrams, Error, Message, Result, flag, message};
 
@@ -231,16 +230,4 @@ fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<Message> {
     warnings
 }
 
-impl FromStr for Scheme {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl fmt::Display for Scheme {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+by_name!(Scheme);

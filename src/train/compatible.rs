@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use super::Run;
+use crate::config::GroupSettings;
 use crate::device::Bytes;
 use crate::diagram::{Channels, Preparation, Variables, capped_sizes};
 use crate::model::Network;
@@ -45,12 +46,7 @@ pub(super) struct CompatibleRuns<'a> {
 
 /// Whether two runs belong to one family.
 pub(super) fn related(a: &Run, b: &Run) -> bool {
-    // With and without dropout the kernels differ, and a run's bits may not depend on its company.
-    let tape =
-        |run: &Run| (run.settings.architecture, run.settings.essential_points, run.settings.dropout > 0.0);
-    let answers = |run: &Run| (run.settings.task, run.settings.covariates);
-    let others = |run: &Run| (run.settings.max_points, run.settings.frequency_rate);
-    tape(a) == tape(b) && answers(a) == answers(b) && others(a) == others(b)
+    a.settings.of_group() == b.settings.of_group()
 }
 
 /// The most rows of `run` that are scored at once.
@@ -61,7 +57,7 @@ pub(super) fn scoring_rows(run: &Run) -> usize {
 impl<'a> CompatibleRuns<'a> {
     /// `runs` are related, and there is at least one.
     pub fn new(data: &'a Diagrams, runs: &[&'a Run], device: &'a Device) -> Result<Self> {
-        let settings = &runs[0].settings;
+        let settings: GroupSettings = runs[0].settings.of_group();
         let channels = Channels::of(data, settings.essential_points)?;
         let (truth, covariates) = (Truth::of(data, settings.task)?, settings.covariates_of(data));
         let (outputs, inputs) = (truth.names().len(), covariates.map_or(0, |own| own.names().len()));
@@ -100,7 +96,7 @@ impl<'a> CompatibleRuns<'a> {
             network,
             maps,
             jobs,
-            dropout: settings.dropout > 0.0,
+            dropout: settings.has_dropout,
             tokens,
             points,
         })

@@ -193,7 +193,7 @@ fn the_other_encoders_and_bodies_on_sm_86() -> Result<()> {
 #[ignore = "needs NVRTC"]
 fn the_rivals_on_sm_86() -> Result<()> {
     let [xpert, mut persformer] =
-        [Method::Xpert, Method::Persformer].map(|own| own.rival_architecture().unwrap());
+        [Method::Xpert, Method::Persformer].map(|own| Architecture::of_rival(own).unwrap());
     if let Some(Rival::Persformer(shape)) = &mut persformer.rival {
         (shape.pooling, shape.second_skip) = (Pooling::AttentionSum, true);
     }

@@ -17,7 +17,7 @@ mod xpert;
 
 pub(crate) use patches::{PatchScratch, Patches};
 use persformer::PersformerNetwork;
-pub use shape::{Method, Persformer, Pooling, Rate, Rival, Xpert};
+pub use shape::{Method, Persformer, Pooling, Rival, Xpert};
 use xpert::XpertNetwork;
 
 use crate::Result;

@@ -61,7 +61,7 @@ impl PersformerNetwork {
 
     pub(super) fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         let x = self.encoding(tape, covariates, dropout)?;
-        let x = tape.apply(Dropout { x, rate: self.shape.head_dropout.0 as f32 })?;
+        let x = tape.apply(Dropout { x, rate: self.shape.head_dropout as f32 })?;
         tape.apply(Linear::new(x, self.head).full_precision())
     }
 

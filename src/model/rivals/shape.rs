@@ -1,18 +1,17 @@
 //! What each rival has beside a width, heads and layers.
 
-use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::str::FromStr;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::task::parse_name;
+use crate::model::check_range;
+use crate::names::by_name;
 use crate::{Error, Result};
 
-const MAX_GRID: usize = 1024;
-const MAX_FEED_FORWARD_RATIO: usize = 64;
+const GRID_SIDES: RangeInclusive<f64> = 1.0..=1024.0;
+const FEED_FORWARD_RATIOS: RangeInclusive<f64> = 1.0..=64.0;
 /// As for the step's own dropout.
-const MAX_RATE: f64 = 0.99;
+const DROPOUT_RATES: RangeInclusive<f64> = 0.0..=0.99;
 
 /// A way of learning from diagrams.
 ///
@@ -35,6 +34,8 @@ pub enum Method {
     Persformer,
 }
 
+by_name!(Method);
+
 /// A network other than PPE's. Of its [`Architecture`](crate::model::Architecture), it reads only
 /// the width, the heads, the layers and the feed-forward width.
 ///
@@ -45,7 +46,7 @@ pub enum Method {
 /// assert_eq!((rival.method(), rival.xpert()), (ppe::rivals::Method::Xpert, Some(Xpert::default())));
 /// assert_eq!(rival.attention_dropout(), Some(0.2));
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Rival {
@@ -63,7 +64,7 @@ pub enum Rival {
 /// let shape = Xpert::for_orbits();
 /// assert!(shape.orbit && shape.grid % shape.patch == 0);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Xpert {
@@ -77,11 +78,11 @@ pub struct Xpert {
     /// channel has its own ranges, and the head is linear.
     pub orbit: bool,
     /// The share of attention's probabilities that is dropped.
-    pub attention_dropout: Rate,
+    pub attention_dropout: f64,
     /// The chance that a diagram skips a branch of the last layer. It rises evenly from 0 in the first.
-    pub drop_path: Rate,
+    pub drop_path: f64,
     /// The share of the head's hidden values that is dropped.
-    pub head_dropout: Rate,
+    pub head_dropout: f64,
 }
 
 /// Persformer's own settings.
@@ -93,7 +94,7 @@ pub struct Xpert {
 /// shape.second_skip = false;
 /// assert_eq!(Rival::Persformer(shape).method(), ppe::rivals::Method::Persformer);
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Persformer {
@@ -102,7 +103,7 @@ pub struct Persformer {
     /// Whether each layer's input is added to its result once more.
     pub second_skip: bool,
     /// The share of the head's hidden values that is dropped.
-    pub head_dropout: Rate,
+    pub head_dropout: f64,
 }
 
 /// How Persformer turns its tokens into one vector.
@@ -124,43 +125,30 @@ pub enum Pooling {
     AttentionSum,
 }
 
-/// A dropout rate that is part of a network's shape. Two are equal if their bits are.
-///
-/// ```
-/// use ppe::rivals::{Rate, Xpert};
-///
-/// assert_eq!(Xpert::for_orbits().drop_path, Rate(0.0));
-/// ```
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Rate(pub f64);
-
 impl Default for Xpert {
     fn default() -> Self {
-        let [attention_dropout, drop_path, head_dropout] = [Rate(0.2); 3];
         Self {
             grid: 50,
             patch: 5,
             feed_forward_ratio: 4,
             orbit: false,
-            attention_dropout,
-            drop_path,
-            head_dropout,
+            attention_dropout: 0.2,
+            drop_path: 0.2,
+            head_dropout: 0.2,
         }
     }
 }
 
 impl Default for Persformer {
     fn default() -> Self {
-        Self { pooling: Pooling::Attention, second_skip: false, head_dropout: Rate(0.1) }
+        Self { pooling: Pooling::Attention, second_skip: false, head_dropout: 0.1 }
     }
 }
 
 impl Xpert {
     /// The variant for point clouds, which drops nothing.
     pub fn for_orbits() -> Self {
-        let [attention_dropout, drop_path, head_dropout] = [Rate(0.0); 3];
-        Self { orbit: true, attention_dropout, drop_path, head_dropout, ..Self::default() }
+        Self { orbit: true, attention_dropout: 0.0, drop_path: 0.0, head_dropout: 0.0, ..Self::default() }
     }
 
     /// The most tokens of a diagram with this many points, CLS included.
@@ -171,16 +159,16 @@ impl Xpert {
 
     fn check(&self) -> Result<()> {
         let Self { grid, patch, feed_forward_ratio, .. } = *self;
-        check_count("grid", grid, MAX_GRID)?;
-        check_count("feed_forward_ratio", feed_forward_ratio, MAX_FEED_FORWARD_RATIO)?;
+        check_range("grid", grid as f64, GRID_SIDES)?;
+        check_range("feed_forward_ratio", feed_forward_ratio as f64, FEED_FORWARD_RATIOS)?;
         if !grid.is_multiple_of(patch) {
             let sides: Vec<_> = (1..=grid).filter(|&side| grid.is_multiple_of(side)).collect();
             return Err(Error::input(format!("a patch of {patch} cells does not divide the grid of {grid}"))
                 .help(format!("set `patch` to one of {sides:?}")));
         }
-        self.attention_dropout.check("attention_dropout")?;
-        self.drop_path.check("drop_path")?;
-        self.head_dropout.check("head_dropout")
+        check_range("attention_dropout", self.attention_dropout, DROPOUT_RATES)?;
+        check_range("drop_path", self.drop_path, DROPOUT_RATES)?;
+        check_range("head_dropout", self.head_dropout, DROPOUT_RATES)
     }
 }
 
@@ -203,59 +191,13 @@ impl Rival {
 
     /// For [`Step::attention_dropout`](crate::ops::Step::attention_dropout).
     pub fn attention_dropout(self) -> Option<f32> {
-        self.xpert().map(|shape| shape.attention_dropout.0 as f32)
+        self.xpert().map(|shape| shape.attention_dropout as f32)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         match self {
             Self::Xpert(shape) => shape.check(),
-            Self::Persformer(shape) => shape.head_dropout.check("head_dropout"),
+            Self::Persformer(shape) => check_range("head_dropout", shape.head_dropout, DROPOUT_RATES),
         }
-    }
-}
-
-fn check_count(key: &str, value: usize, limit: usize) -> Result<()> {
-    if (1..=limit).contains(&value) {
-        return Ok(());
-    }
-    Err(Error::input(format!("the setting `{key}` is {value}"))
-        .help(format!("use a value from 1 to {limit}")))
-}
-
-impl Rate {
-    fn check(self, key: &str) -> Result<()> {
-        if (0.0..=MAX_RATE).contains(&self.0) {
-            return Ok(());
-        }
-        Err(Error::input(format!("the setting `{key}` is {}", self.0))
-            .help(format!("use a value from 0 to {MAX_RATE}")))
-    }
-}
-
-impl PartialEq for Rate {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.to_bits() == other.0.to_bits()
-    }
-}
-
-impl Eq for Rate {}
-
-impl Hash for Rate {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.to_bits().hash(state);
-    }
-}
-
-impl FromStr for Method {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl fmt::Display for Method {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
     }
 }

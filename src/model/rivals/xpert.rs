@@ -63,7 +63,7 @@ impl XpertNetwork {
         };
         let x = tape.apply(Linear::new(cls, hidden).norm(self.norm))?;
         let x = tape.apply(Gelu::of(x))?;
-        let x = tape.apply(Dropout { x, rate: self.shape.head_dropout.0 as f32 })?;
+        let x = tape.apply(Dropout { x, rate: self.shape.head_dropout as f32 })?;
         tape.apply(Linear::new(x, self.head).full_precision())
     }
 
@@ -91,10 +91,10 @@ impl XpertNetwork {
             let attention = queries
                 .map_or(Attention::within(tokens, heads), |own| Attention::readout(own, tokens, heads))
                 .scale(self.architecture.score_scale());
-            let attended = tape.apply(attention.dropout(self.shape.attention_dropout.0 > 0.0))?;
+            let attended = tape.apply(attention.dropout(self.shape.attention_dropout > 0.0))?;
 
             let (skipped, Layer { feed_forward_norm: norm, up, down, .. }) = (x, *layer);
-            let rate = (self.shape.drop_path.0 * index as f64 / last.max(1) as f64) as f32;
+            let rate = (self.shape.drop_path * index as f64 / last.max(1) as f64) as f32;
             let after = tape.apply(Linear::new(attended, layer.out).dropout(dropout).residual(x))?;
             x = tape.apply(DropPath { before: x, after, rate })?;
             let after = tape.apply(FeedForward { x, norm, up, down, dropout })?;

@@ -5,8 +5,6 @@ mod ranking;
 mod space;
 mod trial_runs;
 
-use std::str::FromStr;
-
 pub use findings::{Findings, Trial};
 use ranking::Ranking;
 pub(super) use ranking::fold_choices;
@@ -20,16 +18,14 @@ use trial_runs::TrialRuns;
 
 use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
-use crate::config::{Recipe, Settings};
-use crate::task::parse_name;
+use crate::config::{Recipe, SearchLimit, Settings};
+use crate::names::by_name;
 use crate::train::{Need, Scheduler, Shard};
 use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
 const MAX_TRIALS: usize = 10_000;
 /// The share of rows that judge the trials, if the settings hold out none of their own.
 const JUDGING_SHARE: f64 = 0.1;
-/// The settings that leave a model's first member as it is.
-const OF_LATER_MEMBERS: [&str; 2] = ["member_ratio", "member_dropout"];
 
 /// How the work is shared among the trials.
 ///
@@ -254,7 +250,7 @@ impl Search {
                 let (_, set) = space.left_open_by(config)?;
                 warnings
                     .extend(set.iter().map(|key| message!("the search space replaces the given `{key}`")));
-                warnings.extend(space.keys().filter(|key| OF_LATER_MEMBERS.contains(key)).map(|key| {
+                warnings.extend(space.keys().filter(|key| SearchLimit::LaterMembers.applies_to(key)).map(|key| {
                     message!("trials are judged on their first member, which `{key}` does not change, so the search cannot choose it; cross-validate its values with {}", flag("validation").with(0.1))
                 }));
                 space.check(config, data).map(|()| space.clone())?
@@ -304,18 +300,4 @@ impl Selection {
     }
 }
 
-impl FromStr for Strategy {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl FromStr for Selection {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
+by_name!(Strategy, Selection);

@@ -8,7 +8,8 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use crate::config::{Settings, parse_toml, read_toml};
+use crate::config::{SearchLimit, Settings, parse_toml, read_toml};
+use crate::model::rivals::Method;
 use crate::seed::Seed;
 use crate::{Config, Diagrams, Error, Result};
 
@@ -24,9 +25,18 @@ layers = [2, 3, 4, 5]
 frequencies = [64, 128, 256, 384]
 frequency_scale = { low = 1, high = 30, log = true }
 channel_embedding = [true, false]";
-/// All trials share these: they settle the rows, the score and the models that it is a score of.
-const SHARED: [&str; 8] =
-    ["recipe", "method", "seed", "task", "metric", "validation", "members", "essential_points"];
+const RIVAL_SHAPE: &str = "
+width = [64, 96, 128, 192, 256]
+heads = [2, 4, 8]
+layers = [2, 3, 4, 5, 6]
+head_dropout = { low = 0, high = 0.5 }";
+const XPERT_SHAPE: &str = "
+grid = [40, 50]
+patch = [2, 4, 5, 8, 10]
+feed_forward_ratio = [2, 3, 4]";
+const PERSFORMER_SHAPE: &str = "
+feed_forward = [128, 256, 384, 512, 768, 1024]
+pooling = ['attention', 'attention_sum']";
 const SYNTAX: &str = "write `width = [64, 128]` or `rate = { low = 1e-5, high = 3e-3, log = true }`";
 const MAX_CHOICES: usize = 1000;
 /// After this many draws in a row that are invalid or not new, the space is taken to be used up.
@@ -90,8 +100,17 @@ impl Space {
     /// # Ok::<(), ppe::Error>(())
     /// ```
     pub fn paper_for(config: &Config) -> Self {
-        let shape = crate::config::search_space(config).unwrap_or_else(|| PPE_SHAPE.into());
-        format!("{TRAINING}\n{shape}").parse().expect("the paper's spaces are well formed")
+        let text = match config.method.unwrap_or_default() {
+            Method::Ppe => [TRAINING, PPE_SHAPE].concat(),
+            Method::Xpert => [TRAINING, RIVAL_SHAPE, XPERT_SHAPE].concat(),
+            Method::Persformer => [TRAINING, RIVAL_SHAPE, PERSFORMER_SHAPE].concat(),
+        };
+        let whole: Self = text.parse().expect("the paper's spaces are well formed");
+        whole.without(|key| match key {
+            "feed_forward_ratio" => config.feed_forward.is_some(),
+            "head_dropout" => config.orbit == Some(true),
+            _ => false,
+        })
     }
 
     /// Reads a TOML file.
@@ -181,7 +200,7 @@ impl Space {
 impl Distribution {
     fn new(key: &str, written: Value) -> Result<Self> {
         let refusal = |fault: &str| Error::input(fault).help(SYNTAX);
-        if SHARED.contains(&key) {
+        if ["recipe", "seed"].contains(&key) || SearchLimit::Fixed.applies_to(key) {
             return Err(Error::input("it must be the same in all trials")
                 .help("set it outside the space, for the whole search"));
         }

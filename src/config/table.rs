@@ -1,0 +1,179 @@
+//! Every setting, declared once.
+//!
+//! An entry is `name: Type = value`, where the value applies unless the user gives one, and may use
+//! the entries above it. After it come, in this order and each if need be:
+//!
+//! - `range(LOW, HIGH)`: the values that [`Settings::check`] allows;
+//! - `only(METHODS)`: the methods that have it;
+//! - `search(LIMIT)`: why a search cannot choose it;
+//! - `flag(VALUE_NAME, HELP)`: its option on the command line.
+//!
+//! Its section says who reads it. `network` makes up the [`Architecture`]. Runs that differ in a
+//! `per_group` setting never share a tape. The code that builds a tape cannot see `per_run` settings.
+//!
+//! A new setting is left out of the JSON, by `skip_serializing_if`, whenever its value means what was done
+//! before it existed. Checkpoints are keyed on that JSON, so those of earlier releases still match.
+
+use serde::{Deserialize, Serialize};
+
+use super::declare::{Ranged, SearchLimit, SettingKey, given, settings};
+use super::{Recipe, Ties, by_size};
+use crate::diagram::{Coordinates, EssentialPoints};
+use crate::model::rivals::{Method, Persformer, Pooling, Rival, Xpert};
+use crate::model::{Architecture, Body, Encoder, check_range};
+use crate::task::{ClassWeights, Metric, Task};
+use crate::{Diagrams, Result};
+
+/// A summary's weights grow with the channels. Past this many they would be most of the work.
+const MAX_SUMMARISED_CHANNELS: usize = 128;
+
+settings! {
+    // `usual` is the shape that the method or the recipe brings, and `xpert` that of xPerT's variant.
+    given (config: &Config, data: &Diagrams, paper: bool, usual: Architecture, xpert: Xpert);
+
+    network {
+        /// The network. A rival brings its own sizes, rate and dropout, and one member.
+        method: Method = Method::Ppe, search(Fixed),
+            flag("METHOD", "The network: ppe, xpert or persformer. The last two have their own default sizes and rate [default: ppe]");
+        /// See [`Architecture::encoder`].
+        encoder: Encoder = usual.encoder, only(Ppe),
+            flag("ENCODER", "What turns a point into a token: fourier, mlp or raw [default: fourier]");
+        /// See [`Architecture::body`].
+        body: Body = usual.body, only(Ppe),
+            flag("BODY", "What turns the tokens into one vector: transformer, deepsets, query, mean, sum or mean-sum. The last three are the fastest [default: transformer]");
+        /// See [`Architecture::width`].
+        width: usize = usual.width,
+            flag("N", "The model's width: a multiple of 32 up to 512 [default: 64; the paper's: 128]");
+        /// See [`Architecture::layers`].
+        layers: usize = usual.layers, flag("N", "Transformer layers [default: 1; the paper's: 3]");
+        /// See [`Architecture::heads`].
+        heads: usize = usual.heads, flag("N", "Attention heads; they divide the width [default: 8; the paper's: 4]");
+        /// See [`Architecture::feed_forward`].
+        feed_forward: Option<usize> = usual.feed_forward;
+        /// See [`Architecture::frequencies`].
+        frequencies: usize = if paper { 128 } else { 64 }, only(Ppe);
+        /// See [`Architecture::channel_embedding`].
+        channel_embedding: bool = true, only(Ppe),
+            flag("on|off", "Whether each channel has a learned vector [default: on]", clap::builder::BoolishValueParser::new());
+        /// See [`Architecture::summary`].
+        summary: usize = match (encoder, body) {
+            (Encoder::Fourier, Body::Transformer) if !paper && data.channel_span() <= MAX_SUMMARISED_CHANNELS => 32,
+            _ => 0,
+        }, only(Ppe);
+        /// See [`Xpert::grid`].
+        grid: usize = xpert.grid, only(Xpert);
+        /// See [`Xpert::patch`].
+        patch: usize = xpert.patch, only(Xpert);
+        /// See [`Xpert::feed_forward_ratio`].
+        feed_forward_ratio: usize = xpert.feed_forward_ratio, only(Xpert);
+        /// See [`Xpert::orbit`].
+        orbit: bool = xpert.orbit, only(Xpert);
+        /// See [`Xpert::attention_dropout`].
+        attention_dropout: f64 = xpert.attention_dropout, only(Xpert);
+        /// See [`Xpert::drop_path`].
+        drop_path: f64 = xpert.drop_path, only(Xpert);
+        /// See [`Xpert::head_dropout`]; Persformer has one too.
+        head_dropout: f64 = if method == Method::Xpert { xpert.head_dropout } else { Persformer::default().head_dropout },
+            only(Xpert, Persformer);
+        /// See [`Persformer::pooling`].
+        pooling: Pooling = Persformer::default().pooling, only(Persformer);
+        /// See [`Persformer::second_skip`].
+        second_skip: bool = Persformer::default().second_skip, only(Persformer);
+    }
+
+    architecture = Architecture {
+        encoder, body, width, heads, layers, feed_forward, frequencies, channel_embedding, summary,
+        channels_apart: !paper && channel_embedding && body.is_pooled(),
+        rival: match method {
+            Method::Ppe => None,
+            Method::Xpert => Some(Rival::Xpert(Xpert {
+                grid, patch, feed_forward_ratio, orbit, attention_dropout, drop_path, head_dropout,
+            })),
+            Method::Persformer => Some(Rival::Persformer(Persformer { pooling, second_skip, head_dropout })),
+        },
+    };
+
+    per_group {
+        /// What is predicted. Unless it is given, it follows from the metric, or else from [`Task::of`].
+        task: Task = Task::settle(data, None, config.metric)?.0, search(Fixed),
+            flag("TASK", "What to predict: classes, binary or regression [default: by the data]");
+        /// Whether the network reads the data's covariates, if it has any.
+        covariates: bool = true;
+        /// What becomes of points that never die.
+        essential_points: EssentialPoints = if paper { EssentialPoints::Drop } else { EssentialPoints::Keep }, search(Fixed);
+        /// The most finite points that a diagram keeps in each channel: the longest-lived. All if absent.
+        max_points: Option<usize> = None, range(1.0, 1e9),
+            flag("N", "Keep each channel's N longest-lived points, here and at prediction [default: all]");
+        /// The frequencies are learned at this many times the rate, and the decay divided by it. With
+        /// 0 they stay as drawn.
+        frequency_rate: f64 = 0.0, range(0.0, 1e6), only(Ppe),
+            flag("C", "Learn the Fourier frequencies, at C times the rate and 1/C times the weight decay [default: 0, which keeps them as drawn]");
+    }
+
+    per_run {
+        /// The score that chooses the epoch.
+        metric: Metric = Task::settle(data, Some(task), None)?.1, search(Fixed),
+            flag("METRIC", "The score that chooses the epoch: accuracy, balanced_accuracy, f1, roc_auc, rmse, mae or r2 [default: by the task]");
+        /// How much each class counts in the loss.
+        class_weights: ClassWeights = ClassWeights::None,
+            flag("WEIGHTS", "none, or balanced to make all classes count alike in the loss [default: none]");
+        /// The coordinate map.
+        coordinates: Coordinates = if paper { Coordinates::Raw } else { Coordinates::Power };
+        /// The standard deviation of the Fourier frequencies, in turns per unit of the mapped coordinates.
+        frequency_scale: f64 = if paper { 10.0 } else { 2.2 }, range(1e-30, 1e30), only(Ppe);
+        /// The frequencies' own standard deviations are spread evenly over this many octaves around that.
+        frequency_octaves: f64 = if paper { 0.0 } else { 4.0 }, range(0.0, 20.0), only(Ppe);
+        /// The share of values that each dropout site zeroes.
+        dropout: f64 = match method {
+            Method::Xpert => if orbit { 0.0 } else { 0.5 },
+            // Heavy dropout shifts the size of the outputs, which classes forgive and values do not.
+            Method::Ppe if !paper && task != Task::Regression => 0.2,
+            _ => 0.1,
+        }, range(0.0, 0.99);
+        /// The highest learning rate.
+        rate: f64 = match method {
+            Method::Ppe => if paper { 5e-4 } else { 2e-3 },
+            _ => if orbit { 1e-4 } else { 1e-3 },
+        }, range(0.0, 1e30), flag("RATE", "The highest learning rate [default: 0.002; the paper's: 0.0005]");
+        /// AdamW's weight decay.
+        decay: f64 = if paper { 1e-4 } else { 1e-2 }, range(0.0, 1e30);
+        /// The largest norm of the gradient.
+        clip: f64 = 1.0, range(1e-30, f64::INFINITY);
+        /// The label smoothing.
+        smoothing: f64 = if paper { 0.0 } else { 0.1 }, range(0.0, 1.0);
+        /// The diagrams in a step. An epoch's last step may have fewer.
+        batch: usize = by_size::batch(data, max_points, paper), range(1.0, 1e9),
+            flag("N", "Diagrams in each step [default: 16 to 128, by the recipe and the data's size]");
+        /// The most epochs; the learning rate reaches zero at their end.
+        epochs: usize = if paper { 300 } else { by_size::epochs(data, batch) }, range(1.0, 1e6),
+            flag("N", "The most epochs [default: by the recipe and the data's size]");
+        /// The epochs over which the learning rate rises. A shortened schedule keeps the paper's share.
+        warmup: f64 = if paper { (epochs as f64 / 6.0).min(50.0) } else { epochs as f64 / 10.0 };
+        /// A run stops after this many epochs without a better one. Warm-up epochs do not count.
+        patience: usize = if paper { 20 } else { (epochs / 3).max(10) }, range(1.0, 1e9);
+        /// Which of several best epochs is kept.
+        ties: Ties = if paper { Ties::First } else { Ties::Loss };
+        /// The share of the diagrams that choose the epoch and are not trained on. With 0, the last
+        /// epoch is kept.
+        validation: f64 = if paper { 0.1 } else { 0.0 }, range(0.0, 0.5), search(Fixed),
+            flag("SHARE", "The share of the training diagrams that is held out to choose the epoch and give a validation score [default: 0; the paper's: 0.1]");
+        /// The runs, each with its own seed, that make up one model.
+        members: usize = if paper || method != Method::Ppe { 1 } else { 6 }, range(1.0, 1000.0), search(Fixed),
+            flag("N", "Runs that are averaged in one model [default: 6; the paper's: 1]");
+        /// The ratio between the frequency scales of neighbouring members: see [`Settings::of_member`].
+        member_ratio: f64 = if paper || method != Method::Ppe { 1.0 } else { 2.0 },
+            range(1.0, 10.0), only(Ppe), search(LaterMembers);
+        /// The dropout of every second member, in place of `dropout`. The default recipe has none for
+        /// whoever sets the dropout or asks for like members.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        member_dropout: Option<f64> =
+            (!paper && task != Task::Regression && config.dropout.is_none() && member_ratio != 1.0).then_some(0.6),
+            range(0.0, 0.99), search(LaterMembers);
+    }
+}
+
+impl SearchLimit {
+    pub fn applies_to(self, name: &str) -> bool {
+        KEYS.iter().any(|key| key.name == name && key.search == Some(self))
+    }
+}
