@@ -40,7 +40,7 @@ pub use model::{Model, rivals};
 use ppe_kernels::sync;
 #[doc(inline)]
 pub use ppe_kernels::{
-    Device, DeviceChoice, Error, ErrorKind, Flag, Message, Result, device, ops, output, tape,
+    Device, DeviceChoice, Error, ErrorKind, Flag, Message, Result, device, direct, ops, output, tape,
 };
 #[doc(hidden)]
 pub use ppe_kernels::{flag, message};
@@ -49,5 +49,5 @@ pub use train::Trainer;
 
 /// Compiles the Rust examples of the manual.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/library.md"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/kernels.md"), include_str!("../docs/library.md"))]
 struct Manual;

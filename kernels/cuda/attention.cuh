@@ -1,8 +1,9 @@
 // What both directions of set attention share.
-//   tokens    [rows, 3 INNER]   bf16 queries, keys and values; for a READOUT [rows, 2 INNER], no queries
-//   queries   [sets, INNER]     for a READOUT; otherwise `tokens` again
-//   weights   [rows]            if WEIGHTED; a row whose weight is not above 0 is loaded as zeros
-//   log_sums  [queries, HEADS]  log2 of the softmax's denominator, +inf for a query that gives zeros
+//   tokens    [rows, PARTS INNER]  bf16: queries, keys and values; keys and values, in a readout; or keys
+//   queries   [rows, INNER]        [sets, INNER] in a readout; `tokens` again if they lie in it
+//   values    [rows, INNER]        unless they lie in `tokens`
+//   weights   [rows]               if WEIGHTED; a row whose weight is not above 0 is loaded as zeros
+//   log_sums  [queries, HEADS]     log2 of the softmax's denominator, +inf for a query that gives zeros
 //
 // A team works on one head of one set. Each of its warps owns 16 BANDS rows of one side (queries or
 // keys) in registers, while the other side streams through shared memory, STEP rows at a time, in
@@ -189,17 +190,17 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
 };
 
 // A step of 0 leaves out the code for that kind of set.
-template <int HEAD_, int HEADS_, bool READOUT, bool WEIGHTED_, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
+template <int HEAD_, int HEADS_, int PARTS, bool WEIGHTED_, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
 struct AttentionShape {
     static constexpr int HEAD = HEAD_, HEADS = HEADS_, BANDS = BANDS_, INNER = HEADS * HEAD, THREADS = 128;
-    static constexpr bool WEIGHTED = WEIGHTED_, DROPOUT = DROPOUT_;
-    static constexpr int QUERY_PITCH = READOUT ? INNER : 3 * INNER, TOKEN_PITCH = READOUT ? 2 * INNER : 3 * INNER;
-    static constexpr int KEY_COLUMN = TOKEN_PITCH - 2 * INNER, VALUE_COLUMN = TOKEN_PITCH - INNER;
+    static constexpr bool WEIGHTED = WEIGHTED_, DROPOUT = DROPOUT_, READOUT = PARTS == 2, APART = PARTS == 1;
+    static constexpr int QUERY_PITCH = PARTS == 3 ? 3 * INNER : INNER, TOKEN_PITCH = PARTS * INNER;
+    static constexpr int KEY_COLUMN = PARTS == 3 ? INNER : 0, VALUE_COLUMN = TOKEN_PITCH - INNER;
     static constexpr int SHARED_BYTES = 2 * Buffer<HEAD, (LONG_STEP > 4 * SHORT_STEP ? LONG_STEP : 4 * SHORT_STEP)>::BYTES;
 
     const Span *short_spans, *long_spans;
     Word short_count, long_blocks;
-    const bf16 *queries, *tokens;
+    const bf16 *queries, *tokens, *values;
     const float* weights;
     float* log_sums;
     float scale;
@@ -218,6 +219,9 @@ struct AttentionShape {
     static DEVICE Rows rows(const bf16* tensor, int pitch, Side side, int column, int head) {
         return {corner(tensor, pitch, side, column, head), pitch};
     }
+
+    // A value in `tokens` lies at a fixed distance from its key, and so needs no address of its own.
+    DEVICE Rows value_rows(Side keys, int head) const { return rows(APART ? values : tokens, TOKEN_PITCH, keys, VALUE_COLUMN, head); }
 
     // Calls `kernel.work(team)` if this thread's team has rows of the side that it owns.
     template <bool OWNS_KEYS, class Kernel> DEVICE void dispatch(int block, const Kernel& kernel) const {

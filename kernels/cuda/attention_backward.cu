@@ -2,6 +2,7 @@
 //   dy                   [queries, INNER]  bf16
 //   overlaps             [queries, HEADS]  y . dy
 //   d_queries, d_tokens  shaped as `queries` and `tokens`; overwritten, with zeros for masked rows
+//   d_values_apart       likewise, as `values`
 // Even blocks own keys and odd blocks own queries; the other side streams past (attention.cuh).
 // Each probability is thus computed twice, but no sum crosses warps and none needs an atomic.
 #pragma once
@@ -21,7 +22,7 @@ template <class Shape> struct AttentionBackward {
     Shape shape;
     const bf16* dy;
     const float* overlaps;
-    bf16 *d_queries, *d_tokens;
+    bf16 *d_queries, *d_tokens, *d_values_apart;
 
     template <bool OWNS_KEYS, class Team> DEVICE void work(const Team& team) const {
         const Side queries = shape.queries_of(team.span), keys = shape.keys_of(team.span);
@@ -32,7 +33,7 @@ template <class Shape> struct AttentionBackward {
         const Rows q = Shape::rows(shape.queries, Shape::QUERY_PITCH, queries, 0, team.head);
         const Rows d_out = Shape::rows(dy, Shape::INNER, queries, 0, team.head);
         const Rows k = Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head);
-        const Rows v = Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::VALUE_COLUMN, team.head);
+        const Rows v = shape.value_rows(keys, team.head);
 
         // A row's term in the exponent, its dropout factor, and minus its overlap.
         const auto of_key = [&](int row) { return Terms{keys.log_weight(row), Shape::DROPOUT ? mask.col(row) : 0, 0.0f}; };
@@ -86,10 +87,11 @@ template <class Shape> struct AttentionBackward {
 
         constexpr int PITCH = OWNS_KEYS ? Shape::TOKEN_PITCH : Shape::QUERY_PITCH;
         bf16* corner = Shape::corner(OWNS_KEYS ? d_tokens : d_queries, PITCH, own, OWNS_KEYS ? Shape::KEY_COLUMN : 0, team.head) + (Word)first_row * PITCH;
+        bf16* value_corner = Shape::APART ? Shape::corner(d_values_apart, PITCH, own, 0, team.head) + (Word)first_row * PITCH : corner + Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
             const int row = first_row + 8 * r;
             d_scored.store_row(r, corner + 8 * r * PITCH, row < own.count, shape.scale * kept_scale);
-            if (OWNS_KEYS) d_values.store_row(r, corner + 8 * r * PITCH + Shape::INNER, row < own.count, kept_scale);
+            if (OWNS_KEYS) d_values.store_row(r, value_corner + 8 * r * PITCH, row < own.count, kept_scale);
         }
     }
 

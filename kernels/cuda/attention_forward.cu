@@ -49,7 +49,7 @@ template <class Shape> struct AttentionForward {
             }
         };
         Team::stream(Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head),
-                     Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::VALUE_COLUMN, team.head), keys, describe, absorb);
+                     shape.value_rows(keys, team.head), keys, describe, absorb);
 
         bf16* corner = Shape::corner(y, Shape::INNER, queries, 0, team.head) + (Word)first_row * Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {

@@ -5,11 +5,13 @@
 //! |To|Start at|
 //! |-|-|
 //! |choose the CPU or a GPU|[`Device`]|
+//! |run the embedding or attention on your own buffers|[`direct`]|
 //! |build and train a model|[`tape`] and [`ops`]|
 
 #![deny(missing_docs)]
 
 pub mod device;
+pub mod direct;
 mod error;
 mod message;
 pub mod ops;

@@ -221,6 +221,23 @@ fn the_rate_probes() -> Result<()> {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn the_direct_calls_on_sm_86() -> Result<()> {
+    let mut parameters = Parameters::new();
+    let embed = ppe::ops::Embed::new(&mut parameters, 128, 64, 0)?.learned(true);
+    let [mut embedding, mut attention] = [(); 2].map(|()| Tape::training(&parameters));
+    let points = embedding.input(Rows::Tokens, 2, Precision::Full)?;
+    embedding.apply(embed.of(points)).and_then(|y| embedding.backward_from(y))?;
+    let inputs = [(); 3].map(|()| attention.input(Rows::Tokens, 128, Precision::Half).unwrap());
+    let mask = attention.input(Rows::Tokens, 1, Precision::Full)?;
+    let y = attention.apply(Attention::apart(inputs, 4).weights(mask).dropout(true))?;
+    attention.backward_from(y)?;
+    let kernels = [embedding, attention].map(|tape| tape.kernels(MULTIPROCESSORS, &extents()[1]).unwrap());
+    check(&Nvrtc::find()?, kernels.concat(), &[Capability(86)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn the_kernels_around_a_callers_buffers() -> Result<()> {
     let kernel = |(file, name): (&str, &str)| {
         let entry = format!(
@@ -229,7 +246,9 @@ fn the_kernels_around_a_callers_buffers() -> Result<()> {
         let source = Source { name: "entry".into(), text: format!("#include \"{file}\"\n{entry}") };
         Kernel { source, shared_bytes: 0 }
     };
-    let kernels = [("map_points.cu", "MapPoints"), ("collect.cu", "Collect")].map(kernel);
+    let kernels =
+        [("map_points.cu", "MapPoints"), ("collect.cu", "Collect"), ("weight_map.cu", "MapWeights<3, true>")]
+            .map(kernel);
     check_with_newest(kernels.into(), &Capability::TARGETS);
     Ok(())
 }

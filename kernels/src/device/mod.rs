@@ -4,6 +4,7 @@ mod budget;
 mod choice;
 pub mod cuda;
 pub mod diagnosis;
+mod queue;
 
 use std::{fmt, sync::Arc};
 
@@ -39,12 +40,13 @@ pub struct Device {
     gpu: Option<Arc<cuda::Gpu>>,
     budget: Arc<Budget>,
     fallback_reason: Option<Arc<Error>>,
+    queue: Option<queue::Queue>,
 }
 
 impl Device {
     /// The CPU.
     pub fn cpu() -> Self {
-        Self { gpu: None, budget: Arc::new(Budget::new(usize::MAX)), fallback_reason: None }
+        Self { gpu: None, budget: Arc::new(Budget::new(usize::MAX)), fallback_reason: None, queue: None }
     }
 
     /// The GPU with this index, or the reason why it cannot be used. Never falls back to the CPU.

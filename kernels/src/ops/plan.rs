@@ -20,7 +20,7 @@ pub const SHORT_SET: usize = 64;
 /// The rows of a short and of a long set that one span covers.
 pub const SPAN_ROWS: [usize; 2] = [32, 128];
 /// Kernels number the rows of a step with signed 32-bit integers.
-const MAX_ROWS: usize = 1 << 30;
+pub(crate) const MAX_ROWS: usize = 1 << 30;
 
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -78,6 +78,8 @@ pub struct Recording {
     pub(crate) jobs: Vec<Job>,
     /// The results of losses. One that is minimised is given as its own gradient, to mean ones.
     pub(crate) losses: Vec<Var>,
+    /// How much of the work comes before the tape's pause, if it has one.
+    pub(crate) pause: Option<usize>,
     sites: Site,
 }
 
@@ -93,6 +95,7 @@ impl Recording {
             checks: Vec::new(),
             jobs: Vec::new(),
             losses: Vec::new(),
+            pause: None,
             sites: 0,
         }
     }
@@ -139,7 +142,8 @@ impl Recording {
 
     pub(crate) fn stage(&mut self, stage: impl Stage + 'static) {
         let (rows, norm_width) = (stage.rows(), stage.norm_width());
-        if let Some(Work::Chain(chain)) = self.work.last_mut()
+        if self.pause != Some(self.work.len())
+            && let Some(Work::Chain(chain)) = self.work.last_mut()
             && chain.rows == rows
             && chain.stages.len() < MAX_CHAIN
             && chain.norm_width.zip(norm_width).is_none_or(|(held, new)| held == new)

@@ -8,9 +8,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
 
-use super::program;
+use super::Part;
+use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
 use crate::Result;
 use crate::device::Reservation;
@@ -45,7 +47,13 @@ pub(super) struct Layout {
 
 impl Layout {
     /// `gradient_len` is 0 without a backward pass.
-    pub fn new(work: &[Work], slots: &Slots, gradient_len: usize, runs: usize, capacity: &Extent) -> Self {
+    pub fn new(
+        work: &[Work],
+        slots: &Slots,
+        gradient_len: usize,
+        [runs, threads]: [usize; 2],
+        capacity: &Extent,
+    ) -> Self {
         let (mut first_workspace, mut workspace_len, mut tile_len) = (0, 0, 0);
         let claim = |end: &mut usize, count: usize, len: usize| {
             std::mem::replace(end, end.saturating_add(count.saturating_mul(len)))
@@ -56,6 +64,9 @@ impl Layout {
             *claimed[slot][usize::from(passing)].get_or_insert_with(|| {
                 if passing {
                     return Place::Tile(claim(&mut tile_len, TILE_ROWS, var.cols));
+                }
+                if slots.bound[slot] {
+                    return Place::Bound(slot);
                 }
                 if slots.kept[slot] {
                     return Place::Whole(claim(&mut first_workspace, capacity.rows(var.rows), var.cols));
@@ -71,8 +82,9 @@ impl Layout {
         };
         let scratch_len =
             work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES).saturating_add(tile_len);
-        let threads = rayon::current_num_threads();
-        let (workspaces, mut len) = (threads.min(capacity.runs), first_workspace);
+        // Through a pause, every run keeps its workspace.
+        let workspaces = if slots.pause.is_some() { capacity.runs } else { threads.min(capacity.runs) };
+        let mut len = first_workspace;
         claim(&mut len, workspaces, workspace_len);
         let first_scratch = claim(&mut len, threads, scratch_len);
         let first_gradient = claim(&mut len, runs, gradient_len);
@@ -108,7 +120,10 @@ pub(super) struct Executor {
     buffer: Buffer,
     /// Where each kept slot starts, and its columns.
     kept: Vec<(usize, usize)>,
+    /// The address of each bound slot, during a call that uses it.
+    bound: Vec<usize>,
     scratch: ScratchPool,
+    pool: Option<Arc<ThreadPool>>,
     resident: Option<Points>,
     carried: (Box<[Point]>, Reservation),
     /// About what a token costs, in multiply-adds.
@@ -125,7 +140,13 @@ impl Executor {
     ) -> Result<Self> {
         let (slots, len) = (&schedule.slots, weights.parameters.len());
         let gradient_len = schedule.gradients.as_ref().map_or(0, |_| len);
-        let layout = Layout::new(&schedule.work, slots, gradient_len, weights.runs, capacity);
+        let layout = Layout::new(
+            &schedule.work,
+            slots,
+            gradient_len,
+            [weights.runs, weights.device.threads()],
+            capacity,
+        );
         let mut kept = vec![(0, 0); slots.shapes.len()];
         for (&slot, place) in slots.of_tensor.iter().zip(&layout.places) {
             if let Place::Whole(start) = *place {
@@ -136,7 +157,9 @@ impl Executor {
         Ok(Self {
             store: Arc::clone(store),
             buffer: Buffer::new(&weights.device, layout.len)?,
+            bound: vec![0; kept.len()],
             kept,
+            pool: weights.device.pool().cloned(),
             scratch: ScratchPool {
                 start: layout.first_scratch,
                 len: layout.scratch_len,
@@ -162,16 +185,20 @@ impl Executor {
 
     /// Runs the schedule, and returns how many runs were under way at a time. Adds the nanoseconds
     /// of each piece of work to `times`, unless that is empty.
-    fn execute(&mut self, schedule: &Schedule, plan: &Plan, times: &[AtomicU64]) -> usize {
+    fn execute(&mut self, schedule: &Schedule, plan: &Plan, part: Part, times: &[AtomicU64]) -> usize {
         let (this, layout, next) = (&*self, &self.layout, AtomicUsize::new(0));
         let points = match this.resident.as_ref().map(|points| &*points.store) {
             Some(PointStore::Host { points, .. }) => points,
             _ => &*this.carried.0,
         };
         let is_shared = !this.on_calling_thread && this.is_worth_sharing(plan);
-        let workspaces = if is_shared { layout.workspaces.min(plan.runs.len()) } else { 1 };
+        let workspaces =
+            if is_shared { layout.workspaces.min(layout.threads).min(plan.runs.len()) } else { 1 };
         let serve = |workspace: usize| {
-            while let Some(record) = plan.runs.get(next.fetch_add(1, Relaxed)) {
+            let take = || Some(next.fetch_add(1, Relaxed)).filter(|&place| place < plan.runs.len());
+            while let Some(place) = take() {
+                let record = &plan.runs[place];
+                let workspace = if schedule.slots.pause.is_some() { place } else { workspace };
                 let run = Run {
                     plan,
                     record,
@@ -179,14 +206,15 @@ impl Executor {
                     store: &this.store,
                     buffer: &this.buffer,
                     places: &layout.places,
+                    bound: &this.bound,
                     workspace: layout.first_workspace + workspace * layout.workspace_len,
                     gradient: layout.gradient(record.run as usize).start,
                     scratch: &this.scratch,
                     threads: if is_shared { layout.threads / workspaces } else { 0 },
                 };
-                for (index, work) in schedule.work.iter().enumerate() {
+                for index in schedule.range(part) {
                     let timer = times.get(index).map(|time| (time, Instant::now()));
-                    match work {
+                    match &schedule.work[index] {
                         Work::Chain(chain) => run.compute_chain(chain),
                         Work::Pass(pass) => pass.compute(&run),
                     }
@@ -196,11 +224,12 @@ impl Executor {
                 }
             }
         };
-        if is_shared {
-            // The scope moves the whole step into the pool, whose threads then stay awake.
-            rayon::scope(|_| (0..workspaces).into_par_iter().with_max_len(1).for_each(serve));
-        } else {
-            serve(0);
+        // The scope moves the whole step into the pool, whose threads then stay awake.
+        let share = || rayon::scope(|_| (0..workspaces).into_par_iter().with_max_len(1).for_each(serve));
+        match &this.pool {
+            _ if !is_shared => serve(0),
+            Some(pool) => pool.install(share),
+            None => share(),
         }
         workspaces
     }
@@ -225,8 +254,16 @@ impl program::Executor for Executor {
         Ok(())
     }
 
-    fn run(&mut self, schedule: &Schedule, plan: &Plan) -> Result<()> {
-        self.execute(schedule, plan, &[]);
+    unsafe fn run(
+        &mut self,
+        schedule: &Schedule,
+        plan: &Plan,
+        part: Part,
+        bindings: &[Binding],
+    ) -> Result<()> {
+        bindings.iter().for_each(|binding| self.bound[binding.slot] = binding.address as usize);
+        self.execute(schedule, plan, part, &[]);
+        self.bound.fill(0);
         Ok(())
     }
 
@@ -252,13 +289,18 @@ impl program::Executor for Executor {
         Ok(())
     }
 
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        let Layout { first_gradient, gradient_len, len, .. } = self.layout;
+        (gradient_len > 0).then(|| Gradient::Host(self.buffer.own_cells(first_gradient..len)))
+    }
+
     fn synchronize(&mut self) -> Result<()> {
         Ok(())
     }
 
     fn profile(&mut self, schedule: &Schedule, plan: &Plan, repeats: usize) -> Result<Vec<(String, f32)>> {
         let times: Vec<AtomicU64> = schedule.work.iter().map(|_| AtomicU64::new(0)).collect();
-        let overlap: usize = (0..repeats).map(|_| self.execute(schedule, plan, &times)).sum();
+        let overlap: usize = (0..repeats).map(|_| self.execute(schedule, plan, Part::Whole, &times)).sum();
         let names = schedule.work.iter().map(|work| match work {
             Work::Chain(chain) => {
                 chain.stages.iter().map(|stage| stage.label()).collect::<Vec<_>>().join(" + ")

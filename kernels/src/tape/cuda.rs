@@ -6,7 +6,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use half::bf16;
 use half::slice::HalfFloatSliceExt;
 
-use super::program;
+use super::Part;
+use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
 use crate::device::cuda::{Graph, Launch, Memory, Staging, Stream};
 use crate::ops::cuda::{Allocator, Call, Context, PlanLayout, fuse};
@@ -17,6 +18,10 @@ use crate::ops::work::Work;
 use crate::ops::{Batch, Extent, Points, Precision, Var, Weights};
 use crate::{Device, Error, Result};
 
+/// With a slot's number added, this stands in a launch for the address of a caller's buffer. It is
+/// no address, no size, and as an f64 no number.
+const BOUND: u64 = 0x7ff5 << 48;
+
 /// What the launches depend on, beside the work.
 pub(super) struct Setting {
     pub multiprocessors: usize,
@@ -25,32 +30,39 @@ pub(super) struct Setting {
     pub weights: WeightAddresses,
 }
 
-/// Allocates the plan, then each slot, then whatever the passes need; and lists the launches.
+/// Allocates the plan, then each slot, then whatever the passes need; and lists the launches,
+/// with the number of those before the pause.
 pub(super) fn lower(
     work: &[Work],
     slots: &Slots,
     setting: Setting,
     allocator: &mut dyn Allocator,
-) -> Result<(Vec<Call>, Option<GradientBuffers>)> {
+) -> Result<(Vec<Call>, usize, Option<GradientBuffers>)> {
     let Setting { multiprocessors, runs, capacity, weights } = setting;
     let layout = PlanLayout::new(&capacity);
     let plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
-    let buffers =
-        slots.shapes.iter().map(|var| allocator.uninitialised(bytes(var))).collect::<Result<Vec<u64>>>()?;
+    let allocate = |(slot, var): (usize, _)| match slots.bound[slot] && !slots.in_table[slot] {
+        true => allocator.uninitialised(0).map(|_| BOUND + slot as u64),
+        false => allocator.uninitialised(bytes(var)),
+    };
+    let buffers = slots.shapes.iter().enumerate().map(allocate).collect::<Result<Vec<u64>>>()?;
     let tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();
 
     let mut context =
         Context { allocator, multiprocessors, runs, capacity, plan, weights, tensors, gradients: None };
-    let mut calls = Vec::new();
-    for work in work {
+    let (mut calls, mut pause) = (Vec::new(), 0);
+    for (index, work) in work.iter().enumerate() {
         match work {
             Work::Chain(chain) => calls.push(fuse(chain, &context)),
             Work::Pass(pass) => calls.extend(pass.lower(&mut context)?),
         }
+        calls.retain(|call| !call.blocks.contains(&0));
+        if slots.pause.is_none_or(|end| index < end) {
+            pause = calls.len();
+        }
     }
-    calls.retain(|call| !call.blocks.contains(&0));
-    Ok((calls, context.gradients))
+    Ok((calls, pause, context.gradients))
 }
 
 /// Counts bytes, and allocates nothing.
@@ -110,7 +122,9 @@ pub(super) struct Executor {
     shapes: Vec<Var>,
     gradients: Option<GradientBuffers>,
     launches: Vec<Launch>,
-    /// Absent if there is nothing to launch.
+    /// How many of them come before the pause.
+    pause: usize,
+    /// Absent if there is nothing to launch, or if addresses change from call to call.
     graph: Option<Graph>,
     layout: PlanLayout,
     staging: Staging,
@@ -129,22 +143,23 @@ impl Executor {
         let device = &weights.device;
         let gpu = device.require_gpu()?;
         // `stream` may be a caller's, which must not be waited for.
-        let mut arena = Arena { device, stream: &store.stream, held: Vec::new() };
+        let mut arena = Arena { device, stream: &store.private_stream, held: Vec::new() };
         let setting = Setting {
             multiprocessors: gpu.multiprocessors(),
             runs: weights.runs,
             capacity: *capacity,
             weights: store.addresses,
         };
-        let (calls, gradients) = lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
+        let (calls, pause, gradients) = lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
         let sources: Vec<_> = calls.iter().map(|call| call.kernel.source.clone()).collect();
         let functions = gpu.load(&sources)?;
         let launches: Vec<Launch> =
             calls.into_iter().zip(functions).map(|(call, f)| call.into_launch(f)).collect();
+        let is_fixed = !launches.is_empty() && !schedule.slots.bound.contains(&true);
         // SAFETY: each source asserts that its launch's fields, block and shared memory fit it. The
         // fields point into `memory` and `store`, which live as long as the graph, and the kernels
         // touch only the rows of a plan, which `Program` has checked and which fits `capacity`.
-        let graph = (!launches.is_empty()).then(|| unsafe { stream.capture(&launches) }).transpose()?;
+        let graph = is_fixed.then(|| unsafe { stream.capture(&launches) }).transpose()?;
         let layout = PlanLayout::new(capacity);
         Ok(Self {
             _store: Arc::clone(store),
@@ -153,6 +168,7 @@ impl Executor {
             shapes: schedule.slots.shapes.clone(),
             gradients,
             launches,
+            pause,
             graph,
             staging: Staging::new(device, layout.bytes())?,
             layout,
@@ -185,8 +201,34 @@ impl program::Executor for Executor {
         self.staging.send(&self.stream, to, &self.plan_bytes)
     }
 
-    fn run(&mut self, _: &Schedule, _: &Plan) -> Result<()> {
-        self.graph.as_ref().map_or(Ok(()), |graph| self.stream.replay(graph))
+    unsafe fn run(&mut self, schedule: &Schedule, _: &Plan, part: Part, bindings: &[Binding]) -> Result<()> {
+        if let Some(graph) = self.graph.as_ref().filter(|_| part == Part::Whole) {
+            return self.stream.replay(graph);
+        }
+        let copy = |is_written: bool| {
+            let mut copied = bindings
+                .iter()
+                .filter(|own| schedule.slots.in_table[own.slot] && own.is_written == is_written);
+            copied.try_for_each(|&Binding { slot, address, len, .. }| {
+                let (memory, var) = self.slot(slot);
+                let (to, from) =
+                    if is_written { (address, memory.address()) } else { (memory.address(), address) };
+                // SAFETY: both have the plan's rows.
+                unsafe { self.stream.copy_between(to, from, len * var.precision.gpu_bytes()) }
+            })
+        };
+        copy(false)?;
+        for mut launch in self.launches[part.of(self.pause, self.launches.len())].iter().cloned() {
+            for field in &mut launch.arguments {
+                *field = bindings
+                    .iter()
+                    .find(|own| BOUND + own.slot as u64 == *field)
+                    .map_or(*field, |own| own.address);
+            }
+            // SAFETY: as for the graph; the caller answers for the bindings, and spare rows are not touched.
+            unsafe { self.stream.launch(&launch) }?;
+        }
+        copy(true)
     }
 
     fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()> {
@@ -222,6 +264,10 @@ impl program::Executor for Executor {
         });
         let (memory, offset) = found.ok_or_else(|| Error::input("the program has no backward pass"))?;
         self.stream.download(memory, offset, cast_slice_mut(values))
+    }
+
+    fn gradient(&mut self) -> Option<Gradient<'_>> {
+        self.gradients.map(|own| Gradient::Gpu { address: own.values, run_len: own.run_len })
     }
 
     fn synchronize(&mut self) -> Result<()> {

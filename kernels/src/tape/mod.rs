@@ -29,13 +29,19 @@
 //! # Ok::<(), ppe_kernels::Error>(())
 //! ```
 
+mod buffers;
 mod cpu;
 mod cuda;
+mod parts;
 mod program;
 mod schedule;
+mod weight_map;
 
+pub use buffers::{Buffers, RawBuffer, Readable, Writable};
+pub use parts::Part;
 pub use program::Program;
 use schedule::{Schedule, Slots};
+pub use weight_map::WeightMap;
 
 pub use crate::ops::cuda::Kernel;
 use crate::ops::weights::cuda::WeightAddresses;
@@ -226,7 +232,7 @@ impl Tape {
     /// Records [`Self::backward`], then each run's gradient clip and AdamW step.
     pub fn minimise(&mut self, loss: Var) -> Result<()> {
         self.backward(loss)?;
-        let params = self.gradients.as_ref().map(Gradients::params).unwrap_or_default();
+        let params = self.learned();
         if params.is_empty() {
             return Err(Error::input("the loss depends on no parameter"));
         }
@@ -254,7 +260,7 @@ impl Tape {
             let Recording { work, parameters, .. } = &self.recording;
             let gradient_len = self.gradients.as_ref().map_or(0, |_| parameters.len());
             let slots = Slots::assign(&self.recording);
-            return Ok(cpu::Layout::new(work, &slots, gradient_len, runs, extent).bytes());
+            return Ok(cpu::Layout::new(work, &slots, gradient_len, [runs, device.threads()], extent).bytes());
         };
         self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
     }
@@ -269,7 +275,7 @@ impl Tape {
         let weights = WeightAddresses { len: self.recording.parameters.len() as u64, ..Default::default() };
         let (setting, mut tally) =
             (cuda::Setting { multiprocessors, runs, capacity: *extent, weights }, cuda::Tally(0));
-        let (calls, _) =
+        let (calls, ..) =
             cuda::lower(&self.recording.work, &Slots::assign(&self.recording), setting, &mut tally)?;
         Ok((calls.into_iter().map(|call| call.kernel).collect(), tally.0))
     }

@@ -1,19 +1,44 @@
 //! A compiled tape: load a batch, write the inputs, run, read the outputs.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
+use super::buffers::Access;
 use super::schedule::Schedule;
-use super::{cpu, cuda};
+use super::{Buffers, Part, cpu, cuda};
 use crate::device::cuda::Stream;
 use crate::ops::plan::Plan;
 use crate::ops::{Batch, Extent, Store, Var, Weights};
 use crate::{Error, ErrorKind, Result};
 
+/// A caller's buffer for one slot. It has the loaded plan's rows, on the executor's device.
+#[derive(Clone, Copy)]
+pub(super) struct Binding {
+    pub slot: usize,
+    pub address: u64,
+    pub len: usize,
+    pub is_written: bool,
+}
+
+/// The flat gradients of all runs, one after another.
+pub(super) enum Gradient<'a> {
+    Host(&'a [Cell<f32>]),
+    Gpu { address: u64, run_len: u64 },
+}
+
 /// A schedule's buffers on one device, for plans up to one extent.
 pub(super) trait Executor: Send {
     /// Takes what it needs of the plan and the batch's points.
     fn load(&mut self, plan: &Plan, batch: &Batch) -> Result<()>;
-    fn run(&mut self, schedule: &Schedule, plan: &Plan) -> Result<()>;
+    /// # Safety
+    /// Every bound slot that `part` uses must have a binding, which stays valid until the work has ended.
+    unsafe fn run(
+        &mut self,
+        schedule: &Schedule,
+        plan: &Plan,
+        part: Part,
+        bindings: &[Binding],
+    ) -> Result<()>;
     /// Stores whole rows in buffer `slot`, from `first_row` on.
     fn write(&mut self, slot: usize, first_row: usize, values: &[f32]) -> Result<()>;
     /// Fetches whole rows of buffer `slot`, from the first on.
@@ -21,6 +46,8 @@ pub(super) trait Executor: Send {
     /// Where buffer `slot` lies on a GPU.
     fn address(&self, slot: usize) -> Option<u64>;
     fn read_gradient(&mut self, run: usize, values: &mut [f32]) -> Result<()>;
+    /// Absent without a backward pass.
+    fn gradient(&mut self) -> Option<Gradient<'_>>;
     fn synchronize(&mut self) -> Result<()>;
     /// Runs the schedule `repeats` times, and gives each launch's name and mean microseconds.
     fn profile(&mut self, schedule: &Schedule, plan: &Plan, repeats: usize) -> Result<Vec<(String, f32)>>;
@@ -68,14 +95,14 @@ pub struct Program {
     executor: Option<Box<dyn Executor>>,
     /// Takes the place of the weights' own.
     stream: Option<Arc<Stream>>,
-    /// Whether the loaded batch has been run.
-    ran: bool,
+    /// The last part that was run on the loaded batch.
+    ran: Option<Part>,
 }
 
 impl Program {
     pub(super) fn new(schedule: Schedule, weights: &Weights) -> Self {
         let (plan, capacity) = (Plan::default(), Extent::default());
-        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, stream: None, ran: false }
+        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, stream: None, ran: None }
     }
 
     /// Makes room for batches up to `extent`, and compiles the kernels. Unloads the batch.
@@ -87,7 +114,7 @@ impl Program {
     /// Makes `batch` the one that the next calls work on, growing if it must. Inputs are then
     /// undefined until they are written.
     pub fn load(&mut self, batch: &Batch) -> Result<()> {
-        self.ran = false;
+        self.ran = None;
         self.try_load(batch).inspect_err(|_| self.plan.clear())
     }
 
@@ -129,8 +156,83 @@ impl Program {
 
     /// Runs the tape on the loaded batch.
     pub fn run(&mut self) -> Result<()> {
-        loaded(&mut self.executor, &self.plan)?.run(&self.schedule, &self.plan)?;
-        self.ran = true;
+        self.run_on(Part::Whole, Buffers::new())
+    }
+
+    /// Takes these inputs and outputs out of the program's memory: each [`Self::run_on`] gives a buffer
+    /// of the caller's for them, which the kernels use in place. Unloads the batch.
+    ///
+    /// A buffer has its tensor's rows, with each run's starting on a multiple of 64.
+    ///
+    /// ```
+    /// use ppe_kernels::Device;
+    /// use ppe_kernels::ops::{Add, Batch, Parameters, Precision, Rows, Set, Step, Weights};
+    /// use ppe_kernels::tape::{Buffers, Part, Tape};
+    ///
+    /// let mut tape = Tape::inference(&Parameters::new());
+    /// let x = tape.input(Rows::Tokens, 32, Precision::Full)?;
+    /// let y = tape.apply(Add(x, x)).and_then(|y| tape.output(y))?;
+    /// let mut program = tape.compile(&Weights::frozen(&Device::cpu(), &Parameters::new(), 1)?)?;
+    /// program.bind([x, y])?;
+    /// let mut batch = Batch::new();
+    /// batch.push_run(0, Step::default(), [Set::of_rows(2)]);
+    /// program.load(&batch)?;
+    /// let mut sums = [0.0; 64];
+    /// program.run_on(Part::Whole, Buffers::new().read("x", x, &[1.5; 64]).write("y", y, &mut sums))?;
+    /// assert_eq!(sums, [3.0; 64]);
+    /// # Ok::<(), ppe_kernels::Error>(())
+    /// ```
+    pub fn bind(&mut self, vars: impl IntoIterator<Item = Var>) -> Result<()> {
+        self.plan.clear();
+        self.executor = None;
+        for var in vars {
+            let slot = self.kept_slot(var)?;
+            self.schedule.slots.bound[slot] = true;
+        }
+        Ok(())
+    }
+
+    /// Runs `part` of the tape on the loaded batch, with a buffer for each [bound](Self::bind) tensor
+    /// that it uses. On a GPU a program with bound tensors only launches kernels, so a graph of the
+    /// caller's can record this.
+    pub fn run_on(&mut self, part: Part, buffers: Buffers) -> Result<()> {
+        loaded(&mut self.executor, &self.plan)?;
+        let (schedule, plan, weights) = (&self.schedule, &self.plan, &self.weights);
+        if part == Part::Backward && self.ran != Some(Part::Forward) && schedule.carries_over() {
+            return Err(Error::input("the backward part needs the forward part to run just before it"));
+        }
+        let (mut bindings, mut loans) = (Vec::<Binding>::new(), Vec::new());
+        for (name, var, access) in buffers.0 {
+            let (slot, is_written) = (self.kept_slot(var)?, schedule.is_written(var, part));
+            let fault = match access {
+                _ if !schedule.is_bound(var) => "is not bound",
+                _ if bindings.iter().any(|binding| binding.slot == slot) => "has two buffers",
+                Access::Read(_) if is_written => "is written, but was given to be read",
+                _ => "",
+            };
+            if !fault.is_empty() {
+                return Err(Error::input(format!("`{name}` {fault}")));
+            }
+            let len = plan.runs.last().map_or(0, |run| run.range(var.rows).end) * var.cols;
+            let loan = access.borrow(name, &weights.device, len, var.precision)?;
+            bindings.push(Binding { slot, address: loan.address(), len, is_written });
+            loans.push(loan);
+        }
+        let has_buffer =
+            |var: &Var| bindings.iter().any(|binding| binding.slot == schedule.slots.of_tensor[var.id]);
+        let mut needed =
+            schedule.kept.iter().filter(|&&var| schedule.is_bound(var) && schedule.is_used(var, part));
+        if let Some(var) = needed.find(|var| !has_buffer(var)) {
+            return Err(Error::input(format!(
+                "a bound tensor, {:?} x {}, has no buffer",
+                var.rows, var.cols
+            ))
+            .help("give it to Program::run_on"));
+        }
+        // SAFETY: the buffers were checked above. A host's are borrowed until the work has ended, and
+        // a GPU's until it is queued on the stream that orders their use.
+        unsafe { loaded(&mut self.executor, &self.plan)?.run(&self.schedule, &self.plan, part, &bindings) }?;
+        self.ran = Some(part);
         Ok(())
     }
 
@@ -144,7 +246,7 @@ impl Program {
     /// As [`Self::read`], appending to `values`.
     pub fn read_into(&mut self, output: Var, values: &mut Vec<f32>) -> Result<()> {
         let (slot, cols, start) = (self.slot(output)?, output.cols, values.len());
-        self.expect_ran()?;
+        self.expect_ran(self.schedule.is_written(output, Part::Backward))?;
         let ranges = self.plan.runs.iter().map(|run| run.range(output.rows));
         values.resize(start + ranges.clone().next_back().map_or(0, |rows| rows.end) * cols, 0.0);
         let fetched = &mut values[start..];
@@ -162,7 +264,7 @@ impl Program {
 
     /// A run's flat gradient from the last batch, before the clip. What got none is zero.
     pub fn gradient(&mut self, run: usize) -> Result<Vec<f32>> {
-        self.expect_ran()?;
+        self.expect_ran(true)?;
         if self.schedule.gradients.is_none() || self.plan.runs.iter().all(|plan| plan.run as usize != run) {
             return Err(Error::input(format!("run {run} has no gradient"))
                 .help("record a backward pass, and give the run sets in the batch"));
@@ -170,6 +272,17 @@ impl Program {
         let mut values = vec![0.0; self.weights.parameters.len()];
         loaded(&mut self.executor, &self.plan)?.read_gradient(run, &mut values)?;
         Ok(values)
+    }
+
+    /// The gradients of all runs of `weights`, which must be its own.
+    pub(super) fn whole_gradient(&mut self, weights: &Weights) -> Result<Gradient<'_>> {
+        self.expect_ran(true)?;
+        let is_own =
+            self.weights.are(weights) && self.stream.is_none() && self.plan.runs.len() == weights.runs;
+        loaded(&mut self.executor, &self.plan)?.gradient().filter(|_| is_own).ok_or_else(|| {
+            Error::input("the program has no gradient for each run of these weights")
+                .help("record a backward pass, and give every run sets in the batch")
+        })
     }
 
     /// Waits for the queued work.
@@ -180,6 +293,9 @@ impl Program {
     /// Runs the loaded batch `repeats` times, one launch at a time, and gives each launch's name
     /// and microseconds.
     pub fn profile(&mut self, repeats: usize) -> Result<Vec<(String, f32)>> {
+        if self.schedule.slots.bound.contains(&true) {
+            return Err(Error::input("a program with bound tensors cannot be profiled"));
+        }
         loaded(&mut self.executor, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
     }
 
@@ -220,7 +336,18 @@ impl Program {
         Ok(())
     }
 
+    /// Of a tensor in the program's own memory.
     fn slot(&self, var: Var) -> Result<usize> {
+        let slot = self.kept_slot(var)?;
+        if self.schedule.slots.bound[slot] {
+            return Err(
+                Error::input("the tensor is bound to a buffer of yours").help("give that to Program::run_on")
+            );
+        }
+        Ok(slot)
+    }
+
+    fn kept_slot(&self, var: Var) -> Result<usize> {
         if !self.schedule.kept.contains(&var) {
             return Err(Error::input("the tensor is not an input or an output of this program")
                 .help("keep it with Tape::output"));
@@ -228,8 +355,12 @@ impl Program {
         Ok(self.schedule.slots.of_tensor[var.id])
     }
 
-    fn expect_ran(&self) -> Result<()> {
-        if self.ran { Ok(()) } else { Err(Error::input("the loaded batch has not been run")) }
+    fn expect_ran(&self, to_the_end: bool) -> Result<()> {
+        if self.ran.is_some_and(|part| part != Part::Forward || !to_the_end) {
+            Ok(())
+        } else {
+            Err(Error::input("the loaded batch has not been run"))
+        }
     }
 }
 

@@ -1,7 +1,10 @@
 //! A finished tape: its work in order, and the buffers that its tensors share.
 
+use std::ops::Range;
+
 use super::Tape;
-use crate::ops::work::Work;
+use super::parts::{Part, tensors_of, uses};
+use crate::ops::work::{Pass, Work};
 use crate::ops::{Check, Gradients, Recording, Var};
 
 pub(super) struct Schedule {
@@ -10,15 +13,49 @@ pub(super) struct Schedule {
     pub slots: Slots,
     /// The tensors that the caller may read or write.
     pub kept: Vec<Var>,
+    pub inputs: Vec<Var>,
     pub gradients: Option<Gradients>,
+    /// By tensor id: whether the forward part uses it, and whether the backward part does.
+    uses: Vec<[bool; 2]>,
 }
 
 impl Schedule {
     pub fn new(tape: Tape) -> Self {
-        let Tape { recording, gradients, .. } = tape;
-        let slots = Slots::assign(&recording);
+        let Tape { recording, inputs, gradients, .. } = tape;
+        let mut slots = Slots::assign(&recording);
+        for var in gradients.iter().flat_map(Pass::tensors).flatten() {
+            slots.in_table[slots.of_tensor[var.id]] = true;
+        }
         let kept = recording.tensors.iter().filter(|tensor| tensor.kept).map(|tensor| tensor.var).collect();
-        Self { work: recording.work, checks: recording.checks, slots, kept, gradients }
+        let uses = uses(&recording.work, slots.pause.unwrap_or(usize::MAX), recording.tensors.len());
+        Self { work: recording.work, checks: recording.checks, slots, kept, inputs, gradients, uses }
+    }
+
+    /// The numbers of the pieces of work in `part`.
+    pub fn range(&self, part: Part) -> Range<usize> {
+        part.of(self.slots.pause.unwrap_or(self.work.len()), self.work.len())
+    }
+
+    pub fn is_bound(&self, var: Var) -> bool {
+        self.slots.bound[self.slots.of_tensor[var.id]]
+    }
+
+    pub fn is_used(&self, var: Var, part: Part) -> bool {
+        self.uses[var.id][part.of(1, 2)].contains(&true)
+    }
+
+    /// A tensor is written only by the part that first uses it.
+    pub fn is_written(&self, var: Var, part: Part) -> bool {
+        let is_older = part == Part::Backward && self.is_used(var, Part::Forward);
+        self.is_used(var, part) && !is_older && !self.inputs.contains(&var)
+    }
+
+    /// Whether the backward part reads something that the forward part left in the program's own memory.
+    pub fn carries_over(&self) -> bool {
+        let is_given = |id: usize| {
+            self.slots.bound[self.slots.of_tensor[id]] || self.inputs.iter().any(|var| var.id == id)
+        };
+        self.uses.iter().enumerate().any(|(id, uses)| *uses == [true; 2] && !is_given(id))
     }
 }
 
@@ -27,6 +64,12 @@ pub(super) struct Slots {
     pub shapes: Vec<Var>,
     /// For each buffer, whether the caller reads or writes it.
     pub kept: Vec<bool>,
+    /// For each buffer, whether it is the caller's own.
+    pub bound: Vec<bool>,
+    /// For each buffer, whether the parameters' gradients read it. A GPU finds those through a table.
+    pub in_table: Vec<bool>,
+    /// How much of the work comes before the tape's pause, if it has one.
+    pub pause: Option<usize>,
     /// The buffer of each tensor, by its id.
     pub of_tensor: Vec<usize>,
     /// For each tensor, whether a tile is done with its rows when it leaves their one chain.
@@ -62,6 +105,9 @@ impl Slots {
         let mut slots = Self {
             shapes: Vec::new(),
             kept: Vec::new(),
+            bound: Vec::new(),
+            in_table: Vec::new(),
+            pause: recording.pause,
             of_tensor: vec![0; order.len()],
             passing: passing(recording),
         };
@@ -80,6 +126,8 @@ impl Slots {
             (slots.of_tensor[var.id], busy_until[slot]) = (slot, last);
         }
         slots.kept = busy_until.iter().map(|&last| last == usize::MAX).collect();
+        slots.bound = vec![false; slots.kept.len()];
+        slots.in_table = slots.bound.clone();
         slots
     }
 }
@@ -88,13 +136,8 @@ fn passing(recording: &Recording) -> Vec<bool> {
     let mut passing: Vec<bool> = recording.tensors.iter().map(|tensor| !tensor.kept).collect();
     let mut homes = vec![None; passing.len()];
     for (index, work) in recording.work.iter().enumerate() {
-        let (rows, vars) = match work {
-            Work::Chain(chain) => {
-                (Some(chain.rows), chain.stages.iter().flat_map(|stage| stage.tensors()).collect())
-            }
-            Work::Pass(pass) => (None, pass.tensors()),
-        };
-        for var in vars.into_iter().flatten() {
+        let rows = if let Work::Chain(chain) = work { Some(chain.rows) } else { None };
+        for var in tensors_of(work) {
             passing[var.id] &= rows == Some(var.rows) && *homes[var.id].get_or_insert(index) == index;
         }
     }

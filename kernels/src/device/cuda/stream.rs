@@ -205,11 +205,17 @@ impl Stream {
         from_offset: usize,
         bytes: usize,
     ) -> Result<()> {
-        let (to, from) = (to.span(to_offset, bytes)?, from.span(from_offset, bytes)?);
+        // SAFETY: both spans are checked.
+        unsafe { self.copy_between(to.span(to_offset, bytes)?, from.span(from_offset, bytes)?, bytes) }
+    }
+
+    /// # Safety
+    /// Both addresses must have `bytes` until the stream has done the copy.
+    pub(crate) unsafe fn copy_between(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         if bytes == 0 {
             return Ok(());
         }
-        // SAFETY: both spans were checked.
+        // SAFETY: the caller's promise.
         unsafe { self.gpu.bind()?.api.cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle) }
             .or_error("copy on the GPU")
     }

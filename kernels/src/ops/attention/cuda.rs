@@ -43,23 +43,25 @@ impl Forward {
             "AttentionShape<{}, {}, {}, {}, {}, {bands}, {short_step}, {long_step}>",
             self.head_size,
             self.heads,
-            self.queries.is_some(),
+            self.inputs[1].cols / self.y.cols,
             self.weights.is_some(),
             self.site.is_some(),
         );
+        let [queries, keys, values] = self.inputs.map(|var| context.address(var));
         let shared = [
             context.plan.spans[0],
             context.plan.spans[1],
             short_spans as u64,
             long_blocks as u64,
-            context.address(self.queries.unwrap_or(self.tokens)),
-            context.address(self.tokens),
+            queries,
+            keys,
+            values,
             context.address(self.weights),
             context.address(self.log_sums),
             u64::from(self.site.unwrap_or(0)) << 32 | u64::from(self.scale.to_bits()),
         ];
         let mut functor = Functor::new(file, name, &[&shape], [&shared[..], own].concat());
-        if self.queries.is_some() {
+        if self.is_readout() {
             functor.name = name.replace("Attention", "Readout");
         }
         functor.call([sides * (long_blocks + short_blocks), 1], 32 * WARPS, resident, shared_bytes)
@@ -69,7 +71,7 @@ impl Forward {
 impl Pass for Forward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = match self.head_size {
-            _ if self.queries.is_some() => Tiling { bands: 1, resident: 2 },
+            _ if self.is_readout() => Tiling { bands: 1, resident: 2 },
             ..=32 if self.weights.is_none() => Tiling { bands: 2, resident: 3 },
             0..=64 => Tiling { bands: 2, resident: 2 },
             _ => Tiling { bands: 1, resident: 2 },
@@ -92,8 +94,8 @@ impl Pass for Backward {
             33..=64 => Tiling { bands: 1, resident: 3 },
             _ => Tiling { bands: 1, resident: 2 },
         };
-        let d_queries = self.d_queries.unwrap_or(self.d_tokens);
-        let own = [self.dy, self.overlaps, d_queries, self.d_tokens].map(|var| context.address(var));
+        let [d_queries, d_keys, d_values] = self.gradients;
+        let own = [self.dy, self.overlaps, d_queries, d_keys, d_values].map(|var| context.address(var));
         Ok(vec![self.forward.call(context, "attention_backward.cu", "AttentionBackward", tiling, 2, &own)])
     }
 }

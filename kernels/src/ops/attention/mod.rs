@@ -43,8 +43,9 @@ pub const HEAD_SIZES: [usize; 8] = [8, 16, 24, 32, 48, 64, 96, 128];
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Attention {
-    queries: Option<Var>,
-    tokens: Var,
+    inputs: Inputs,
+    /// How many of the three lie in the tensor of the keys.
+    parts: usize,
     heads: usize,
     scale: Option<f32>,
     weights: Option<Var>,
@@ -55,7 +56,12 @@ impl Attention {
     /// Every token attends to its set. `qkv` holds the queries, the keys and the values side by
     /// side, each head after head. The result has a row for each token.
     pub fn within(qkv: Var, heads: usize) -> Self {
-        Self { queries: None, tokens: qkv, heads, scale: None, weights: None, dropout: false }
+        Self { inputs: [qkv; 3], parts: 3, heads, scale: None, weights: None, dropout: false }
+    }
+
+    /// As [`Self::within`], with the queries, the keys and the values in a tensor each.
+    pub fn apart(inputs: [Var; 3], heads: usize) -> Self {
+        Self { inputs, parts: 1, ..Self::within(inputs[0], heads) }
     }
 
     /// One query for each set attends to that set. `kv` holds the tokens' keys and values side by
@@ -72,7 +78,7 @@ impl Attention {
     /// # Ok::<(), ppe_kernels::Error>(())
     /// ```
     pub fn readout(queries: Var, kv: Var, heads: usize) -> Self {
-        Self { queries: Some(queries), ..Self::within(kv, heads) }
+        Self { inputs: [queries, kv, kv], parts: 2, ..Self::within(kv, heads) }
     }
 
     /// Sets the positive factor of the scores. The default is one over the root of the head size.
@@ -97,12 +103,12 @@ impl Attention {
     }
 }
 
+/// The tensors of the queries, the keys and the values. Those that share one lie in it in that order.
+type Inputs = [Var; 3];
+
 #[derive(Clone, Copy)]
 struct Forward {
-    /// `[sets, inner]` for a readout; otherwise the queries are the first third of `tokens`.
-    queries: Option<Var>,
-    /// Its last `2 * inner` columns are the keys, then the values.
-    tokens: Var,
+    inputs: Inputs,
     weights: Option<Var>,
     heads: usize,
     head_size: usize,
@@ -121,13 +127,12 @@ struct Overlap {
     overlaps: Var,
 }
 
-/// Overwrites `d_tokens`, and `d_queries` for a readout.
+/// Overwrites `gradients`.
 struct Backward {
     forward: Forward,
     dy: Var,
     overlaps: Var,
-    d_queries: Option<Var>,
-    d_tokens: Var,
+    gradients: Inputs,
 }
 
 pub(super) fn expect_scale(scale: f32) -> Result<()> {
@@ -137,46 +142,62 @@ pub(super) fn expect_scale(scale: f32) -> Result<()> {
     Ok(())
 }
 
-impl Op for Attention {
-    fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { queries, tokens, heads, weights, .. } = self;
-        recording.expect_own("attention", [tokens].into_iter().chain(queries).chain(weights))?;
-        let (parts, rows) = if queries.is_some() { (2, Rows::Sets) } else { (3, Rows::Tokens) };
-        let inner = tokens.cols / parts;
+impl Attention {
+    /// Gives the result, of any width, and the logarithms of the denominators if they are saved.
+    pub(crate) fn record_any_width(self, recording: &mut Recording) -> Result<(Var, Option<Var>)> {
+        let Self { inputs: inputs @ [queries, keys, values], parts, heads, weights, .. } = self;
+        recording.expect_own("attention", inputs.into_iter().chain(weights))?;
+        let (inner, rows) = (keys.cols / parts, if parts == 2 { Rows::Sets } else { Rows::Tokens });
         let head_size = inner.checked_div(heads).unwrap_or(0);
-        if !HEAD_SIZES.contains(&head_size) || parts * heads * head_size != tokens.cols {
+        if !HEAD_SIZES.contains(&head_size) || parts * heads * head_size != keys.cols {
             return Err(Error::input(format!(
                 "{} columns are not {parts} parts of {heads} heads with a size in {HEAD_SIZES:?}",
-                tokens.cols
+                keys.cols
             ))
             .help("pad each head with zeros to the next of these sizes"));
         }
-        tokens.expect("attention's input", Rows::Tokens, tokens.cols, Precision::Half)?;
-        queries.map(|q| q.expect("attention's query", Rows::Sets, inner, Precision::Half)).transpose()?;
+        for input in [keys, values] {
+            input.expect("attention's input", Rows::Tokens, keys.cols, Precision::Half)?;
+        }
+        if parts < 3 {
+            queries.expect("attention's query", rows, inner, Precision::Half)?;
+        }
         weights.map(|w| w.expect("attention's weight", Rows::Tokens, 1, Precision::Full)).transpose()?;
         let scale = self.scale.unwrap_or((head_size as f32).sqrt().recip());
         expect_scale(scale)?;
         let y = recording.tensor(rows, inner, Precision::Half);
-        y.expect_slabs("attention's result")?;
         let (site, log_sums) = (recording.site(self.dropout), recording.saved(rows, heads, Precision::Full));
-        let forward = Forward { queries, tokens, weights, heads, head_size, scale, site, log_sums, y };
+        let forward = Forward { inputs, weights, heads, head_size, scale, site, log_sums, y };
         recording.pass(forward);
 
-        Ok(recording.rule(y, move |recording, dy| {
+        recording.rule(y, move |recording, dy| {
             let overlaps = recording.tensor(rows, heads, Precision::Full);
             recording.stage(Overlap { y, dy, overlaps });
-            let (d_queries, d_tokens) = (queries.map(|q| recording.like(q)), recording.like(tokens));
-            recording.pass(Backward { forward, dy, overlaps, d_queries, d_tokens });
-            for (x, gradient) in queries.zip(d_queries).into_iter().chain([(tokens, d_tokens)]) {
-                recording.hand_over(x, gradient);
-            }
-        }))
+            let distinct: Vec<_> = inputs[..4 - parts].iter().map(|&x| (x, recording.like(x))).collect();
+            let gradients = [0, 1, 2].map(|part: usize| distinct[part.min(3 - parts)].1);
+            recording.pass(Backward { forward, dy, overlaps, gradients });
+            distinct.into_iter().for_each(|(x, gradient)| recording.hand_over(x, gradient));
+        });
+        Ok((y, log_sums))
+    }
+}
+
+impl Op for Attention {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let (y, _) = self.record_any_width(recording)?;
+        y.expect_slabs("attention's result").map(|()| y)
+    }
+}
+
+impl Forward {
+    fn is_readout(&self) -> bool {
+        self.y.rows == Rows::Sets
     }
 }
 
 impl Pass for Forward {
     fn tensors(&self) -> Vec<Option<Var>> {
-        vec![self.queries, Some(self.tokens), self.weights, self.log_sums, Some(self.y)]
+        [self.inputs.map(Some), [self.weights, self.log_sums, Some(self.y)]].concat()
     }
 }
 
@@ -192,10 +213,7 @@ impl Stage for Overlap {
 
 impl Pass for Backward {
     fn tensors(&self) -> Vec<Option<Var>> {
-        [
-            self.forward.tensors(),
-            vec![Some(self.dy), Some(self.overlaps), self.d_queries, Some(self.d_tokens)],
-        ]
-        .concat()
+        let own = [self.dy, self.overlaps].into_iter().chain(self.gradients).map(Some);
+        self.forward.tensors().into_iter().chain(own).collect()
     }
 }

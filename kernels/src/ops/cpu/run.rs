@@ -23,6 +23,8 @@ pub(crate) enum Place {
     Workspace(usize),
     /// It has the rows of one tile, this far into the scratch of the thread that works on that.
     Tile(usize),
+    /// As `Whole`, but in the caller's buffer with this number, which has no spare rows at its end.
+    Bound(usize),
 }
 
 /// A piece of a program's buffer for each thread.
@@ -66,6 +68,8 @@ pub(crate) struct Run<'a> {
     pub buffer: &'a Buffer,
     /// By tensor id.
     pub places: &'a [Place],
+    /// The addresses of the caller's buffers.
+    pub bound: &'a [usize],
     pub workspace: usize,
     pub gradient: usize,
     pub scratch: &'a ScratchPool,
@@ -97,7 +101,7 @@ impl Run<'_> {
         &self.points[set.first_point as usize..][places.start.max(1) - 1..places.end - 1]
     }
 
-    /// The run's rows of `var`, with the spare ones of its last tile.
+    /// The run's rows of `var`, with the spare ones of its last tile unless the tensor is bound.
     ///
     /// # Safety
     /// No cell may be written by one task while another reads or writes it.
@@ -106,6 +110,14 @@ impl Run<'_> {
         let start = match self.places[var.id] {
             Place::Whole(start) => start + self.record.range(var.rows).start * var.cols,
             Place::Workspace(start) => self.workspace + start,
+            Place::Bound(buffer) => {
+                let rows = self.record.range(var.rows);
+                let first = std::ptr::with_exposed_provenance::<Cell<f32>>(self.bound[buffer]);
+                assert!(!first.is_null());
+                // SAFETY: the program has checked that the buffer has the plan's rows.
+                let cells = unsafe { std::slice::from_raw_parts(first, rows.end * var.cols) };
+                return Block::new(&cells[rows.start * var.cols..], rows.len(), var.cols);
+            }
             Place::Tile(_) => unreachable!("a tensor of one chain is reached through its tiles"),
         };
         let rows = self.rows(var.rows).next_multiple_of(TILE_ROWS);
@@ -197,7 +209,8 @@ impl Tile<'_> {
         }
         let first = self.plan.row_in_run as usize;
         // SAFETY: within a chain, these rows are this tile's alone.
-        unsafe { self.run.tensor(var) }.sub_rows(first..first + TILE_ROWS)
+        let all = unsafe { self.run.tensor(var) };
+        all.sub_rows(first..all.rows().min(first + TILE_ROWS))
     }
 
     /// One row for each of its live [bands](crate::ops::Recording::bands).

@@ -2,7 +2,7 @@ use std::cell::Cell;
 
 use fearless_simd::prelude::*;
 
-use super::{Embed, Forward, Kinds, NO_COLUMN, Token};
+use super::{Embed, Forward, Kinds, NO_COLUMN, Token, TokensOf};
 use crate::ops::Param;
 use crate::ops::cpu::math::{cos_sin, fraction_of_product};
 use crate::ops::cpu::{Block, Scratch, Stage, Tile, load, splat, store, vectorised};
@@ -10,6 +10,10 @@ use crate::ops::plan::TILE_ROWS;
 use crate::ops::weights::cpu::Values;
 
 impl Token {
+    fn of_point(birth: f32, death: f32) -> Self {
+        Self { birth, death, is_point: 1.0, column: NO_COLUMN }
+    }
+
     #[inline(always)]
     pub fn read(tokens: Block, row: usize) -> Self {
         let cells = tokens.row(row);
@@ -82,14 +86,30 @@ fn look_up(table: Block, token: Token, sums: &[Cell<f32>]) {
     }
 }
 
+impl Stage for TokensOf {
+    fn compute(&self, tile: &Tile) {
+        let (points, tokens) = (tile.of(self.points), tile.of(self.tokens));
+        for row in 0..tile.rows() {
+            Token::of_point(points.row(row)[0].get(), points.row(row)[1].get()).write(tokens, row);
+        }
+    }
+}
+
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
-        let Embed { frequencies, weight, kinds, .. } = self.embed;
+        let Embed { frequencies, weight, kinds, points, .. } = self.embed;
         let (tokens, y, mut scratch) = (tile.of(self.tokens), tile.of(self.y), tile.scratch);
-        kinds.gather(tile, tokens, y, &mut scratch);
+        let addend = if points.is_some() {
+            let bias = scratch.take(1, y.cols());
+            look_up(tile.weights.of(kinds.table), Token::of_point(0.0, 0.0), bias.row(0));
+            bias.repeated(y.rows())
+        } else {
+            kinds.gather(tile, tokens, y, &mut scratch);
+            y
+        };
         let features = scratch.take(y.rows(), weight.cols);
         fourier(features, tokens, &tile.weights, frequencies);
-        tile.weights.project(y, features, weight, y);
+        tile.weights.project(y, features, weight, addend);
     }
 
     fn scratch_len(&self) -> usize {

@@ -1,5 +1,11 @@
-use super::{Embed, Forward, Kinds};
+use super::{Embed, Forward, Kinds, TokensOf};
 use crate::ops::cuda::{Context, Functor, Stage};
+
+impl Stage for TokensOf {
+    fn lower(&self, context: &Context) -> Functor {
+        Functor::new("embed.cu", "TokensOf", &[], [self.points, self.tokens].map(|var| context.address(var)))
+    }
+}
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
@@ -9,7 +15,7 @@ impl Stage for Forward {
         Functor::new(
             "embed.cu",
             "Embed",
-            &[&frequencies.rows, &weight.rows],
+            &[&frequencies.rows, &weight.rows, &self.embed.points.is_some()],
             [&sizes[..], &[context.address(self.tokens), context.address(self.y)]].concat(),
         )
     }

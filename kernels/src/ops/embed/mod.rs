@@ -6,7 +6,7 @@ mod cuda;
 use bytemuck::{Pod, Zeroable};
 
 use super::add::half_copy;
-use super::frequency_gradient::FrequencyGradient;
+use super::frequency_gradient::{FrequencyGradient, PointGradient};
 use super::gradient::{Job, Operand};
 use super::linear::pull_back;
 use super::work::Stage;
@@ -34,6 +34,7 @@ pub struct Embed {
     pub(crate) weight: Param,
     kinds: Kinds,
     learned: bool,
+    points: Option<Var>,
 }
 
 /// The learned vectors that depend on a token's kind alone.
@@ -73,6 +74,7 @@ impl Embed {
             weight: parameters.matrix(width, (2 * frequencies).next_multiple_of(COLUMN_MULTIPLE))?,
             kinds: Kinds { table: parameters.table(width, Kinds::count(channels))?, channels, cls: true },
             learned: false,
+            points: None,
         })
     }
 
@@ -90,6 +92,13 @@ impl Embed {
     #[must_use]
     pub fn learned(self, learned: bool) -> Self {
         Self { learned, ..self }
+    }
+
+    /// Embeds the rows of `points`, two columns in full precision, in place of the batch's points. They
+    /// get a gradient. The sets are then [`Set::of_rows`](super::Set::of_rows), without CLS or channels.
+    #[must_use]
+    pub fn of(self, points: Var) -> Self {
+        Self { points: Some(points), ..self }
     }
 
     /// `[frequencies, 2]`, in turns per unit of birth and of death.
@@ -146,7 +155,19 @@ pub(crate) fn expect_points(recording: &mut Recording) {
     });
 }
 
-/// Gathers `tokens` from the batch's points, and embeds them.
+/// Makes a token of each row of `points`.
+struct TokensOf {
+    points: Var,
+    tokens: Var,
+}
+
+fn tokens_of(recording: &mut Recording, points: Var) -> Var {
+    let tokens = token_tensor(recording);
+    recording.stage(TokensOf { points, tokens });
+    tokens
+}
+
+/// Embeds `tokens`, which it first gathers from the batch unless the points are a tensor.
 struct Forward {
     embed: Embed,
     tokens: Var,
@@ -155,26 +176,53 @@ struct Forward {
 
 impl Op for Embed {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { frequencies, weight, kinds: Kinds { table, .. }, learned } = self;
+        let Self { frequencies, weight, kinds: Kinds { table, .. }, learned, points } = self;
         recording.expect_table("the embedding's frequencies", frequencies, frequencies.rows, 2)?;
         recording.expect_matrix("the embedding's weight", weight, weight.cols)?;
         recording.expect_table("the embedding's table", table, weight.rows, table.cols)?;
-        expect_points(recording);
-        let tokens = token_tensor(recording);
+        let tokens = if let Some(points) = points {
+            recording.expect_own("the embedding", [points])?;
+            points.expect("the embedding's input", Rows::Tokens, 2, Precision::Full)?;
+            tokens_of(recording, points)
+        } else {
+            expect_points(recording);
+            token_tensor(recording)
+        };
         let y = recording.tensor(Rows::Tokens, weight.rows, Precision::Full);
         recording.stage(Forward { embed: self, tokens, y });
 
         Ok(recording.rule(y, move |recording, dy| {
-            let dy = half_copy(recording, dy);
+            // Made again, so that a direct call's backward pass needs nothing of its forward pass.
+            let tokens = points.map_or(tokens, |points| tokens_of(recording, points));
+            let stays_as_it_is = recording.for_cpu && recording.tensors[dy.id].kept;
+            let dy = if stays_as_it_is { dy } else { half_copy(recording, dy) };
             let kinds = Operand::Kinds { tokens, coordinates: false };
             for (x, weight) in [(Operand::Fourier { tokens, frequencies }, weight), (kinds, table)] {
                 recording.jobs.push(Job::Product { dy, x, weight, bias: None });
             }
+            let moving = points.filter(|&points| !recording.is_constant(points));
+            if !learned && moving.is_none() {
+                return;
+            }
+            let d_features = pull_back(recording, dy, weight);
             if learned {
-                let d_features = pull_back(recording, dy, weight);
-                FrequencyGradient::record(recording, frequencies, d_features, None);
+                FrequencyGradient::record(recording, frequencies, d_features, None, points);
+            }
+            if let Some(points) = moving {
+                let d_points = recording.target(points);
+                recording.stage(PointGradient { frequencies, d_features, points, d_points });
             }
         }))
+    }
+}
+
+impl Stage for TokensOf {
+    fn rows(&self) -> Rows {
+        Rows::Tokens
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        vec![Some(self.points), Some(self.tokens)]
     }
 }
 

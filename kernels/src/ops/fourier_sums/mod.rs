@@ -108,7 +108,7 @@ impl Op for FourierSums {
             return Ok(recording.constant(y));
         }
         Ok(recording.rule(y, move |recording, dy| {
-            FrequencyGradient::record(recording, frequencies, dy, self.apart.then_some(channels));
+            FrequencyGradient::record(recording, frequencies, dy, self.apart.then_some(channels), None);
         }))
     }
 }

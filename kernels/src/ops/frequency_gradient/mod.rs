@@ -1,9 +1,9 @@
-//! The gradient of learned frequencies, from that of their features.
+//! The gradients of learned frequencies and of points, from that of their features.
 
 mod cpu;
 mod cuda;
 
-use super::work::Stage;
+use super::work::{Stage, Target};
 use super::{Param, Recording, Rows, Var};
 
 /// Sums `2π x (cos · d_sin - sin · d_cos)` over the points `x` of each band of tokens.
@@ -13,13 +13,29 @@ pub(crate) struct FrequencyGradient {
     d_features: Var,
     /// How many channels have features of their own, if they are apart.
     channels: Option<usize>,
+    /// Takes the place of the batch's points.
+    points: Option<Var>,
     bands: Var,
 }
 
+/// Sums `2π f (cos · d_sin - sin · d_cos)` over the frequencies `f`, for each row of `points`.
+pub(crate) struct PointGradient {
+    pub frequencies: Param,
+    pub d_features: Var,
+    pub points: Var,
+    pub d_points: Target,
+}
+
 impl FrequencyGradient {
-    pub fn record(recording: &mut Recording, frequencies: Param, d_features: Var, channels: Option<usize>) {
+    pub fn record(
+        recording: &mut Recording,
+        frequencies: Param,
+        d_features: Var,
+        channels: Option<usize>,
+        points: Option<Var>,
+    ) {
         let bands = recording.bands(Rows::Tokens, frequencies);
-        recording.stage(Self { frequencies, d_features, channels, bands });
+        recording.stage(Self { frequencies, d_features, channels, points, bands });
     }
 }
 
@@ -29,6 +45,16 @@ impl Stage for FrequencyGradient {
     }
 
     fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.d_features), Some(self.bands)]
+        vec![Some(self.d_features), self.points, Some(self.bands)]
+    }
+}
+
+impl Stage for PointGradient {
+    fn rows(&self) -> Rows {
+        Rows::Tokens
+    }
+
+    fn tensors(&self) -> Vec<Option<Var>> {
+        [self.d_features, self.points, self.d_points.var].map(Some).into()
     }
 }

@@ -151,6 +151,13 @@ impl Store {
         Arrays { cells, len: self.parameters.len() }
     }
 
+    /// Lets `change` write any of a run's flat weights.
+    pub fn change(&self, run: usize, change: impl FnOnce(&[Cell<f32>])) {
+        let run = self.exclusive(run);
+        change(run.array(Array::Values));
+        self.parameters.all().iter().for_each(|&param| run.update(param, |_| ()));
+    }
+
     fn replace(&self, run: &Exclusive, source: impl Fn(usize) -> f32) {
         let values = run.array(Array::Values);
         for &param in self.parameters.all() {

@@ -59,6 +59,8 @@ pub(crate) struct WeightAddresses {
 pub(crate) struct Store {
     /// Programs on these weights queue their work here, which orders it.
     pub stream: Arc<Stream>,
+    /// The same, unless that is a caller's. This one may always be waited for.
+    pub private_stream: Arc<Stream>,
     pub addresses: WeightAddresses,
     run_bytes: usize,
     values: Memory,
@@ -111,8 +113,11 @@ impl Store {
             PATCH_SHARED_BYTES,
         );
         let pack = (!patches.is_empty()).then(|| call.load(gpu)).transpose()?;
+        // A caller's stream may be recording a graph, so it takes over only now.
+        stream.synchronize()?;
         Ok(Self {
-            stream,
+            stream: Arc::clone(device.stream().unwrap_or(&stream)),
+            private_stream: stream,
             addresses,
             run_bytes,
             values,
@@ -124,7 +129,7 @@ impl Store {
         })
     }
 
-    fn pack(&self, run: usize) -> Result<()> {
+    pub fn pack(&self, run: usize) -> Result<()> {
         let Some(mut launch) = self.pack.clone() else { return Ok(()) };
         launch.arguments.pop();
         launch.arguments.push(run as u64);

@@ -236,6 +236,15 @@ impl Weights {
         storage.write_training(run, state)
     }
 
+    /// Whether both are clones of one.
+    pub(crate) fn are(&self, other: &Self) -> bool {
+        match (&self.store, &other.store) {
+            (Store::Cpu(own), Store::Cpu(other)) => Arc::ptr_eq(own, other),
+            (Store::Cuda(own), Store::Cuda(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+
     pub(crate) fn expect_run(&self, run: usize) -> Result<()> {
         if run < self.runs {
             return Ok(());

@@ -42,12 +42,12 @@ impl Backward {
     fn of_head(&self, head: Head, scratch: Scratch) {
         // Masked rows get no other gradient.
         if head.weights().is_some() {
-            head.of_keys(self.d_tokens).iter().for_each(|gradient| gradient.fill(0.0));
-            head.of_queries(self.d_queries.unwrap_or(self.d_tokens)).fill(0.0);
+            head.of_keys(self.gradients).iter().for_each(|gradient| gradient.fill(0.0));
+            head.of_queries(self.gradients[0]).fill(0.0);
         }
         let Some(log_sums) = head.op.log_sums else { return };
-        if let Some(d_queries) = self.d_queries {
-            return readout::differentiate(self, head, log_sums, d_queries, scratch);
+        if head.op.is_readout() {
+            return readout::differentiate(self, head, log_sums, scratch);
         }
         blocks(head.token_count(), QUERY_BLOCK)
             .for_each(|block| self.of_queries(head, block, log_sums, scratch));
@@ -96,13 +96,13 @@ impl Backward {
                     multiply(sums, Left::Plain(left), right, (own.start > 0).then_some(sums));
                 }
             }
-            let [to_keys, to_values] = head.of_keys(self.d_tokens);
+            let [to_keys, to_values] = head.of_keys(self.gradients);
             // The copied queries hold the scale, and log2(e) with it.
             scatter(to_keys, d_keys, keys.rows, std::f32::consts::LN_2, accumulate);
             scatter(to_values, d_values, keys.rows, 1.0, accumulate);
             has_keys = true;
         }
-        d_queries.scatter(head.of_queries(self.d_tokens), rows, op.scale);
+        d_queries.scatter(head.of_queries(self.gradients[0]), rows, op.scale);
     }
 }
 
@@ -112,7 +112,7 @@ impl Pass for Backward {
     }
 
     fn scratch_len(&self) -> usize {
-        if self.d_queries.is_some() {
+        if self.forward.is_readout() {
             return readout::SCRATCH_LEN;
         }
         let size = self.forward.head_size;

@@ -107,7 +107,7 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
 
 impl Pass for Forward {
     fn compute(&self, run: &Run) {
-        if self.queries.is_some() {
+        if self.is_readout() {
             return self.spread(run, |_| 1, |head, _, scratch| readout::attend(head, scratch));
         }
         self.spread(
@@ -120,7 +120,7 @@ impl Pass for Forward {
     }
 
     fn scratch_len(&self) -> usize {
-        if self.queries.is_some() {
+        if self.is_readout() {
             return readout::SCRATCH_LEN;
         }
         let of_keys = Keys::SCRATCH_LEN + KEY_BLOCK * (2 * self.head_size + PANEL);

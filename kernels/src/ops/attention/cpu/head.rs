@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
-use crate::ops::attention::Forward;
+use crate::ops::attention::{Forward, Inputs};
 use crate::ops::cpu::{Block, LANES, PANEL, Run, Scratch, Vector, splat, store, vectorised};
 use crate::ops::dropout::Mask;
 use crate::ops::{Rows, Var};
@@ -224,8 +224,9 @@ impl<'a> Head<'a> {
 
     /// Its keys and values, or their gradients.
     #[inline]
-    pub fn of_keys(self, var: Var) -> [Block<'a>; 2] {
-        [2, 1].map(|parts| self.part(var, var.cols - parts * self.op.y.cols))
+    pub fn of_keys(self, [_, keys, values]: Inputs) -> [Block<'a>; 2] {
+        let inner = self.op.y.cols;
+        [self.part(keys, keys.cols.saturating_sub(2 * inner)), self.part(values, values.cols - inner)]
     }
 
     /// Its column of a `[queries, heads]` tensor.
@@ -235,7 +236,7 @@ impl<'a> Head<'a> {
     }
 
     pub fn queries(self) -> Block<'a> {
-        self.of_queries(self.op.queries.unwrap_or(self.op.tokens))
+        self.of_queries(self.op.inputs[0])
     }
 
     #[inline]
@@ -299,7 +300,7 @@ impl<'a> Head<'a> {
     /// Copies of these keys and of their values, which unlike the originals do not collide in cache.
     #[inline]
     pub fn copy<'s>(self, keys: Keys, scratch: &mut Scratch<'s>) -> [Block<'s>; 2] {
-        self.of_keys(self.op.tokens).map(|from| {
+        self.of_keys(self.op.inputs).map(|from| {
             let copy = scratch.take(keys.rows.len(), from.cols());
             gather(copy, from, keys.rows, 1.0);
             copy
@@ -322,7 +323,7 @@ impl Forward {
                 task(Head { index: number % self.heads, ..first }, number / self.heads, scratch);
             };
             // The heads of a small set share cache lines, and are not worth a task each.
-            if self.queries.is_some() || first.token_count() <= 2 * KEY_BLOCK {
+            if self.is_readout() || first.token_count() <= 2 * KEY_BLOCK {
                 run.with_scratch(|scratch| (0..count).for_each(|number| part(number, scratch)));
             } else {
                 run.spread(count, &|number| run.with_scratch(|scratch| part(number, scratch)));

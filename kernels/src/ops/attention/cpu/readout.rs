@@ -72,7 +72,7 @@ fn kept<S: Simd>(simd: S, mask: Option<Mask>, keys: Keys, vector: usize) -> Vect
 }
 
 pub(super) fn attend(head: Head, scratch: Scratch) {
-    let (y, [key_rows, value_rows]) = (head.of_queries(head.op.y), head.of_keys(head.op.tokens));
+    let (y, [key_rows, value_rows]) = (head.of_queries(head.op.y), head.of_keys(head.op.inputs));
     let (query, factor, mask) = (head.queries(), head.score_factor(), head.mask());
     let (mut top, mut total) = (f32::NEG_INFINITY, 0.0);
     y.fill(0.0);
@@ -107,9 +107,9 @@ pub(super) fn attend(head: Head, scratch: Scratch) {
     }
 }
 
-pub(super) fn differentiate(pass: &Backward, head: Head, log_sums: Var, d_queries: Var, scratch: Scratch) {
-    let [key_rows, value_rows] = head.of_keys(head.op.tokens);
-    let ([d_keys, d_values], d_query) = (head.of_keys(pass.d_tokens), head.of_queries(d_queries));
+pub(super) fn differentiate(pass: &Backward, head: Head, log_sums: Var, scratch: Scratch) {
+    let [key_rows, value_rows] = head.of_keys(head.op.inputs);
+    let ([d_keys, d_values], d_query) = (head.of_keys(pass.gradients), head.of_queries(pass.gradients[0]));
     let (query, dy, mask) = (head.queries(), head.of_queries(pass.dy), head.mask());
     let [log_sum, overlap] = [log_sums, pass.overlaps].map(|var| head.statistic(var).row(0)[0].get());
     let (factor, scale) = (head.score_factor(), head.op.scale);

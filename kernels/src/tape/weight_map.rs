@@ -1,0 +1,170 @@
+//! Weights that a caller keeps and trains, in tensors of its own.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+
+use super::buffers::{Access, Loan};
+use super::program::Gradient;
+use super::{Program, Readable, Writable};
+use crate::device::cuda::{Launch, Memory, Stream};
+use crate::ops::cuda::Functor;
+use crate::ops::{Precision, Store, Weights};
+use crate::{Error, Result};
+
+const THREADS: usize = 256;
+
+/// Where each value of a caller's f32 tensors lies in flat [`Weights`]. It moves values in and their
+/// gradients out. On a GPU both only queue work.
+///
+/// A tensor has a row for each run of the group.
+pub struct WeightMap {
+    weights: Weights,
+    places: Vec<Vec<u32>>,
+    kernels: Option<Kernels>,
+}
+
+struct Kernels {
+    stream: Arc<Stream>,
+    /// Each lacks its last fields: the flat values, a run's length, and the tensors.
+    to_flat: Launch,
+    from_flat: Launch,
+    _places: Memory,
+}
+
+impl Kernels {
+    /// # Safety
+    /// `flat` must have `run_len` values for each run, and the loans the lengths of the map's tensors.
+    unsafe fn launch(
+        &self,
+        launch: &Launch,
+        [flat, run_len]: [u64; 2],
+        loans: &[Option<Loan>],
+    ) -> Result<()> {
+        let mut launch = launch.clone();
+        launch.arguments.extend([flat, run_len]);
+        launch.arguments.extend(loans.iter().map(|loan| loan.as_ref().map_or(0, Loan::address)));
+        // SAFETY: the fields follow `MapWeights`, and every place lies within a run.
+        unsafe { self.stream.launch(&launch) }
+    }
+}
+
+impl WeightMap {
+    /// `places` has, for each tensor, the offset of each of its values in a run's flat weights.
+    pub fn new(weights: &Weights, places: Vec<Vec<u32>>) -> Result<Self> {
+        let len = weights.parameters.len();
+        if let Some(place) = places.iter().flatten().find(|&&place| place as usize >= len) {
+            return Err(Error::input(format!("there is no place {place} in {len} weights")));
+        }
+        let kernels = match &weights.store {
+            Store::Cuda(store) if !places.is_empty() => {
+                let (gpu, all) = (weights.device.require_gpu()?, places.concat());
+                let table = Memory::holding(&weights.device, &gpu.stream()?, cast_slice(&all))?;
+                let ends =
+                    (1..=places.len()).map(|end| places[..end].iter().map(Vec::len).sum::<usize>() as u64);
+                let known: Vec<u64> = [table.address()].into_iter().chain(ends).collect();
+                let load = |to_flat: bool| {
+                    let fields = [known.clone(), vec![0; 2 + places.len()]].concat();
+                    let functor =
+                        Functor::new("weight_map.cu", "MapWeights", &[&places.len(), &to_flat], fields);
+                    let launch =
+                        functor.call([all.len().div_ceil(THREADS), weights.runs], THREADS, 1, 0).load(gpu);
+                    launch.map(|launch| Launch { arguments: known.clone(), ..launch })
+                };
+                let stream = Arc::clone(&store.stream);
+                Some(Kernels { stream, to_flat: load(true)?, from_flat: load(false)?, _places: table })
+            }
+            _ => None,
+        };
+        Ok(Self { weights: weights.clone(), places, kernels })
+    }
+
+    /// Replaces the mapped weights of every run. Each tensor has a name for messages; `None` is zeros.
+    pub fn write(&self, tensors: &[(&str, Option<&dyn Readable>)]) -> Result<()> {
+        let loans = self.borrow(tensors.iter().map(|&(name, tensor)| (name, tensor.map(Access::Read))))?;
+        match (&self.weights.store, &self.kernels) {
+            (Store::Cuda(store), Some(kernels)) => {
+                // SAFETY: these are the group's flat weights, and `borrow` has checked the loans.
+                unsafe {
+                    kernels.launch(&kernels.to_flat, [store.addresses.values, store.addresses.len], &loans)
+                }?;
+                (0..self.weights.runs).try_for_each(|run| store.pack(run))
+            }
+            (Store::Cuda(_), None) => Ok(()),
+            (Store::Cpu(store), _) => {
+                for run in 0..self.weights.runs {
+                    store.change(run, |flat| {
+                        for (places, loan) in self.places.iter().zip(&loans) {
+                            let cells = places.iter().map(|&place| &flat[place as usize]);
+                            match loan {
+                                // SAFETY: `borrow` has checked that the loan has this row, on the host.
+                                Some(loan) => cells
+                                    .zip(unsafe { &*row(loan, run, places.len()) })
+                                    .for_each(|(cell, &value)| cell.set(value)),
+                                None => cells.for_each(|cell| cell.set(0.0)),
+                            }
+                        }
+                    });
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// Overwrites `tensors` with their gradients from the last backward pass of `program`, in which
+    /// every run must have taken part. `None` is passed over.
+    pub fn read_gradients(
+        &self,
+        program: &mut Program,
+        tensors: &mut [(&str, Option<&mut dyn Writable>)],
+    ) -> Result<()> {
+        let gradient = program.whole_gradient(&self.weights)?;
+        let tensors =
+            tensors.iter_mut().map(|(name, tensor)| (*name, tensor.as_mut().map(|own| Access::Write(*own))));
+        let loans = self.borrow(tensors)?;
+        match (gradient, &self.kernels) {
+            // SAFETY: each run's gradient is as long as its weights, and `borrow` has checked the loans.
+            (Gradient::Gpu { address, run_len }, Some(kernels)) => unsafe {
+                kernels.launch(&kernels.from_flat, [address, run_len], &loans)
+            },
+            (Gradient::Gpu { .. }, None) => Ok(()),
+            (Gradient::Host(cells), _) => {
+                for (run, flat) in cells.chunks(self.weights.parameters.len().max(1)).enumerate() {
+                    for (places, loan) in self.places.iter().zip(&loans) {
+                        let Some(loan) = loan else { continue };
+                        // SAFETY: `borrow` has checked that the loan has this row, on the host, and it is exclusive.
+                        let values = unsafe { &mut *row(loan, run, places.len()) };
+                        values
+                            .iter_mut()
+                            .zip(places)
+                            .for_each(|(value, &place)| *value = flat[place as usize].get());
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn borrow<'a: 'b, 'b>(
+        &'b self,
+        tensors: impl ExactSizeIterator<Item = (&'a str, Option<Access<'a>>)>,
+    ) -> Result<Vec<Option<Loan<'b>>>> {
+        if tensors.len() != self.places.len() {
+            return Err(Error::input(format!(
+                "{} tensors were given for a map of {}",
+                tensors.len(),
+                self.places.len()
+            )));
+        }
+        let Weights { device, runs, .. } = &self.weights;
+        let borrow = |((name, tensor), places): ((_, Option<Access<'a>>), &Vec<u32>)| {
+            tensor.map(|tensor| tensor.borrow(name, device, runs * places.len(), Precision::Full)).transpose()
+        };
+        tensors.zip(&self.places).map(borrow).collect()
+    }
+}
+
+fn row(loan: &Loan, run: usize, len: usize) -> *mut [f32] {
+    let first = std::ptr::with_exposed_provenance_mut::<f32>(loan.address() as usize);
+    std::ptr::slice_from_raw_parts_mut(first.wrapping_add(run * len), len)
+}
