@@ -31,13 +31,13 @@ mod names;
 mod seed;
 mod spreadsheet;
 pub mod study;
+mod sync;
 pub mod task;
 pub mod train;
 
 pub use config::Config;
 pub use diagram::Diagrams;
 pub use model::{Model, rivals};
-use ppe_kernels::sync;
 #[doc(inline)]
 pub use ppe_kernels::{
     Device, DeviceChoice, Error, ErrorKind, Flag, Message, Result, device, direct, ops, output, tape,

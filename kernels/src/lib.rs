@@ -7,6 +7,7 @@
 //! |choose the CPU or a GPU|[`Device`]|
 //! |run the embedding or attention on your own buffers|[`direct`]|
 //! |build and train a model|[`tape`] and [`ops`]|
+//! |add an op of your own|[`ops::custom`]|
 
 #![deny(missing_docs)]
 
@@ -16,8 +17,7 @@ mod error;
 mod message;
 pub mod ops;
 pub mod output;
-#[doc(hidden)]
-pub mod sync;
+mod sync;
 pub mod tape;
 
 pub use device::{Device, DeviceChoice};

@@ -9,7 +9,6 @@ use tempfile::NamedTempFile;
 use crate::{Error, Result};
 
 /// Starts the name of a file that is being written.
-#[doc(hidden)]
 pub const TEMPORARY_PREFIX: &str = ".ppe-";
 
 /// Fails now if [`write()`] could not create `path` later. Leaves nothing behind.

@@ -37,7 +37,7 @@ impl Workload {
             Work::Op(part, direction) => (op(part, direction)?, None),
         };
         let lengths: Vec<usize> = rows.iter().map(|&row| sample.lengths[row]).collect();
-        let tokens: Vec<usize> = sample.sets(case, &rows)?.1.iter().map(|set| set.rows).collect();
+        let tokens: Vec<usize> = sample.sets(case, &rows)?.1.iter().map(|set| set.rows()).collect();
         let cost = Cost::of(case, &tokens, if device.is_cuda() { 2 } else { 4 });
         let mut workload = Self { job, overhead, lengths, cost };
         workload.time(1)?;

@@ -6,8 +6,7 @@ use std::sync::Mutex;
 use super::{Model, append_points, append_points_here, input};
 use crate::diagram::{Matches, Points};
 use crate::model::rivals::PatchScratch;
-use crate::ops::plan::{SHORT_SET, SPAN_ROWS, TILE_ROWS};
-use crate::ops::{Batch, Point, Set, Step, Var};
+use crate::ops::{Batch, Point, Set, Step, TILE_ROWS, Var};
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result, flag, message};
@@ -205,19 +204,15 @@ impl Call<'_> {
 }
 
 impl Runner {
-    /// Loads the chunks of up to `sets` sets and `tokens` tokens that take the most of each kind of
-    /// room: rows, spans of short sets, and spans of long sets.
+    /// Makes room for any chunk of up to `sets` sets and `tokens` tokens.
     fn reserve(&mut self, model: &Model, sets: usize, tokens: usize, points: usize) -> Result<()> {
         let members = model.members();
-        let two_spans = sets.min(tokens / (SPAN_ROWS[0] + 1));
-        let long_spans = (tokens / SHORT_SET).min(sets + tokens / SPAN_ROWS[1]);
-        for (count, points) in [(1, tokens - 1), (two_spans, SPAN_ROWS[0]), (long_spans, SHORT_SET)] {
-            let all = sets.max(count);
+        for worst in Set::worst_cases(sets, tokens) {
             self.batch.clear();
             self.batch.points_mut().resize(members * model.network().most_points(tokens), Point::default());
-            self.batch.values_mut().resize(members * all * model.covariates().len(), 0.0);
-            let set = |place| Set::of_points(0..if place < count { points } else { 0 });
-            (0..members).for_each(|member| self.batch.push_run(member, Step::default(), (0..all).map(set)));
+            self.batch.values_mut().resize(members * worst.len() * model.covariates().len(), 0.0);
+            (0..members)
+                .for_each(|member| self.batch.push_run(member, Step::default(), worst.iter().copied()));
             self.program.load(&self.batch)?;
         }
         self.bounds.reserve(sets + 1);

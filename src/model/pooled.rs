@@ -1,6 +1,5 @@
 //! Vectors without labels or training: PPE's Fourier features, pooled over each channel.
 
-use fearless_simd::prelude::*;
 use rand::Rng;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -8,16 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::Matrix;
 use super::input::{check_origin, input_warnings, origin_conflict};
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation, Prepared, TrainingRange};
-use crate::ops::cpu::math::{cos_sin, fraction_of_product};
-use crate::ops::cpu::{LANES, Vector, splat, vectorised};
+use crate::ops::sum_fourier_features;
 use crate::seed::Seed;
 use crate::{Diagrams, Error, ErrorKind, Result};
 
 /// The frequencies' lengths, in turns over a channel's range, are spread evenly over these octaves.
 const OCTAVES: std::ops::Range<f64> = -2.0..4.0;
 const MAX_COLUMNS: usize = 1 << 20;
-/// Longer sums go on in f64.
-const BLOCK_POINTS: usize = 256;
 
 /// How the features of a channel's points become one vector.
 ///
@@ -228,33 +224,10 @@ impl PooledEncoder {
         }
         let divisor = if self.pooling == Pooling::Mean { points.len() as f64 } else { 1.0 };
         let (cosines, sines) = out.split_at_mut(self.frequencies.len());
-        let outs = cosines.chunks_mut(LANES).zip(sines.chunks_mut(LANES));
-        for (frequencies, (cosines, sines)) in self.frequencies.chunks(LANES).zip(outs) {
-            for (out, sums) in [cosines, sines].into_iter().zip(sums(frequencies, points)) {
-                out.iter_mut().zip(sums).for_each(|(out, sum)| *out = (sum / divisor) as f32);
-            }
+        for (sums, (cos, sin)) in
+            sum_fourier_features(&self.frequencies, points).zip(cosines.iter_mut().zip(sines))
+        {
+            [*cos, *sin] = sums.map(|sum| (sum / divisor) as f32);
         }
     }
-}
-
-/// The weighted sums of the cosines and of the sines, for up to one vector of frequencies.
-fn sums(frequencies: &[[f32; 2]], points: &[Weighted]) -> [[f64; LANES]; 2] {
-    let axes: [[f32; LANES]; 2] =
-        [0, 1].map(|axis| std::array::from_fn(|lane| frequencies.get(lane).map_or(0.0, |pair| pair[axis])));
-    let mut totals = [[0.0; LANES]; 2];
-    for block in points.chunks(BLOCK_POINTS) {
-        let sums = vectorised!(|simd| {
-            let (of_birth, of_death) = (Vector::load_array(simd, axes[0]), Vector::load_array(simd, axes[1]));
-            let (mut cosines, mut sines) = (splat(simd, 0.0), splat(simd, 0.0));
-            for &[birth, death, weight] in block {
-                let (cos, sin) =
-                    cos_sin(fraction_of_product(of_birth, birth) + fraction_of_product(of_death, death));
-                (cosines, sines) = (cos.mul_add(weight, cosines), sin.mul_add(weight, sines));
-            }
-            [cosines.to_array(), sines.to_array()]
-        });
-        let pairs = totals.as_flattened_mut().iter_mut().zip(sums.as_flattened());
-        pairs.for_each(|(total, &sum)| *total += f64::from(sum));
-    }
-    totals
 }

@@ -1,6 +1,10 @@
 //! The model's kernels under the real NVRTC, which needs no GPU: they compile, fit the shared
 //! memory of a consumer card, and keep their inner loops' values in registers.
 
+#[expect(dead_code, reason = "only its op is used")]
+#[path = "../../kernels/examples/custom_op.rs"]
+mod custom_op;
+
 use std::collections::HashSet;
 use std::io::{self, Write};
 
@@ -239,16 +243,29 @@ fn the_direct_calls_on_sm_86() -> Result<()> {
 #[test]
 #[ignore = "needs NVRTC"]
 fn the_kernels_around_a_callers_buffers() -> Result<()> {
-    let kernel = |(file, name): (&str, &str)| {
-        let entry = format!(
-            "extern \"C\" __global__ void entry(const __grid_constant__ {name} own) {{ own.run(); }}"
-        );
-        let source = Source { name: "entry".into(), text: format!("#include \"{file}\"\n{entry}") };
-        Kernel { source, shared_bytes: 0 }
-    };
-    let kernels =
-        [("map_points.cu", "MapPoints"), ("collect.cu", "Collect"), ("weight_map.cu", "MapWeights<3, true>")]
-            .map(kernel);
+    let kernel =
+        |text: &str| Kernel { source: Source { name: "entry".into(), text: text.into() }, shared_bytes: 0 };
+    let weight_map = "#include \"weight_map.cu\"
+        extern \"C\" __global__ void entry(const __grid_constant__ MapWeights<3, true> own) { own.run(); }";
+    let kernels = [
+        include_str!("../../src/model/gpu/map_points.cu"),
+        include_str!("../../src/model/gpu/collect.cu"),
+        weight_map,
+    ]
+    .map(kernel);
     check_with_newest(kernels.into(), &Capability::TARGETS);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_custom_op() -> Result<()> {
+    let mut parameters = Parameters::new();
+    let sharpness = parameters.table(1, 5)?;
+    let mut tape = Tape::training(&parameters);
+    let x = tape.input(Rows::Tokens, 5, Precision::Half)?;
+    let y = tape.apply(custom_op::SoftPool { x, sharpness })?;
+    tape.backward_from(y)?;
+    check(&Nvrtc::find()?, tape.kernels(MULTIPROCESSORS, &extents()[0])?, &[Capability(86)]);
     Ok(())
 }

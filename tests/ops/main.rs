@@ -5,6 +5,7 @@ mod harness;
 
 mod attention;
 mod cpu;
+mod custom;
 mod direct;
 mod dropout;
 mod fixed_dropout;

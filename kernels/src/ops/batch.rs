@@ -40,8 +40,7 @@ pub struct Point {
 /// ```
 #[derive(Clone)]
 pub struct Points {
-    #[doc(hidden)]
-    pub len: usize,
+    len: usize,
     pub(crate) store: Arc<PointStore>,
 }
 
@@ -67,14 +66,20 @@ impl Points {
         Ok(Self { len, store: Arc::new(store) })
     }
 
-    /// Room on a GPU, for a kernel to fill.
-    #[doc(hidden)]
+    /// Room for `len` points on a GPU, which a kernel of yours fills through [`Self::address`].
     pub fn uninitialised(device: &Device, len: usize) -> Result<Self> {
-        Ok(Self { len, store: Arc::new(PointStore::Gpu(Memory::new(device, len * size_of::<Point>())?)) })
+        Ok(Self {
+            len,
+            store: Arc::new(PointStore::Gpu(Memory::new(device, len.saturating_mul(size_of::<Point>()))?)),
+        })
     }
 
-    /// Where they lie on their GPU.
-    #[doc(hidden)]
+    /// How many there are.
+    pub fn count(&self) -> usize {
+        self.len
+    }
+
+    /// Where they lie, if that is on a GPU.
     pub fn address(&self) -> Option<u64> {
         match &*self.store {
             PointStore::Host { .. } => None,
@@ -101,8 +106,7 @@ impl Points {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Set {
-    #[doc(hidden)]
-    pub rows: usize,
+    pub(crate) rows: usize,
     pub(crate) first_point: usize,
     pub(crate) label: u32,
     pub(crate) weight: f32,
@@ -117,6 +121,11 @@ impl Set {
     /// A diagram for [`Embed`](super::Embed): a CLS token, then these of the batch's points.
     pub fn of_points(points: Range<usize>) -> Self {
         Self { first_point: points.start, ..Self::of_rows(points.len().saturating_add(1)) }
+    }
+
+    /// Its number of tokens.
+    pub fn rows(self) -> usize {
+        self.rows
     }
 
     /// Sets its class. The default is 0.
@@ -197,12 +206,10 @@ impl Default for Step {
 pub struct Batch {
     pub(crate) runs: Vec<(usize, Step, Range<usize>)>,
     pub(crate) sets: Vec<Set>,
-    #[doc(hidden)]
-    pub resident: Option<Points>,
+    pub(crate) resident: Option<Points>,
     pub(crate) carried: Vec<Point>,
     pub(crate) values: Vec<f32>,
-    /// Keeps a CPU's step off the thread pool.
-    #[doc(hidden)]
+    /// Keeps a step on the CPU off the thread pool, where handing over work allocates now and then.
     pub on_calling_thread: bool,
 }
 
@@ -215,6 +222,11 @@ impl Batch {
     /// An empty batch whose sets refer to points that are already on the device.
     pub fn over(points: &Points) -> Self {
         Self { resident: Some(points.clone()), ..Self::default() }
+    }
+
+    /// Makes its sets refer to `points`, as [`Self::over`] does.
+    pub fn use_points(&mut self, points: &Points) {
+        self.resident = Some(points.clone());
     }
 
     /// The points that travel with a batch made by [`Self::new`].

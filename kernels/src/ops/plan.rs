@@ -10,15 +10,15 @@ use bytemuck::{Pod, Zeroable};
 
 use super::adamw::BETAS;
 use super::dropout::Mask;
-use super::{Batch, Rows, Step};
+use super::{Batch, Rows, Set, Step};
 use crate::{Error, Result};
 
-/// Each run's rows are rounded up to a multiple of this.
+/// In a program's buffers, each run's rows start at a multiple of this.
 pub const TILE_ROWS: usize = 64;
 /// Sets of up to this many rows are short: single warps attend over them.
-pub const SHORT_SET: usize = 64;
+pub(crate) const SHORT_SET: usize = 64;
 /// The rows of a short and of a long set that one span covers.
-pub const SPAN_ROWS: [usize; 2] = [32, 128];
+pub(crate) const SPAN_ROWS: [usize; 2] = [32, 128];
 /// Kernels number the rows of a step with signed 32-bit integers.
 pub(crate) const MAX_ROWS: usize = 1 << 30;
 
@@ -157,6 +157,23 @@ impl Extent {
     }
 }
 
+impl Set {
+    /// Three lists of diagrams, each for one run. A program that has loaded them all allocates nothing
+    /// for a batch with up to `sets` sets and `tokens` tokens in each of as many runs.
+    pub fn worst_cases(sets: usize, tokens: usize) -> [Vec<Self>; 3] {
+        // They take the most rows, the most spans of short sets, and the most spans of long sets.
+        let two_spans = sets.min(tokens / (SPAN_ROWS[0] + 1));
+        let long_spans = (tokens / SHORT_SET).min(sets.saturating_add(tokens / SPAN_ROWS[1]));
+        [(1, tokens.saturating_sub(1)), (two_spans, SPAN_ROWS[0]), (long_spans, SHORT_SET)].map(
+            |(count, points)| {
+                (0..sets.max(count))
+                    .map(|place| Self::of_points(0..if place < count { points } else { 0 }))
+                    .collect()
+            },
+        )
+    }
+}
+
 fn span_kind(rows: usize) -> usize {
     usize::from(rows > SHORT_SET)
 }
@@ -223,7 +240,7 @@ impl Plan {
         }
     }
 
-    fn push_run(&mut self, run: usize, step: &Step, sets: &[super::Set], group: usize) -> Result<()> {
+    fn push_run(&mut self, run: usize, step: &Step, sets: &[Set], group: usize) -> Result<()> {
         if run >= group || self.runs.last().is_some_and(|last| last.run as usize >= run) {
             return Err(Error::input(format!("a batch lists runs in ascending order, each below {group}")));
         }

@@ -62,8 +62,7 @@ pub struct Var {
     pub(crate) id: usize,
     pub(crate) rows: Rows,
     pub(crate) cols: usize,
-    #[doc(hidden)]
-    pub precision: Precision,
+    pub(crate) precision: Precision,
 }
 
 impl Var {

@@ -3,13 +3,14 @@
 use std::hint::black_box;
 
 use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, f32x16};
 use rayon::prelude::*;
 
 use super::{Limits, rate};
 use crate::bench::noise;
-use crate::ops::cpu::{LANES, splat, vectorised};
 use crate::{Device, Result};
 
+const LANES: usize = 16;
 /// The vector multiply-adds of one round, shared among its chains.
 const ROUND: usize = 12 << 10;
 
@@ -17,7 +18,7 @@ pub(super) fn measure(device: &Device, copy_bytes: usize) -> Result<Limits> {
     let (threads, seeds) = (rayon::current_num_threads(), noise(16, 1.0));
     let operations = rate(threads * 2 * LANES * ROUND, |rounds| {
         let seeds = seeds.as_slice();
-        rayon::broadcast(|_| vectorised!(|simd| multiply_add(simd, black_box(seeds), rounds)));
+        rayon::broadcast(|_| dispatch!(Level::new(), simd => multiply_add(simd, black_box(seeds), rounds)));
         Ok(())
     })?;
 
@@ -46,10 +47,10 @@ fn multiply_add<S: Simd>(simd: S, seeds: &[f32], rounds: u64) {
 
 #[inline(always)]
 fn chains<S: Simd, const CHAINS: usize>(simd: S, seeds: &[f32], rounds: u64) {
-    let (factor, term) = (splat(simd, seeds[CHAINS]), splat(simd, seeds[CHAINS + 1]));
+    let (factor, term) = (f32x16::splat(simd, seeds[CHAINS]), f32x16::splat(simd, seeds[CHAINS + 1]));
     let mut values = [term; CHAINS];
     for (value, &seed) in values.iter_mut().zip(seeds) {
-        *value = splat(simd, seed);
+        *value = f32x16::splat(simd, seed);
     }
     for _ in 0..rounds * (ROUND / CHAINS) as u64 {
         for value in &mut values {

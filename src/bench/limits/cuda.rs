@@ -1,27 +1,29 @@
-//! Launches the probes of `kernels/cuda/limits.cu`, and times a copy.
+//! Launches the probes of `probes.cu`, and times a copy.
 
 use std::sync::Arc;
 
 use super::{Limits, rate};
 use crate::bench::noise;
-use crate::device::cuda::{Gpu, Memory};
-use crate::ops::cuda::{Call, Functor};
+use crate::device::cuda::{Gpu, Launch, Memory, Source};
 use crate::tape::Kernel;
 use crate::{Device, Result};
 
 const PROBES: [&str; 2] = ["ProductProbe", "ExponentialProbe"];
+/// These three are as in `probes.cu`.
 const THREADS: usize = 256;
 const CHAINS: usize = 8;
 const RESIDENT_BLOCKS: usize = 4;
 /// Of one m16n8k16 product, which a warp of 32 threads shares.
 const OPERATIONS_PER_THREAD: usize = 2 * 16 * 8 * 16 / 32;
 
-fn call(probe: &str, blocks: usize, fields: [u64; 3]) -> Call {
-    Functor::new("limits.cu", probe, &[], fields).call([blocks, 1], THREADS, RESIDENT_BLOCKS, 0)
-}
-
 pub(super) fn kernels() -> Vec<Kernel> {
-    PROBES.map(|probe| call(probe, 1, [0; 3]).kernel).into()
+    let text = |probe| format!("#define PROBE {probe}\n{}", include_str!("probes.cu"));
+    PROBES
+        .map(|probe| Kernel {
+            source: Source { name: "ppe_probe".into(), text: text(probe) },
+            shared_bytes: 0,
+        })
+        .into()
 }
 
 pub(super) fn measure(device: &Device, gpu: &Arc<Gpu>, copy_bytes: usize) -> Result<Limits> {
@@ -33,10 +35,17 @@ pub(super) fn measure(device: &Device, gpu: &Arc<Gpu>, copy_bytes: usize) -> Res
     let functions = gpu.load(&kernels().into_iter().map(|kernel| kernel.source).collect::<Vec<_>>())?;
     let steps_per_second = |probe: usize| {
         rate(blocks * THREADS * CHAINS, |rounds| {
-            let call = call(PROBES[probe], blocks, [seeds.address(), sums.address(), rounds]);
-            // SAFETY: the source asserts the fields and the block size. A thread reads its eight
-            // seeds and writes its one sum.
-            unsafe { stream.launch(&call.into_launch(functions[probe].clone())) }?;
+            let (function, arguments) =
+                (functions[probe].clone(), vec![seeds.address(), sums.address(), rounds]);
+            let launch = Launch {
+                function,
+                grid: [blocks as u32, 1, 1],
+                threads: THREADS as u32,
+                shared_bytes: 0,
+                arguments,
+            };
+            // SAFETY: the arguments follow `Probe`. A thread reads its eight seeds and writes its one sum.
+            unsafe { stream.launch(&launch) }?;
             stream.synchronize()
         })
     };

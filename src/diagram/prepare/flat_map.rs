@@ -1,4 +1,4 @@
-//! A preparation as plain tables, for `kernels/cuda/map_points.cu`.
+//! A preparation as plain tables, for `src/model/gpu/map_points.cu`.
 
 use bytemuck::{Pod, Zeroable};
 

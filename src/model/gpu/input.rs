@@ -2,17 +2,18 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use crate::device::cuda::{Launch, Memory, Stream};
+use super::load;
+use crate::device::cuda::{Gpu, Launch, Memory, Stream};
 use crate::diagram::Preparation;
-use crate::ops::cuda::Functor;
 use crate::ops::{Point, Points, Set};
 use crate::{Error, Model, Result};
 
-const THREADS: usize = 128;
+/// As in `map_points.cu`.
+const THREADS: u32 = 128;
 /// Kernels number their blocks with signed 32-bit integers, and the points with unsigned ones.
 const MAX_COUNT: usize = i32::MAX as usize;
 
-/// What `kernels/cuda/map_points.cu` says of a diagram.
+/// What `map_points.cu` says of a diagram.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Size {
@@ -36,7 +37,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn new(model: &Model, stream: &Stream) -> Result<Self> {
+    pub fn new(model: &Model, gpu: &Gpu, stream: &Stream) -> Result<Self> {
         let (device, mut maps, mut map_of) = (model.device(), Vec::new(), Vec::new());
         for (member, own) in model.description.members.iter().enumerate() {
             map_of.push(map_of.get(model.first_alike(member)).copied().unwrap_or(maps.len()));
@@ -55,13 +56,8 @@ impl Input {
                 &rules.map(|rule| rule as u64),
                 &[flat.limit.to_bits()],
             ];
-            let call = Functor::new("map_points.cu", "MapPoints", &[], fields.concat()).call(
-                [0, 1],
-                THREADS,
-                1,
-                4 * THREADS,
-            );
-            maps.push((call.load(device.require_gpu()?)?, tables));
+            let launch = load(gpu, "ppe_MapPoints", include_str!("map_points.cu"), THREADS, fields.concat())?;
+            maps.push((Launch { shared_bytes: 4 * THREADS, ..launch }, tables));
         }
         let (points, device_sizes) = (Points::uninitialised(device, 1)?, Memory::new(device, 0)?);
         Ok(Self { maps, map_of, points, device_sizes, sizes: Vec::new() })
@@ -87,8 +83,9 @@ impl Input {
             .help("make several calls"));
         }
         // Twice the room keeps growing rare.
-        if self.points.len < self.maps.len() * count {
-            self.points = Points::uninitialised(device, (self.maps.len() * count).max(2 * self.points.len))?;
+        if self.points.count() < self.maps.len() * count {
+            self.points =
+                Points::uninitialised(device, (self.maps.len() * count).max(2 * self.points.count()))?;
         }
         self.sizes.resize(self.maps.len() * diagrams, Size::default());
         if self.device_sizes.len() < size_of_val(&self.sizes[..]) {

@@ -11,17 +11,16 @@ use input::Input;
 
 use super::Model;
 use super::inference::{GPU_CHUNK_TOKENS, Output};
-use crate::device::cuda::{Launch, Memory, Stream};
+use crate::device::cuda::{Gpu, Launch, Memory, Source, Stream};
 use crate::diagram::Variables;
 use crate::model::rivals::Method;
-use crate::ops::cuda::Functor;
-use crate::ops::plan::TILE_ROWS;
-use crate::ops::{Batch, Precision, Step, Var};
+use crate::ops::{Batch, Precision, Step, TILE_ROWS, Var};
 use crate::tape::Program;
 use crate::task::MAX_VALUE;
 use crate::{Error, Result};
 
-const COLLECT_THREADS: usize = 64;
+/// As in `collect.cu`.
+const COLLECT_THREADS: u32 = 64;
 
 /// Diagrams in a GPU's memory, packed as [`Diagrams`](crate::Diagrams) packs them. See
 /// [`GpuWorkspace`] for an example.
@@ -107,6 +106,12 @@ struct End {
     collect: Launch,
 }
 
+/// A launch of one of this folder's kernels. Each call sets its number of blocks.
+fn load(gpu: &Gpu, name: &str, text: &str, threads: u32, arguments: Vec<u64>) -> Result<Launch> {
+    let function = gpu.load(&[Source { name: name.into(), text: text.into() }])?.remove(0);
+    Ok(Launch { function, grid: [0, 1, 1], threads, shared_bytes: 0, arguments })
+}
+
 impl Model {
     /// A [`GpuWorkspace`] that queues its work on `stream`, which must belong to the context of the
     /// model's device: see [`Device::in_context`](crate::Device::in_context).
@@ -136,25 +141,21 @@ impl Model {
         let scales = Memory::holding(self.device(), &own, cast_slice(&scales))?;
         let end = |output| {
             let (mut program, result, columns) = self.program(output)?;
-            if result.precision != Precision::Full {
+            if result.precision() != Precision::Full {
                 return Err(Error::input("this network's results cannot be left on the GPU"));
             }
             program.move_to(&own)?;
             let sizes = [self.members(), result.cols(), columns, usize::from(output == Output::Logits)];
             let fields =
                 [&[0; 3][..], &sizes.map(|size| size as u64), &[scales.address(), MAX_VALUE.to_bits()]];
-            let call = Functor::new("collect.cu", "Collect", &[], fields.concat()).call(
-                [0, 1],
-                COLLECT_THREADS,
-                1,
-                0,
-            );
-            Ok(End { program, result, collect: call.load(gpu)? })
+            let collect =
+                load(gpu, "ppe_Collect", include_str!("collect.cu"), COLLECT_THREADS, fields.concat())?;
+            Ok(End { program, result, collect })
         };
         Ok(GpuWorkspace {
             model: self,
             callers: Arc::clone(stream),
-            input: Input::new(self, &own)?,
+            input: Input::new(self, gpu, &own)?,
             ends: [end(Output::Encoding)?, end(Output::Logits)?],
             stream: own,
             batch: Batch::new(),
@@ -235,12 +236,12 @@ impl GpuWorkspace<'_> {
     fn fill_batch(&mut self, first: usize, count: usize, covariates: Option<&Variables>) -> usize {
         let (members, input, mut tokens) = (&self.model.description.members, &self.input, 0);
         let fits = |&row: &usize| {
-            tokens += (0..members.len()).map(|member| input.set(member, row).rows).sum::<usize>();
+            tokens += (0..members.len()).map(|member| input.set(member, row).rows()).sum::<usize>();
             tokens <= GPU_CHUNK_TOKENS
         };
         let rows = first..first + (first..count).take_while(fits).count().max(1);
         self.batch.clear();
-        self.batch.resident = Some(input.points().clone());
+        self.batch.use_points(input.points());
         for (member, own) in members.iter().enumerate() {
             self.batch.push_run(member, Step::default(), rows.clone().map(|row| input.set(member, row)));
             own.append_covariates(covariates, &self.covariates, rows.clone(), self.batch.values_mut());

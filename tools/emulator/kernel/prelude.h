@@ -17,6 +17,8 @@
 #define blockDim (emulator::position()->block_size)
 #define gridDim (emulator::position()->grid_size)
 
+#define __syncthreads() emulator::sync_block(__LINE__)
+
 #define INTRINSIC inline __attribute__((always_inline))
 
 typedef __SIZE_TYPE__ size_t;
@@ -45,6 +47,13 @@ INTRINSIC float fabsf(float x) { return __builtin_fabsf(x); }
 INTRINSIC float rintf(float x) { return __builtin_rintf(x); }
 INTRINSIC float floorf(float x) { return __builtin_floorf(x); }
 INTRINSIC float sqrtf(float x) { return __builtin_sqrtf(x); }
+// For custom ops.
+INTRINSIC float expf(float x) { return __builtin_expf(x); }
+INTRINSIC float logf(float x) { return __builtin_logf(x); }
+INTRINSIC float sinf(float x) { return __builtin_sinf(x); }
+INTRINSIC float cosf(float x) { return __builtin_cosf(x); }
+INTRINSIC float tanhf(float x) { return __builtin_tanhf(x); }
+INTRINSIC float powf(float x, float y) { return __builtin_powf(x, y); }
 INTRINSIC double pow(double x, double y) { return __builtin_pow(x, y); }
 
 #define MIN_MAX(Result, A, B)                                                     \

@@ -34,6 +34,7 @@ use crate::Result;
 pub struct Add(pub Var, pub Var);
 
 /// `y = a + b`, or a copy of `a` in the precision of `y`. `b` has that precision, and may be `y`.
+/// Any width will do, but one that is not whole slabs is slow.
 pub(crate) struct Sum {
     pub a: Var,
     pub b: Option<Var>,

@@ -3,7 +3,7 @@
 mod block;
 mod buffer;
 mod dropout;
-pub mod math;
+pub(crate) mod math;
 mod product;
 mod run;
 mod simd;
@@ -13,8 +13,7 @@ pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use dropout::{Dropout, factors, hashes};
 pub(crate) use product::{Left, PANEL, multiply, multiply_panels};
 pub(crate) use run::{Place, Run, Scratch, ScratchPool, Tile};
-pub use simd::{LANES, Vector, inlined, splat, vectorised};
-pub(crate) use simd::{Lanes, load, store};
+pub(crate) use simd::{LANES, Lanes, Vector, inlined, load, splat, store, vectorised};
 
 /// The CPU body of a stage.
 pub(crate) trait Stage {

@@ -15,8 +15,6 @@ pub(crate) type Lanes = [Cell<f32>; LANES];
 
 /// Compiles the body for each instruction set and runs the best one. Whatever the body calls on
 /// vectors must be `#[inline(always)]`, which rules out closures.
-#[doc(hidden)]
-#[macro_export]
 macro_rules! vectorised {
     (|$simd:pat_param| $body:expr) => {
         fearless_simd::dispatch!(fearless_simd::Level::new(), $simd => {
@@ -25,7 +23,7 @@ macro_rules! vectorised {
         })
     };
 }
-pub use vectorised;
+pub(crate) use vectorised;
 
 #[inline(always)]
 pub fn inlined<T>(body: impl FnOnce() -> T) -> T {

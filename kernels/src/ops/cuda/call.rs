@@ -7,10 +7,12 @@ use crate::device::cuda::{Function, Gpu, Launch, Source};
 use crate::ops::Var;
 
 /// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
-pub struct Functor {
+pub(crate) struct Functor {
     pub name: String,
     /// The files of `kernels/cuda/` that define it.
     pub files: Vec<&'static str>,
+    /// Source that follows those files.
+    pub text: String,
     pub cuda_type: String,
     pub fields: Vec<u64>,
     /// The large tensors that a stage reads, which its chain may ask for ahead of time.
@@ -31,16 +33,17 @@ impl Functor {
         let template: Vec<String> = template.iter().map(ToString::to_string).collect();
         let cuda_type =
             if template.is_empty() { name.into() } else { format!("{name}<{}>", template.join(", ")) };
-        Self { name: name.into(), files: vec![file], cuda_type, fields: fields.into(), reads: Vec::new() }
+        let (name, fields) = (name.into(), fields.into());
+        Self { name, files: vec![file], text: String::new(), cuda_type, fields, reads: Vec::new() }
     }
 
     /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.
     pub fn call(self, blocks: [usize; 2], threads: usize, resident: usize, shared_bytes: usize) -> Call {
-        let Self { name, files, cuda_type, fields, .. } = self;
+        let Self { name, files, text, cuda_type, fields, .. } = self;
         let (name, bytes) = (format!("ppe_{name}"), size_of_val(fields.as_slice()));
         let includes: String = files.iter().map(|file| format!("#include \"{file}\"\n")).collect();
         let text = format!(
-            "{includes}using Kernel = {cuda_type};\n\
+            "{includes}{text}using Kernel = {cuda_type};\n\
              static_assert(sizeof(Kernel) == {bytes}, \"the launch passes other fields\");\n\
              static_assert(Kernel::THREADS == {threads}, \"the launch has another block size\");\n\
              static_assert(Kernel::SHARED_BYTES == {shared_bytes}, \"the launch has other shared memory\");\n\
@@ -60,7 +63,7 @@ pub struct Kernel {
     pub shared_bytes: usize,
 }
 
-pub struct Call {
+pub(crate) struct Call {
     pub kernel: Kernel,
     pub blocks: [usize; 2],
     threads: usize,

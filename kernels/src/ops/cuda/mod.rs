@@ -4,7 +4,8 @@ mod call;
 mod chain;
 mod plan;
 
-pub use call::{Call, Functor, Kernel};
+pub use call::Kernel;
+pub(crate) use call::{Call, Functor};
 pub(crate) use chain::fuse;
 pub(crate) use plan::{PlanAddresses, PlanLayout};
 

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod cuda;
+pub(super) mod host;
 
 use super::embed::expect_points;
 use super::frequency_gradient::FrequencyGradient;

@@ -32,6 +32,12 @@ struct Backward {
     bands: Var,
 }
 
+/// Adds the rows of `dy`, one for each set and as long as `param` with its padding, to its gradient.
+pub(super) fn sum_over_sets(recording: &mut Recording, dy: Var, param: Param) {
+    let bands = recording.bands(Rows::Sets, param);
+    recording.stage(Backward { dy, bands });
+}
+
 impl Op for LearnedRow {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self(table) = self;
@@ -39,10 +45,7 @@ impl Op for LearnedRow {
         let y = recording.tensor(Rows::Sets, table.cols, Precision::Full);
         y.expect_slabs("the learned row")?;
         recording.stage(Forward { table, y });
-        Ok(recording.rule(y, move |recording, dy| {
-            let bands = recording.bands(Rows::Sets, table);
-            recording.stage(Backward { dy, bands });
-        }))
+        Ok(recording.rule(y, move |recording, dy| sum_over_sets(recording, dy, table)))
     }
 }
 

@@ -59,7 +59,7 @@ impl SparseWriter {
 
 impl Set {
     /// The same set, among points that have this many more before them.
-    #[doc(hidden)]
+    #[must_use]
     pub fn shifted(self, points: usize) -> Self {
         Self { first_point: self.first_point + points, ..self }
     }

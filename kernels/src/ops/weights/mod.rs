@@ -81,12 +81,12 @@ impl RunState {
         [self.weights.len(), self.moments.len(), self.snapshot.len()]
     }
 
-    #[doc(hidden)]
+    /// The memory that it takes.
     pub fn bytes(&self) -> usize {
         self.lengths().iter().sum::<usize>() * size_of::<f32>()
     }
 
-    #[doc(hidden)]
+    /// The memory that the state of a run with these parameters takes.
     pub fn bytes_for(parameters: &Parameters) -> usize {
         4 * parameters.len() * size_of::<f32>()
     }

@@ -3,11 +3,11 @@
 //   sums   [blocks, THREADS]   overwritten, so that no chain is dead code
 // Each thread advances CHAINS independent chains `rounds` times. Every chain starts from loaded
 // values and depends on its last result, so the compiler can neither fold nor merge them.
-#pragma once
+// The host defines PROBE as the name of one of the two.
 #include "numeric.cuh"
 
 struct Probe {
-    static constexpr int THREADS = 256, SHARED_BYTES = 0, CHAINS = 8;
+    static constexpr int THREADS = 256, CHAINS = 8;
 
     const float* seeds;
     float* sums;
@@ -49,3 +49,5 @@ struct ExponentialProbe : Probe {
         keep(sum);
     }
 };
+
+extern "C" __global__ void __launch_bounds__(Probe::THREADS, 4) ppe_probe(const __grid_constant__ PROBE probe) { probe.run(); }

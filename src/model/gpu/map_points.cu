@@ -7,7 +7,6 @@
 //   sizes             [diagrams]
 // Block d owns diagram d. Thread t takes point t of each THREADS, and finds its place by counting
 // the kept points before it.
-#pragma once
 #include "numeric.cuh"
 #include "plan.cuh"
 
@@ -41,7 +40,7 @@ struct Size {
 };
 
 struct MapPoints {
-    static constexpr int THREADS = 128, SHARED_BYTES = 4 * THREADS;
+    static constexpr int THREADS = 128;  // each has a word of shared memory
     enum Fate : unsigned { LEFT_OUT, KEPT, NOT_A_POINT, UNSEEN_CHANNEL, BAD_OFFSETS, OVER_CAP };
 
     const double* points;
@@ -107,3 +106,5 @@ struct MapPoints {
         if (threadIdx.x == 0) sizes[blockIdx.x] = size;
     }
 };
+
+extern "C" __global__ void __launch_bounds__(MapPoints::THREADS) ppe_MapPoints(const __grid_constant__ MapPoints kernel) { kernel.run(); }

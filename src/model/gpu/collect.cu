@@ -3,12 +3,11 @@
 //   scales   [members, columns]             each target's origin and unit; null for classes
 //   values   [rows, members x columns] of encodings, or [rows, columns] of mean predictions
 // Block r owns row r of values, and thread t every THREADS-th column from t on.
-#pragma once
 #include "numeric.cuh"
 #include "plan.cuh"
 
 struct Collect {
-    static constexpr int THREADS = 64, SHARED_BYTES = 0;
+    static constexpr int THREADS = 64;
 
     const float* outputs;
     Word member_rows;
@@ -42,3 +41,5 @@ struct Collect {
         return float(value < -limit ? -limit : value > limit ? limit : value);
     }
 };
+
+extern "C" __global__ void __launch_bounds__(Collect::THREADS) ppe_Collect(const __grid_constant__ Collect kernel) { kernel.run(); }
