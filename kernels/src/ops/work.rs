@@ -43,3 +43,56 @@ pub(crate) struct Target {
     /// Add to what is there, instead of overwriting it.
     pub accumulate: bool,
 }
+
+/// A field of a stage that holds tensors.
+pub(crate) trait Holds {
+    fn held(&self) -> Vec<Option<Var>>;
+
+    /// As [`Stage::norm_width`].
+    fn normalised_width(&self) -> Option<usize> {
+        None
+    }
+}
+
+impl Holds for Var {
+    fn held(&self) -> Vec<Option<Var>> {
+        vec![Some(*self)]
+    }
+}
+
+impl Holds for Target {
+    fn held(&self) -> Vec<Option<Var>> {
+        self.var.held()
+    }
+}
+
+impl<T: Holds> Holds for Option<T> {
+    fn held(&self) -> Vec<Option<Var>> {
+        self.iter().flat_map(T::held).collect()
+    }
+
+    fn normalised_width(&self) -> Option<usize> {
+        self.as_ref()?.normalised_width()
+    }
+}
+
+/// Implements [`Stage`], given every field that [`Holds`] tensors. The first is the tensor whose rows
+/// the stage is tiled over.
+macro_rules! stage {
+    ($stage:ty: $($first:ident).+ $(, $($field:ident).+)*) => {
+        impl $crate::ops::work::Stage for $stage {
+            fn rows(&self) -> $crate::ops::Rows {
+                self.$($first).+.rows
+            }
+
+            fn tensors(&self) -> Vec<Option<$crate::ops::Var>> {
+                [vec![Some(self.$($first).+)] $(, $crate::ops::work::Holds::held(&self.$($field).+))*].concat()
+            }
+
+            fn norm_width(&self) -> Option<usize> {
+                None$(.or($crate::ops::work::Holds::normalised_width(&self.$($field).+)))*
+            }
+        }
+    };
+}
+pub(crate) use stage;

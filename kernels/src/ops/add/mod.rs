@@ -3,8 +3,8 @@
 mod cpu;
 mod cuda;
 
-use super::work::Stage;
-use super::{Op, Precision, Recording, Rows, Var};
+use super::work::stage;
+use super::{Op, Precision, Recording, Var};
 use crate::Result;
 
 /// `a + b`, for tensors of one shape and precision.
@@ -65,12 +65,4 @@ impl Op for Add {
     }
 }
 
-impl Stage for Sum {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.a), self.b, Some(self.y)]
-    }
-}
+stage!(Sum: y, a, b);

@@ -24,6 +24,11 @@ impl Functor {
         Self { reads: reads.into_iter().flatten().collect(), ..self }
     }
 
+    /// Puts the fields of its first member before its own.
+    pub fn after<const N: usize>(self, first: [u64; N]) -> Self {
+        Self { fields: [&first[..], &self.fields].concat(), ..self }
+    }
+
     pub fn new(
         file: &'static str,
         name: &str,

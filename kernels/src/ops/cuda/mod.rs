@@ -2,11 +2,13 @@
 
 mod call;
 mod chain;
+mod field;
 mod plan;
 
 pub use call::Kernel;
 pub(crate) use call::{Call, Functor};
 pub(crate) use chain::fuse;
+pub(crate) use field::{Field, functor};
 pub(crate) use plan::{PlanAddresses, PlanLayout};
 
 use super::gradient::cuda::GradientBuffers;

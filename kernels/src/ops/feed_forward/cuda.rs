@@ -1,41 +1,35 @@
-use super::{Backward, Forward};
-use crate::ops::cuda::{Context, Functor, Stage};
+use super::{Affine, Backward, Forward};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { norm, up, down, hidden_site, outer_site, saved, y } = *self;
-        let saved_addresses = saved.map(|s| [s.operand, s.hidden, s.slope].map(|var| context.address(var)));
-        Functor::new(
+        let [operand, hidden, slope] =
+            saved.map(|s| [s.operand, s.hidden, s.slope].map(Some)).unwrap_or_default();
+        let (Affine { weight: up, bias: up_bias }, Affine { weight: down, bias: down_bias }) = (up, down);
+        functor!(
+            context,
             "feed_forward.cu",
             "FeedForward",
-            &[&up.weight.rows, &saved.is_some(), &hidden_site.is_some()],
-            [
-                &norm.fields(context)[..],
-                &[context.address(norm.x), context.address(y)],
-                &[up.weight, up.bias, down.weight, down.bias].map(|param| param.offset as u64),
-                &[hidden_site, outer_site].map(|site| site.unwrap_or(0).into()),
-                &saved_addresses.unwrap_or_default(),
-            ]
-            .concat(),
+            [up.rows, saved.is_some(), hidden_site.is_some()],
+            [norm.x, y, up, up_bias, down, down_bias, hidden_site, outer_site, operand, hidden, slope]
         )
+        .after(norm.fields(context))
         .reading([Some(norm.x)])
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { dy, outer_site, d_down, slope, up, down, norm, dx } = *self;
-        Functor::new(
+        let Self { dy, outer_site: site, d_down, slope, up, down, norm, dx } = *self;
+        functor!(
+            context,
             "feed_forward.cu",
             "FeedBackward",
-            &[&up.rows, &outer_site.is_some()],
-            [
-                &norm.fields(context)[..],
-                &[dy, d_down, slope, dx.var].map(|var| context.address(var)),
-                &[up.offset as u64, down.offset as u64, outer_site.unwrap_or(0).into()],
-            ]
-            .concat(),
+            [up.rows, site.is_some()],
+            [dy, d_down, slope, dx, up, down, site]
         )
+        .after(norm.fields(context))
         .reading([dy, slope, norm.x].map(Some))
     }
 }

@@ -6,8 +6,8 @@ mod cuda;
 use super::dropout::Site;
 use super::gradient::{Job, Operand};
 use super::norm::{Norm, NormGradient};
-use super::work::{Stage, Target};
-use super::{Affine, Op, Param, Precision, Recording, Rows, Var};
+use super::work::{Holds, Target, stage};
+use super::{Affine, Op, Param, Precision, Recording, Var};
 use crate::Result;
 
 /// `x + dropout(down(dropout(gelu(up(norm(x))))))`, with the exact (erf) GELU.
@@ -47,6 +47,12 @@ struct Saved {
     /// The derivative of `hidden` by the output of `up`, dropout included. The backward stage
     /// overwrites it with the gradient of that output.
     slope: Var,
+}
+
+impl Holds for Saved {
+    fn held(&self) -> Vec<Option<Var>> {
+        [self.operand, self.hidden, self.slope].map(Some).into()
+    }
 }
 
 struct Forward {
@@ -120,31 +126,5 @@ impl Op for FeedForward {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        let saved = self.saved.map(|saved| [saved.operand, saved.hidden, saved.slope].map(Some));
-        [[Some(self.norm.x), self.norm.moments, Some(self.y)], saved.unwrap_or_default()].concat()
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        Some(self.y.cols)
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        self.dy.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [&self.norm.tensors()[..], &[self.dy, self.d_down, self.slope, self.dx.var].map(Some)].concat()
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        Some(self.dy.cols)
-    }
-}
+stage!(Forward: y, norm, saved);
+stage!(Backward: dy, d_down, slope, norm, dx);

@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::{Stage, Target};
+use super::work::{Target, stage};
 use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -64,22 +64,5 @@ impl Op for FirstRows {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.x), Some(self.y)]
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.dy), Some(self.dx.var)]
-    }
-}
+stage!(Forward: x, y);
+stage!(Backward: dx.var, dy);

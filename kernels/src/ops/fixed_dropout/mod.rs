@@ -4,8 +4,8 @@ mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::work::{Stage, Target};
-use super::{Op, Recording, Rows, Var};
+use super::work::{Target, stage};
+use super::{Op, Recording, Var};
 use crate::{Error, Result};
 
 /// Zeroes each value of `x` with chance `rate`, at one site, and scales up the others. With a rate
@@ -101,12 +101,4 @@ fn blend(recording: &mut Recording, kept: Var, rest: Option<Var>, rate: f32) -> 
     }))
 }
 
-impl Stage for Blend {
-    fn rows(&self) -> Rows {
-        self.y.var.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![self.kept, self.rest, Some(self.y.var)]
-    }
-}
+stage!(Blend: y.var, kept, rest);

@@ -7,8 +7,8 @@ pub(super) mod host;
 use super::embed::expect_points;
 use super::frequency_gradient::FrequencyGradient;
 use super::pieces::{MAX_COLUMNS, Pieces};
-use super::work::Stage;
-use super::{COLUMN_MULTIPLE, Op, Param, Recording, Rows, Var};
+use super::work::stage;
+use super::{COLUMN_MULTIPLE, Op, Param, Recording, Var};
 use crate::{Error, Result};
 
 /// A fitted map puts lifetimes under 1. This keeps a wild point from drowning the others.
@@ -114,12 +114,4 @@ impl Op for FourierSums {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        self.pieces.tensors()
-    }
-}
+stage!(Forward: pieces.later, pieces.y);

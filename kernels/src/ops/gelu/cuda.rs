@@ -1,27 +1,21 @@
 use super::{Backward, Forward};
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
+use crate::ops::work::Target;
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { x, site, slope, y } = *self;
-        Functor::new(
-            "gelu.cu",
-            "Gelu",
-            &[&x.cols, &x.precision.cuda_type(), &y.precision.cuda_type(), &slope.is_some(), &site.is_some()],
-            [context.address(x), site.unwrap_or(0).into(), context.address(slope), context.address(y)],
-        )
+        let [x_type, y_type] = [x, y].map(|var| var.precision.cuda_type());
+        let (saves, drops) = (slope.is_some(), site.is_some());
+        functor!(context, "gelu.cu", "Gelu", [x.cols, x_type, y_type, saves, drops], [x, site, slope, y])
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { dy, slope, dx } = *self;
-        Functor::new(
-            "gelu.cu",
-            "GeluBackward",
-            &[&dy.cols, &dx.var.precision.cuda_type(), &dy.precision.cuda_type(), &dx.accumulate],
-            [dy, slope, dx.var].map(|var| context.address(var)),
-        )
-        .reading([Some(slope)])
+        let Self { dy, slope, dx: Target { var: dx, accumulate } } = *self;
+        let [dx_type, dy_type] = [dx, dy].map(|var| var.precision.cuda_type());
+        functor!(context, "gelu.cu", "GeluBackward", [dy.cols, dx_type, dy_type, accumulate], [dy, slope, dx])
+            .reading([Some(slope)])
     }
 }

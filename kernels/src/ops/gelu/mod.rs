@@ -4,8 +4,8 @@ pub(super) mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::work::{Stage, Target};
-use super::{Op, Precision, Recording, Rows, Var};
+use super::work::{Target, stage};
+use super::{Op, Precision, Recording, Var};
 use crate::Result;
 
 /// `dropout(gelu(x))`, where the dropout is optional.
@@ -75,22 +75,5 @@ impl Op for Gelu {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.x), self.slope, Some(self.y)]
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        self.dy.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [self.dy, self.slope, self.dx.var].map(Some).into()
-    }
-}
+stage!(Forward: y, x, slope);
+stage!(Backward: dy, slope, dx);

@@ -1,16 +1,14 @@
 use super::{Backward, Forward};
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let fields = [self.table.offset as u64, context.address(self.y)];
-        Functor::new("learned_row.cu", "LearnedRow", &[&self.y.cols], fields)
+        functor!(context, "learned_row.cu", "LearnedRow", [self.y.cols], [self.table, self.y])
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let fields = [context.address(self.dy), context.address(self.bands)];
-        Functor::new("learned_row.cu", "LearnedRowBackward", &[&self.dy.cols], fields)
+        functor!(context, "learned_row.cu", "LearnedRowBackward", [self.dy.cols], [self.dy, self.bands])
     }
 }

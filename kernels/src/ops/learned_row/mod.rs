@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::Stage;
+use super::work::stage;
 use super::{Op, Param, Precision, Recording, Rows, Var};
 use crate::Result;
 
@@ -49,22 +49,5 @@ impl Op for LearnedRow {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.y)]
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.dy), Some(self.bands)]
-    }
-}
+stage!(Forward: y);
+stage!(Backward: dy, bands);

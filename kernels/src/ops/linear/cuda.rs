@@ -1,60 +1,34 @@
-use super::{Backward, Forward};
-use crate::ops::cuda::{Context, Functor, Stage};
+use super::{Backward, Forward, Target};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { x, norm, operand, affine, site, residual, y } = *self;
-        let own = [
-            context.address(x),
-            context.address(operand),
-            affine.weight.offset as u64,
-            affine.bias.offset as u64,
-            site.unwrap_or(0).into(),
-            context.address(residual),
-            context.address(y),
-        ];
-        Functor::new(
+        let [x_type, y_type] = [x, y].map(|var| var.precision.cuda_type());
+        functor!(
+            context,
             "linear.cu",
             "LinearForward",
-            &[
-                &x.cols,
-                &y.cols,
-                &x.precision.cuda_type(),
-                &y.precision.cuda_type(),
-                &norm.is_some(),
-                &site.is_some(),
-                &residual.is_some(),
-            ],
-            [&norm.map(|norm| norm.fields(context)).unwrap_or_default()[..], &own].concat(),
+            [x.cols, y.cols, x_type, y_type, norm.is_some(), site.is_some(), residual.is_some()],
+            [x, operand, affine.weight, affine.bias, site, residual, y]
         )
+        .after(norm.map(|norm| norm.fields(context)).unwrap_or_default())
         .reading([Some(x), residual])
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { dy, site, d_product, weight, norm, dx } = *self;
-        let own = [
-            context.address(dy),
-            site.unwrap_or(0).into(),
-            context.address(d_product.unwrap_or(dy)),
-            weight.offset as u64,
-            context.address(dx.var),
-        ];
-        Functor::new(
+        let Self { dy, site, d_product, weight, norm, dx: Target { var: dx, accumulate } } = *self;
+        let [dx_type, dy_type] = [dx, dy].map(|var| var.precision.cuda_type());
+        functor!(
+            context,
             "linear.cu",
             "LinearBackward",
-            &[
-                &dx.var.cols,
-                &dy.cols,
-                &dx.var.precision.cuda_type(),
-                &dy.precision.cuda_type(),
-                &norm.is_some(),
-                &site.is_some(),
-                &dx.accumulate,
-            ],
-            [&norm.map(|norm| norm.fields(context)).unwrap_or_default()[..], &own].concat(),
+            [dx.cols, dy.cols, dx_type, dy_type, norm.is_some(), site.is_some(), accumulate],
+            [dy, site, d_product.unwrap_or(dy), weight, dx]
         )
-        .reading([Some(dy), norm.map(|norm| norm.x), dx.accumulate.then_some(dx.var)])
+        .after(norm.map(|norm| norm.fields(context)).unwrap_or_default())
+        .reading([Some(dy), norm.map(|norm| norm.x), accumulate.then_some(dx)])
     }
 }

@@ -9,8 +9,8 @@ use super::add::half_copy;
 use super::dropout::Site;
 use super::gradient::{Job, Operand};
 use super::norm::{Norm, NormGradient};
-use super::work::{Stage, Target};
-use super::{Affine, Op, Param, Precision, Recording, Rows, Var};
+use super::work::{Target, stage};
+use super::{Affine, Op, Param, Precision, Recording, Var};
 use crate::Result;
 
 /// `residual + dropout(norm(x) weightᵀ + bias)`, where the norm, dropout and residual are optional.
@@ -159,31 +159,5 @@ impl Op for Linear {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.x), self.norm.and_then(|norm| norm.moments), self.operand, self.residual, Some(self.y)]
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        self.norm.map(|norm| norm.x.cols)
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        self.dy.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        let own = [Some(self.dy), self.d_product, Some(self.dx.var)];
-        [own, self.norm.map(NormGradient::tensors).unwrap_or_default()].concat()
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        self.norm.map(|norm| norm.x.cols)
-    }
-}
+stage!(Forward: y, x, norm, operand, residual);
+stage!(Backward: dy, d_product, norm, dx);

@@ -4,7 +4,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::{Stage, Target};
+use super::work::{Target, stage};
 use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -130,22 +130,5 @@ impl Op for SquaredError {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.loss.x), self.loss.targets, Some(self.y)]
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.loss.x), self.loss.targets, self.dy, Some(self.dx.var)]
-    }
-}
+stage!(Forward: y, loss.x, loss.targets);
+stage!(Backward: dx.var, dy, loss.x, loss.targets);

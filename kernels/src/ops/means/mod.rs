@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::{Stage, Target};
+use super::work::{Target, stage};
 use super::{COLUMN_MULTIPLE, Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -56,6 +56,8 @@ struct Forward {
 
 struct Backward {
     op: Means,
+    /// The sums, if their counts of channels are read.
+    x: Option<Var>,
     dy: Var,
     dx: Target,
 }
@@ -83,27 +85,10 @@ impl Op for Means {
         }
         Ok(recording.rule(y, move |recording, dy| {
             let dx = recording.target(x);
-            recording.stage(Backward { op: self, dy, dx });
+            recording.stage(Backward { op: self, x: (channels > 0).then_some(x), dy, dx });
         }))
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.op.sums), Some(self.y)]
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.dy), Some(self.dx.var), (self.op.channels > 0).then_some(self.op.sums)]
-    }
-}
+stage!(Forward: y, op.sums);
+stage!(Backward: dy, dx, x);

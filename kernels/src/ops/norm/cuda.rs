@@ -1,40 +1,30 @@
 use super::{Backward, Forward, Norm, NormGradient};
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Field, Functor, Stage, functor};
 
 impl Norm {
     /// The fields of `Norm` in `norm.cuh`.
     pub(crate) fn fields(self, context: &Context) -> [u64; 2] {
-        [self.table.offset as u64, context.address(self.moments)]
+        [self.table.word(context), self.moments.word(context)]
     }
 }
 
 impl NormGradient {
     /// The fields of `NormGradient` in `norm.cuh`.
     pub(crate) fn fields(self, context: &Context) -> [u64; 4] {
-        [
-            context.address(self.x),
-            self.table.offset as u64,
-            context.address(self.moments),
-            context.address(self.bands),
-        ]
+        [self.x.word(context), self.table.word(context), self.moments.word(context), self.bands.word(context)]
     }
 }
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let own = [context.address(self.norm.x), context.address(self.y)];
-        Functor::new("norm.cu", "NormForward", &[], [self.norm.fields(context), own].concat())
+        functor!(context, "norm.cu", "NormForward", [], [self.norm.x, self.y])
+            .after(self.norm.fields(context))
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let own = [context.address(self.dy), context.address(self.dx.var)];
-        Functor::new(
-            "norm.cu",
-            "NormBackward",
-            &[&self.dx.accumulate],
-            [&self.norm.fields(context)[..], &own].concat(),
-        )
+        let Self { norm, dy, dx } = *self;
+        functor!(context, "norm.cu", "NormBackward", [dx.accumulate], [dy, dx]).after(norm.fields(context))
     }
 }

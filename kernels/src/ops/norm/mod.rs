@@ -3,8 +3,8 @@
 pub(super) mod cpu;
 pub(super) mod cuda;
 
-use super::work::{Stage, Target};
-use super::{Op, Param, Precision, Recording, Rows, Var};
+use super::work::{Holds, Target, stage};
+use super::{Op, Param, Precision, Recording, Var};
 use crate::{Error, Result};
 
 /// The widest row that can be normalised.
@@ -81,9 +81,23 @@ impl Norm {
     }
 }
 
-impl NormGradient {
-    pub fn tensors(self) -> [Option<Var>; 3] {
-        [self.x, self.moments, self.bands].map(Some)
+impl Holds for Norm {
+    fn held(&self) -> Vec<Option<Var>> {
+        vec![Some(self.x), self.moments]
+    }
+
+    fn normalised_width(&self) -> Option<usize> {
+        Some(self.x.cols)
+    }
+}
+
+impl Holds for NormGradient {
+    fn held(&self) -> Vec<Option<Var>> {
+        [self.x, self.moments, self.bands].map(Some).into()
+    }
+
+    fn normalised_width(&self) -> Option<usize> {
+        Some(self.x.cols)
     }
 }
 
@@ -112,30 +126,5 @@ impl Op for LayerNorm {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.norm.x), self.norm.moments, Some(self.y)]
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        Some(self.y.cols)
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        self.dy.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [&self.norm.tensors()[..], &[Some(self.dy), Some(self.dx.var)]].concat()
-    }
-
-    fn norm_width(&self) -> Option<usize> {
-        Some(self.dy.cols)
-    }
-}
+stage!(Forward: y, norm);
+stage!(Backward: dy, norm, dx);

@@ -5,7 +5,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::Stage;
+use super::work::{Stage, stage};
 use super::{Precision, Recording, Rows, Var};
 
 /// The rows of a set that are summed in one go.
@@ -18,7 +18,7 @@ pub(super) const MAX_COLUMNS: usize = 1 << 22;
 #[derive(Clone, Copy)]
 pub(crate) struct Pieces {
     /// The sum of any piece but a set's first lies in the rows of the piece before it.
-    later: Var,
+    pub later: Var,
     /// Takes the sum of each set's first piece, and in the end its total.
     pub y: Var,
 }
@@ -38,12 +38,4 @@ impl Pieces {
     }
 }
 
-impl Stage for Pieces {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.later), Some(self.y)]
-    }
-}
+stage!(Pieces: y, later);

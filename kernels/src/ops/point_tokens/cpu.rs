@@ -27,7 +27,7 @@ impl Stage for Forward {
 
 impl Stage for Mask {
     fn compute(&self, tile: &Tile) {
-        let y = tile.of(self.0);
+        let y = tile.of(self.y);
         y.fill(1.0);
         tile.shares()
             .filter(|share| share.places.start == 0)

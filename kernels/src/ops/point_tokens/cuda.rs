@@ -1,22 +1,22 @@
-use super::{Forward, Mask};
-use crate::ops::cuda::{Context, Functor, Stage};
-use crate::ops::embed::Kinds;
+use super::{Forward, Kinds, Mask, PointTokens};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let Kinds { table, channels, cls } = self.op.kinds;
-        let sizes = [table.offset, table.cols, channels].map(|size| size as u64);
-        Functor::new(
+        let Self { op: PointTokens { kinds: Kinds { table, channels, cls }, coordinates }, tokens, y } =
+            *self;
+        functor!(
+            context,
             "point_tokens.cu",
             "PointTokens",
-            &[&table.rows, &cls, &self.op.coordinates],
-            [&sizes[..], &[context.address(self.tokens), context.address(self.y)]].concat(),
+            [table.rows, cls, coordinates],
+            [table, table.cols, channels, tokens, y]
         )
     }
 }
 
 impl Stage for Mask {
     fn lower(&self, context: &Context) -> Functor {
-        Functor::new("point_tokens.cu", "PointMask", &[], [context.address(self.0)])
+        functor!(context, "point_tokens.cu", "PointMask", [], [self.y])
     }
 }

@@ -6,7 +6,7 @@ mod cuda;
 use super::add::half_copy;
 use super::embed::{Kinds, expect_points, token_tensor};
 use super::gradient::{Job, Operand};
-use super::work::Stage;
+use super::work::stage;
 use super::{Op, Param, Parameters, Precision, Recording, Rows, Var};
 use crate::Result;
 
@@ -80,7 +80,9 @@ struct Forward {
     y: Var,
 }
 
-struct Mask(Var);
+struct Mask {
+    y: Var,
+}
 
 impl Op for PointTokens {
     fn record(self, recording: &mut Recording) -> Result<Var> {
@@ -101,27 +103,10 @@ impl Op for PointTokens {
 impl Op for PointMask {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let y = recording.tensor(Rows::Tokens, 1, Precision::Full);
-        recording.stage(Mask(y));
+        recording.stage(Mask { y });
         Ok(y)
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.tokens), Some(self.y)]
-    }
-}
-
-impl Stage for Mask {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.0)]
-    }
-}
+stage!(Forward: y, tokens);
+stage!(Mask: y);

@@ -1,12 +1,10 @@
 use super::Forward;
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { columns, y } = self;
-        let sizes =
-            [context.capacity.values_per_set, columns.start, columns.len(), y.cols].map(|size| size as u64);
-        let addresses = [context.plan.values, context.address(*y)];
-        Functor::new("set_values.cu", "SetValues", &[], [&addresses[..], &sizes].concat())
+        let (values, pitch, y) = (context.plan.values, context.capacity.values_per_set, self.y);
+        let (first, count) = (self.columns.start, self.columns.len());
+        functor!(context, "set_values.cu", "SetValues", [], [values, y, pitch, first, count, y.cols])
     }
 }

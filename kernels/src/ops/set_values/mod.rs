@@ -5,7 +5,7 @@ mod cuda;
 
 use std::ops::Range;
 
-use super::work::Stage;
+use super::work::stage;
 use super::{COLUMN_MULTIPLE, Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -71,12 +71,4 @@ impl Op for SetValues {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.y)]
-    }
-}
+stage!(Forward: y);

@@ -1,14 +1,14 @@
 use super::{Scatter, Waves};
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Scatter {
     fn lower(&self, context: &Context) -> Functor {
-        Functor::new("sparse.cu", "Scatter", &[&self.y.cols], [context.address(self.y)])
+        functor!(context, "sparse.cu", "Scatter", [self.y.cols], [self.y])
     }
 }
 
 impl Stage for Waves {
     fn lower(&self, context: &Context) -> Functor {
-        Functor::new("sparse.cu", "Waves", &[&self.y.cols], [context.address(self.y)])
+        functor!(context, "sparse.cu", "Waves", [self.y.cols], [self.y])
     }
 }

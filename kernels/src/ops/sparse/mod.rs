@@ -8,7 +8,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::Stage;
+use super::work::stage;
 use super::{COLUMN_MULTIPLE, Op, Point, Precision, Recording, Rows, Set, Var};
 use crate::{Error, Result};
 
@@ -151,22 +151,5 @@ impl Op for Positions {
     }
 }
 
-impl Stage for Scatter {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.y)]
-    }
-}
-
-impl Stage for Waves {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.y)]
-    }
-}
+stage!(Scatter: y);
+stage!(Waves: y);

@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::work::Stage;
+use super::work::stage;
 use super::{FourierSums, Op, Param, Parameters, Precision, Recording, Rows, Var};
 use crate::Result;
 
@@ -78,12 +78,4 @@ impl Op for Summary {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Sets
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.sums), Some(self.y)]
-    }
-}
+stage!(Forward: y, sums);

@@ -5,7 +5,7 @@ mod cuda;
 
 use super::embed::expect_points;
 use super::pieces::{MAX_COLUMNS, Pieces};
-use super::work::{Stage, Target};
+use super::work::{Target, stage};
 use super::{COLUMN_MULTIPLE, Op, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -96,22 +96,5 @@ impl Op for TokenSums {
     }
 }
 
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [vec![Some(self.x)], self.pieces.tensors()].concat()
-    }
-}
-
-impl Stage for Backward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.dy), Some(self.dx.var)]
-    }
-}
+stage!(Forward: x, pieces.later, pieces.y);
+stage!(Backward: dx.var, dy);
