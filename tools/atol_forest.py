@@ -8,8 +8,8 @@ import sys
 import time
 
 import numpy as np
+from experiments.folds import Array, training_and_test_rows
 from gudhi.representations import Atol
-from scoring.sets import Array, training_and_test_rows
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import get_scorer
@@ -41,7 +41,8 @@ def main(path: str, metric: str, centres: str) -> None:
         forest = RandomForestClassifier(random_state=0).fit(x[train], labels[train])
         scores.append(get_scorer(metric)(forest, x[test], labels[test]))
     seconds = time.perf_counter() - start
-    print(json.dumps({"mean": np.mean(scores), "folds": scores, "seconds": seconds, "device": "CPU"}))
+    folds = [{"score": score} for score in scores]
+    print(json.dumps({"mean": np.mean(scores), "folds": folds, "seconds": seconds, "device": "CPU"}))
 
 
 if __name__ == "__main__":

@@ -1,21 +1,24 @@
-"""Runs the paper's experiments, by default with its whole protocol. See docs/accuracy.md.
+"""Scores the default recipe, and runs the paper's experiments. See docs/accuracy.md.
 
 python tools/experiment.py EXPERIMENT [DATA_FOLDER] --results FILE.jsonl
 python tools/experiment.py pages --results FILE.jsonl --pages PAGE.md ...
 
-table1   the four Transformers on TU8 and ORBIT5K; the two large sets; images against Fourier features
-table2   every family of methods on TU8
-table3   encoders and bodies on TU8
-table4   fixed and learned frequencies on TU8 and ORBIT5K
-noise    both encoders on ORBIT5K, with a growing share of random points
-cap      the cap on a channel's points, on MCB-C or else on its stand-in, shapes20
-donuts   the four Transformers on plain and sprinkled tori, a stand-in for the paper's donuts
-pages    measures nothing, and replaces the marked tables of these pages
+table1      the four Transformers on TU8 and ORBIT5K; the two large sets; images against Fourier features
+table2      every family of methods on TU8
+table3      encoders and bodies on TU8
+table4      fixed and learned frequencies on TU8 and ORBIT5K
+noise       both encoders on ORBIT5K, with a growing share of random points
+cap         the cap on a channel's points, on MCB-C or else on its stand-in, shapes20
+donuts      the four Transformers on plain and sprinkled tori, a stand-in for the paper's donuts
+default     the default recipe without tuning, beside one member, ATOL and the paper's recipe
+checks      the paper's search; cross-validation and search with shuffled labels
+candidates  the settings of --candidates, on inner folds. The test rows are taken out before ppe sees the data
+pages       measures nothing, and replaces the marked tables of these pages
 
 The folder holds, at any depth, the TUDataset archives, ogbg_molhiv.zip and shapes20.npz. Each result
 is appended to the file as it comes, and one that is already there is not measured again.
 
-It needs NumPy and SciPy. Clouds in 3D need GUDHI, and the methods that are not in Rust ppe[baselines].
+It needs NumPy and SciPy. Clouds in 3D need GUDHI, and the methods that are not in Rust need ppe[baselines].
 """
 
 import argparse
@@ -25,13 +28,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from accuracy import read
 from experiments import pages, running
 from experiments.data import Maker, Size
-from experiments.plans import Plan, plans
-from scoring import sets
-from scoring.methods import Scorer
-from scoring.tables import percent
+from experiments.plans import Plan, plans, recipe_plans
+from experiments.programs import Failure
+from experiments.results import read
+from experiments.tables import percent
 
 
 def count(text: str) -> int:
@@ -56,10 +58,13 @@ def setting(text: str) -> tuple[str, object]:
 
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("experiment", choices=[*plans(has_mcb_c=False), "pages"], metavar="EXPERIMENT")
+    parser.add_argument(
+        "experiment", choices=[*plans(has_mcb_c=False), *recipe_plans(), "pages"], metavar="EXPERIMENT"
+    )
     parser.add_argument("data", type=Path, nargs="?", default=Path(), metavar="DATA_FOLDER")
     parser.add_argument("--results", type=Path, required=True, metavar="FILE.jsonl")
     parser.add_argument("--pages", type=Path, nargs="+", default=[], metavar="PAGE.md")
+    parser.add_argument("--candidates", type=Path, nargs="+", default=[], metavar="FILE.toml")
     parser.add_argument("--mcb-c", type=Path, metavar="CLOUDS.npz", help="its points, labels and splits")
     parser.add_argument("--ppe", type=Path, default=Path("target/release/ppe"))
     parser.add_argument("--device", default="auto")
@@ -92,9 +97,11 @@ def narrowed(plan: Plan, sources: list[str] | None, names: list[str] | None) -> 
 
 def measure(args: argparse.Namespace, plan: Plan, scratch: Path) -> bool:
     """Whether every result is there."""
-    source, size = sets.Source(args.ppe.resolve(), args.data, scratch), Size(args.per_class, args.points)
+    size = Size(args.per_class, args.points)
     deadline = None if args.deadline is None else time.monotonic() + args.deadline
-    maker, scorer = Maker(source, size, args.mcb_c), Scorer(source, args.device, args.seeds, deadline)
+    runner = running.Runner(
+        Maker(args.ppe.resolve(), args.data, scratch, size, args.mcb_c), args.device, deadline
+    )
     budget = running.Budget(args.folds, args.seeds, args.trials, dict(args.change), size)
     complete = True
     args.results.touch()
@@ -103,9 +110,8 @@ def measure(args: argparse.Namespace, plan: Plan, scratch: Path) -> bool:
         if any(running.answers(result, request) for result in read(args.results)):
             continue
         try:
-            scorer.seconds_left()
-            result = running.measure(scorer, maker.diagrams(data, request["folds"]), data, method, request)
-        except sets.Failure as failure:
+            result = runner.measure(data, method, request)
+        except Failure as failure:
             print(f"{data.name}, {method.name}: no result: {failure}", file=sys.stderr)
             complete = False
             continue
@@ -120,8 +126,10 @@ def main() -> int:
     args, complete = arguments(), True
     for page in args.pages:
         pages.filled(page, [])
+    if (args.experiment == "candidates") != bool(args.candidates):
+        raise ValueError("--candidates FILE.toml... and the experiment `candidates` go together")
     if args.experiment != "pages":
-        plan = plans(has_mcb_c=args.mcb_c is not None)[args.experiment]
+        plan = (plans(has_mcb_c=args.mcb_c is not None) | recipe_plans(args.candidates))[args.experiment]
         chosen = narrowed(plan, args.sets, args.methods)
         with tempfile.TemporaryDirectory() as scratch:
             complete = measure(args, chosen, Path(scratch))

@@ -1,27 +1,29 @@
 """The diagrams of the experiments, and the paper's protocol on each."""
 
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from scoring import sets
-from scoring.sets import MOLHIV, ORBIT5K, SHAPES, TU8, Array, Diagrams, Failure, Source, output_of
 
 from . import tori
-from .methods import Settings
+from .folds import FOLDS, NEVER_TESTED, Array, Diagrams, for_choosing, for_testing, shuffled
+from .methods import PPE, Method, Settings
+from .programs import Failure, output_of, script
 
+TU8 = ("MUTAG", "PROTEINS", "COX2", "DHFR", "IMDB-BINARY", "IMDB-MULTI", "NCI1", "NCI109")
+MOLHIV, ORBIT5K, SHAPES, SQUARED_SHAPES = "ogbg_molhiv", "ORBIT5K", "shapes20", "shapes20-squared"
 MCB_C, TORI = "MCB-C", "tori"
+GRAPH_OPTIONS = {"default": [], "structure": ["--no-node-labels"], "paper": ["--recipe", "paper"]}
 MCB_C_POINTS = 20_000
 
 
 @dataclass(frozen=True)
 class Data:
     source: str
-    settings: Settings = field(default_factory=dict)  # those that the paper's recipe lacks
+    settings: Settings = field(default_factory=dict)  # those that the recipe lacks
     variant: str = ""
     noise: float = 0
-    folds: int = sets.FOLDS
+    folds: int = FOLDS
     seeds: int = 5
     trials: int = 30
 
@@ -51,6 +53,11 @@ LARGE = (
     Data(MOLHIV, FROZEN | {"batch": 32, "metric": "roc_auc"}, folds=1, trials=0),
     Data(MCB_C, FROZEN_SHAPES | {"max_points": 1024}, trials=0),
 )
+UNTUNED = (
+    *(Data(name, seeds=1) for name in (*TU8, ORBIT5K)),
+    Data(MOLHIV, {"metric": "roc_auc"}, folds=1, seeds=1),
+    *(Data(name, seeds=1) for name in (SHAPES, SQUARED_SHAPES)),
+)
 DONUTS = Data(TORI, {"batch": 32, "warmup": 5, "epochs": 400, "patience": 60})
 
 
@@ -76,35 +83,51 @@ def without_voids(diagrams: Diagrams) -> Diagrams:
 
 @dataclass(frozen=True)
 class Maker:
-    source: Source
+    ppe: Path
+    folder: Path
+    scratch: Path
     size: Size
-    mcb_c: Path | None
+    mcb_c: Path | None = None
 
-    def diagrams(self, data: Data, folds: int) -> Diagrams:
-        """With the first `folds` of its folds written into it."""
-        made = self.made(data)
+    def diagrams(self, data: Data, folds: int, method: Method = PPE) -> Diagrams:
+        """As `method` reads them, with the first `folds` of the folds written into them."""
+        made = self.made(data, method.graphs)
         if data.source == MCB_C:
-            return made | {"splits": np.where(made["splits"] < folds, made["splits"], sets.NEVER_TESTED)}
-        return sets.for_testing(made, folds)
+            return made | {"splits": np.where(made["splits"] < folds, made["splits"], NEVER_TESTED)}
+        with_folds = for_testing if method.config is None else for_choosing
+        return with_folds(shuffled(made) if method.shuffles else made, folds)
 
-    def made(self, data: Data) -> Diagrams:
-        if data.source in (*TU8, MOLHIV, SHAPES):
-            return self.source.diagrams(data.source, "paper")
-        file = self.source.scratch / f"{data.source}.{data.noise}.npz"
+    def made(self, data: Data, graphs: str) -> Diagrams:
+        if data.source == SQUARED_SHAPES:
+            radii = self.made(Data(SHAPES), graphs)
+            return radii | {"points": radii["points"] ** 2}
+        is_graphs = data.source in (*TU8, MOLHIV)
+        file = self.scratch / f"{data.source}.{graphs if is_graphs else data.noise}.npz"
         if not file.exists():
-            if data.source == ORBIT5K:
+            if is_graphs:
+                archive = self.find(f"{data.source}.zip")
+                output_of([self.ppe, "diagrams", "graphs", archive, *GRAPH_OPTIONS[graphs], "-o", file])
+            elif data.source == ORBIT5K:
                 sizes = [f"--{key.replace('_', '-')}={value}" for key, value in self.size.of(data).items()]
-                command = [self.source.ppe, "diagrams", "orbit", *sizes, "--noise", data.noise, "-o", file]
-                output_of(list(map(str, command)))
-            elif data.source == TORI:
-                diagrams = self.alpha(*tori.clouds(**self.size.of(data)))
-                np.savez(file, allow_pickle=False, **without_voids(diagrams))
+                output_of([self.ppe, "diagrams", "orbit", *sizes, "--noise", data.noise, "-o", file])
             else:
-                np.savez(file, allow_pickle=False, **self.of_mcb_c())
+                np.savez(file, allow_pickle=False, **self.of_clouds(data))
         with np.load(file) as made:
-            return dict(made)
+            return {
+                key: made[key] for key in ("points", "channels", "offsets", "labels", "splits") if key in made
+            }
 
-    def of_mcb_c(self) -> Diagrams:
+    def find(self, file: str) -> Path:
+        for path in self.folder.rglob(file):
+            return path
+        raise Failure(f"there is no {file} under {self.folder}")
+
+    def of_clouds(self, data: Data) -> Diagrams:
+        if data.source == TORI:
+            return without_voids(self.alpha(*tori.clouds(**self.size.of(data))))
+        if data.source == SHAPES:
+            with np.load(self.find(f"{SHAPES}.npz")) as given:
+                return self.alpha(given["points"], given["labels"])
         if self.mcb_c is None:
             raise Failure("its clouds are needed: give --mcb-c CLOUDS.npz, or leave it out with --sets")
         with np.load(self.mcb_c) as given:
@@ -117,9 +140,8 @@ class Maker:
             return diagrams | {"splits": splits.astype(int)}
 
     def alpha(self, clouds: Array, labels: Array) -> Diagrams:
-        given, made = self.source.scratch / "clouds.npz", self.source.scratch / "alpha.npz"
+        given, made = self.scratch / "clouds.npz", self.scratch / "alpha.npz"
         np.savez(given, points=clouds, labels=labels)
-        script = Path(__file__).parents[1] / "gudhi_diagrams.py"
-        output_of(list(map(str, [sys.executable, script, "clouds", given, "-o", made])))
+        output_of([*script("gudhi_diagrams.py"), "clouds", given, "-o", made])
         with np.load(made) as diagrams:
             return dict(diagrams)

@@ -6,8 +6,7 @@ from functools import cache
 from pathlib import Path
 from statistics import fmean
 
-from scoring.sets import TU8
-
+from .data import TU8
 from .methods import Method
 
 

@@ -1,6 +1,8 @@
-"""The rows of the paper's tables."""
+"""The rows of the paper's tables, and the ways in which the default recipe is scored."""
 
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
 Settings = dict[str, object]
 
@@ -12,6 +14,10 @@ class Method:
     settings: Settings = field(default_factory=dict)
     is_searched: bool = False
     in_python: bool = False
+    recipe: Settings = field(default_factory=lambda: {"recipe": "paper"})
+    graphs: str = "paper"  # which diagrams of graphs it reads
+    shuffles: bool = False  # the labels
+    config: str | None = None  # a candidate's TOML. It is scored without the test rows
 
 
 def control(title: str, encoder: str, body: str) -> Method:
@@ -77,3 +83,22 @@ FREQUENCIES = (
 FAMILIES = (*TRANSFORMERS, *SUMMARIES.values(), *KERNELS, *LAYERS)
 AT_SCALE = (*TRANSFORMERS, PERSLAY, SUMMARIES["image-mlp"], SUMMARIES["atol-forest"])
 ALL = (*TRANSFORMERS, *CONTROLS, *IMAGE_CONTROLS, *FAMILIES[len(TRANSFORMERS) :], *FREQUENCIES)
+
+of_default = partial(Method, recipe={}, graphs="default")
+ATOL = of_default("ATOL", "atol")
+COLUMNS = (
+    of_default("Default", "default"),
+    of_default("One member", "single", {"members": 1}),
+    ATOL,
+    of_default("No node labels", "structure", graphs="structure"),
+    Method("Paper recipe", "paper"),
+)
+CHECKS = (
+    Method("`search --recipe paper`", "paper-search", is_searched=True),
+    of_default("`cv`, labels shuffled", "shuffled-cv", shuffles=True),
+    of_default("`search`, labels shuffled", "shuffled-search", is_searched=True, shuffles=True),
+)
+
+
+def candidate(file: Path) -> Method:
+    return of_default(file.stem, f"candidate {file.stem}", config=file.read_text())

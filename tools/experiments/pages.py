@@ -5,15 +5,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from scoring.methods import Result
-from scoring.sets import TU8
-
-from . import methods, tables
+from . import methods, recipe_tables, tables
+from .data import TU8
 from .plans import Plan, plans
+from .results import Result
 from .tables import SMALL_SETS
 
 START, END = "<!-- made by tools/experiment.py: ", "<!-- end of the experiment's table -->"
 BLOCK = re.compile(f"({re.escape(START)}(\\S+) -->\n).*?(?={re.escape(END)})", re.DOTALL)
+OF_RECIPE = {
+    "default": recipe_tables.test_scores,
+    "checks": recipe_tables.test_scores,
+    "candidates": recipe_tables.validation_scores,
+}
 
 
 def of_plan(plan: Plan, results: Sequence[Result]) -> str:
@@ -22,6 +26,8 @@ def of_plan(plan: Plan, results: Sequence[Result]) -> str:
 
 
 def of_experiment(experiment: str, plan: Plan, results: Sequence[Result]) -> str:
+    if experiment in OF_RECIPE:
+        return OF_RECIPE[experiment](results)
     return of_plan(plan, results) + ("\n" + tables.contrasts(results) if experiment == "table3" else "")
 
 
@@ -33,6 +39,7 @@ def other_sets(results: Sequence[Result]) -> str:
 
 
 TABLES: dict[str, Callable[[Sequence[Result]], str]] = {
+    **OF_RECIPE,
     "small-sets": partial(tables.scores, names=SMALL_SETS, rows=methods.ALL),
     "other-sets": other_sets,
     "contrasts": tables.contrasts,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean, variance
 
 from scipy.special import stdtrit
-from scoring.sets import FOLDS
+
+from .folds import FOLDS
 
 
 def interval(differences: Sequence[Sequence[float]]) -> tuple[float, float]:

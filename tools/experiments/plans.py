@@ -1,12 +1,13 @@
 """What each experiment measures."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
-
-from scoring.sets import SHAPES
+from pathlib import Path
 
 from . import data, methods
-from .data import Data
+from .data import SHAPES, Data
+from .folds import INNER_FOLDS
 from .methods import Method
 
 Plan = list[tuple[Data, Method]]
@@ -37,4 +38,13 @@ def plans(has_mcb_c: bool) -> dict[str, Plan]:
         "noise": every(NOISY, ENCODERS),
         "cap": every(capped(data.MCB_C if has_mcb_c else SHAPES), [methods.PPE]),
         "donuts": every([data.DONUTS], methods.TRANSFORMERS),
+    }
+
+
+def recipe_plans(candidates: Sequence[Path] = ()) -> dict[str, Plan]:
+    inner = [replace(one, folds=INNER_FOLDS) for one in data.UNTUNED]
+    return {
+        "default": every(data.UNTUNED, methods.COLUMNS),
+        "checks": every(data.UNTUNED, methods.CHECKS),
+        "candidates": every(inner, [methods.candidate(file) for file in candidates]),
     }

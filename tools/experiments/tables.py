@@ -1,17 +1,16 @@
 """Results as Markdown. A cell shows the result that is nearest to the protocol, whatever its score."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from scoring.methods import Result
-from scoring.sets import FOLDS, TU8
-from scoring.tables import percent, table
-
 from . import methods
+from .data import TU8
 from .figures import reported
+from .folds import FOLDS
 from .methods import Method
 from .paired import interval
+from .results import Result
 
 SMALL_SETS = ("MUTAG", "COX2", "DHFR")
 LARGE_GAP = 3
@@ -22,6 +21,15 @@ CONTRASTS = {
     "Transformer − mean+sum, Fourier": (methods.FOURIER_TRANSFORMER, methods.FOURIER_POOLED),
     "Transformer − mean+sum, MLP": (methods.MLP_TRANSFORMER, methods.MLP_POOLED),
 }
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [head, ["-"] * len(head), *rows]
+    return "".join("|" + "|".join(str(cell) or " " for cell in line) + "|\n" for line in lines)
+
+
+def percent(score: float | None) -> str:
+    return "" if score is None else f"{100 * score:.1f}"
 
 
 def departures(result: Result) -> str:
@@ -35,6 +43,13 @@ def nearest(results: Sequence[Result], name: str, method: Method) -> Result | No
 
     own = [result for result in results if (result["set"], result["method"]) == (name, method.name)]
     return max((one for one in own if method.is_searched or not one["trials"]), key=nearness, default=None)
+
+
+def mean_of_tu8(results: Sequence[Result], method: Method) -> float | None:
+    """It needs every fold of all eight sets."""
+    eight = [nearest(results, name, method) for name in TU8]
+    whole = [result["score"] for result in eight if result and result["folds"] == FOLDS]
+    return fmean(whole) if len(whole) == len(TU8) else None
 
 
 def budget(result: Result) -> str:
@@ -57,7 +72,7 @@ def beside(ours: float | None, theirs: float | None) -> str:
 
 
 def scores(results: Sequence[Result], names: Sequence[str], rows: Sequence[Method]) -> str:
-    """Ours with the paper's in brackets. TU8 needs every fold of all eight sets."""
+    """Ours with the paper's in brackets."""
     has_mean = bool(set(names) & set(TU8))
 
     def row(method: Method) -> list[str]:
@@ -66,9 +81,7 @@ def scores(results: Sequence[Result], names: Sequence[str], rows: Sequence[Metho
             beside(result["score"] if result else None, reported(method, [name]))
             for name, result in zip(names, own, strict=True)
         ]
-        eight = [nearest(results, name, method) for name in TU8]
-        whole = [result["score"] for result in eight if result and result["folds"] == FOLDS]
-        mean = beside(fmean(whole) if len(whole) == len(TU8) else None, reported(method, TU8))
+        mean = beside(mean_of_tu8(results, method), reported(method, TU8))
         return [method.title, *cells, *[mean] * has_mean, budgets(own)]
 
     return table(["Method", *names, *["TU8"] * has_mean, "Trials × folds × seeds"], map(row, rows))
@@ -102,7 +115,12 @@ def variations(results: Sequence[Result], names: Sequence[str], rows: Sequence[M
     titles = {method.name: method.title for method in reversed(rows)}
     others: dict[tuple[str, str], dict[str, Result]] = {}
     for result in results:
-        if result["set"] in names and departures(result) and result not in shown:
+        if (
+            result["set"] in names
+            and result["method"] in titles
+            and departures(result)
+            and result not in shown
+        ):
             others.setdefault((titles[result["method"]], budget(result)), {})[result["set"]] = result
 
     def cell(result: Result | None) -> str:

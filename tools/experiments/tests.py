@@ -8,14 +8,13 @@ import unittest
 from pathlib import Path
 
 import numpy as np
-from accuracy import read
-from scoring import sets
-from scoring.methods import Result, Scorer
 
-from . import data, figures, methods, pages, running, tables, tori
+from . import data, figures, folds, methods, pages, recipe_tables, running, tables, tori
 from .data import Maker, Size
 from .paired import interval
 from .plans import plans
+from .programs import output_of
+from .results import Result, read
 
 ROOT = Path(__file__).parents[2]
 PPE = ROOT / "target/release/ppe"
@@ -25,6 +24,33 @@ IN_FULL = running.Budget(None, None, None, {}, Size())
 def result(name: str, method: str, scores: list[float], **others: object) -> Result:
     asked = dict(set=name, method=method, folds=len(scores), seeds=1, trials=0, changes={}, size={})
     return {**asked, "score": np.mean(scores), "scores": scores, "validation": 0.25, **others}
+
+
+def numbered(count: int) -> folds.Diagrams:
+    """Diagram i has i % 3 points, each born at i."""
+    sizes = np.arange(count) % 3
+    births = np.repeat(np.arange(count), sizes)
+    offsets, labels = np.r_[0, np.cumsum(sizes)], np.arange(count) % 2
+    return {"points": np.c_[births, births], "channels": 0 * births, "offsets": offsets, "labels": labels}
+
+
+class Folds(unittest.TestCase):
+    def test_each_fold_has_its_share_of_each_class(self) -> None:
+        given = folds.for_testing(numbered(100), 4)
+        pairs = folds.training_and_test_rows(given["splits"])
+        self.assertEqual(len(pairs), 4)
+        for train, test in pairs:
+            self.assertEqual(np.bincount(given["labels"][test]).tolist(), [5, 5])
+            self.assertEqual(sorted([*train, *test]), list(range(100)))
+
+    def test_choosing_never_sees_the_test_rows(self) -> None:
+        fixed = numbered(60) | {"splits": np.array(["train", "valid", "test", "train"] * 15)}
+        for given in (numbered(60), fixed):
+            ((_, test),) = folds.training_and_test_rows(folds.for_testing(given, 1)["splits"])
+            inner, rest = folds.for_choosing(given, 3), np.setdiff1d(range(60), test)
+            self.assertEqual(inner["points"][:, 0].tolist(), np.repeat(rest, rest % 3).tolist())
+            self.assertEqual(np.diff(inner["offsets"]).tolist(), (rest % 3).tolist())
+            self.assertEqual(inner["labels"].tolist(), (rest % 2).tolist())
 
 
 class Protocol(unittest.TestCase):
@@ -61,7 +87,7 @@ class Tables(unittest.TestCase):
         self.assertEqual(others, ["|PPE|90.0 [25.0]|1 × 10 × 5, `layers=1`|"])
 
     def test_the_mean_of_tu8_needs_every_fold_of_every_set(self) -> None:
-        whole = [result(name, "ppe", [0.72] * 10) for name in sets.TU8]
+        whole = [result(name, "ppe", [0.72] * 10) for name in data.TU8]
         self.assertIn("|72.0 (73.2)|", tables.scores(whole, ["COX2"], [methods.PPE]))
         whole[0] = result("MUTAG", "ppe", [0.72] * 9)
         self.assertIn("|(73.2)|", tables.scores(whole, ["COX2"], [methods.PPE]))
@@ -74,10 +100,29 @@ class Tables(unittest.TestCase):
         self.assertEqual(tables.contrast([fourier, smaller], ["DHFR"], *pair), "(+18.9)")
 
     def test_independent_sets_narrow_the_interval(self) -> None:
-        folds = [1.0, 3.0] * 5
+        each = [1.0, 3.0] * 5
         error = ((1 / 10 + 1 / 9) * 10 / 9) ** 0.5
-        np.testing.assert_allclose(interval([folds]), [2, 2.2622 * error], rtol=1e-4)
-        np.testing.assert_allclose(interval([folds, folds]), [2, 2.1009 * error / 2**0.5], rtol=1e-4)
+        np.testing.assert_allclose(interval([each]), [2, 2.2622 * error], rtol=1e-4)
+        np.testing.assert_allclose(interval([each, each]), [2, 2.1009 * error / 2**0.5], rtol=1e-4)
+
+    def test_the_default_recipes_mean_needs_every_fold_of_every_set(self) -> None:
+        def default(name: str, count: int) -> Result:
+            return result(name, "default", [0.5] * count, seconds=2, device="CPU")
+
+        whole = [default(name, 10) for name in data.TU8]
+        self.assertIn("|TU8|50.0|", recipe_tables.test_scores(whole))
+        self.assertIn("|TU8| |", recipe_tables.test_scores(whole[1:]))
+        partial = recipe_tables.test_scores([*whole[1:], default("MUTAG", 3)])
+        self.assertIn("|TU8| |", partial)
+        self.assertIn("|MUTAG|50.0 (3 of 10 folds, 2 s)|", partial)
+
+    def test_only_the_marked_part_of_a_page_is_replaced(self) -> None:
+        page = Path(self.enterContext(tempfile.TemporaryDirectory())) / "page.md"
+        page.write_text(f"a\n{pages.START}candidates -->\nold\n{pages.END}\nb\n")
+        new = recipe_tables.validation_scores([])
+        self.assertEqual(pages.filled(page, []), page.read_text().replace("old\n", new))
+        page.write_text("a\n")
+        self.assertRaises(ValueError, pages.filled, page, [])
 
     def test_the_manual_holds_the_recorded_results(self) -> None:
         page = ROOT / "docs/accuracy.md"
@@ -104,6 +149,7 @@ class Commands(unittest.TestCase):
     def setUp(self) -> None:
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
         self.results = self.folder / "results.jsonl"
+        self.maker = Maker(PPE, self.folder, self.folder, Size(10, 20))
 
     def run_tool(self, words: str, *paths: Path) -> subprocess.CompletedProcess[str]:
         toy = "--device cpu --seeds 1 --per-class 10 --points 20 --change epochs=2 warmup=0 width=32 layers=1"
@@ -119,13 +165,27 @@ class Commands(unittest.TestCase):
         self.assertEqual([one["settings"]["channel_embedding"] for one in read(self.results)], [False] * 8)
 
     def test_a_baseline_takes_its_own_settings(self) -> None:
-        source = sets.Source(PPE, self.folder, self.folder)
-        diagrams = Maker(source, Size(10, 20), None).diagrams(data.ORBITS, 2)
-        method, scorer = methods.SUMMARIES["betti-forest"], Scorer(source, "cpu", 1, None)
+        method = methods.SUMMARIES["betti-forest"]
         # No split can leave so many diagrams in both leaves, so the forest can only guess one class.
         request = running.Budget(2, 1, 0, {"trees": 3, "leaf": 40}, Size()).request(data.ORBITS, method)
-        found = running.measure(scorer, diagrams, data.ORBITS, method, request)
+        found = running.Runner(self.maker, "cpu").measure(data.ORBITS, method, request)
         self.assertEqual((found["scores"], found["majority"]), ([0.2, 0.2], 0.2))
+
+    def test_the_default_recipe_and_atol_are_scored_on_the_same_folds(self) -> None:
+        done = self.run_tool("default --sets ORBIT5K --methods single atol --folds 2")
+        single, atol = read(self.results)
+        self.assertEqual((single["settings"]["members"], single["settings"]["coordinates"]), (1, "power"))
+        self.assertEqual((len(single["scores"]), len(atol["scores"])), (2, 2))
+        self.assertEqual(done.stdout.count("2 of 10 folds"), 2)
+
+    def test_a_candidate_is_measured_again_when_its_file_changes(self) -> None:
+        file = self.folder / "mine.toml"
+        for members in (1, 1, 2):
+            file.write_text(f"members = {members}")
+            done = self.run_tool("candidates --sets ORBIT5K --candidates", file)
+        found = [(len(one["scores"]), one["settings"]["members"]) for one in read(self.results)]
+        self.assertEqual(found, [(3, 1), (3, 2)], done.stderr)
+        self.assertIn("|mine|", done.stdout)
 
     def test_an_unknown_name_is_refused(self) -> None:
         self.assertIn("'MUTAG' is not one of tori", self.run_tool("donuts --sets MUTAG").stderr)
@@ -139,10 +199,10 @@ class Commands(unittest.TestCase):
         self.assertEqual(found, [(2, 512), (2, 1024), (2, 2048)], done.stderr)
 
     def test_the_interval_is_that_of_ppe_compare(self) -> None:
-        file, source = self.folder / "orbits.npz", sets.Source(PPE, self.folder, self.folder)
-        np.savez(file, allow_pickle=False, **Maker(source, Size(10, 20), None).diagrams(data.ORBITS, 4))
+        file = self.folder / "orbits.npz"
+        np.savez(file, allow_pickle=False, **self.maker.diagrams(data.ORBITS, 4))
         options = "--methods mlp --body mean --members 1 --epochs 2 --seeds 1 --no-checkpoint --json"
-        printed = sets.output_of([str(PPE), "compare", str(file), "--device", "cpu", *options.split()])
+        printed = output_of([PPE, "compare", file, "--device", "cpu", *options.split()])
         first, second = json.loads(printed)["methods"]
         mean, reach = interval([np.subtract(second["folds"], first["folds"]).tolist()])
         self.assertGreater(reach, 0)

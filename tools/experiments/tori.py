@@ -1,7 +1,8 @@
 """Plain and sprinkled tori: a stand-in for the paper's donuts, which came from generative models."""
 
 import numpy as np
-from scoring.sets import Array
+
+from .folds import Array
 
 PLAIN, SPRINKLED = 77, 87
 TUBE_RADII = (0.35, 0.45)  # around a ring of radius 1
