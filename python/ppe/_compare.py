@@ -2,10 +2,9 @@
 
 import json
 import time
-import warnings
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, NamedTuple
 
@@ -14,12 +13,12 @@ from numpy.typing import ArrayLike
 
 from ppe import _native
 from ppe._columns import Numbers
-from ppe._diagrams import Diagrams, labelled
-from ppe._folds import make_folds
-from ppe._messages import Listener, PPEWarning, Verbose, describe, listening, warn
+from ppe._diagrams import Diagrams, data_of
+from ppe._folds import folds_from, study_data
+from ppe._messages import Listener, Verbose, describe, listening, warn
 from ppe._options import Device, Path, config_of, fold_choice, placement, whole
 from ppe._outside import Arena, Baseline, Contender, Estimator
-from ppe._study import _job
+from ppe._study import _job, _result
 from ppe.baselines import METHODS
 
 _MAX_TRIALS = 10_000
@@ -117,25 +116,14 @@ def compare(
         raise ValueError("`seeds` is 0\nhelp: use at least 1")
     if report is not None:
         _native.Comparison.check_report(report)
-    data = labelled(X, y, config.get("task"), groups=groups, splits=splits, covariates=covariates)
+    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
     comparison = _native.Comparison(data, config, fold_choice(folds, scheme), seeds, (strategy, selection))
-    with warnings.catch_warnings():
-        # The comparison has the same warnings, and issues them at its end.
-        warnings.simplefilter("ignore", PPEWarning)
-        tested = make_folds(data, folds=folds, scheme=scheme, **settings)
-    is_full = strategy == "full" or strategy is None and config.get("recipe") == "paper"
-    has_rows = isinstance(X, list | tuple) or hasattr(X, "shape")
+    tested = folds_from(comparison.folds(for_judging=False), data)
+    # The folds take the place of any splits, which an estimator's `fit` would refuse.
+    has_rows = not isinstance(X, Diagrams) and (isinstance(X, list | tuple) or hasattr(X, "shape"))
+    rows = X if has_rows else Diagrams(data_of(X if isinstance(X, Diagrams) else data, splits=None))
     labels = tested.data.labels if y is None else np.ravel(y)
-    arena = Arena(
-        comparison,
-        tested,
-        X if has_rows else Diagrams(data),
-        labels,
-        config,
-        place,
-        seeds,
-        seeds if is_full else 1,
-    )
+    arena = Arena(comparison, tested, rows, labels, config, place, seeds)
     contenders = _contenders(requests, arena, spaces or {})
     comparison.check([own for own in requests if own.name not in contenders])
     if tested.data.covariates and config.get("covariates", True):
@@ -165,8 +153,7 @@ def compare(
             comparison.save_report(report, timedelta(seconds=time.perf_counter() - start))
         except (OSError, ValueError) as error:
             warn(f"the report was not written: {error}")
-    found = comparison.finish()
-    return Comparison(**{own.name: found[own.name] for own in fields(Comparison)})
+    return _result(Comparison, comparison.finish())
 
 
 def _within(listener: Listener, name: str, order: list[str]) -> Listener:
@@ -221,7 +208,7 @@ def _contenders(requests: list[_Request], arena: Arena, spaces: Mapping[str, Any
         if not isinstance(method, str):
             found[name] = Estimator(name, arena, method, spaces.get(name), trials)
             continue
-        first, *changes = method.split("+")
+        first, *changes = _native.Comparison.parts(method)
         if first in METHODS:
             found[name] = Baseline(name, arena, first, dict(map(_setting, changes)), spaces.get(name), trials)
         elif first not in _native.Comparison.names() and "=" not in first and not first.endswith(".toml"):

@@ -14,6 +14,7 @@ from ppe._columns import Numbers
 from ppe._messages import Verbose, listening
 from ppe._options import Path, whole
 
+_MOST_FLOAT_CLASSES = 10
 _NO_COLUMNS = dict.fromkeys(
     ["labels", "targets", "covariates", "ids", "groups", "splits", "channel_names", "origin"]
 )
@@ -235,7 +236,10 @@ def answers(y: ArrayLike | None, task: str | None) -> dict[str, Any]:
     has_fractions = values.dtype.kind == "f" and bool((values != np.round(values)).any())
     if task == "regression" or task is None and (is_table or has_fractions):
         return {"labels": None, "targets": _columns.table("y", y)}
-    return {"labels": _columns.texts("y", y), "targets": None}
+    # Many whole floats may be classes or amounts. Given as both, they make the library ask which.
+    is_float = all(isinstance(own, float | np.floating) for own in np.asarray(y).flat)
+    is_open = task is None and is_float and len(np.unique(values)) > _MOST_FLOAT_CLASSES
+    return {"labels": _columns.texts("y", y), "targets": _columns.table("y", y) if is_open else None}
 
 
 def labelled(X: Any, y: ArrayLike | None, task: str | None, **columns: Any) -> _native.Data:

@@ -1,20 +1,20 @@
 """The scikit-learn estimators."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
 
 from ppe import _columns, _native
+from ppe._base import DiagramEstimator
 from ppe._columns import Numbers
 from ppe._diagrams import Diagrams, answers, data_of, refuse_bare_arrays
 from ppe._explanation import Explanation
-from ppe._messages import Verbose, listening
+from ppe._messages import Listener, Verbose, listening
 from ppe._options import Device, Job, Path, Placement, config_for, params_of, placement, whole
 from ppe._parameters import DOCUMENTATION, Parameters, Settings
 
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _Engine = _native.Model | _native.Pooled
+_Call = Callable[[Any, Listener | None], NDArray[np.float32]]
 
 
-class _Estimator(Parameters, TransformerMixin, BaseEstimator):
+class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
     """Fitting, encoding, and keeping a model through files, pickles and changes of device."""
 
     def fit(
@@ -36,31 +37,30 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
         covariates: Numbers | None = None,
         checkpoint: Path | None = None,
         report: Path | None = None,
+        ignore_splits: bool = False,
     ) -> "Self":
         """Trains on all of X, and forgets any earlier fit.
 
         Without y, a `Diagrams` gives its own labels or targets. `groups` are kept whole if the settings
         hold out validation rows. `covariates` are numbers that the model reads beside the points.
         `checkpoint` is a folder to save the work in and resume it from, and `report` one for an HTML report.
+        A `Diagrams` whose splits mark some rows as `test` is refused, unless `ignore_splits` is True.
         """
         self._forget()
-        data = Diagrams(X, groups=groups, covariates=covariates)
+        data = self._training_data(X, ignore_splits, groups=groups, covariates=covariates)
         with listening(self.verbose) as progress:
             self._fit(data, y, Job(self._placement(), progress, checkpoint, report))
         return self
 
     def transform(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
         """One vector for each diagram."""
-        engine = self._engine()
-        if not self.verbose:
-            return engine.encode(self._input(X, covariates), None)
-        with listening(self.verbose) as progress:
-            return engine.encode(self._input(X, covariates), progress)
+        return self._apply(self._engine().encode, X, covariates)
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None, **options: Any) -> NDArray[np.float32]:
         """`fit`, then `transform` of the same diagrams and covariates."""
         data = Diagrams(X, covariates=options.pop("covariates", None))
-        return self.fit(data, y, **options).transform(data)
+        # Under `set_output`, `transform` would give a frame without the index of X.
+        return self._apply(self.fit(data, y, **options)._engine().encode, data, None)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """The names of the columns of `transform`."""
@@ -89,9 +89,6 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        tags.input_tags.dict = True
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
@@ -183,12 +180,11 @@ class _Estimator(Parameters, TransformerMixin, BaseEstimator):
             columns["origin"] = self.origin_
         return data_of(X, **columns)
 
-    def _predict(self, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
-        model = self._model()
+    def _apply(self, call: _Call, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
         if not self.verbose:
-            return model.predict(self._input(X, covariates), None)
+            return call(self._input(X, covariates), None)
         with listening(self.verbose) as progress:
-            return model.predict(self._input(X, covariates), progress)
+            return call(self._input(X, covariates), progress)
 
 
 class _Predictor(_Estimator):
@@ -231,11 +227,6 @@ class _Predictor(_Estimator):
     def _outputs_by_name(self) -> dict[str, Any]:
         return {name: name for name in self._outputs}
 
-    def _required(self, y: object) -> Any:
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        return y
-
 
 class PPEClassifier(ClassifierMixin, _Predictor):
     __doc__ = f"""Classifies persistence diagrams. Labels may be of any type that sorts, such as strings.
@@ -247,25 +238,19 @@ class PPEClassifier(ClassifierMixin, _Predictor):
 
     def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
         """Each diagram's likeliest class."""
-        likeliest = self._probabilities(X, covariates).argmax(axis=1)
+        likeliest = self.predict_proba(X, covariates=covariates).argmax(axis=1)
         return self.classes_.take(likeliest)
 
     def predict_proba(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
         """One row for each diagram, with the probability of each of `classes_`."""
-        return self._probabilities(X, covariates)
-
-    def _probabilities(self, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
-        return self._predict(X, covariates).take(self._order, axis=1)
+        return self._apply(self._model().predict, X, covariates).take(self._order, axis=1)
 
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
-        given = self._required(data.labels if y is None else y)
-        labels = column_or_1d(given, warn=True)
-        words = _columns.texts("y", given)
-        check_classification_targets(labels)
+        labels, words = self._labels_of(data, y)
         classes, first, codes = np.unique(labels, return_index=True, return_inverse=True)
         names = [words[row] for row in first]
         # With two classes the library chooses the metric, as it does for the command line.
-        task = None if len(names) == 2 else "classes"
+        task = None if len(names) == 2 and self.metric in (None, "roc_auc") else "classes"
         self._train(data, job, task, {"labels": [names[code] for code in codes], "targets": None})
         self._name(classes, names)
 
@@ -295,7 +280,7 @@ class PPERegressor(RegressorMixin, _Predictor):
 
     def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float64]:
         """Each diagram's values, in the shape that y had."""
-        values = self._predict(X, covariates).astype(np.float64)
+        values = self._apply(self._model().predict, X, covariates).astype(np.float64)
         return values[:, 0] if self._is_flat else values
 
     @property
@@ -304,14 +289,8 @@ class PPERegressor(RegressorMixin, _Predictor):
         self._engine()
         return self._outputs
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
-
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
-        targets = self._required((data.targets or data.labels) if y is None else y)
-        self._train(data, job, "regression", {"labels": None, "targets": _columns.table("y", targets)})
+        self._train(data, job, "regression", {"labels": None, "targets": self._targets_of(data, y)})
         self._is_flat = len(self._outputs) == 1 and (y is None or np.asarray(y).ndim < 2)
 
     def _adopt(self, model: _native.Model) -> None:

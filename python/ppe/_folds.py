@@ -90,7 +90,18 @@ def make_folds(
     Of `settings`, `seed` decides the rows, and `validation` or `recipe` the share held out.
     """
     config = config_of(settings)
-    data = labelled(X, y, config.get("task"), groups=groups, splits=splits)
-    found = _native.folds(data, config, fold_choice(folds, scheme))
+    data = study_data(X, y, config, groups=groups, splits=splits)
+    return folds_from(_native.folds(data, config, fold_choice(folds, scheme)), data)
+
+
+def study_data(X: Any, y: ArrayLike | None, config: Mapping[str, Any], **columns: Any) -> _native.Data:
+    data = Diagrams(X, **columns)
+    if y is None and data.labels is None and data.targets is None:
+        raise ValueError("the data has no labels\nhelp: give y, or a `Diagrams` with labels or targets")
+    return labelled(data, y, config.get("task"))
+
+
+def folds_from(found: dict[str, Any], data: _native.Data | Diagrams) -> Folds:
+    """From what the library says of them."""
     found["folds"] = [Fold(name, *rows) for name, rows in found["folds"]]
     return Folds(**found, data=Diagrams(data))

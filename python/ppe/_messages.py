@@ -43,7 +43,7 @@ Listener = Callable[[float, str], object]
 def warn(text: str) -> None:
     """Warns at the first caller outside this package."""
     frame, level = inspect.currentframe(), 1
-    while frame and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
+    while frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
     warnings.warn(text, PPEWarning, stacklevel=level)
 

@@ -16,7 +16,7 @@ from sklearn.utils import _safe_indexing
 from threadpoolctl import threadpool_limits
 
 from ppe import _native
-from ppe._folds import Fold, Folds
+from ppe._folds import Fold, Folds, folds_from
 from ppe._messages import Listener
 from ppe._options import Placement
 from ppe.baselines._learner import Lesson
@@ -46,12 +46,11 @@ class Arena:
     config: Values
     place: Placement
     seeds: int
-    judging_seeds: int
 
     @cached_property
     def judging(self) -> list[Fold]:
         """On which candidates are judged. They always hold out validation rows."""
-        return [Fold(name, *rows) for name, rows in self.comparison.folds()["folds"]]
+        return folds_from(self.comparison.folds(for_judging=True), self.folds.data).folds
 
     @property
     def classes(self) -> int | None:
@@ -95,7 +94,7 @@ class Contender:
         """Judges the candidates and tests each fold's choice: what the library's `add` takes."""
         arena, start = self.arena, time.perf_counter()
         is_search = len(self.candidates) > 1
-        seeds, judges = (arena.seeds, arena.judging_seeds) if self.is_random else (1, 1)
+        seeds, judges = (arena.seeds, arena.comparison.judging_seeds()) if self.is_random else (1, 1)
         fits, done, failures = len(arena.folds) * (seeds + is_search * judges * len(self.candidates)), 0, 0
 
         def attempt(values: Values, place: int, seed: int, fold: Fold, parts: Sequence[Rows]) -> list[Run]:

@@ -4,17 +4,20 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ppe import _native
 from ppe._columns import Numbers
-from ppe._diagrams import labelled
+from ppe._folds import study_data
 from ppe._messages import Verbose, listening
 from ppe._options import Device, Job, Path, Placement, config_of, fold_choice, params_of, placement, whole
 from ppe._parcels import Parcels
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,7 +139,7 @@ def cross_validate(
         The settings of `PPEClassifier`, such as `recipe` and `epochs`, and `task` and `seed`.
     """
     config = config_of(settings)
-    data = labelled(X, y, config.get("task"), groups=groups, splits=splits, covariates=covariates)
+    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
     with _job(placement(device, max_memory, threads), verbose, checkpoint, report, executor, workers) as job:
         found = _native.cross_validate(data, config, fold_choice(folds, scheme), whole("seeds", seeds), job)
     return _result(Scores, found)
@@ -181,7 +184,7 @@ def search(
     The others are those of `cross_validate`.
     """
     config = config_of(settings)
-    data = labelled(X, y, config.get("task"), groups=groups, splits=splits, covariates=covariates)
+    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
     plan = {
         "trials": whole("trials", trials),
         "space": None if space is None else config_of(space),
@@ -212,7 +215,7 @@ def _job(
             parcels.cancel()
 
 
-_Result = TypeVar("_Result", bound=Scores)
+_Result = TypeVar("_Result", bound="DataclassInstance")
 
 
 def _result(kind: type[_Result], found: dict[str, Any]) -> _Result:

@@ -63,13 +63,25 @@ impl Comparison {
     }
 
     #[staticmethod]
+    fn parts(name: &str) -> Vec<&str> {
+        Method::parts(name)
+    }
+
+    #[staticmethod]
     fn check_report(folder: PathBuf) -> PyResult<()> {
         Report::check(&folder).map(drop).or_raise()
     }
 
     /// As [`crate::study::folds`] gives them.
-    fn folds<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        folds_to_python(py, (self.scored.task, self.scored.metric), &self.truth, self.scored.partition())
+    fn folds<'py>(&self, py: Python<'py>, for_judging: bool) -> PyResult<Bound<'py, PyDict>> {
+        let tested =
+            (!for_judging).then(|| self.scored.tested_partition(&self.data)).transpose().or_raise()?;
+        let partition = tested.as_ref().unwrap_or(self.scored.partition());
+        folds_to_python(py, (self.scored.task, self.scored.metric), &self.truth, partition)
+    }
+
+    fn judging_seeds(&self) -> usize {
+        self.scored.judging_seeds()
     }
 
     /// What the recipe came to.

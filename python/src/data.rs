@@ -169,6 +169,6 @@ impl Data {
 
     fn write(&self, py: Python, path: PathBuf) -> PyResult<()> {
         let set = Arc::clone(&self.0);
-        Call { is_deaf: true, ..Call::default() }.run(py, move |_| ppe::cli::writer_for(&path)?(&set, path))
+        Call { is_deaf: true, ..Call::default() }.run(py, move |_| Diagrams::writer_for(&path)?(&set, path))
     }
 }

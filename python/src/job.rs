@@ -100,7 +100,7 @@ impl Job {
                 None => devices.iter().map(Device::to_string).collect::<Vec<_>>().join("; "),
             };
             let mut trainer = Trainer::on_devices(devices)?
-                .on_progress(|status| caller.tell(status.fraction, || ppe::cli::describe_status(status)));
+                .on_progress(|status| caller.tell(status.fraction, || status.to_string()));
             trainer = checkpoint
                 .map(|own| checkpoints(own, caller))
                 .into_iter()

@@ -39,9 +39,9 @@ mod _native {
         doctor,
         job::train_parcel,
         main,
-        model::{Model, Pooled},
+        model::{Model, Pooled, is_known_filtration},
         sources::{graphs, orbits, read},
-        study::{cross_validate, folds, score, search},
+        study::{cross_validate, folds, marked_tests, score, search},
     };
 
     #[pymodule_init]

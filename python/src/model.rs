@@ -233,6 +233,12 @@ impl Model {
     }
 }
 
+/// Whether `name` is another dimension of a filtration that one of the `known` channels belongs to.
+#[pyfunction]
+pub fn is_known_filtration(name: &str, known: Vec<String>) -> bool {
+    ppe::diagram::is_known_filtration(name, known.iter().map(String::as_str))
+}
+
 fn steady(caller: Option<&call::Caller>) -> impl FnMut(f64) -> std::ops::ControlFlow<()> {
     move |fraction| caller.map_or(std::ops::ControlFlow::Continue(()), |own| own.tell(fraction, String::new))
 }

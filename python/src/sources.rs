@@ -78,7 +78,7 @@ pub fn graphs(
         let filtration = if node_labels { filtration } else { filtration.without_node_labels() };
         let mut choice = OgbChoice::default();
         (choice.task, choice.split) = ogb;
-        let dataset = GraphDataset::read_choosing(path, &choice)?;
+        let dataset = GraphDataset::read_for(path, &choice, &filtration)?;
         dataset.warnings.iter().for_each(|warning| caller.warn(warning.clone()));
         dataset.diagrams(&filtration, counter(caller, dataset.graphs.len())).map(Data::from)
     })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use ppe::study::{Folds, Partition, Report, Scores, Search};
 use ppe::task::{Metric, Task, Truth};
+use ppe::train::Split;
 use ppe::{CrossValidation, Diagrams};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -42,7 +43,7 @@ pub fn cross_validate<'py>(
         move |trainer| study.run(trainer, &own.0, &own.1),
         move |scores| Report::of_cross_validation(scores, &data, &config),
     )?;
-    with_predictions(to_python(py, &scores)?, &scores, ppe::cli::scores_table(&scores))
+    with_predictions(to_python(py, &scores)?, &scores, scores.to_string())
 }
 
 /// What a search adds to a cross-validation.
@@ -75,8 +76,7 @@ pub fn search<'py>(
         move |trainer| search.run(trainer, &own.0, &own.1),
         move |findings| Report::of_search(findings, &data, &config),
     )?;
-    let table = format!("{}\n{}", ppe::cli::trial_table(&findings), ppe::cli::scores_table(&findings.scores));
-    with_predictions(to_python(py, &findings)?, &findings.scores, table)
+    with_predictions(to_python(py, &findings)?, &findings.scores, findings.to_string())
 }
 
 /// Adds to the JSON of a study what it leaves out, and issues its warnings.
@@ -140,6 +140,12 @@ pub fn folds_to_python<'py>(
         }
     }
     Ok(result)
+}
+
+/// How many diagrams are marked as test rows.
+#[pyfunction]
+pub fn marked_tests(data: &Data) -> usize {
+    Split::marked_tests(&data.0)
 }
 
 /// Every metric that suits `task`, for the `predictions` of `rows`.

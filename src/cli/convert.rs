@@ -1,8 +1,8 @@
 //! `ppe convert`: any diagrams as ppe's own .npz, or as a long CSV.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use ppe::{Diagrams, Error, ErrorKind, Result};
+use ppe::{Diagrams, Result};
 use serde_json::json;
 
 use super::console;
@@ -22,7 +22,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let (output, path) = (&args.output, args.output.display());
-    let save = writer_for(output)?;
+    let save = Diagrams::writer_for(output)?;
     args.data.check_output(output, None)?;
     let data = args.data.load()?;
     save(&data, output.clone())?;
@@ -35,14 +35,4 @@ pub fn run(args: &Args) -> Result<()> {
         ));
     }
     console::result(format_args!("{path}: {diagrams} diagram(s), {points} point(s)"))
-}
-
-/// What writes the format that the ending of `path` names.
-pub fn writer_for(path: &Path) -> Result<fn(&Diagrams, PathBuf) -> Result<()>> {
-    match path.extension().map(|ending| ending.to_ascii_lowercase()) {
-        Some(ending) if ending == "npz" => Ok(Diagrams::save),
-        Some(ending) if ending == "csv" => Ok(Diagrams::save_csv),
-        _ => Err(Error::new(ErrorKind::Input, format!("{}: the ending names no format", path.display()))
-            .help("end the name in .npz or .csv")),
-    }
 }

@@ -2,8 +2,7 @@
 
 use std::time::Instant;
 
-use ppe::study::{Report, Scores};
-use ppe::task::Task;
+use ppe::study::Report;
 use ppe::{CrossValidation, Result};
 use serde_json::json;
 
@@ -54,36 +53,7 @@ pub fn run(args: &Args) -> Result<()> {
         return console::result(job.json(json!(scores), seconds)).and(written).inspect(|()| job.finish());
     }
     let runs: usize = scores.folds.iter().map(|fold| fold.runs.len()).sum();
-    console::result(format_args!("{} ({runs} runs in {seconds:.1} s)", table(&scores)))
+    console::result(format_args!("{scores} ({runs} runs in {seconds:.1} s)"))
         .and(written)
         .inspect(|()| job.finish())
-}
-
-pub fn table(scores: &Scores) -> String {
-    let line = |name: &str, cells: [String; 3]| {
-        let [a, b, c] = cells;
-        format!("{name:<18}{a:>11}{b:>11}{c:>11}\n")
-    };
-    let blind = if scores.task == Task::Regression { "constant" } else { "majority" };
-    let show = |score| scores.metric.show(score);
-    let mut table = line(&format!("fold ({})", scores.scheme), ["validation", "test", blind].map(Into::into));
-    for fold in &scores.folds {
-        table += &line(
-            &fold.name.escape_debug().to_string(),
-            [fold.validation, fold.score, fold.baseline].map(show),
-        );
-    }
-    table += &line("mean", [scores.validation, scores.mean, scores.baseline].map(show));
-    table += "\n";
-    table += &line("metric", ["test", "pooled", blind].map(Into::into));
-    for (metric, own) in &scores.metrics {
-        table += &line(metric.title(), [own.mean, own.pooled, own.baseline].map(|score| metric.show(score)));
-    }
-    if let (Task::Classes | Task::Binary, [_, positive]) = (scores.task, scores.out_of_fold.truth().names()) {
-        table += &format!("F1 is that of the class {positive:?}\n");
-    }
-    let spread =
-        scores.std.map(|std| format!(", deviation {} over folds", show(Some(std)).trim_end_matches('%')));
-    let (metric, mean, spread) = (scores.metric.title(), show(scores.mean), spread.unwrap_or_default());
-    format!("{table}\ntest {metric}: {mean}{spread}")
 }

@@ -118,7 +118,7 @@ pub fn run(args: &Args) -> Result<()> {
             }
             let mut choice = OgbChoice::default();
             (choice.task, choice.split) = (*task, split.clone());
-            let dataset = GraphDataset::read_choosing(path, &choice)?;
+            let dataset = GraphDataset::read_for(path, &choice, &filtration)?;
             console::warn(&dataset.warnings);
             let bar = progress_bar(dataset.graphs.len());
             dataset.diagrams(&filtration, || bar.inc(1))?

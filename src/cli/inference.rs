@@ -104,7 +104,10 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         });
         return console::result(format_args!("{summary:#}"));
     }
-    let score = accuracy.map(|accuracy| format!("; {} match the data's labels", console::percent(accuracy)));
+    let score = accuracy.zip(data.labels()).map(|(accuracy, labels)| {
+        let others = Metric::Accuracy.companions(labels.codes(), |other| metrics[&other]);
+        format!("; {} match the data's labels{others}", console::percent(accuracy))
+    });
     let error = metrics.get(&Metric::Rmse).copied().flatten();
     let score = score
         .or(error.map(|error| format!("; RMSE {} against the data's targets", Metric::Rmse.show(error))));

@@ -1,6 +1,6 @@
 //! The command line: parse, call the library, print.
 //!
-//! It is in the library so that the Python package can install it too, and word its results alike.
+//! It is in the library so that the Python package can install it too.
 
 mod bench;
 mod compare;
@@ -27,10 +27,6 @@ use std::ffi::OsString;
 use std::sync::OnceLock;
 
 use clap::Parser;
-pub use convert::writer_for;
-pub use cv::table as scores_table;
-pub use progress::describe as describe_status;
-pub use search::trial_table;
 
 /// Those of [`main`]. Under Python, the process's own start with the interpreter's.
 static ARGUMENTS: OnceLock<Vec<OsString>> = OnceLock::new();

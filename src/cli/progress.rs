@@ -64,7 +64,7 @@ pub fn trainer(device: &Device, shortcuts: &str) -> Trainer<'static> {
 pub fn observer(device: &Device, shortcuts: &str) -> impl FnMut(&Status) -> ControlFlow<()> + use<> {
     let mut meter = Meter::new(device, shortcuts);
     move |status| {
-        meter.show(status.fraction, status.least_time_left.zip(status.time_left), || describe(status));
+        meter.show(status.fraction, status.least_time_left.zip(status.time_left), || status.to_string());
         ControlFlow::Continue(())
     }
 }
@@ -92,23 +92,6 @@ fn forecast(least: Duration, most: Duration, advice: &str) -> Option<String> {
     };
     (most >= WORTH_ANNOUNCING)
         .then(|| if most >= WORTH_SHORTENING { format!("{time}\n{advice}") } else { time })
-}
-
-pub fn describe(status: &Status) -> String {
-    let parts = [
-        status
-            .stage
-            .filter(|&(_, stages)| stages > 1)
-            .map(|(stage, stages)| format!("stage {stage}/{stages}")),
-        (status.runs > 1).then(|| format!("{}/{} runs done", status.finished_runs, status.runs)),
-        Some(match status.epoch {
-            0 => "waiting for other shards".into(),
-            epoch => format!("epoch {epoch}"),
-        }),
-        status.validation_score.map(|score| format!("validation {}", status.metric.show(score))),
-        status.time_left.map(|time| format!("at most {} left", HumanDuration(time))),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]

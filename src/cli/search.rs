@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use ppe::Result;
-use ppe::study::{Findings, Report, Search, Selection, Space, Strategy, Trial};
+use ppe::study::{Findings, Report, Search, Selection, Space, Strategy};
 use ppe::train::Shard;
 use serde_json::json;
 
+use super::console;
 use super::data::Data;
 use super::job::JobOptions;
 use super::options::{TrainingOptions, check_ending, check_output};
 use super::report::ReportOptions;
 use super::study::StudyOptions;
-use super::{console, cv};
 
 const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
 
@@ -99,36 +99,10 @@ once all have ended, run the same command without --shard"
 }
 
 fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
-    let choices: Vec<_> = findings.fold_choices.iter().map(usize::to_string).collect();
     format!(
-        "{}\ntrial tested on each fold: {}\n\n{} ({} trials in {seconds:.1} s)\nall folds together chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
-        trial_table(findings),
-        choices.join(" "),
-        cv::table(&findings.scores),
+        "{findings} ({} trials in {seconds:.1} s)\nall folds together chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
         findings.trials.len(),
         findings.chosen,
         output.display(),
     )
-}
-
-pub fn trial_table(findings: &Findings) -> String {
-    let metric = findings.scores.metric;
-    let trials = Trial::ranked(&findings.trials, findings.chosen, metric);
-    let header = ["trial", "stage", "validation"].into_iter().chain(findings.space.keys());
-    let mut rows = vec![header.map(str::to_owned).collect::<Vec<_>>()];
-    for Trial { number, values, standing, .. } in trials {
-        let stage = format!("{}/{}", standing.stage + 1, findings.stages.len());
-        let values =
-            values.values().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        rows.push(
-            [number.to_string(), stage, metric.show(standing.validation)].into_iter().chain(values).collect(),
-        );
-    }
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:>width$}"));
-        cells.collect::<Vec<_>>().join("  ") + "\n"
-    };
-    rows.iter().map(line).collect()
 }

@@ -90,7 +90,9 @@ pub fn run(args: &Args) -> Result<()> {
     let validation =
         line("validation", fitted.validation_score(), format!("{held_out} diagrams that chose the epoch"));
     let test = line("test", fitted.test_score, format!("{tested} diagrams of the data's test split"));
+    let labels = data.labels().map_or(&[][..], |labels| labels.codes());
+    let others = metric.companions(labels, |other| fitted.test_metrics.get(&other).copied());
     console::result(format_args!(
-        "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}{test}"
+        "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}{test}{others}"
     ))
 }

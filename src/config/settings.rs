@@ -6,7 +6,7 @@ use super::{GroupSettings, Settings};
 use crate::diagram::{Coordinates, Variables};
 use crate::model::check_range;
 use crate::task::{ClassWeights, Metric, Task};
-use crate::{Diagrams, Error, Result, flag, message};
+use crate::{Diagrams, Error, Result};
 
 impl Settings {
     /// Refuses values that cannot be trained with.
@@ -16,11 +16,12 @@ impl Settings {
         if !metric.suits(task) {
             let suited: Vec<_> = Metric::all_for(task).iter().map(Metric::to_string).collect();
             return Err(Error::input(format!("the metric {metric} cannot score the task {task}"))
-                .help(message!("use one of {}, or another {}", suited.join(", "), flag("task"))));
+                .help(format!("use one of {}", suited.join(", "))));
         }
         if task == Task::Regression && self.class_weights != ClassWeights::None {
-            return Err(Error::input("a regression has no classes to weigh")
-                .help(message!("leave out the class weights, or pass {}", Task::Classes.flag())));
+            return Err(
+                Error::input("a regression has no classes to weigh").help("leave out the class weights")
+            );
         }
         if self.frequency_rate > 0.0 && self.architecture.ignores("frequencies") {
             return Err(Error::input(format!(

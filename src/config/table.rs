@@ -51,7 +51,12 @@ settings! {
         /// See [`Architecture::feed_forward`].
         feed_forward: Option<usize> = usual.feed_forward;
         /// See [`Architecture::frequencies`].
-        frequencies: usize = if paper { 128 } else { 64 }, only(Ppe);
+        frequencies: usize = match (encoder, config.channel_embedding) {
+            _ if paper => 128,
+            // Channels that are pooled apart each have weights for every frequency.
+            (Encoder::Fourier, None | Some(true)) if body.is_pooled() => 32,
+            _ => 64,
+        }, only(Ppe);
         /// See [`Architecture::channel_embedding`].
         channel_embedding: bool = true, only(Ppe),
             flag("on|off", "Whether each channel has a learned vector [default: on]", clap::builder::BoolishValueParser::new());

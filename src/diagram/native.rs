@@ -44,6 +44,18 @@ impl Diagrams {
         output::write(path.as_ref(), |out| self.write_npz(out))
     }
 
+    /// What writes the format that the ending of `path` names.
+    #[cfg(feature = "readers")]
+    #[doc(hidden)]
+    pub fn writer_for(path: &Path) -> Result<fn(&Self, std::path::PathBuf) -> Result<()>> {
+        match path.extension().map(|ending| ending.to_ascii_lowercase()) {
+            Some(ending) if ending == "npz" => Ok(Self::save),
+            Some(ending) if ending == "csv" => Ok(Self::save_csv),
+            _ => Err(Error::input(format!("{}: the ending names no format", path.display()))
+                .help("end the name in .npz or .csv")),
+        }
+    }
+
     fn write_npz(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut zip = ZipWriter::new_stream(FailOnce(Some(out)));
         // Deflating f64 points saves little, and takes longer than computing them.

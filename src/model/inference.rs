@@ -225,6 +225,7 @@ impl Runner {
     /// While a GPU runs one chunk, the host delivers the one before and prepares the one after.
     fn run(&mut self, call: &mut Call) -> Result<()> {
         call.model.channels().match_data(call.diagrams, &mut self.matches);
+        call.model.channels().check(call.diagrams, &self.matches.0)?;
         call.model.find_covariates(call.diagrams.covariates(), &mut self.covariates)?;
         self.fetched.clear();
         let mut fetched = call.delivered..call.delivered;
@@ -247,7 +248,6 @@ impl Runner {
         if rows.is_empty() {
             return Ok(rows);
         }
-        let given = diagrams.offsets()[rows.end] - diagrams.offsets()[rows.start];
         self.batch.clear();
         self.sets.clear();
         for (member, own) in model.description.members.iter().enumerate() {
@@ -263,9 +263,6 @@ impl Runner {
                 match is_here {
                     true => append_points_here(&prepared, rows.clone(), &mut self.capped, points, bounds),
                     false => append_points(&prepared, diagrams, rows.clone(), points, bounds),
-                }
-                if points.len() - start < given {
-                    prepared.check(rows.clone())?;
                 }
                 model.network().tokenise_with(points, bounds, &mut self.sets, &mut self.patches, !is_here);
             }

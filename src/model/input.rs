@@ -1,6 +1,6 @@
 //! Whether new diagrams suit what was fitted to others.
 
-use crate::diagram::{Channels, NODE_LABEL_ORIGIN, Prepared, TrainingRange};
+use crate::diagram::{Channels, Dropped, NODE_LABEL_ORIGIN, Prepared, TrainingRange};
 use crate::{Diagrams, Error, Result, flag, message};
 
 /// See [`Model::warnings`](super::Model::warnings).
@@ -13,7 +13,15 @@ pub(super) fn input_warnings(
     let mut warnings = Vec::new();
     for prepared in members {
         let dropped = prepared.check(0..diagrams.len())?;
-        let kinds = [(dropped.essential, "an infinite death"), (dropped.diagonal, "birth = death")];
+        if dropped == Dropped::default() {
+            continue;
+        }
+        let unseen = format!("a finite death in the channel(s) {:?}", dropped.unseen_channels);
+        let kinds = [
+            (dropped.essential, "an infinite death"),
+            (dropped.diagonal, "birth = death"),
+            (dropped.unseen, &unseen),
+        ];
         for (count, kind) in kinds.into_iter().filter(|&(count, _)| count > 0) {
             let warning = format!("points with {kind} are left out, as training used none ({count} here)");
             if !warnings.contains(&warning) {

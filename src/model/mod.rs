@@ -202,9 +202,8 @@ impl Model {
     }
 
     /// What a user should know before trusting the results for `diagrams`: that they lie far from
-    /// the training data, that they lack a channel, or that points are left out. Diagrams of
-    /// another origin, or with a channel that the model never saw, are an error, here as in
-    /// [`Self::predict`].
+    /// the training data, that they lack a filtration, or that points are left out. Diagrams of
+    /// another origin or another filtration are an error, here as in [`Self::predict`].
     pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
         let range = self.description.range.as_ref();
         let mut warnings = input::input_warnings(&self.prepare(diagrams)?, self.channels(), range, diagrams)?;

@@ -137,7 +137,7 @@ impl PooledEncoder {
     /// [`Self::frequencies`], then their sines; they are zeros where it has no points.
     pub fn encode(&self, diagrams: &Diagrams) -> Result<Matrix> {
         let (prepared, columns) = (self.prepare(diagrams)?, self.encoding_width());
-        prepared.check(0..diagrams.len())?;
+        prepared.check([])?;
         let mut values = Vec::new();
         values.try_reserve_exact(diagrams.len() * columns).map_err(|_| {
             Error::new(

@@ -94,7 +94,7 @@ impl ChannelPools {
                 builder.layout.add(name, up.weight, place * pool_cols + first, &[rows, columns], start);
             };
             add("features", 0, Axis::blocks(channels, count, cols));
-            add("counts", channels * cols + 1, Axis::plain(channels));
+            add("counts", channels * cols, Axis::plain(1 + channels));
         }
         builder.layout.add("mlp.up.bias", up.bias, 0, &[Axis::plain(hidden)], start);
         Ok((Self { features, channels, cols }, Mlp { up, down: builder.linear("mlp.down", width, hidden)? }))

@@ -9,7 +9,7 @@ use crate::diagram::Categories;
 use crate::names::by_name;
 use crate::seed::Seed;
 use crate::task::{Task, Truth};
-use crate::train::{Split, Strata};
+use crate::train::{Split, Strata, check_covariates, group_warning};
 use crate::{Diagrams, Error, Message, Result, flag, message};
 
 const USUAL_FOLDS: usize = 10;
@@ -98,6 +98,7 @@ impl Folds {
 
     /// Makes the folds. Of `settings`, only the task and the share for validation matter.
     pub fn partition(&self, data: &Diagrams, settings: &Settings, seed: u64) -> Result<Partition> {
+        check_covariates(data, &Truth::of(data, settings.task)?, settings)?;
         self.make(data, settings.task, settings.validation, Seed(seed))
     }
 
@@ -144,8 +145,8 @@ impl Folds {
             ))
             .help(message!("leave out {} or {}", flag("folds"), flag("scheme"))));
         }
-        let warnings = warnings(data, scheme, &splits);
-        Ok(Partition { scheme, names, splits: splits.into_iter().map(Arc::new).collect(), warnings })
+        let splits: Vec<_> = splits.into_iter().map(Arc::new).collect();
+        Ok(Partition { scheme, names, warnings: warnings(data, scheme, &splits), splits })
     }
 
     fn random_count(&self, units: usize, unit: &str) -> Result<usize> {
@@ -210,7 +211,7 @@ fn given_folds(splits: &Categories) -> Result<(Vec<String>, Vec<Vec<usize>>)> {
     )))
 }
 
-fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<Message> {
+fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Arc<Split>]) -> Vec<Message> {
     let mut warnings = Vec::new();
     if data.splits().is_some() && matches!(scheme, Scheme::Stratified | Scheme::Grouped) {
         warnings.push(message!(
@@ -219,14 +220,8 @@ fn warnings(data: &Diagrams, scheme: Scheme, splits: &[Split]) -> Vec<Message> {
             flag("scheme")
         ));
     }
-    if let Some(groups) = data.groups() {
-        let leaked: usize = splits.iter().map(|split| split.tests_seen(groups.codes())).sum();
-        warnings.extend((leaked > 0).then(|| {
-            message!(
-                "{leaked} test diagrams share one of the data's `groups` with diagrams that were learnt from, which may flatter the score; {} keeps groups whole", flag("scheme").with(Scheme::Grouped)
-            )
-        }));
-    }
+    let remedy = message!("{} keeps groups whole", flag("scheme").with(Scheme::Grouped));
+    warnings.extend(group_warning(data, splits, remedy));
     warnings
 }
 

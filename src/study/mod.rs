@@ -2,13 +2,13 @@
 
 mod compare;
 mod cross_validation;
-mod duplicates;
 mod folds;
 mod out_of_fold;
 #[cfg(feature = "plot")]
 mod report;
 mod scores;
 mod search;
+mod tables;
 
 pub use compare::{Candidate, Compare, Comparison, Difference, Entry, Method};
 pub use cross_validation::CrossValidation;

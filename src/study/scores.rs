@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{OutOfFold, Partition, Scheme, duplicates};
+use super::{OutOfFold, Partition, Scheme};
 use crate::config::Settings;
 use crate::diagram::Channels;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth, mean};
-use crate::train::{Epoch, Outcome, Split, all_diverged, data_warnings};
+use crate::train::{Epoch, Outcome, Split, all_diverged, data_warnings, duplicate_warnings};
 use crate::{Diagrams, Message, Result, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
@@ -111,7 +111,8 @@ pub struct FoldScore {
     /// For each seed, the test score of the model that [`Trainer::fit`](crate::Trainer::fit) would
     /// make. Absent if divergence left it no member, or if the test rows do not define it.
     pub seeds: Vec<Option<f64>>,
-    /// The test score of always predicting the majority class, or the mean, of the other rows.
+    /// The test score of always predicting the data's majority class, or the mean of the other rows.
+    /// If several classes are the commonest, the mean of their scores.
     pub baseline: Option<f64>,
     /// The mean of its runs' best validation scores.
     pub validation: Option<f64>,
@@ -156,7 +157,7 @@ pub(super) struct FoldPredictions<'a> {
     truth: &'a Truth,
     rows: &'a [usize],
     seeds: Vec<Option<Matrix>>,
-    blind: Vec<f32>,
+    blind: Vec<Vec<f32>>,
 }
 
 impl<'a> FoldPredictions<'a> {
@@ -169,8 +170,7 @@ impl<'a> FoldPredictions<'a> {
 
     /// `seeds` has each model's predictions, unless it failed.
     pub fn new(truth: &'a Truth, split: &'a Split, seeds: Vec<Option<Matrix>>) -> Self {
-        let blind =
-            truth.blind_guess(&[split.train(), split.validation()].concat()).repeat(split.test().len());
+        let blind = truth.blind_guesses(&[split.train(), split.validation()].concat());
         Self { truth, rows: split.test(), seeds, blind }
     }
 
@@ -183,7 +183,8 @@ impl<'a> FoldPredictions<'a> {
     }
 
     fn baseline(&self, metric: Metric) -> Option<f64> {
-        metric.score(self.truth, self.rows, &self.blind)
+        let score = |guess: &Vec<f32>| metric.score(self.truth, self.rows, &guess.repeat(self.rows.len()));
+        mean(self.blind.iter().filter_map(score))
     }
 }
 
@@ -222,13 +223,9 @@ impl Scores {
         let folds: Vec<_> = partition.names.iter().zip(&tested).zip(models).map(fold_score).collect();
         let metrics: BTreeMap<_, _> = suited().map(|metric| (metric, Summary::of(metric, &tested))).collect();
 
-        let mut warnings = data_warnings(data, &truth, &settings);
+        let mut warnings = data_warnings(data, &settings);
         warnings.extend(partition.warnings.iter().cloned());
-        warnings.extend(
-            duplicates::warnings(data, settings.covariates_of(data), &truth, &partition.splits)
-                .into_iter()
-                .map(Message::from),
-        );
+        warnings.extend(duplicate_warnings(data, settings.covariates_of(data), &truth, &partition.splits));
         if let undefined @ 1.. =
             folds.iter().filter(|fold| fold.baseline.is_none() && fold.score.is_none()).count()
         {
@@ -308,8 +305,11 @@ fn fold_warnings(
         warnings.push(format!("class {name:?} is only in the test rows, so it cannot be predicted"));
     }
     let dropped = models[0][0].preparation.apply(channels, data)?.dropped(split.test().iter().copied());
-    for name in dropped.unseen_channels {
-        warnings.push(format!("channel {name:?} is only in the test rows, so its points are left out"));
+    if dropped.unseen > 0 {
+        let (names, count) = (dropped.unseen_channels.join("\", \""), dropped.unseen);
+        warnings.push(format!(
+            "channel \"{names}\" is only in the test rows, so its points are left out ({count} here)"
+        ));
     }
     for (run, outcome) in models.iter().copied().flatten().enumerate() {
         warnings.extend(outcome.divergence().map(|fate| format!("run {run} {fate}")));

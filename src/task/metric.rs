@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Task, Truth, classification, mean, parse_name, regression};
+use super::{Task, Truth, class_sizes, classification, mean, parse_name, regression};
 use crate::{Error, Result};
 
 /// A score of predictions against the truth. It chooses the epoch, and heads the results.
@@ -93,6 +93,22 @@ impl Metric {
             }
         };
         score.filter(|score| score.is_finite())
+    }
+
+    /// The scores that a closing line gives after this one, as in `; ROC-AUC 81.0%`. There are some
+    /// only if the classes of `labels` are unequal, which flatters accuracy.
+    #[doc(hidden)]
+    pub fn companions(self, labels: &[u32], score: impl Fn(Self) -> Option<f64>) -> String {
+        let shown = |metric: Self| Some(format!("{} {}", metric.title(), metric.show(score(metric)?)));
+        let shown: Vec<_> = self.companions_for(labels).filter_map(shown).collect();
+        if shown.is_empty() { String::new() } else { format!("; {}", shown.join(", ")) }
+    }
+
+    pub(crate) fn companions_for(self, labels: &[u32]) -> impl Iterator<Item = Self> + use<> {
+        let sizes = class_sizes(labels);
+        let is_unequal = sizes.iter().min().map(|least| 5 * least) < sizes.iter().max().map(|most| 4 * most);
+        let is_wanted = is_unequal && self.suits(Task::Classes);
+        [Self::RocAuc, Self::BalancedAccuracy].into_iter().filter(move |&other| is_wanted && other != self)
     }
 
     /// Its name in a sentence, such as `ROC-AUC`. [`Display`](fmt::Display) gives its name in files.

@@ -1,4 +1,4 @@
-//! What a model predicts, and how its predictions are scored. See `docs/tasks.md`.
+//! What a model predicts, and how its predictions are scored. See `docs/training.md`.
 
 mod classification;
 mod metric;
@@ -22,6 +22,8 @@ use crate::{Diagrams, Error, Flag, Message, Result, flag, message};
 
 /// Numeric labels with up to this many values may well be classes.
 const FEW_VALUES: usize = 20;
+/// More numbers than this, under a name that does not call them classes, may be amounts.
+const MOST_UNNAMED_CLASSES: usize = 10;
 /// Accuracy says little when one of two classes has under a tenth of the rows.
 const RARE_ONE_IN: usize = 10;
 /// But ROC-AUC says no more when that class has fewer rows than this.
@@ -77,17 +79,22 @@ impl Task {
         let Some(labels) = data.labels() else {
             return Ok(if data.targets().is_some() { Self::Regression } else { Self::Classes });
         };
-        let (sizes, rows) = (class_sizes(labels), data.len());
+        let (sizes, rows) = (class_sizes(labels.codes()), data.len());
         if let Some(numbers) = numbers(labels) {
             let (distinct, whole) = (sizes.len(), numbers.iter().all(|number| number.fract() == 0.0));
             if !whole && (distinct > FEW_VALUES || (distinct > 2 && 2 * distinct > rows)) {
                 return Ok(Self::Regression);
             }
-            if distinct > FEW_VALUES && 3 * distinct > rows {
+            if (distinct > FEW_VALUES && 3 * distinct > rows) || has_both_readings(data) {
+                let kind = if whole { "whole numbers" } else { "numbers" };
                 return Err(Error::input(format!(
-                    "the {rows} labels are {distinct} different whole numbers, which may be amounts or classes"
+                    "the {rows} labels are {distinct} different {kind}, which may be amounts or classes"
                 ))
-                .help(message!("say which, with {} or {}", Self::Regression.flag(), Self::Classes.flag())));
+                .help(message!(
+                    "say which, with {} or {}",
+                    Self::Regression.flag(),
+                    Self::Classes.flag()
+                )));
             }
         }
         Ok(match sizes[..] {
@@ -113,9 +120,9 @@ impl Task {
             (None, None) => Self::of(data)?,
             (None, Some(metric)) if metric.suits(Self::Regression) => Self::Regression,
             (None, Some(Metric::RocAuc)) if two_classes => Self::Binary,
-            (None, Some(_)) => match Self::of(data)? {
-                Self::Binary => Self::Classes,
-                task => task,
+            (None, Some(_)) => match Self::of(data) {
+                Ok(Self::Regression) => Self::Regression,
+                _ => Self::Classes,
             },
         };
         let usual = match task {
@@ -130,8 +137,9 @@ impl Task {
 
     /// What may surprise someone who left the choice of this task to `data`.
     pub(crate) fn doubt(self, data: &Diagrams) -> Option<Message> {
-        let labels = data.labels()?;
-        let (sizes, rows) = (class_sizes(labels), data.len());
+        // Only a metric can have settled these.
+        let labels = data.labels().filter(|_| !has_both_readings(data))?;
+        let (sizes, rows) = (class_sizes(labels.codes()), data.len());
         let distinct = sizes.len();
         Some(match (self, data.targets()) {
             (Self::Regression, Some(_)) => "the data's `targets` are predicted, and not its labels".into(),
@@ -154,8 +162,13 @@ impl Task {
             }
             (Self::Classes, None) => {
                 let uneven = sizes.iter().min() < sizes.iter().max();
-                if 2 * distinct <= rows && !(distinct > FEW_VALUES && uneven && numbers(labels).is_some()) {
+                if distinct <= 2 || (2 * distinct <= rows && !(distinct > FEW_VALUES && uneven)) {
                     return None;
+                }
+                if numbers(labels).is_none() {
+                    let doubt =
+                        format!("{rows} diagrams have {distinct} classes; check that the labels are not ids");
+                    return (2 * distinct > rows).then(|| doubt.into());
                 }
                 message!(
                     "{rows} diagrams have {distinct} classes; each distinct label is taken as a class unless you pass {}",
@@ -166,23 +179,45 @@ impl Task {
     }
 }
 
+impl Diagrams {
+    /// For labels whose source does not say that they are classes, such as a column called `y`. If
+    /// they could be amounts, they become the targets too, and [`Task::of`] then asks which is meant.
+    #[doc(hidden)]
+    pub fn with_labels_that_may_be_amounts(self) -> Result<Self> {
+        let is_open = self.targets().is_none()
+            && self.labels().is_some_and(|labels| labels.names().len() > MOST_UNNAMED_CLASSES)
+            && !matches!(Task::of(&self), Ok(Task::Regression));
+        match is_open.then(|| Truth::values_of(&self)) {
+            Some(Ok(amounts)) => self.with_targets(amounts),
+            _ => Ok(self),
+        }
+    }
+}
+
+/// Whether the labels are many, and the same numbers as the only target.
+fn has_both_readings(data: &Diagrams) -> bool {
+    data.labels().zip(data.targets()).is_some_and(|(labels, targets)| {
+        let numbers = labels.iter().map(|label| label.trim().parse().ok());
+        labels.names().len() > MOST_UNNAMED_CLASSES && numbers.eq(targets.values().iter().copied().map(Some))
+    })
+}
+
 impl ClassWeights {
     /// The weight of each class when `rows` are trained on; none if all diagrams count alike.
     pub(crate) fn of(self, truth: &Truth, rows: &[usize]) -> Vec<f32> {
-        let (Self::Balanced, Truth::Classes { names, codes }) = (self, truth) else {
+        if self == Self::None {
             return Vec::new();
-        };
-        let mut sizes = vec![0_usize; names.len()];
-        rows.iter().for_each(|&row| sizes[codes[row] as usize] += 1);
+        }
+        let sizes = truth.class_sizes(rows.iter().copied());
         let even = rows.len() as f32 / sizes.iter().filter(|&&size| size > 0).count() as f32;
         sizes.into_iter().map(|size| if size > 0 { even / size as f32 } else { 1.0 }).collect()
     }
 }
 
-/// Of the classes that occur.
-fn class_sizes(labels: &Categories) -> Vec<usize> {
-    let mut sizes = vec![0; labels.names().len()];
-    labels.codes().iter().for_each(|&code| sizes[code as usize] += 1);
+/// Of the classes that occur among `codes`.
+fn class_sizes(codes: &[u32]) -> Vec<usize> {
+    let mut sizes = vec![0; codes.iter().max().map_or(0, |&last| last as usize + 1)];
+    codes.iter().for_each(|&code| sizes[code as usize] += 1);
     sizes.retain(|&size| size > 0);
     sizes
 }

@@ -6,6 +6,8 @@ use crate::{Diagrams, Error, Result, flag, message};
 
 /// The name of the target that numeric labels make.
 const LABEL_TARGET: &str = "label";
+/// Predictions are f32, so they cannot resolve a spread far below this share of a target's size.
+const LEAST_RELATIVE_SPREAD: f64 = 1e-5;
 
 /// The right answer for each diagram.
 ///
@@ -41,12 +43,18 @@ impl Truth {
         }
         if task == Task::Regression {
             let targets = Self::values_of(data)?;
-            let rows = || (0..targets.rows()).map(|row| targets.row(row));
-            let constant = |&column: &usize| rows().all(|row| row[column] == targets.row(0)[column]);
-            if let Some(column) = (0..targets.names().len()).find(constant) {
-                let (name, value) = (&targets.names()[column], targets.row(0)[column]);
-                return Err(Error::input(format!("the target {name:?} is {value} for every diagram"))
-                    .help("train on targets that vary"));
+            let scales = Scale::fit(&targets, &Vec::from_iter(0..targets.rows()));
+            for (name, Scale { origin, unit }) in targets.names().iter().zip(scales) {
+                if unit == 0.0 {
+                    return Err(Error::input(format!("the target {name:?} is {origin} for every diagram"))
+                        .help("train on targets that vary"));
+                }
+                if unit < LEAST_RELATIVE_SPREAD * origin.abs() {
+                    let fault = format!(
+                        "the target {name:?} is {origin:e} ± {unit:.1e}, but predictions have seven digits"
+                    );
+                    return Err(Error::input(fault).help("subtract its mean"));
+                }
             }
             return Ok(Self::Values(targets));
         }
@@ -103,10 +111,12 @@ impl Truth {
 
     /// The class of the diagram in `row`, as an index into [`Self::names`]. Absent in a regression.
     pub fn class(&self, row: usize) -> Option<u32> {
-        match self {
-            Self::Classes { codes, .. } => codes.get(row).copied(),
-            Self::Values(_) => None,
-        }
+        self.codes().get(row).copied()
+    }
+
+    /// Each diagram's class. Empty in a regression.
+    pub(crate) fn codes(&self) -> &[u32] {
+        if let Self::Classes { codes, .. } = self { codes } else { &[] }
     }
 
     /// The targets of a regression.
@@ -117,23 +127,29 @@ impl Truth {
         }
     }
 
-    /// What someone who knew only the answers of `rows` would predict for any diagram: the shares
-    /// of the classes, whose likeliest is the majority's, or the means of the targets.
-    pub(crate) fn blind_guess(&self, rows: &[usize]) -> Vec<f32> {
-        match self {
-            Self::Classes { names, codes } => {
-                let mut sizes = vec![0_usize; names.len()];
-                rows.iter().for_each(|&row| sizes[codes[row] as usize] += 1);
-                sizes.into_iter().map(|size| size as f32 / rows.len() as f32).collect()
-            }
-            Self::Values(targets) => {
-                Scale::fit(targets, rows).iter().map(|scale| scale.origin as f32).collect()
-            }
+    /// How many of `rows` each class has. Empty in a regression.
+    pub(crate) fn class_sizes(&self, rows: impl Iterator<Item = usize>) -> Vec<usize> {
+        let Self::Classes { names, codes } = self else { return Vec::new() };
+        let mut sizes = vec![0; names.len()];
+        rows.for_each(|row| sizes[codes[row] as usize] += 1);
+        sizes
+    }
+
+    /// The equally good predictions that ignore the diagram: the targets' means over `known` rows,
+    /// or each of the commonest classes. Those are counted on all rows, since taking out a small
+    /// fold tips the others towards the classes that it lacks.
+    pub(crate) fn blind_guesses(&self, known: &[usize]) -> Vec<Vec<f32>> {
+        if let Self::Values(targets) = self {
+            return vec![Scale::fit(targets, known).iter().map(|scale| scale.origin as f32).collect()];
         }
+        let sizes = self.class_sizes(0..self.rows());
+        let (classes, most) = (0..sizes.len(), sizes.iter().max());
+        let certain = |class: usize| classes.clone().map(|own| f32::from(own == class)).collect();
+        classes.clone().filter(|&class| Some(&sizes[class]) == most).map(certain).collect()
     }
 }
 
 fn no_labels() -> Error {
     Error::input("the data has no labels")
-        .help(message!("pass {}, put the files in one folder for each class, or add a `label` column or a `labels` array; a regression needs `targets`", flag("labels").with("FILE")))
+        .help(message!("read the diagrams with {}, put the files in one folder for each class, or add a `label` column or a `labels` array; a regression needs `targets`", flag("labels").with("FILE")))
 }

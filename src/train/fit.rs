@@ -1,13 +1,17 @@
 //! From labelled diagrams to one model.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Outcome, Run, Split, Strata, Trainer, all_diverged, data_warnings, mean};
+use super::{
+    Outcome, Run, Split, Strata, Trainer, all_diverged, check_covariates, data_warnings, duplicate_warnings,
+    group_warning, mean,
+};
 use crate::config::{Config, Settings};
 use crate::diagram::{Channels, TrainingRange};
 use crate::model::{Description, Matrix, Member};
 use crate::seed::Seed;
-use crate::task::Truth;
+use crate::task::{Metric, Truth};
 use crate::{Diagrams, Message, Model, Result, flag, message};
 
 /// A trained model, and how its training went.
@@ -35,6 +39,8 @@ pub struct Fitted {
     pub split: Arc<Split>,
     /// The model's score on the rows that the data's splits call `test`, if they define it.
     pub test_score: Option<f64>,
+    /// The same for every metric that suits the task and is defined.
+    pub test_metrics: BTreeMap<Metric, f64>,
     /// One for each run. Their weights have moved into the model.
     pub outcomes: Vec<Outcome>,
     /// What the user should know, such as a run that diverged.
@@ -55,6 +61,7 @@ impl Trainer<'_> {
     pub fn fit(&mut self, data: &Diagrams, config: &Config) -> Result<Fitted> {
         let (settings, seed) = (config.settings(data)?, Seed(config.seed));
         let truth = Truth::of(data, settings.task)?;
+        check_covariates(data, &truth, &settings)?;
         let (strata, share) = (Strata::new(&truth, data.groups()), settings.validation);
         let split = Arc::new(match data.splits().filter(|splits| Split::is_named_in(splits)) {
             Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
@@ -71,15 +78,21 @@ impl Trainer<'_> {
         let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
 
         let mut warnings = config.doubts(data, &[settings]);
-        warnings.extend(data_warnings(data, &truth, &settings));
+        warnings.extend(data_warnings(data, &settings));
+        let splits = std::slice::from_ref(&split);
+        warnings.extend(group_warning(data, splits, "give all diagrams of a group the same split".into()));
         if let held_out @ 1.. = split.test().len() {
             warnings.push(message!(
                 "the {held_out} diagrams in the data's `test` split are not trained on; {} uses them too",
                 flag("ignore-splits")
             ));
+            warnings.extend(duplicate_warnings(data, settings.covariates_of(data), &truth, splits));
         }
         let tested = Matrix::mean(outcomes.iter().filter_map(|outcome| outcome.test_predictions.as_ref()));
-        let test_score = tested.and_then(|own| settings.metric.score(&truth, split.test(), own.values()));
+        let score =
+            |&metric: &Metric| Some((metric, metric.score(&truth, split.test(), tested.as_ref()?.values())?));
+        let test_metrics: BTreeMap<_, _> = Metric::all_for(settings.task).iter().filter_map(score).collect();
+        let test_score = test_metrics.get(&settings.metric).copied();
         let (mut members, mut weights) = (Vec::new(), Vec::new());
         for (member, outcome) in outcomes.iter_mut().enumerate() {
             warnings.extend(outcome.divergence().map(|fate| message!("member {member} {fate}")));
@@ -111,6 +124,6 @@ impl Trainer<'_> {
             training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
         };
         let model = Model::new(description, &weights, &self.devices[0])?;
-        Ok(Fitted { model, settings, split, test_score, outcomes, warnings })
+        Ok(Fitted { model, settings, split, test_score, test_metrics, outcomes, warnings })
     }
 }

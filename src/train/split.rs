@@ -90,6 +90,18 @@ impl Split {
         self.test.iter().filter(|&&row| seen.contains(&keys[row])).count()
     }
 
+    /// How many validation rows have the same one of `keys` as a training row.
+    pub(crate) fn validations_seen(&self, keys: &[u32]) -> usize {
+        let seen: HashSet<_> = self.train.iter().map(|&row| keys[row]).collect();
+        self.validation.iter().filter(|&&row| seen.contains(&keys[row])).count()
+    }
+
+    /// How many diagrams the splits of `data` mark as test rows.
+    #[doc(hidden)]
+    pub fn marked_tests(data: &Diagrams) -> usize {
+        data.splits().map_or(0, |splits| splits.iter().filter(|name| part_named(name) == Some(2)).count())
+    }
+
     /// The rows that the weights are fitted on.
     pub fn train(&self) -> &[usize] {
         &self.train

@@ -64,9 +64,9 @@ fn a_bad_file_of_node_labels_stops_only_a_filtration_that_reads_it() {
     write_tables(folder.path(), "T", TABLES);
     let read = |text: &str| {
         fs::write(folder.path().join("T_node_labels.txt"), text).unwrap();
-        GraphDataset::read(&folder).unwrap()
+        GraphDataset::read(&folder)
     };
-    let good = read("\u{feff}6, 0\r\n-1, 1\r\n6.0, 2\r\n8, 3\r\n1, 4\r\n\r\n");
+    let good = read("\u{feff}6, 0\r\n-1, 1\r\n6.0, 2\r\n8, 3\r\n1, 4\r\n\r\n").unwrap();
     let labels: Vec<_> = good.graphs.iter().map(|graph| graph.node_labels().unwrap()).collect();
     assert_eq!(labels, [&[6, -1, 6][..], &[], &[8, 1]]);
     for (text, expected) in [
@@ -74,8 +74,10 @@ fn a_bad_file_of_node_labels_stops_only_a_filtration_that_reads_it() {
         ("1\n2\n", "has 2 labels for 5 nodes"),
         ("1\n2\n3\n4\n5\n6\n", "line 6: there are more labels than the 5 nodes"),
     ] {
-        assert_refused(read(text).diagrams(&HeatFiltration::default(), || ()), expected);
-        assert_eq!(read(text).diagrams(&HeatFiltration::paper(), || ()).unwrap().len(), 3);
+        assert_refused(read(text), expected);
+        let unlabelled =
+            GraphDataset::read_for(&folder, &Default::default(), &HeatFiltration::paper()).unwrap();
+        assert_eq!(unlabelled.diagrams(&HeatFiltration::paper(), || ()).unwrap().len(), 3);
     }
 }
 

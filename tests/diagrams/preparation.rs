@@ -154,7 +154,26 @@ fn a_channel_only_in_the_test_fold_is_reported_and_dropped() {
     let prepared = fitted.1.apply(&fitted.0, &data).unwrap();
     assert_eq!(prepared.dropped([0]), Default::default());
     assert_eq!(prepared.dropped([1]).unseen_channels, ["rare"]);
-    assert_refused(prepared.check([1]), "never saw channel \"rare\"");
+    assert_eq!(prepared.check([1]).unwrap().unseen, 1);
+}
+
+#[test]
+fn another_dimension_of_a_known_filtration_is_dropped_and_another_filtration_is_refused() {
+    let points = |count: u16| Diagrams::single((0..count).map(|channel| (channel, 0.0, 1.0))).unwrap();
+    // The last channel is named, but has no point.
+    let data = points(3).with_channel_names(["rips H0", "Ord0 t=1", "plain", "idle"]).unwrap();
+    let Fitted(channels, preparation) = Fitted::on(&data, &[0]);
+    let channels: Channels = serde_json::from_value(serde_json::json!(channels)).unwrap();
+    let unseen = |name: &str| {
+        let given = points(2).with_channel_names(["plain", name]).unwrap();
+        preparation.apply(&channels, &given).unwrap().check([0]).map(|dropped| dropped.unseen)
+    };
+    for name in ["rips H2", "rips_h1", "Ext1 t=1", "idle"] {
+        assert_eq!(unseen(name).unwrap(), 1, "{name}");
+    }
+    for name in ["alpha H0", "Ext1 t=10", "rips", "plain H1", "H1"] {
+        assert_refused(unseen(name), &format!("never saw channel {name:?}"));
+    }
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn data_with_nothing_to_learn() {
 #[test]
 fn a_channel_that_the_model_never_saw() {
     let folder = Folder::new();
-    Diagrams::single([(0, 0.0, 1.0), (2, 0.0, 1.0)]).unwrap().save(folder.path("h2.npz")).unwrap();
+    Diagrams::single([(2, 0.0, 1.0)]).unwrap().save(folder.path("h2.npz")).unwrap();
     let words = "h2.npz: the model never saw channel \"2\"";
     READERS[2..].iter().for_each(|command| folder.refuses(&command.replace("DATA", "h2.npz"), words));
 }

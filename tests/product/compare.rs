@@ -247,3 +247,13 @@ fn the_command_runs_every_named_method_and_says_when_times_are_not_whole() {
     assert_eq!(report["comparison"]["methods"], again.json()["methods"]);
     folder.refuses("compare toy.npz --methods nothing", "is not one of");
 }
+
+#[test]
+fn the_sign_of_an_exponent_does_not_split_a_methods_name() {
+    let config = Method::parse("raw+clip=1e+3+rate=2E-3+decay=+1.5e+0+sum", &small("")).unwrap().config;
+    assert_eq!(config, small("encoder = 'raw'\nclip = 1000.0\nrate = 0.002\ndecay = 1.5\nbody = 'sum'"));
+    assert_eq!(
+        Method::parts("ties=none+3.toml+layers=2+1.toml"),
+        ["ties=none", "3.toml", "layers=2", "1.toml"]
+    );
+}

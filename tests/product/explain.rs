@@ -91,7 +91,7 @@ fn a_regression_is_explained_in_its_units_and_covariates_stay_in_the_baseline() 
     let data = |rows: std::ops::Range<usize>| {
         let (planted, age) = (|row: usize| (row % 2) as f64, |row: usize| (row / 2 % 2) as f64);
         let targets =
-            rows.clone().flat_map(|row| [age(row), 1000.0 + 500.0 * age(row) - 200.0 * planted(row)]);
+            rows.clone().flat_map(|row| [1.0 + age(row), 1000.0 + 500.0 * age(row) - 200.0 * planted(row)]);
         let data = Diagrams::from_diagrams(rows.clone().map(|row| diagram(row % 2, 12, row))).unwrap();
         let data = data.with_targets(Variables::new(["stage", "mass"], targets.collect()).unwrap()).unwrap();
         data.with_covariates(Variables::new(["age"], rows.map(age).collect()).unwrap()).unwrap()

@@ -150,11 +150,25 @@ fn out_of_fold_predictions_give_back_every_score() {
 }
 
 #[test]
-fn the_baseline_is_the_majority_of_the_other_rows() {
+fn the_baseline_is_the_majority_of_the_data() {
     let data = toy(10, 2).with_labels([0, 0, 0, 1, 1, 1, 1, 1, 1, 0]).unwrap();
     let scores = study(&data.with_splits([0, 0, 0, 0, 1, 1, 1, 1, 1, 1]).unwrap(), Folds::default(), "");
-    assert_eq!([scores.folds[0].baseline, scores.folds[1].baseline], [Some(0.25), Some(1.0 / 6.0)]);
+    assert_eq!([scores.folds[0].baseline, scores.folds[1].baseline], [Some(0.25), Some(5.0 / 6.0)]);
     assert_eq!(scores.metrics[&Metric::BalancedAccuracy].baseline, Some(0.5));
+}
+
+#[test]
+fn balanced_classes_have_a_baseline_of_chance_however_small_the_folds() {
+    for (classes, folds) in [(2, 5), (2, 10), (2, 12), (3, 7), (3, 12)] {
+        let scores = study(&toy(12, classes), Folds::random(folds), "");
+        for metric in [Metric::Accuracy, Metric::BalancedAccuracy] {
+            let baseline = scores.metrics[&metric].baseline.unwrap();
+            assert!(
+                (baseline - 1.0 / classes as f64).abs() < 1e-9,
+                "{classes} classes, {folds} folds: {baseline}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -124,9 +124,18 @@ fn an_essential_point_counts_unless_the_recipe_is_the_papers() {
 }
 
 #[test]
-fn an_unseen_channel_is_refused_and_the_model_still_works() {
+fn an_unseen_dimension_is_dropped_and_counted_unless_there_is_nothing_else() {
     let model = model(device());
-    let foreign = Diagrams::from_diagrams([[(0, 0.0, 1.0)], [(2, 0.0, 1.0)]]).unwrap();
+    let rare = Diagrams::from_diagrams([vec![(0, 0.0, 1.0), (2, 0.0, 1.0)], vec![(2, 0.0, 1.0)]]).unwrap();
+    let without = Diagrams::from_diagrams([vec![(0, 0.0, 1.0)], vec![]]).unwrap();
+    assert_eq!(model.predict(&rare).unwrap(), model.predict(&without).unwrap());
+    let warning =
+        "points with a finite death in the channel(s) [\"2\"] are left out, as training used none (2 here)";
+    assert_eq!(model.warnings(&rare).unwrap(), [warning]);
+    let explanations = ppe::model::Explainer::new().rows([1]).run(&model, &rare).unwrap();
+    assert_eq!(explanations.each()[0].points[0].dropped, Some(ppe::diagram::Omission::Unseen));
+
+    let foreign = Diagrams::from_diagrams([vec![], vec![(2, 0.0, 1.0)]]).unwrap();
     assert_refused(model.predict(&foreign), ErrorKind::Input, "never saw channel \"2\"");
     assert_eq!(model.predict(&toy(3, 3)).unwrap().accuracy(&toy(3, 3)), Some(1.0));
 }

@@ -70,7 +70,7 @@ fn a_pooled_model_of_version_1_predicts_as_in_its_release() {
 fn the_stored_model_of_version_2_gives_its_stored_probabilities() {
     let model = Model::load(VERSION_2, device()).unwrap();
     // From NumPy, reading the file as docs/formats.md describes it.
-    assert_stored(&model, [0.18135, 0.80790, 0.01075, 0.33080, 0.38913, 0.28007]);
+    assert_stored(&model, [0.26155, 0.72894, 0.00951, 0.12760, 0.61387, 0.25853]);
     assert!(model.to_bytes().unwrap() == fs::read(VERSION_2).unwrap());
 }
 

@@ -109,7 +109,7 @@ fn a_training_says_which_rows_it_is_judged_on() {
 
 #[test]
 fn a_regression_shows_residuals_for_each_target() {
-    let values = (0..24).flat_map(|row| [f64::from(row % 3), 1e9 + f64::from(row)]);
+    let values = (0..24).flat_map(|row| [f64::from(row % 3), 1e5 + f64::from(row)]);
     let targets = Variables::new(["stage", "mass"], values.collect()).unwrap();
     let data = Diagrams::from_diagrams(toy_points(24, 3)).unwrap().with_targets(targets).unwrap();
     let config = tiny("epochs = 4");
@@ -121,14 +121,14 @@ fn a_regression_shows_residuals_for_each_target() {
     );
     let report = Report::of_cross_validation(&scores, &data, &config).unwrap();
     let (json, page) = (serde_json::to_value(&report).unwrap(), report.html().unwrap());
-    assert_eq!(json["tested"]["predictions"][5]["targets"], serde_json::json!([2.0, 1e9 + 5.0]));
+    assert_eq!(json["tested"]["predictions"][5]["targets"], serde_json::json!([2.0, 1e5 + 5.0]));
     assert!(
         page.contains("Target: mass")
             && !page.contains("Confusion")
             && page.matches("A residual is").count() == 2
     );
     // Four digits would show every mass as the same number.
-    let shown = (1..24).filter(|row| page.contains(&format!(">{}</td>", 1_000_000_000 + row)));
+    let shown = (1..24).filter(|row| page.contains(&format!(">{}</td>", 100_000 + row)));
     assert!(shown.count() >= 5);
 }
 

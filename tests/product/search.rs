@@ -113,13 +113,10 @@ fn the_first_trial_is_the_recipe_and_a_small_space_is_tried_once() {
 }
 
 #[test]
-fn a_setting_that_the_judged_member_does_not_have_is_warned_of() {
+fn a_setting_that_the_judged_member_does_not_have_is_refused() {
     let space = search("member_dropout = [0.1, 0.9]", [2, 2, 1]);
-    let findings = find(&space, &toy(12, 2), &small("epochs = 1\nmembers = 2"));
-    assert_eq!(findings.trials[0].standing, findings.trials[1].standing);
-    assert!(
-        findings.scores.warnings.iter().any(|warning| warning.contains("`member_dropout` does not change"))
-    );
+    let found = space.run(&mut Trainer::new(fast_device()), &toy(12, 2), &small("epochs = 1\nmembers = 2"));
+    assert_refused(found, ErrorKind::Input, "`member_dropout` does not change");
 }
 
 #[test]

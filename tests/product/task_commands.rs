@@ -81,3 +81,44 @@ fn train_leaves_the_test_split_out_unless_told() {
         0
     );
 }
+
+#[test]
+fn train_says_if_its_held_out_rows_share_a_group_with_the_others() {
+    let folder = Folder::new();
+    for (held_out, size, words) in [
+        ("test", 2, Some("6 test diagrams share one of the data's `groups`")),
+        ("valid", 2, Some("6 validation diagrams share one of the data's `groups`")),
+        ("test", 1, None),
+    ] {
+        let data = toy(24, 3).with_splits(["train", "train", "train", held_out].repeat(6)).unwrap();
+        data.with_groups((0..24).map(|row| row / size)).unwrap().save(folder.path("split.npz")).unwrap();
+        let printed = folder.run(&quickly("train split.npz -o new")).err;
+        assert_eq!(printed.contains(words.unwrap_or("groups")), words.is_some(), "{printed}");
+    }
+}
+
+#[test]
+fn with_unequal_classes_the_closing_line_has_more_than_accuracy() {
+    let folder = Folder::new();
+    for (one_in, is_unequal) in [(5, true), (2, false)] {
+        let data = toy(30, one_in).with_labels((0..30).map(|row| row % one_in == 0)).unwrap();
+        let splits = (0..30).map(|row| if row < 20 { "train" } else { "test" });
+        data.with_splits(splits).unwrap().save(folder.path("data.npz")).unwrap();
+        for command in [
+            quickly("train data.npz -o new"),
+            "predict new data.npz -o out.csv".into(),
+            quickly("cv data.npz --seeds 1 --folds 2"),
+            quickly("cv data.npz --seeds 1 --folds 15"),
+        ] {
+            let printed = folder.run(&command).out;
+            let last = printed.lines().last().unwrap();
+            assert_eq!(
+                ["; ROC-AUC ", ", balanced accuracy "].map(|words| last.contains(words)),
+                [is_unequal; 2],
+                "{last}"
+            );
+        }
+        let table = folder.run(&quickly("compare data.npz --seeds 1 --methods ppe")).out;
+        assert_eq!(table.contains("ROC-AUC  balanced accuracy"), is_unequal, "{table}");
+    }
+}

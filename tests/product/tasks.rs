@@ -67,10 +67,43 @@ fn a_task_that_was_not_asked_for_is_announced() {
     assert!(
         warnings(&data.clone().with_labels([0, 1].repeat(6)).unwrap(), "").contains("labels are predicted")
     );
+    let names = with_labels(["a", "b", "c", "d"]);
+    assert!(warnings(&names, "").ends_with("4 classes; check that the labels are not ids"));
+}
+
+#[test]
+fn targets_that_would_give_a_false_result_are_refused() {
+    let (data, config) = (measured(12, 0), tiny("epochs = 1"));
     let leak = data.clone().with_covariates(data.targets().unwrap().clone()).unwrap();
-    assert!(warnings(&leak, "").contains("the covariate \"life\" equals the target"));
     let far = data.clone().with_targets(changed(data.targets(), |_, value| value + 1e9)).unwrap();
-    assert!(warnings(&far, "").contains("subtract its mean"));
+    let mut trainer = Trainer::new(fast_device());
+    for (data, words) in [(&leak, "the covariate \"life\" equals the target"), (&far, "subtract its mean")] {
+        assert_refused(trainer.fit(data, &config), ErrorKind::Input, words);
+        assert_refused(CrossValidation::new(2, 1).run(&mut trainer, data, &config), ErrorKind::Input, words);
+    }
+    assert!(trainer.fit(&leak, &tiny("epochs = 1\ncovariates = false")).is_ok());
+}
+
+#[test]
+fn over_ten_numbers_that_nothing_calls_classes_need_a_task() {
+    let open = |values: u32, step: f64| {
+        let labels = (0..600).map(|row| f64::from(row % values) * step);
+        with_labels(labels).with_labels_that_may_be_amounts().unwrap()
+    };
+    let task = |data: &Diagrams, settings: &str| tiny(settings).settings(data).map(|own| own.task);
+    for data in [open(11, 1.0), open(60, 1.0), open(16, 0.5)] {
+        assert_refused(task(&data, ""), ErrorKind::Input, "--task regression or --task classes");
+        assert_refused(task(&data.subset(&[0, 1]).unwrap(), ""), ErrorKind::Input, "amounts or classes");
+        for settings in ["task = 'classes'", "metric = 'f1'"] {
+            assert_eq!(task(&data, settings).unwrap(), Task::Classes);
+        }
+        assert_eq!(task(&data, "metric = 'mae'").unwrap(), Task::Regression);
+    }
+    for (data, wanted) in [(open(10, 1.0), Task::Classes), (open(60, 0.5), Task::Regression)] {
+        assert_eq!((task(&data, "").unwrap(), data.targets()), (wanted, None));
+    }
+    let words = with_labels((0..600).map(|row| format!("class {}", row % 16)));
+    assert_eq!(task(&words.with_labels_that_may_be_amounts().unwrap(), "").unwrap(), Task::Classes);
 }
 
 #[test]

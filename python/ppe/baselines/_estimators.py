@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from ppe import _columns
+from ppe import _native
+from ppe._base import DiagramEstimator
 from ppe._diagrams import Diagrams, refuse_bare_arrays
+from ppe._messages import warn
 from ppe.baselines._learner import Learner, Lesson
 from ppe.baselines._methods import METHODS, learner_of, settings_of
 from ppe.baselines._points import Floats, Points
@@ -38,7 +39,7 @@ _PARAMETERS = """
 """
 
 
-class _Baseline(BaseEstimator):
+class _Baseline(DiagramEstimator):
     _learner: Learner
 
     def __init__(
@@ -66,23 +67,11 @@ class _Baseline(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learner" in vars(self)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array = False
-        tags.input_tags.three_d_array = True
-        tags.input_tags.dict = True
-        return tags
-
-    def _begin(self, X: Any) -> Diagrams:
+    def _begin(self, X: Any, ignore_splits: bool) -> Diagrams:
         if self.__sklearn_is_fitted__():
             del self._learner
         self.settings_ = settings_of(self.method, self._settings)
-        return Diagrams(X)
-
-    def _required(self, y: object) -> Any:
-        if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        return y
+        return self._training_data(X, ignore_splits)
 
     def _fit(self, data: Diagrams, answers: NDArray[Any], classes: int | None) -> "Self":
         if len(answers) != len(data) or len(data) < 2:
@@ -93,7 +82,8 @@ class _Baseline(BaseEstimator):
         learner = learner_of(self.method, self.settings_, self.device, self.threads)
         learner.check(len(data))
         self._channel_names, self._origin = data.channel_names, data.origin
-        self._needs_channels = len(np.unique(data.packed()[1])) > 1
+        self._channels = np.unique(data.packed()[1])
+        self._needs_channels = len(self._channels) > 1
         random = check_random_state(self.random_state)
         seed = self.random_state if isinstance(self.random_state, numbers.Integral) else random.randint(2**31)
         points = self._points(data)
@@ -111,9 +101,12 @@ class _Baseline(BaseEstimator):
         pairs, channels, offsets = data.packed()
         known, names = self._channel_names, data.channel_names
         if known and names:
-            if unknown := [name for name in names if name not in known]:
-                raise ValueError(f"X has the channels {unknown}\nhelp: the model knows only {known}")
-            channels = np.array([known.index(name) for name in names], np.intp)[channels]
+            new = [name for name in names if name not in known]
+            if foreign := [name for name in new if not _native.is_known_filtration(name, known)]:
+                raise ValueError(f"X has the channels {foreign}\nhelp: the model knows only {known}")
+            channels = np.array([(known + new).index(name) for name in names], np.intp)[channels]
+        if unseen := np.isin(channels, self._channels, invert=True).sum():
+            warn(f"points in channels that training never saw are left out ({unseen} here)")
         return Points(
             (pairs, channels, offsets), self.settings_["essential_points"], self.settings_["max_points"]
         )
@@ -133,15 +126,10 @@ def _is_svm(estimator: _Baseline) -> bool:
 class BaselineClassifier(ClassifierMixin, _Baseline):
     __doc__ = f"Classifies persistence diagrams by a method other than PPE.{_PARAMETERS}"
 
-    def fit(self, X: Any, y: ArrayLike | None = None) -> "Self":
+    def fit(self, X: Any, y: ArrayLike | None = None, *, ignore_splits: bool = False) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own labels."""
-        data = self._begin(X)
-        given = self._required(data.labels if y is None else y)
-        labels = column_or_1d(given, warn=True)
-        # This refuses a missing label.
-        _columns.texts("y", given)
-        check_classification_targets(labels)
-        self.classes_, codes = np.unique(labels, return_inverse=True)
+        data = self._begin(X, ignore_splits)
+        self.classes_, codes = np.unique(self._labels_of(data, y)[0], return_inverse=True)
         if len(self.classes_) == 1:
             raise ValueError(f"y has one class, {self.classes_[0]}\nhelp: give diagrams of two or more")
         return self._fit(data, codes, len(self.classes_))
@@ -166,10 +154,10 @@ class BaselineClassifier(ClassifierMixin, _Baseline):
 class BaselineRegressor(RegressorMixin, _Baseline):
     __doc__ = f"Predicts one or more numbers from each diagram by a method other than PPE.{_PARAMETERS}"
 
-    def fit(self, X: Any, y: ArrayLike | None = None) -> "Self":
+    def fit(self, X: Any, y: ArrayLike | None = None, *, ignore_splits: bool = False) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own targets."""
-        data = self._begin(X)
-        targets = _columns.table("y", self._required((data.targets or data.labels) if y is None else y))[1]
+        data = self._begin(X, ignore_splits)
+        targets = self._targets_of(data, y)[1]
         self._is_flat = targets.shape[1] == 1 and (y is None or np.ndim(y) < 2)
         return self._fit(data, check_array(targets, input_name="y"), None)
 
@@ -177,8 +165,3 @@ class BaselineRegressor(RegressorMixin, _Baseline):
         """Each diagram's values, in the shape that y had."""
         values = self._outputs(X)
         return values[:, 0] if self._is_flat else values
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags

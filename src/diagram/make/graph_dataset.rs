@@ -33,8 +33,6 @@ pub struct GraphDataset {
     pub ids: Option<Vec<usize>>,
     /// What the user should know about the reading.
     pub warnings: Vec<String>,
-    /// Why the nodes' labels could not be read. That stops only a filtration that would use them.
-    pub(super) node_label_fault: Option<String>,
 }
 
 /// Which part to read of an OGB set that has several.
@@ -72,17 +70,22 @@ impl GraphDataset {
     /// # Ok::<(), ppe::Error>(())
     /// ```
     pub fn read_choosing(path: impl AsRef<Path>, choice: &OgbChoice) -> Result<Self> {
-        let path = path.as_ref();
+        Self::read_for(path, choice, &HeatFiltration::default())
+    }
+
+    /// As [`Self::read_choosing`], without the nodes' labels unless `filtration` uses them.
+    pub fn read_for(path: impl AsRef<Path>, choice: &OgbChoice, filtration: &HeatFiltration) -> Result<Self> {
+        let (path, with_node_labels) = (path.as_ref(), filtration.reads_node_labels);
         let mut files = GraphFiles::open(path, LAYOUTS)?;
         let (tu_stems, ogb_folders) = (tu::stems(files.names()), ogb::raw_folders(files.names()));
         let dataset = match (&tu_stems[..], &ogb_folders[..]) {
-            ([stem], []) if *choice == OgbChoice::default() => tu::read(&mut files, stem),
+            ([stem], []) if *choice == OgbChoice::default() => tu::read(&mut files, stem, with_node_labels),
             ([_], []) => Err(Error::input("a TUDataset has one task and no published split").help(message!(
                 "leave out {} and {}",
                 flag("task"),
                 flag("split")
             ))),
-            ([], [raw]) => ogb::read(&mut files, raw, choice),
+            ([], [raw]) => ogb::read(&mut files, raw, choice, with_node_labels),
             ([], []) => Err(Error::input("there is no NAME_A.txt and no num-node-list.csv.gz").help(LAYOUTS)),
             _ => {
                 let sets = [tu_stems, ogb_folders].concat();
@@ -95,10 +98,6 @@ impl GraphDataset {
 
     /// The graphs' diagrams, with their classes and splits. `progress` is called as each is done.
     pub fn diagrams(&self, filtration: &HeatFiltration, progress: impl Fn() + Sync) -> Result<Diagrams> {
-        if let Some(fault) = self.node_label_fault.as_ref().filter(|_| filtration.reads_node_labels) {
-            return Err(Error::input(fault.clone())
-                .help(message!("repair that file, or pass {}", flag("no-node-labels"))));
-        }
         let mut diagrams = filtration.diagrams(&self.graphs, progress)?;
         if let Some(labels) = &self.labels {
             diagrams = diagrams.with_labels(labels.iter())?;

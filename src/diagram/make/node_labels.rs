@@ -1,12 +1,12 @@
 //! The file of a graph set that has one line for each node.
 
 use super::graph_files::{GraphFiles, fields, whole_number};
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 /// The first number on each line of `name`, which must have a line for each of `nodes` nodes.
-///
-/// A fault comes as text, to be kept until a filtration asks for the labels.
-pub(super) fn read(files: &mut GraphFiles, name: &str, nodes: usize) -> Result<Vec<i64>, String> {
+pub(super) fn read(files: &mut GraphFiles, name: &str, nodes: usize) -> Result<Vec<i64>> {
+    let with_help =
+        |error: Error| error.help(message!("repair that file, or pass {}", flag("no-node-labels")));
     let mut labels = Vec::new();
     files
         .for_each_line(name, |line| {
@@ -20,9 +20,9 @@ pub(super) fn read(files: &mut GraphFiles, name: &str, nodes: usize) -> Result<V
             })?);
             Ok(())
         })
-        .map_err(|error| error.to_string())?;
+        .map_err(with_help)?;
     if labels.len() < nodes {
-        return Err(format!("{name} has {} labels for {nodes} nodes", labels.len()));
+        return Err(with_help(Error::input(format!("{name} has {} labels for {nodes} nodes", labels.len()))));
     }
     Ok(labels)
 }

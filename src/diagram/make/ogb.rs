@@ -16,10 +16,19 @@ pub(super) fn raw_folders(names: &[String]) -> Vec<String> {
     folders_with(names, NODE_COUNTS).into_iter().map(str::to_owned).collect()
 }
 
-pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Result<GraphDataset> {
+pub(super) fn read(
+    files: &mut GraphFiles,
+    raw: &str,
+    choice: &OgbChoice,
+    with_node_labels: bool,
+) -> Result<GraphDataset> {
     let mut graphs = read_graphs(files, raw)?;
-    let node_label_fault =
-        find(files, raw, "node-feat").and_then(|name| label_nodes(files, &name, &mut graphs).err());
+    if let Some(name) = find(files, raw, "node-feat").filter(|_| with_node_labels) {
+        let mut labels = node_labels::read(files, &name, graphs.iter().map(Graph::nodes).sum())?.into_iter();
+        for graph in &mut graphs {
+            graph.node_labels = Some(labels.by_ref().take(graph.nodes()).collect());
+        }
+    }
     let mut labels = match (find(files, raw, "graph-label"), choice.task) {
         (Some(name), task) => Some(read_labels(files, &name, graphs.len(), task)?),
         (None, None) => None,
@@ -52,7 +61,7 @@ pub(super) fn read(files: &mut GraphFiles, raw: &str, choice: &OgbChoice) -> Res
         ids = Some(kept);
     }
     let labels = labels.map(|labels| Categories::new(labels.into_iter().flatten()));
-    Ok(GraphDataset { graphs, labels, splits: splits.map(Categories::new), ids, warnings, node_label_fault })
+    Ok(GraphDataset { graphs, labels, splits: splits.map(Categories::new), ids, warnings })
 }
 
 fn read_graphs(files: &mut GraphFiles, raw: &str) -> Result<Vec<Graph>> {
@@ -88,15 +97,6 @@ fn read_graphs(files: &mut GraphFiles, raw: &str) -> Result<Vec<Graph>> {
         .help(SAME_SET));
     }
     sizes.into_iter().zip(edges).map(|(size, edges)| Graph::new(size, edges)).collect()
-}
-
-fn label_nodes(files: &mut GraphFiles, name: &str, graphs: &mut [Graph]) -> Result<(), String> {
-    let nodes = graphs.iter().map(Graph::nodes).sum();
-    let mut labels = node_labels::read(files, name, nodes)?.into_iter();
-    graphs
-        .iter_mut()
-        .for_each(|graph| graph.node_labels = Some(labels.by_ref().take(graph.nodes()).collect()));
-    Ok(())
 }
 
 fn read_counts(

@@ -16,7 +16,7 @@ pub(super) fn stems(names: &[String]) -> Vec<String> {
     names.iter().filter_map(|name| name.strip_suffix(EDGES)).map(str::to_owned).collect()
 }
 
-pub(super) fn read(files: &mut GraphFiles, stem: &str) -> Result<GraphDataset> {
+pub(super) fn read(files: &mut GraphFiles, stem: &str, with_node_labels: bool) -> Result<GraphDataset> {
     let [edges_file, owners_file, labels_file, node_labels_file] =
         [EDGES, OWNERS, LABELS, NODE_LABELS].map(|ending| format!("{stem}{ending}"));
     if !files.names().contains(&owners_file) {
@@ -62,21 +62,15 @@ pub(super) fn read(files: &mut GraphFiles, stem: &str) -> Result<GraphDataset> {
 
     let graphs = sizes.into_iter().zip(edges).map(|(size, edges)| Graph::new(size as usize, edges));
     let mut graphs = graphs.collect::<Result<Vec<_>>>()?;
-    let mut node_label_fault = None;
-    if files.names().contains(&node_labels_file) {
-        let read = node_labels::read(files, &node_labels_file, nodes.len()).map(|labels| {
-            let mut by_graph = vec![Vec::new(); graphs.len()];
-            nodes.iter().zip(labels).for_each(|(&(graph, _), label)| by_graph[graph as usize].push(label));
-            graphs.iter_mut().zip(by_graph).for_each(|(graph, labels)| graph.node_labels = Some(labels));
-        });
-        node_label_fault = read.err();
+    if with_node_labels && files.names().contains(&node_labels_file) {
+        graphs.iter_mut().for_each(|graph| graph.node_labels = Some(Vec::new()));
+        for (&(graph, _), label) in
+            nodes.iter().zip(node_labels::read(files, &node_labels_file, nodes.len())?)
+        {
+            graphs[graph as usize].node_labels.get_or_insert_default().push(label);
+        }
     }
-    Ok(GraphDataset {
-        graphs,
-        node_label_fault,
-        labels: labels.map(Categories::new),
-        ..GraphDataset::default()
-    })
+    Ok(GraphDataset { graphs, labels: labels.map(Categories::new), ..GraphDataset::default() })
 }
 
 /// No file counts another's lines, so an empty one would pass for a set without edges.

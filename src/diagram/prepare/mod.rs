@@ -11,6 +11,6 @@ mod training_range;
 
 pub(crate) use cap::capped_sizes;
 pub(crate) use channels::Matches;
-pub use channels::{Channels, EssentialPoints};
+pub use channels::{Channels, EssentialPoints, is_known_filtration};
 pub use preparation::{Coordinates, Dropped, Omission, Preparation, Prepared};
 pub(crate) use training_range::TrainingRange;

@@ -253,14 +253,7 @@ struct Target<'a> {
     map: &'a Map,
 }
 
-/// Why a point is left out.
-enum Reason {
-    Essential,
-    Diagonal,
-    UnseenChannel,
-}
-
-/// Why a model does not see a point of a channel that it knows.
+/// Why a model does not see a point.
 ///
 /// ```
 /// use ppe::diagram::Omission;
@@ -286,6 +279,8 @@ pub enum Omission {
     Diagonal,
     /// It is not among the longest-lived points that its channel keeps.
     Capped,
+    /// Training had no finite point in its channel.
+    Unseen,
 }
 
 impl fmt::Display for Omission {
@@ -294,6 +289,7 @@ impl fmt::Display for Omission {
             Self::Essential => "essential",
             Self::Diagonal => "diagonal",
             Self::Capped => "capped",
+            Self::Unseen => "unseen",
         })
     }
 }
@@ -361,13 +357,18 @@ impl Prepared<'_> {
         }
     }
 
+    /// Whether one of the data's points is kept, unless the cap cuts it.
+    pub(crate) fn sees(&self, point: (u16, f64, f64)) -> bool {
+        self.target(point).is_ok()
+    }
+
     /// How many points [`append`](Self::append) gives for `row`.
     pub fn point_count(&self, row: usize) -> usize {
-        let usable = || self.data.diagram(row).iter().filter(|&point| self.target(point).is_ok());
+        let usable = || self.data.diagram(row).iter().filter(|&point| self.sees(point));
         usable().count() - cap::cut_count(usable(), self.preparation.max_points)
     }
 
-    /// For each point of a row that has passed [`check`](Self::check), why it is left out, if it is.
+    /// For each point of a row, why it is left out, if it is.
     pub(crate) fn omissions(&self, row: usize) -> Vec<Option<Omission>> {
         let diagram = self.data.diagram(row);
         let key = |(channel, birth, death): (u16, f64, f64)| (channel, birth.to_bits(), death.to_bits());
@@ -376,8 +377,7 @@ impl Prepared<'_> {
             *under_cap.entry(key(point)).or_default() += 1
         });
         let omission = |point| match (self.target(point), under_cap.get_mut(&key(point))) {
-            (Err(Reason::Diagonal), _) => Some(Omission::Diagonal),
-            (Err(_), _) => Some(Omission::Essential),
+            (Err(reason), _) => Some(reason),
             (Ok(_), None | Some(0)) => Some(Omission::Capped),
             (Ok(_), Some(copies)) => {
                 *copies -= 1;
@@ -387,16 +387,16 @@ impl Prepared<'_> {
         diagram.iter().map(omission).collect()
     }
 
-    /// Counts what is left out of `rows`. Cross-validation warns of unseen channels and goes on.
+    /// Counts what is left out of `rows`.
     pub fn dropped(&self, rows: impl IntoIterator<Item = usize>) -> Dropped {
         let mut dropped = Dropped::default();
         let mut unseen = BTreeSet::new();
         rows.into_iter().flat_map(|row| self.data.diagram(row).iter()).for_each(|point| {
             match self.target(point) {
-                Ok(_) => {}
-                Err(Reason::Essential) => dropped.essential += 1,
-                Err(Reason::Diagonal) => dropped.diagonal += 1,
-                Err(Reason::UnseenChannel) => {
+                Ok(_) | Err(Omission::Capped) => {}
+                Err(Omission::Essential) => dropped.essential += 1,
+                Err(Omission::Diagonal) => dropped.diagonal += 1,
+                Err(Omission::Unseen) => {
                     dropped.unseen += 1;
                     unseen.insert(point.0);
                 }
@@ -407,30 +407,22 @@ impl Prepared<'_> {
         dropped
     }
 
-    /// Like [`dropped`](Self::dropped), for prediction: an unseen channel is an error.
+    /// Like [`dropped`](Self::dropped), for prediction: data of another filtration is an error, and
+    /// so is data that has no point in any of the model's channels.
     pub fn check(&self, rows: impl IntoIterator<Item = usize>) -> Result<Dropped> {
-        let dropped = self.dropped(rows);
-        if dropped.unseen == 0 {
-            return Ok(dropped);
-        }
-        Err(Error::input(format!(
-            "the model never saw channel {:?}; its channels are {:?}",
-            dropped.unseen_channels[0],
-            self.channels.names()
-        ))
-        .help("make these diagrams the way the training diagrams were made, or train on data that has this channel"))
+        self.channels.check(self.data, &self.matches).map(|()| self.dropped(rows))
     }
 
     #[inline]
-    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target<'_>, Reason> {
+    fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target<'_>, Omission> {
         if birth == death && !self.preparation.keeps_diagonal {
-            return Err(Reason::Diagonal);
+            return Err(Omission::Diagonal);
         }
         let [finite, essential] = self.matches[usize::from(channel)];
         if death.is_finite() {
-            self.preparation.target(finite).ok_or(Reason::UnseenChannel)
+            self.preparation.target(finite).ok_or(Omission::Unseen)
         } else {
-            self.preparation.target(essential).ok_or(Reason::Essential)
+            self.preparation.target(essential).ok_or(Omission::Essential)
         }
     }
 }

@@ -199,7 +199,7 @@ impl Explainer {
         diagrams.check_rows(&rows)?;
         let column = self.output.as_deref().map(|name| column_of(model, name)).transpose()?;
         let job = Explaining { explainer: self, model, diagrams, members: model.prepare(diagrams)?, column };
-        job.members.iter().try_for_each(|member| member.check(rows.iter().copied()).map(drop))?;
+        job.members[0].check([])?;
 
         let size = |&row: &usize| job.members[0].point_count(row);
         let work = |rows: &[usize]| rows.iter().map(|row| size(row) + 1).sum::<usize>() as f64;
@@ -276,7 +276,8 @@ impl Explaining<'_> {
         let mut questions = Questions::default();
         for &row in rows {
             questions.push(row, std::iter::empty());
-            questions.push(row, self.diagrams.diagram(row).iter());
+            let is_seen = |&point: &Point| self.members.iter().any(|member| member.sees(point));
+            questions.push(row, self.diagrams.diagram(row).iter().filter(is_seen));
         }
         let ends = self.answers(questions)?;
         let start = |(place, &row)| self.start(row, ends.row(2 * place), ends.row(2 * place + 1));

@@ -48,14 +48,31 @@ impl Method {
         Self { name: name.into(), config, trials: None, space: None }
     }
 
+    /// What `+` joins in a method's `name`. The sign in a number such as `1e+3` joins nothing.
+    #[doc(hidden)]
+    pub fn parts(name: &str) -> Vec<&str> {
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for (place, _) in name.match_indices('+') {
+            let value = name[start..place].split_once('=').map(|(_, value)| value.trim_start());
+            let is_sign = value.is_some_and(|value| format!("{value}+1").parse::<f64>().is_ok());
+            if !is_sign {
+                parts.push(&name[start..place]);
+                start = place + 1;
+            }
+        }
+        parts.push(&name[start..]);
+        parts
+    }
+
     /// Changes `base` as `text` says: by one of [`Self::ALL`], by `key=value` or by the settings in
     /// a `FILE.toml`, or by several of those joined with `+`. An ending of `:N` sets the trials.
     pub fn parse(text: &str, base: &Config) -> Result<Self> {
         let budget =
             text.rsplit_once(':').and_then(|(name, trials)| Some((name, Some(trials.parse().ok()?))));
         let (name, trials) = budget.unwrap_or((text, None));
-        let config = check_words(name, base)
-            .and_then(|()| name.split('+').try_fold(base.clone(), |config, part| changed(&config, part)));
+        let config = check_words(name, base).and_then(|()| {
+            Self::parts(name).into_iter().try_fold(base.clone(), |config, part| changed(&config, part))
+        });
         Ok(Self {
             trials,
             ..Self::new(name, config.map_err(|error| error.at(format_args!("method {name:?}")))?)
@@ -70,7 +87,8 @@ fn setting(key: &str, word: &str) -> Table {
 /// Refuses two words for one setting, of which the last would win under the name of both.
 fn check_words(name: &str, base: &Config) -> Result<()> {
     for key in NAMING_KEYS {
-        let mut words = name.split('+').filter(|word| with_values(base, &setting(key, word)).is_ok());
+        let mut words =
+            Method::parts(name).into_iter().filter(|word| with_values(base, &setting(key, word)).is_ok());
         if let (Some(first), Some(second)) = (words.next(), words.next()) {
             return Err(Error::input(format!("{first} and {second} both name the {key}"))
                 .help("part two methods with a comma; the mean beside the sum is mean-sum"));

@@ -213,6 +213,21 @@ impl Comparison {
         &self.partition
     }
 
+    /// The folds on which an untuned method is tested. They hold out validation rows only if the
+    /// configuration does.
+    #[doc(hidden)]
+    pub fn tested_partition(&self, data: &Diagrams) -> Result<Partition> {
+        let (config, settings) = &self.base;
+        self.compare.folds.partition(data, settings, config.seed)
+    }
+
+    /// How many seeds judge a candidate from outside, under the comparison's strategy.
+    #[doc(hidden)]
+    pub fn judging_seeds(&self) -> usize {
+        let strategy = self.compare.strategy.unwrap_or(Strategy::usual(&self.base.0));
+        if strategy == Strategy::Full { self.compare.seeds } else { 1 }
+    }
+
     /// The classes or the targets, in the order of a prediction's values.
     pub fn outputs(&self) -> &[String] {
         self.truth.names()

@@ -3,13 +3,12 @@
 use std::fmt;
 
 use super::{Comparison, Entry};
-use crate::task::Task;
-
-const COLUMNS: usize = 8;
+use crate::study::tables::write_aligned;
+use crate::task::{Metric, Task};
 
 impl Comparison {
     /// The headings, then a row for each method.
-    pub(in crate::study) fn table(&self) -> Vec<[String; COLUMNS]> {
+    pub(in crate::study) fn table(&self) -> Vec<Vec<String>> {
         let headings = [
             "method",
             self.metric.title(),
@@ -20,6 +19,7 @@ impl Comparison {
             "trials",
             "seconds",
         ];
+        let others = || self.metric.companions_for(self.truth.codes());
         let row = |entry: &Entry| {
             let of_difference = [
                 entry.difference.map(|own| self.signed(own.mean)),
@@ -31,7 +31,7 @@ impl Comparison {
             ];
             let [difference, interval, p] = of_difference.map(|cell| cell.unwrap_or_else(|| "-".into()));
             let [score, std] = [entry.mean, entry.std].map(|score| self.metric.show(score));
-            [
+            let mut cells = vec![
                 entry.name.clone(),
                 score,
                 std,
@@ -40,9 +40,13 @@ impl Comparison {
                 p,
                 entry.trials.to_string(),
                 format!("{:.1}", entry.seconds),
-            ]
+            ];
+            cells
+                .extend(others().map(|other| other.show(entry.metrics.get(&other).and_then(|own| own.mean))));
+            cells
         };
-        [headings.map(Into::into)].into_iter().chain(self.methods.iter().map(row)).collect()
+        let headings = headings.into_iter().chain(others().map(Metric::title)).map(Into::into).collect();
+        [headings].into_iter().chain(self.methods.iter().map(row)).collect()
     }
 
     /// What the table's columns mean.
@@ -70,12 +74,7 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rows = self.table();
         rows.iter_mut().for_each(|row| row[0] = row[0].escape_debug().to_string());
-        let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        for row in &rows {
-            write!(f, "{:<1$}", row[0], width(0))?;
-            (1..COLUMNS).try_for_each(|column| write!(f, "  {:>1$}", row[column], width(column)))?;
-            writeln!(f)?;
-        }
+        write_aligned(f, &rows, true)?;
         write!(f, "\n{}", self.legend())
     }
 }

@@ -162,8 +162,7 @@ impl Search {
         config: &Config,
         shard: Option<Shard>,
     ) -> Result<Option<Findings>> {
-        let is_paper = config.recipe == Recipe::Paper;
-        let strategy = self.strategy.unwrap_or(if is_paper { Strategy::Full } else { Strategy::Halving });
+        let strategy = self.strategy.unwrap_or(Strategy::usual(config));
         let selection = self.selection.unwrap_or(Selection::usual(config));
         let mut warnings = Vec::new();
         let (space, candidates) = self.candidates(data, config, &mut warnings)?;
@@ -250,9 +249,13 @@ impl Search {
                 let (_, set) = space.left_open_by(config)?;
                 warnings
                     .extend(set.iter().map(|key| message!("the search space replaces the given `{key}`")));
-                warnings.extend(space.keys().filter(|key| SearchLimit::LaterMembers.applies_to(key)).map(|key| {
-                    message!("trials are judged on their first member, which `{key}` does not change, so the search cannot choose it; cross-validate its values with {}", flag("validation").with(0.1))
-                }));
+                if let Some(key) = space.keys().find(|key| SearchLimit::LaterMembers.applies_to(key)) {
+                    let fault =
+                        format!("trials are judged on their first member, which `{key}` does not change");
+                    let help =
+                        message!("cross-validate its values with {} instead", flag("validation").with(0.1));
+                    return Err(Error::input(fault).help(help));
+                }
                 space.check(config, data).map(|()| space.clone())?
             }
             None => {
@@ -292,6 +295,12 @@ pub(super) fn pooling_warning(selection: Selection, folds: usize, trials: usize)
     (selection == Selection::Pooled && folds > 1 && trials > 1).then(|| {
         message!("each fold's test rows helped choose the trial, as in the paper, which may flatter the score; {} avoids that", flag("selection").with("nested"))
     })
+}
+
+impl Strategy {
+    pub(super) fn usual(config: &Config) -> Self {
+        if config.recipe == Recipe::Paper { Self::Full } else { Self::Halving }
+    }
 }
 
 impl Selection {

@@ -199,6 +199,7 @@ impl Net {
                 Node::Embed { .. }
                     | Node::PointTokens { .. }
                     | Node::FourierSums { .. }
+                    | Node::ChannelSums { .. }
                     | Node::Summary { .. }
             )
         };

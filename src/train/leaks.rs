@@ -1,4 +1,4 @@
-//! Equal diagrams, which cap a score if their answers differ and flatter it if they cross folds.
+//! What lets a model know a held-out answer: a covariate that is the target, a shared group, an equal diagram.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,21 +6,63 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::Diagrams;
+use super::Split;
+use crate::config::Settings;
 use crate::diagram::Variables;
 use crate::task::Truth;
-use crate::train::Split;
+use crate::{Diagrams, Error, Message, Result, flag, message};
 
 /// Values are compared without this many of their last bits, which leaves about nine digits:
 /// isomorphic graphs give diagrams that differ by rounding.
 const NOISE_BITS: u32 = 22;
 
-pub(super) fn warnings(
+/// Refuses a covariate that is a target under another name.
+pub(crate) fn check_covariates(data: &Diagrams, truth: &Truth, settings: &Settings) -> Result<()> {
+    let Some((covariates, targets)) = settings.covariates_of(data).zip(truth.targets()) else {
+        return Ok(());
+    };
+    for (column, covariate) in covariates.names().iter().enumerate() {
+        let is_repeated = |&place: &usize| {
+            (0..data.len()).all(|row| covariates.row(row)[column] == targets.row(row)[place])
+        };
+        if let Some(target) =
+            (0..targets.names().len()).find(is_repeated).map(|place| &targets.names()[place])
+        {
+            let fault = format!(
+                "the covariate {covariate:?} equals the target {target:?}, so it gives the answer away"
+            );
+            return Err(
+                Error::input(fault).help(message!("leave it out, or pass {}", flag("ignore-covariates")))
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Says so if `splits` cut one of the data's groups, and then what `remedy` avoids that.
+pub(crate) fn group_warning(data: &Diagrams, splits: &[Arc<Split>], remedy: Message) -> Option<Message> {
+    let groups = data.groups()?.codes();
+    let parts =
+        [("test", Split::tests_seen as fn(&Split, &[u32]) -> usize), ("validation", Split::validations_seen)];
+    parts.into_iter().find_map(|(part, seen)| {
+        let leaked: usize = splits.iter().map(|split| seen(split, groups)).sum();
+        (leaked > 0).then(|| {
+            message!(
+                "{leaked} {part} diagrams share one of the data's `groups` with diagrams that were learnt from, \
+                 which may flatter the score; {}",
+                &remedy
+            )
+        })
+    })
+}
+
+/// Equal diagrams cap a score if their answers differ, and flatter it if they cross a split.
+pub(crate) fn duplicate_warnings(
     data: &Diagrams,
     covariates: Option<&Variables>,
     truth: &Truth,
     splits: &[Arc<Split>],
-) -> Vec<String> {
+) -> Vec<Message> {
     let firsts = first_equal_rows(data, covariates);
     let answer = |row: usize| (truth.class(row), truth.targets().map(|targets| targets.row(row)));
     let mut conflicts = (0..data.len()).filter(|&row| answer(row) != answer(firsts[row] as usize)).peekable();
@@ -31,13 +73,13 @@ pub(super) fn warnings(
         let count = firsts.iter().filter(|&&first| disputed[first as usize]).count();
         let answers = if truth.targets().is_some() { "targets" } else { "labels" };
         let [one, other] = [firsts[example] as usize, example].map(|row| data.id(row));
-        warnings.push(format!(
+        warnings.push(message!(
             "{count} diagrams are equal to others with different {answers}, such as {one:?} and {other:?}, so no model can get all of them right"
         ));
     }
     if let seen @ 1.. = splits.iter().map(|split| split.tests_seen(&firsts)).sum::<usize>() {
         let tested: usize = splits.iter().map(|split| split.test().len()).sum();
-        warnings.push(format!(
+        warnings.push(message!(
             "{seen} of {tested} test diagrams are equal to one that was learnt from; if they are copies of one sample, give them one group"
         ));
     }
