@@ -4,6 +4,7 @@ use std::{env, error::Error, fmt::Write, fs, path::Path};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=cuda");
+    println!("cargo::rerun-if-changed=src");
     let mut files = Vec::new();
     for entry in fs::read_dir("cuda")? {
         let entry = entry?;
@@ -19,8 +20,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         writeln!(table, "    (c{name:?}, c{text:?}),")?;
     }
     let hash = xxhash_rust::xxh3::xxh3_128(table.as_bytes());
+    let mut sources = table.clone().into_bytes();
+    for path in glob::glob("src/**/[!.]*.rs")? {
+        sources.extend(fs::read(path?)?);
+    }
+    let whole = xxhash_rust::xxh3::xxh3_128(&sources);
     let code = format!(
-        "static KERNEL_FILES: &[(&CStr, &CStr)] = &[\n{table}];\n/// A hash of the CUDA sources.\npub const KERNEL_HASH: u128 = {hash:#x};\n"
+        "static KERNEL_FILES: &[(&CStr, &CStr)] = &[\n{table}];\n\
+         pub(crate) const KERNEL_HASH: u128 = {hash:#x};\n\
+         /// A hash of all of this crate's sources, in CUDA and in Rust.\npub const SOURCE_HASH: u128 = {whole:#x};\n"
     );
     fs::write(Path::new(&env::var("OUT_DIR")?).join("kernels.rs"), code)?;
     Ok(())

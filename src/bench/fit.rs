@@ -4,6 +4,7 @@ use serde::Serialize;
 
 use super::recorded::Recorded;
 use super::{Case, Sample};
+use crate::train::largest_fitting;
 use crate::{Device, Result};
 
 /// How far a training case could grow, by the memory estimate. Nothing is allocated.
@@ -26,17 +27,8 @@ impl Fit {
             |batch, runs| Ok(step.training_bytes(device, sample, &Case { batch, runs, ..*case })? <= bytes);
         Ok(Self {
             bytes,
-            batch: largest(super::case::MAX_DIAGRAMS, |batch| fits(batch, 1))?,
-            runs: largest(crate::ops::MAX_RUNS, |runs| fits(case.batch, runs))?,
+            batch: largest_fitting(super::case::MAX_DIAGRAMS, |batch| fits(batch, 1))?,
+            runs: largest_fitting(crate::ops::MAX_RUNS, |runs| fits(case.batch, runs))?,
         })
     }
-}
-
-fn largest(limit: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
-    let (mut fitting, mut too_large) = (0, limit + 1);
-    while too_large - fitting > 1 {
-        let middle = fitting.midpoint(too_large);
-        *if fits(middle)? { &mut fitting } else { &mut too_large } = middle;
-    }
-    Ok(fitting)
 }

@@ -65,11 +65,6 @@ impl Settings {
     pub(crate) fn covariates_of<'a>(&self, data: &'a Diagrams) -> Option<&'a Variables> {
         self.of_group().covariates_of(data)
     }
-
-    /// The epoch, counting from 1, after which a run stops unless it finds a better one than `best`.
-    pub(crate) fn last_epoch(&self, best: usize) -> usize {
-        (best.max(self.warmup.ceil() as usize) + self.patience).min(self.epochs)
-    }
 }
 
 impl GroupSettings {

@@ -49,10 +49,11 @@ impl SummaryInput {
         tape.apply(without_bias(summary, self.project).residual(cls))
     }
 
-    /// Sets the table in `weights` so that each column has mean 0, and each block the same deviation.
-    pub fn standardise(&self, weights: &mut [f32], moments: &Moments) {
+    /// The table with which each column has mean 0, and each block the same standard deviation.
+    pub fn standardising_table(&self, moments: &Moments) -> Vec<f32> {
         let (block, used) = (self.op.block_cols(), 2 * self.frequencies().rows());
-        let (scales, shifts) = weights[self.op.table().range()].split_at_mut(moments.sums.len());
+        let mut table = vec![0.0; 2 * moments.sums.len()];
+        let (scales, shifts) = table.split_at_mut(moments.sums.len());
         let wanted = LENGTH / ((scales.len() / block * used) as f64).sqrt();
         for first in (0..scales.len()).step_by(block) {
             let variance = (first..first + used).map(|col| moments.variance(col)).sum::<f64>() / used as f64;
@@ -63,6 +64,7 @@ impl SummaryInput {
                 (scales[col], shifts[col]) = (scale as f32, (-moments.mean(col) * scale) as f32);
             }
         }
+        table
     }
 }
 

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use super::checkpoint::{Record, WorkRequest, WorkResponse, checksum, kind_of};
+use super::checkpoint::{Job, Key, Record, RunStore, WorkRequest, WorkResponse, checksum, kind_of};
+use super::pending::{PendingRun, portions};
 use super::progress::StatusObserver;
-use super::worker::{JobState, PendingRun};
+use super::worker::{JobState, Trained};
 use super::{Scheduler, Trainer};
 use crate::{Error, Result};
 
@@ -15,7 +16,7 @@ const POLL: Duration = Duration::from_millis(100);
 /// which gives the same bits and costs less than the traffic would.
 const MAX_STATE_BYTES: usize = 256 << 20;
 /// A worker has one parcel to train and one waiting. Each holds the data, so no more are made.
-pub(super) const PARCELS_FOR_EACH_WORKER: usize = 2;
+const PARCELS_FOR_EACH_WORKER: usize = 2;
 
 /// Carries parcels of runs to workers, and their answers back: see [`Trainer::with_executor`].
 ///
@@ -68,27 +69,37 @@ pub trait Executor {
 
 impl Trainer<'_> {
     /// A worker's part: trains the runs of a parcel from an [`Executor`], and returns the answer.
-    ///
-    /// ```
-    /// use ppe::{Device, Trainer};
-    ///
-    /// let answer = Trainer::new(Device::cpu()).train_parcel(b"not from an executor");
-    /// assert!(answer.unwrap_err().to_string().contains("cannot read the parcel"));
-    /// ```
     pub fn train_parcel(&mut self, parcel: &[u8]) -> Result<Vec<u8>> {
-        let ((WorkRequest { kind: wanted, runs }, data), kind) =
-            (WorkRequest::from_bytes(parcel)?, kind_of(&self.devices[0]));
-        check_kind(wanted.as_deref(), &kind)?;
-        let job: Vec<_> = runs.iter().map(|(run, ..)| run.clone()).collect();
-        let goals: Vec<_> = job.iter().zip(&runs).map(|(run, &(_, pause, _))| (run, pause)).collect();
-        let mut scheduler = Scheduler::new(self, &data, &job, "parcel")?;
-        for (key, (.., record)) in scheduler.keys.of(&job).into_iter().zip(runs) {
-            record.into_iter().for_each(|record| scheduler.store.record(key, record));
+        let (request, data) = WorkRequest::from_bytes(parcel)?;
+        let kind = kind_of(&self.devices[0]);
+        check_kind(request.kind.as_deref(), &kind)?;
+        let runs: Vec<_> = request.runs.iter().map(|(run, ..)| run.clone()).collect();
+        let goals: Vec<_> =
+            runs.iter().zip(&request.runs).map(|(run, &(_, pause, _))| (run, pause)).collect();
+        let mut scheduler = Scheduler::new(self, Job { data: &data, runs: &runs, purpose: &[] }, None)?;
+        for (run, _, record) in request.runs {
+            if let Some(record) = record {
+                scheduler.store.keep(scheduler.store.key(&run), record);
+            }
         }
-        let (keys, mut room) = (scheduler.reach(&goals)?, MAX_STATE_BYTES);
-        let records = keys.into_iter().filter_map(|key| scheduler.store.export(key, &mut room)).collect();
+        let (mut records, mut room) = (scheduler.reach(&goals)?, MAX_STATE_BYTES);
+        for (record, &(run, pause)) in records.iter_mut().zip(&goals) {
+            if let Record::Unfinished(..) = record
+                && let Some(whole) = with_state(&scheduler.store, scheduler.store.key(run), &mut room)
+                && whole.has_reached(pause)
+            {
+                *record = whole;
+            }
+        }
         WorkResponse { parcel: checksum(parcel), kind, records }.to_bytes()
     }
+}
+
+/// The record from which a run can go on, if its state fits in what is left of `room`.
+fn with_state(store: &RunStore, key: Key, room: &mut usize) -> Option<Record> {
+    let (position, state) = store.resume(key)?;
+    *room = room.checked_sub(state.bytes())?;
+    Some(Record::Unfinished(position, Some(state)))
 }
 
 /// An executor during one job.
@@ -101,33 +112,34 @@ pub(super) struct RemoteWorkers<'s, 'a> {
 impl RemoteWorkers<'_, '_> {
     pub fn train(
         &mut self,
-        work: JobState,
+        job: JobState,
         observer: &mut StatusObserver,
-        portions: Vec<Vec<PendingRun>>,
-    ) -> Result<()> {
-        let JobState { data, store, progress } = work;
+        pending: Vec<PendingRun>,
+    ) -> Result<Trained> {
+        let JobState { data, store, progress } = job;
         let most = self.executor.workers().max(1).saturating_mul(PARCELS_FOR_EACH_WORKER);
-        let (mut waiting, mut sent) = (portions.into_iter(), HashMap::new());
+        let (mut waiting, mut sent, mut trained) =
+            (portions(pending, most).into_iter(), HashMap::new(), Trained::new());
         progress.begin_epoch(0, 0, None);
         loop {
-            for pending in waiting.by_ref().take(most - sent.len()) {
+            for portion in waiting.by_ref().take(most - sent.len()) {
                 let mut room = MAX_STATE_BYTES;
-                let run = |pending_run: &PendingRun| {
-                    (pending_run.run.clone(), pending_run.pause, store.export(pending_run.key, &mut room))
-                };
-                let parcel = WorkRequest { kind: self.kind.clone(), runs: pending.iter().map(run).collect() };
-                let bytes = parcel.to_bytes(data)?;
-                sent.insert(checksum(&bytes), pending);
-                self.executor.submit(bytes)?;
+                let runs = portion
+                    .iter()
+                    .map(|own| (own.run.clone(), own.pause, with_state(store, own.key, &mut room)));
+                let parcel = WorkRequest { kind: self.kind.clone(), runs: runs.collect() }.to_bytes(data)?;
+                sent.insert(checksum(&parcel), portion);
+                self.executor.submit(parcel)?;
             }
             if sent.is_empty() {
-                return Ok(());
+                return Ok(trained);
             }
-            let answer =
-                self.executor.receive(POLL)?.map(|bytes| WorkResponse::from_bytes(&bytes)).transpose()?;
-            // An engine may answer twice, or answer a job that was cancelled.
-            if let Some((pending, answer)) = answer.and_then(|own| Some((sent.remove(&own.parcel)?, own))) {
-                self.take(work, &pending, answer)?;
+            if let Some(bytes) = self.executor.receive(POLL)? {
+                let response = WorkResponse::from_bytes(&bytes)?;
+                // An engine may answer twice, or answer a job that was cancelled.
+                if let Some(portion) = sent.remove(&response.parcel) {
+                    trained.extend(self.take(job, &portion, response)?);
+                }
             }
             if store.is_due(store.flushed()) {
                 store.flush();
@@ -137,25 +149,20 @@ impl RemoteWorkers<'_, '_> {
         }
     }
 
-    fn take(
-        &mut self,
-        work: JobState,
-        pending: &[PendingRun],
-        WorkResponse { kind, records, .. }: WorkResponse,
-    ) -> Result<()> {
+    fn take(&mut self, job: JobState, portion: &[PendingRun], response: WorkResponse) -> Result<Trained> {
+        let WorkResponse { kind, records, .. } = response;
         check_kind(self.kind.as_deref(), &kind)?;
         self.kind = Some(kind);
-        let has_arrived =
-            |(pending_run, record): (&PendingRun, &Record)| record.has_reached(pending_run.pause);
-        if records.len() != pending.len() || !pending.iter().zip(&records).all(has_arrived) {
+        let arrived = portion.iter().zip(&records).filter(|(own, record)| record.has_reached(own.pause));
+        if arrived.count() < portion.len() {
             return Err(Error::input("a worker's answer leaves out some of its runs"));
         }
-        pending
+        job.progress.complete(portion.iter().map(|own| own.place));
+        Ok(portion
             .iter()
             .zip(records)
-            .for_each(|(pending_run, record)| work.store.record(pending_run.key, record));
-        work.progress.complete(pending.iter().map(|pending_run| pending_run.place));
-        Ok(())
+            .map(|(own, record)| (own.place, job.store.keep(own.key, record)))
+            .collect())
     }
 }
 

@@ -1,11 +1,16 @@
 //! Trains a group of runs in lockstep: every step of all of them is one run of one program.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 
 use super::Outcome;
-use super::compatible::{CompatibleRuns, MappedRun, maps_of, scoring_rows};
-use super::learner::Learner;
+use super::checkpoint::{Record, RunStore};
+use super::compatible::{CompatibleRuns, distinct};
+use super::learner::{Learner, scoring_passes};
+use super::memory::Capacity;
 use super::objective::Objective;
+use super::pending::PendingRun;
 use super::start::write_first_weights;
 use crate::Result;
 use crate::model::{Matrix, append_points};
@@ -14,7 +19,7 @@ use crate::tape::Program;
 
 pub(super) struct Group<'a> {
     compatible: &'a CompatibleRuns<'a>,
-    jobs: &'a [MappedRun<'a>],
+    runs: &'a [PendingRun<'a>],
     pub learners: Vec<Learner<'a>>,
     objectives: Vec<Objective<'a>>,
     resident: Resident,
@@ -27,52 +32,67 @@ pub(super) struct Group<'a> {
 
 /// Where the diagrams lie among the device's points, which hold one copy for each coordinate map.
 struct Resident {
-    sets: Vec<Set>,
-    /// For each run, where the sets of its copy start.
+    /// For each copy, each diagram's set.
+    sets: Vec<Vec<Set>>,
+    /// For each run, its copy.
     copies: Vec<usize>,
 }
 
 impl Resident {
-    fn new(compatible: &CompatibleRuns, jobs: &[MappedRun]) -> Result<(Self, Points)> {
-        let (data, maps) = (compatible.data, maps_of(jobs));
-        let (mut points, mut sets) = (Vec::with_capacity(maps.len() * compatible.points), Vec::new());
-        for &map in &maps {
+    fn new(compatible: &CompatibleRuns, runs: &[PendingRun]) -> Result<(Self, Points)> {
+        let (data, (maps, copies)) = (compatible.data, distinct(runs.iter().map(|own| own.map)));
+        let mut points = Vec::with_capacity(maps.len() * compatible.points);
+        let mut sets = vec![Vec::new(); maps.len()];
+        for (&map, sets) in maps.iter().zip(&mut sets) {
             let prepared = compatible.maps[map].apply(&compatible.channels, data)?;
             let mut bounds = vec![points.len()];
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
-            compatible.network.tokenise(&mut points, &bounds, &mut sets);
+            compatible.network.tokenise(&mut points, &bounds, sets);
         }
-        let copies = jobs.iter().map(|job| maps.partition_point(|&map| map < job.map) * data.len()).collect();
         Ok((Self { sets, copies }, Points::new(compatible.device, points)?))
     }
 
     fn set(&self, run: usize, row: usize) -> Set {
-        self.sets[self.copies[run] + row]
+        self.sets[self.copies[run]][row]
     }
 }
 
 impl<'a> Group<'a> {
-    /// Takes all of the group's memory, compiles its programs and draws its first weights.
-    pub fn new(compatible: &'a CompatibleRuns<'a>, jobs: &'a [MappedRun<'a>]) -> Result<Self> {
-        let network = &compatible.network;
-        let weights = Weights::trainable(compatible.device, network.parameters(), jobs.len())?;
-        let (resident, points) = Resident::new(compatible, jobs)?;
+    /// Takes all of the group's memory and compiles its programs. Each run goes on from what `store`
+    /// has of it, or else from its first weights.
+    pub fn new(
+        compatible: &'a CompatibleRuns<'a>,
+        runs: &'a [PendingRun<'a>],
+        capacity: &Capacity,
+        store: &RunStore,
+    ) -> Result<Self> {
+        let CompatibleRuns { device, network, truth, covariates, .. } = compatible;
+        let weights = Weights::trainable(device, network.parameters(), runs.len())?;
+        let mut learners: Vec<_> = runs.iter().map(|own| Learner::new(own.run, own.pause)).collect();
+        let mut fresh = Vec::new();
+        for (run, own) in runs.iter().enumerate() {
+            if let Some((position, state)) = store.resume(own.key) {
+                weights.set_state(run, &state)?;
+                learners[run].resume(position);
+            } else {
+                fresh.push((run, own.run));
+            }
+        }
+        let (resident, points) = Resident::new(compatible, runs)?;
         let mut batch = Batch::over(&points);
-        write_first_weights(compatible, jobs, &weights, &mut batch, |run, row| resident.set(run, row))?;
+        write_first_weights(network, &fresh, &weights, (&mut batch, &capacity.training), |run, row| {
+            resident.set(run, row)
+        })?;
+
         let mut training = compatible.training_tape()?.compile(&weights)?;
-        training.reserve(&compatible.training_extent(jobs))?;
+        training.reserve(&capacity.training)?;
         let (tape, logits) = compatible.scoring_tape()?;
         let mut scoring = tape.compile(&weights)?;
-        compatible.scoring_extent(jobs).map_or(Ok(()), |extent| scoring.reserve(&extent))?;
-
-        let learners = jobs.iter().map(|job| Learner::new(job.run)).collect();
-        let objectives = jobs
-            .par_iter()
-            .map(|job| Objective::new(&compatible.truth, compatible.covariates, job.run))
-            .collect();
+        capacity.scoring.map_or(Ok(()), |extent| scoring.reserve(&extent))?;
+        let objectives = runs.par_iter().map(|own| Objective::new(truth, *covariates, own.run)).collect();
         Ok(Self {
             compatible,
-            jobs,
+            runs,
             learners,
             objectives,
             resident,
@@ -120,57 +140,62 @@ impl<'a> Group<'a> {
         Ok(())
     }
 
-    /// A run that is only paused has no outcome.
-    pub fn finish(mut self) -> Result<Vec<Option<Outcome>>> {
-        (0..self.jobs.len()).try_for_each(|run| self.weights.restore(run))?;
+    /// Each run's outcome, or its state if it is only paused. They are fetched one at a time, since the
+    /// host may have no room for all the states.
+    pub fn finish(mut self) -> Result<impl Iterator<Item = Result<Record>>> {
+        let mut stopped = (0..self.runs.len()).filter(|&run| self.learners[run].has_stopped());
+        stopped.try_for_each(|run| self.weights.restore(run))?;
         let logits =
-            self.score(|learner| if learner.is_paused() { &[] } else { learner.run.split.test() })?;
-        let mut outcomes = Vec::new();
-        for (run, (learner, logits)) in self.learners.into_iter().zip(logits).enumerate() {
-            let is_paused = learner.is_paused();
-            let weights = learner.run.keep_weights.then(|| self.weights.read(run)).transpose()?;
-            let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
-            let best_epoch = learner.best_epoch.filter(|_| finite);
-            let objective = &self.objectives[run];
-            outcomes.push((!is_paused).then(|| Outcome {
-                history: learner.history,
-                best_epoch,
-                diverged: learner.diverged || !finite,
-                preparation: self.compatible.maps[self.jobs[run].map].clone(),
-                scaling: objective.scaling.clone(),
-                test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
-                weights: best_epoch.and(weights),
-            }));
-        }
-        Ok(outcomes)
+            self.score(|learner| if learner.has_stopped() { learner.run.split.test() } else { &[] })?;
+        Ok(logits.into_iter().enumerate().map(move |(run, logits)| match self.learners[run].has_stopped() {
+            true => Ok(Record::Finished(Arc::new(self.outcome(run, logits)?))),
+            false => Ok(self.learners[run].record(self.weights.state(run)?)),
+        }))
+    }
+
+    /// `logits` are those of its test rows.
+    fn outcome(&self, run: usize, logits: Option<Matrix>) -> Result<Outcome> {
+        let (Learner { position, .. }, objective) = (&self.learners[run], &self.objectives[run]);
+        let weights = self.runs[run].run.keep_weights.then(|| self.weights.read(run)).transpose()?;
+        let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
+        let best_epoch = position.best_epoch.filter(|_| finite);
+        Ok(Outcome {
+            history: position.history.clone(),
+            best_epoch,
+            diverged: position.diverged || !finite,
+            preparation: self.compatible.maps[self.runs[run].map].clone(),
+            scaling: objective.scaling.clone(),
+            test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
+            weights: best_epoch.and(weights),
+        })
     }
 
     /// Each run's logits for its chosen rows; absent if any is not finite.
     fn score(&mut self, choose: impl Fn(&Learner<'a>) -> &'a [usize]) -> Result<Vec<Option<Matrix>>> {
         let classes = self.compatible.network.outputs();
         let rows: Vec<_> = self.learners.iter().map(choose).collect();
-        // A run's rows are dealt out to its passes, since neighbours are often alike in size.
-        let passes: Vec<_> = rows
-            .iter()
-            .zip(self.jobs)
-            .map(|(rows, job)| rows.len().div_ceil(scoring_rows(job.run)))
-            .collect();
+        let mut passes: Vec<_> =
+            self.runs.iter().zip(&rows).map(|(own, rows)| scoring_passes(own.run, rows.len())).collect();
         let mut logits: Vec<_> = rows.iter().map(|rows| vec![0.0; rows.len() * classes]).collect();
-        for pass in 0..passes.iter().copied().max().unwrap_or(0) {
-            let runs = || (0..rows.len()).filter(|&run| pass < passes[run]);
-            let places = |run: usize| (pass..rows[run].len()).step_by(passes[run]);
+        loop {
+            // The run and the place of each of the batch's sets.
+            let mut origins = Vec::new();
             self.batch.clear();
-            for run in runs() {
-                let sets = places(run).map(|place| self.resident.set(run, rows[run][place]));
-                self.batch.push_run(run, Step::default(), sets);
-                self.objectives[run]
-                    .append_values(places(run).map(|place| rows[run][place]), self.batch.values_mut());
+            for (run, places) in
+                passes.iter_mut().enumerate().filter_map(|(run, own)| Some((run, own.next()?)))
+            {
+                let own = places.clone().map(|place| rows[run][place]);
+                self.batch.push_run(run, Step::default(), own.clone().map(|row| self.resident.set(run, row)));
+                self.objectives[run].append_values(own, self.batch.values_mut());
+                origins.extend(places.map(|place| (run, place)));
+            }
+            if origins.is_empty() {
+                break;
             }
             self.scoring.load(&self.batch)?;
             self.scoring.run()?;
             let fetched = self.scoring.read(self.logits)?;
-            let targets = runs().flat_map(|run| places(run).map(move |place| (run, place)));
-            for ((run, place), padded) in targets.zip(fetched.chunks_exact(self.logits.cols())) {
+            for ((run, place), padded) in origins.into_iter().zip(fetched.chunks_exact(self.logits.cols())) {
                 logits[run][place * classes..][..classes].copy_from_slice(&padded[..classes]);
             }
         }

@@ -19,7 +19,9 @@ mod fit;
 mod group;
 mod leaks;
 mod learner;
+mod memory;
 mod objective;
+mod pending;
 mod progress;
 mod run;
 mod scheduler;
@@ -34,15 +36,17 @@ mod worker;
 
 use std::ops::ControlFlow;
 
+pub(crate) use checkpoint::Job;
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
 pub use executor::Executor;
 pub use fit::Fitted;
 pub(crate) use leaks::{check_covariates, duplicate_warnings, group_warning};
+pub(crate) use memory::largest_fitting;
 pub use progress::Status;
 use progress::StatusObserver;
 pub use run::{Epoch, Outcome, Run};
-pub(crate) use scheduler::Scheduler;
+pub(crate) use scheduler::{Scheduler, to_the_end};
 pub(crate) use shard::Need;
 pub use shard::Shard;
 pub use split::Split;
@@ -116,36 +120,6 @@ impl<'a> Trainer<'a> {
 
     /// Sends the runs, in whole groups, to the workers of `executor`. If their devices are of this
     /// trainer's kind, that changes no bit of any outcome. They must all be of one kind.
-    ///
-    /// ```
-    /// use ppe::train::Executor;
-    /// use ppe::{Device, Trainer};
-    ///
-    /// # use ppe::{Config, Diagrams};
-    /// /// Trains each parcel at once, where a real one would send it away.
-    /// struct Here(Vec<Vec<u8>>);
-    ///
-    /// impl Executor for Here {
-    ///     fn workers(&self) -> usize {
-    ///         1
-    ///     }
-    ///
-    ///     fn submit(&mut self, parcel: Vec<u8>) -> ppe::Result<()> {
-    ///         Trainer::new(Device::cpu()).train_parcel(&parcel).map(|answer| self.0.push(answer))
-    ///     }
-    ///
-    ///     fn receive(&mut self, _: std::time::Duration) -> ppe::Result<Option<Vec<u8>>> {
-    ///         Ok(self.0.pop())
-    ///     }
-    /// }
-    ///
-    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-    /// #     .with_labels((0..24).map(|row| row % 2))?;
-    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-    /// let fitted = Trainer::new(Device::cpu()).with_executor(Here(Vec::new())).fit(&data, &config)?;
-    /// assert_eq!(fitted.outcomes, Trainer::new(Device::cpu()).fit(&data, &config)?.outcomes);
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     #[must_use]
     pub fn with_executor(self, executor: impl Executor + 'a) -> Self {
         Self { executor: Some(Box::new(executor)), ..self }
@@ -168,7 +142,7 @@ impl<'a> Trainer<'a> {
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
     /// changes no bit of any outcome. A run that diverges stops alone, and equal runs train once.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
-        Scheduler::new(self, data, runs, "")?.finish(&runs.iter().collect::<Vec<_>>())
+        Scheduler::new(self, Job { data, runs, purpose: &[] }, None)?.finish(runs)
     }
 }
 

@@ -7,30 +7,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use super::Run;
+use super::checkpoint::Position;
 use crate::sync::lock;
 use crate::task::Metric;
-use crate::{Diagrams, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The speed is not estimated from less than this.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 /// What a [`Trainer`](super::Trainer) tells its callback after each step.
-///
-/// ```
-/// use ppe::train::Status;
-/// use ppe::{Device, ErrorKind, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut trainer = Trainer::new(Device::cpu()).on_progress(|status: &Status| match status.fraction {
-///     ..0.5 => std::ops::ControlFlow::Continue(()),
-///     _ => std::ops::ControlFlow::Break(()),
-/// });
-/// assert_eq!(trainer.fit(&data, &config).unwrap_err().kind(), ErrorKind::Cancelled);
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
@@ -67,6 +52,14 @@ pub(super) struct Remaining {
 }
 
 impl Remaining {
+    /// The diagrams that `run` has left to train on from `position`, up to the epoch `pause`.
+    pub fn of(run: &Run, pause: usize, position: &Position) -> Self {
+        let (epochs, rows) = (position.history.len(), run.split.train().len() as f64);
+        let until = |last: usize| last.min(pause).saturating_sub(epochs) as f64 * rows;
+        let (least, most) = (until(run.last_epoch(position.best_epoch)), until(run.settings.epochs));
+        if position.diverged || least == 0.0 { Self::default() } else { Self { runs: 1, least, most } }
+    }
+
     pub fn times(self, cost: f64) -> Self {
         Self { least: self.least * cost, most: self.most * cost, ..self }
     }
@@ -80,13 +73,6 @@ impl Sum for Remaining {
             most: sum.most + part.most,
         })
     }
-}
-
-/// Thousands of multiplications for a mean diagram, by which runs of unlike shapes are compared.
-pub(super) fn cost(run: &Run, data: &Diagrams) -> f64 {
-    let (shape, cap) = (run.settings.architecture, run.settings.max_points.unwrap_or(usize::MAX));
-    let tokens = shape.most_tokens((data.points().len() / data.len().max(1)).min(cap)) as f64;
-    (shape.multiplications(tokens) / 1e3).ceil()
 }
 
 /// The progress of all devices together.
@@ -121,9 +107,9 @@ impl ProgressTracker {
         (totals.status.stage, totals.later) = (Some(stage), later);
     }
 
-    pub fn begin_stage(&self, runs: usize, left: Vec<Remaining>) {
+    pub fn begin_stage(&self, left: Vec<Remaining>) {
         let mut totals = lock(&self.totals);
-        (totals.status.runs, totals.remaining, totals.left) = (runs, left.iter().copied().sum(), left);
+        (totals.status.runs, totals.remaining, totals.left) = (left.len(), left.iter().copied().sum(), left);
     }
 
     /// Takes what some runs have left now, after steps that came to `spent`.

@@ -5,27 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Split;
+use crate::Diagrams;
 use crate::config::Settings;
 use crate::diagram::Preparation;
 use crate::model::Matrix;
 use crate::task::Scaling;
 
 /// One network to train. Its result depends on these fields, the data and the kind of device alone.
-///
-/// ```
-/// use ppe::train::{Run, Split};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let split = Split::new((0..16).collect(), (16..20).collect(), (20..24).collect())?;
-/// let mut run = Run::new(config.settings(&data)?, split.into(), 7);
-/// run.keep_weights = true;
-/// assert!(Trainer::new(Device::cpu()).train(&data, &[run])?[0].weights.is_some());
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Run {
@@ -44,23 +30,25 @@ impl Run {
     pub fn new(settings: Settings, split: Arc<Split>, seed: u64) -> Self {
         Self { settings, split, seed, keep_weights: false }
     }
+
+    /// The epoch, counting from 1, after which it stops unless it finds a better one than `best`.
+    pub(super) fn last_epoch(&self, best: Option<usize>) -> usize {
+        let Settings { epochs, warmup, patience, .. } = self.settings;
+        match self.split.validation() {
+            [] => epochs,
+            _ => (best.unwrap_or(1).max(warmup.ceil() as usize) + patience).min(epochs),
+        }
+    }
+
+    /// Thousands of multiplications for a mean diagram, by which runs of unlike shapes are compared.
+    pub(super) fn cost(&self, data: &Diagrams) -> f64 {
+        let (shape, cap) = (self.settings.architecture, self.settings.max_points.unwrap_or(usize::MAX));
+        let tokens = shape.most_tokens((data.points().len() / data.len().max(1)).min(cap)) as f64;
+        (shape.multiplications(tokens) / 1e3).ceil()
+    }
 }
 
 /// The scores after one epoch.
-///
-/// ```
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
-/// for (number, epoch) in (1..).zip(&fitted.outcomes[0].history) {
-///     println!("epoch {number}: loss {}, validation {:?}", epoch.loss, epoch.validation_score);
-/// }
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Epoch {
@@ -73,23 +61,7 @@ pub struct Epoch {
 }
 
 /// What came of a [`Run`]. It holds no NaN.
-///
-/// ```
-/// use ppe::train::{Run, Split};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let split = Split::new((0..16).collect(), (16..20).collect(), (20..24).collect())?;
-/// let run = Run::new(config.settings(&data)?, split.into(), 7);
-/// let outcome = Trainer::new(Device::cpu()).train(&data, &[run])?.remove(0);
-/// assert!(outcome.validation_score().is_some() && !outcome.diverged);
-/// assert_eq!(outcome.test_predictions.unwrap().rows(), 4);
-/// # Ok::<(), ppe::Error>(())
-/// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Outcome {
     /// Every epoch that ended with finite values.
@@ -103,8 +75,10 @@ pub struct Outcome {
     /// That of the covariates and targets, fitted on the training rows.
     pub scaling: Scaling,
     /// The best epoch's class probabilities or target values for the test rows, in the split's order.
+    #[serde(skip)]
     pub test_predictions: Option<Matrix>,
     /// The best epoch's flat weights, if the run asked for them.
+    #[serde(skip)]
     pub weights: Option<Vec<f32>>,
 }
 

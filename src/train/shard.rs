@@ -8,12 +8,12 @@ use std::str::FromStr;
 use std::thread;
 use std::time::Duration;
 
-use super::checkpoint::Key;
-use super::learner::remaining;
+use serde_json::json;
+
+use super::checkpoint::{Folder, Key};
+use super::pending::{PendingRun, portions, work_of};
 use super::progress::Remaining;
-use super::scheduler::portions;
-use super::worker::PendingRun;
-use super::{Run, Scheduler};
+use super::scheduler::{Goal, Scheduler};
 use crate::{Error, Result};
 
 const MAX_SHARDS: usize = 10_000;
@@ -24,14 +24,6 @@ const POLL: Duration = Duration::from_millis(200);
 /// Number `I` of `N` processes: see [`Search::run_shard`](crate::study::Search::run_shard).
 ///
 /// They may be counted from 0 or from 1, since shard `N` is shard 0.
-///
-/// ```
-/// use ppe::train::Shard;
-///
-/// assert_eq!("3/8".parse::<Shard>()?, Shard::new(3, 8)?);
-/// assert!(Shard::new(9, 8).is_err());
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard {
     index: usize,
@@ -89,39 +81,35 @@ pub(crate) enum Need {
 
 impl Scheduler<'_, '_> {
     /// Trains this shard's part of `goals`, then helps the others with theirs. Returns whether all
-    /// have been reached. A session that is no shard does nothing, and says that it can go on.
-    pub fn share(&mut self, goals: &[(&Run, usize)], need: Need) -> Result<bool> {
+    /// have been reached. A scheduler that is no shard does nothing, and says that it can go on.
+    pub fn share(&mut self, goals: &[Goal], need: Need) -> Result<bool> {
         let Some(shard) = self.shard else { return Ok(true) };
-        drop(self.store.try_hold(&shard.mark(shard.index))?);
-        let pending = self.pending(goals, &self.keys.of(goals.iter().map(|&(run, _)| run)));
-        // Nothing here may depend on how far the runs have got, which each shard sees differently.
-        let whole: Vec<_> = pending
-            .iter()
-            .map(|pending_run| remaining(pending_run.run, pending_run.pause, 0, None).times(pending_run.cost))
-            .collect();
-        let mut open =
-            deal(portions(pending, &whole, shard.count * PORTIONS_FOR_EACH_SHARD), &whole, shard.count);
+        drop(self.shared_folder()?.try_hold(&shard.mark(shard.index))?);
+        // The dealing may not depend on how far the runs have got, which each shard sees differently.
+        let (pending, _) = self.distinct(goals);
+        let mut left = vec![Remaining { runs: 1, ..Remaining::default() }; pending.len()];
+        let mut open = deal(portions(pending, shard.count * PORTIONS_FOR_EACH_SHARD), shard.count);
         let turn = |owner: usize| (owner + shard.count - shard.index) % shard.count;
         // The others start with their largest portions, so help starts with their smallest.
         open.sort_by_key(|&(owner, _)| turn(owner));
         let own = open.partition_point(|&(owner, _)| turn(owner) == 0);
         open[own..].reverse();
 
-        let mut left = vec![Remaining { runs: 1, ..Remaining::default() }; whole.len()];
-        for pending_run in open[..own].iter().flat_map(|(_, pending)| pending) {
-            left[pending_run.place] = self.left(pending_run).unwrap_or_default();
+        for (_, portion) in &mut open[..own] {
+            self.find_reached(portion);
+            portion.iter().for_each(|run| left[run.place] = run.left);
         }
-        self.progress.begin_stage(left.len(), left);
+        self.progress.begin_stage(left);
         loop {
             let (mut later, mut is_awaited) = (Vec::new(), false);
-            for (owner, pending) in open {
-                let is_allowed = need == Need::Urgent || self.store.was_held(&shard.mark(owner));
-                match self.try_portion(&pending, is_allowed, &whole)? {
+            for (owner, mut portion) in open {
+                let is_allowed = need == Need::Urgent || self.shared_folder()?.was_held(&shard.mark(owner));
+                match self.try_portion(&mut portion, is_allowed)? {
                     Some(true) => continue,
                     Some(false) => {}
                     None => is_awaited = true,
                 }
-                later.push((owner, pending));
+                later.push((owner, portion));
             }
             if later.is_empty() || !is_awaited || need == Need::None {
                 return Ok(later.is_empty());
@@ -134,45 +122,39 @@ impl Scheduler<'_, '_> {
     }
 
     /// Whether the portion is done now; absent if another shard is at it.
-    fn try_portion(
-        &mut self,
-        pending: &[PendingRun],
-        may_train: bool,
-        whole: &[Remaining],
-    ) -> Result<Option<bool>> {
-        let goals: Vec<_> = pending.iter().map(|pending_run| (pending_run.key, pending_run.pause)).collect();
+    fn try_portion(&mut self, portion: &mut [PendingRun], may_train: bool) -> Result<Option<bool>> {
+        let name = Key::of(&portion.iter().map(|own| json!([own.key.to_string(), own.pause])).collect());
         // Holding a portion without training it would turn its owner away.
-        let held = may_train.then(|| self.store.try_hold(&Key::of(&goals).to_string())).transpose()?;
+        let held = may_train.then(|| self.shared_folder()?.try_hold(&name.to_string())).transpose()?;
         if let Some(None) = held {
             return Ok(None);
         }
-        self.store.reload(&goals);
-        let to_do: Vec<_> =
-            pending.iter().copied().filter(|pending_run| self.left(pending_run).is_some()).collect();
+        let reached = self.find_reached(portion);
+        let to_do: Vec<_> = portion.iter().copied().filter(|own| !reached.contains_key(&own.place)).collect();
         if !to_do.is_empty() {
             if !may_train {
                 return Ok(Some(false));
             }
-            self.train(to_do, whole)?;
+            self.train(to_do)?;
             self.store.publish()?;
         }
-        self.progress
-            .revise(pending.iter().map(|pending_run| (pending_run.place, Remaining::default())), 0.0);
+        self.progress.revise(portion.iter().map(|own| (own.place, Remaining::default())), 0.0);
         Ok(Some(true))
+    }
+
+    fn shared_folder(&self) -> Result<&Folder> {
+        let unshared = || Error::input("a shard has no folder to share").help("give the trainer checkpoints");
+        self.store.folder().ok_or_else(unshared)
     }
 }
 
 /// Gives each portion, the largest first, to the shard that has least.
-fn deal<'a>(
-    portions: Vec<Vec<PendingRun<'a>>>,
-    work: &[Remaining],
-    shards: usize,
-) -> Vec<(usize, Vec<PendingRun<'a>>)> {
+fn deal(portions: Vec<Vec<PendingRun<'_>>>, shards: usize) -> Vec<(usize, Vec<PendingRun<'_>>)> {
     let mut loads = vec![0.0_f64; shards];
-    let give = |pending: Vec<PendingRun<'a>>| {
+    let dealt = portions.into_iter().map(|portion| {
         let owner = (0..shards).min_by(|&a, &b| loads[a].total_cmp(&loads[b])).unwrap_or(0);
-        loads[owner] += pending.iter().map(|pending_run| work[pending_run.place].most).sum::<f64>();
-        (owner, pending)
-    };
-    portions.into_iter().map(give).collect()
+        loads[owner] += work_of(&portion);
+        (owner, portion)
+    });
+    dealt.collect()
 }

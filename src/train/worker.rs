@@ -1,31 +1,23 @@
 //! One device's part of a job: group after group, with a save now and then.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 use std::time::Instant;
 
 use rayon::prelude::*;
 
-use super::checkpoint::{Key, Record, RunStore};
+use super::checkpoint::{Record, RunStore};
 use super::compatible::CompatibleRuns;
 use super::group::Group;
 use super::learner::Learner;
-use super::progress::{ProgressTracker, StatusObserver};
-use super::{Run, mean};
+use super::memory::GroupSizer;
+use super::pending::PendingRun;
+use super::progress::{ProgressTracker, Remaining, StatusObserver};
 use crate::ops::RunState;
+use crate::task::mean;
 use crate::{Device, Diagrams, ErrorKind, Result};
 
-/// A run that has to go further.
-#[derive(Clone, Copy)]
-pub(super) struct PendingRun<'a> {
-    pub run: &'a Run,
-    pub key: Key,
-    /// The epoch after which it waits, unless it has stopped by then.
-    pub pause: usize,
-    /// The work of one of its diagrams.
-    pub cost: f64,
-    /// Its number on the clock.
-    pub place: usize,
-}
+/// The records of runs that have reached their goals, by their places. They hold no states.
+pub(super) type Trained = HashMap<usize, Record>;
 
 /// What all devices share.
 #[derive(Clone, Copy)]
@@ -36,111 +28,83 @@ pub(super) struct JobState<'a> {
 }
 
 pub(super) struct DeviceWorker<'a, 'b> {
-    work: JobState<'a>,
+    job: JobState<'a>,
     device: &'a Device,
     observer: Option<&'a mut StatusObserver<'b>>,
     saved: Instant,
-    /// The work done since the clock last heard what the group has left.
+    /// The work done since the tracker last heard what the group has left.
     spent: f64,
 }
 
 impl<'a, 'b> DeviceWorker<'a, 'b> {
-    pub fn new(work: JobState<'a>, device: &'a Device, observer: Option<&'a mut StatusObserver<'b>>) -> Self {
-        Self { work, device, observer, saved: work.store.flushed(), spent: 0.0 }
+    pub fn new(job: JobState<'a>, device: &'a Device, observer: Option<&'a mut StatusObserver<'b>>) -> Self {
+        Self { job, device, observer, saved: job.store.flushed(), spent: 0.0 }
     }
 
-    /// Trains related runs, as many at a time as fit.
-    pub fn train(&mut self, pending: &[PendingRun]) -> Result<()> {
-        let JobState { data, store, progress } = self.work;
-        let runs: Vec<_> = pending.iter().map(|pending_run| pending_run.run).collect();
-        let compatible = CompatibleRuns::new(data, &runs, self.device)?;
-        let (mut done, mut limit) =
-            (0, store.group_limit(RunState::bytes_for(compatible.network.parameters())));
-        while done < pending.len() {
+    /// Trains compatible runs, as many at a time as fit.
+    pub fn train(&mut self, mut pending: Vec<PendingRun>) -> Result<Trained> {
+        let JobState { data, store, progress } = self.job;
+        let compatible = CompatibleRuns::new(data, &mut pending, self.device)?;
+        let sizer = GroupSizer::new(&compatible, &pending)?;
+        let mut limit = store.group_limit(RunState::bytes_for(compatible.network.parameters()));
+        let mut trained = Trained::new();
+        while trained.len() < pending.len() {
             progress.check()?;
-            let end = done + compatible.group_size(&compatible.jobs[done..], limit)?;
-            let group = Group::new(&compatible, &compatible.jobs[done..end]);
-            match group.and_then(|group| self.train_group(group, &pending[done..end])) {
-                Ok(()) => done = end,
-                // Another process may have taken the memory since it was measured.
-                Err(error) if error.kind() == ErrorKind::OutOfMemory && end - done > 1 => {
-                    limit = (end - done) / 2;
+            let (runs, capacity) = sizer.next_group(&pending[trained.len()..], limit)?;
+            match Group::new(&compatible, runs, &capacity, store)
+                .and_then(|group| self.train_group(group, runs))
+            {
+                Ok(records) => trained.extend(records),
+                // A batch was larger than most, or another process has taken the memory.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && runs.len() > 1 => {
+                    limit = runs.len() / 2
                 }
                 Err(error) => return Err(error),
             }
         }
-        Ok(())
+        Ok(trained)
     }
 
-    fn train_group(&mut self, mut group: Group, pending: &[PendingRun]) -> Result<()> {
-        let JobState { store, progress, .. } = self.work;
-        for (run, pending_run) in pending.iter().enumerate() {
-            group.learners[run].pause = pending_run.pause;
-            if let Some((position, state)) = store.resume(pending_run.key) {
-                group.weights.set_state(run, &state)?;
-                group.learners[run].resume(position);
-            }
-        }
+    fn train_group(&mut self, mut group: Group, runs: &[PendingRun]) -> Result<Trained> {
+        let JobState { store, progress, .. } = self.job;
         let mut saved_marks: Vec<_> = group.learners.iter().map(Learner::mark).collect();
-        while self.report(&group, pending) {
+        while self.report(&group.learners, runs) {
             while let diagrams @ 1.. = group.queue_step()? {
-                let work = diagrams as f64 * pending[0].cost;
+                let work = diagrams as f64 * runs[0].cost;
                 self.spent += work;
                 progress.step(work);
                 self.observer.iter_mut().for_each(|observer| progress.tell(*observer));
                 let going_on = progress.check();
-                if store.is_due(self.saved) || (going_on.is_err() && store.can_save()) {
-                    self.save(&group, pending, &mut saved_marks)?;
+                if store.is_due(self.saved) || (going_on.is_err() && store.folder().is_some()) {
+                    self.save(&group, runs, &mut saved_marks)?;
                 }
                 going_on?;
             }
             group.end_epoch()?;
         }
-
-        for (run, pending_run) in
-            pending.iter().enumerate().filter(|&(run, _)| group.learners[run].is_paused())
-        {
-            let state = Arc::new(group.weights.state(run)?);
-            store.record(pending_run.key, Record::Unfinished(group.learners[run].position(), Some(state)));
-        }
-        for (pending_run, outcome) in pending.iter().zip(group.finish()?) {
-            outcome.into_iter().for_each(|outcome| store.record(pending_run.key, Record::Finished(outcome)));
-        }
-        Ok(())
+        group.finish()?.zip(runs).map(|(record, own)| Ok((own.place, store.keep(own.key, record?)))).collect()
     }
 
-    /// Tells the clock what the group has left, and returns whether that is anything.
-    fn report(&mut self, group: &Group, pending: &[PendingRun]) -> bool {
-        let learners = &group.learners;
-        let epoch = learners
-            .iter()
-            .filter(|learner| learner.is_live())
-            .map(|learner| learner.history.len() + 1)
-            .min();
-        let best = |learner: &Learner| learner.history[learner.best_epoch? - 1].validation_score;
-        let left = pending
-            .iter()
-            .zip(learners)
-            .map(|(pending_run, learner)| (pending_run.place, learner.remaining().times(pending_run.cost)));
-        self.work.progress.revise(left, std::mem::take(&mut self.spent));
-        epoch
-            .inspect(|&epoch| {
-                self.work.progress.begin_epoch(epoch, pending.len(), mean(learners.iter().filter_map(best)))
-            })
-            .is_some()
+    /// Tells the tracker what the group has left, and returns whether that is anything.
+    fn report(&mut self, learners: &[Learner], runs: &[PendingRun]) -> bool {
+        let left = runs.iter().zip(learners).map(|(own, learner)| {
+            (own.place, Remaining::of(own.run, own.pause, &learner.position).times(own.cost))
+        });
+        self.job.progress.revise(left, std::mem::take(&mut self.spent));
+        let live = learners.iter().filter(|learner| learner.is_live());
+        let Some(epoch) = live.map(|learner| learner.position.history.len() + 1).min() else { return false };
+        let scores = learners.iter().filter_map(|learner| learner.position.best()?.validation_score);
+        self.job.progress.begin_epoch(epoch, runs.len(), mean(scores));
+        true
     }
 
     /// Saves the records that wait, and each run that has moved since its mark.
-    fn save(&mut self, group: &Group, pending: &[PendingRun], marks: &mut [(usize, usize)]) -> Result<()> {
-        let (store, weights, learners) = (self.work.store, &group.weights, &group.learners);
+    fn save(&mut self, group: &Group, runs: &[PendingRun], marks: &mut [(usize, usize)]) -> Result<()> {
+        let (store, weights, learners) = (self.job.store, &group.weights, &group.learners);
         store.flush();
-        marks.par_iter_mut().enumerate().try_for_each(|(run, mark)| {
-            if *mark != learners[run].mark() {
-                let record =
-                    Record::Unfinished(learners[run].position(), Some(Arc::new(weights.state(run)?)));
-                if store.save(pending[run].key, &record) {
-                    *mark = learners[run].mark();
-                }
+        marks.par_iter_mut().zip(learners).enumerate().try_for_each(|(run, (mark, learner))| {
+            if *mark != learner.mark() && store.save(runs[run].key, &learner.record(weights.state(run)?)) {
+                *mark = learner.mark();
             }
             Ok(())
         })?;

@@ -110,8 +110,8 @@ fn a_folder_of_another_job_is_refused_and_left_alone() {
     }
     assert!(on(&data, &runs).unwrap() == first && run_files(folder.path()).len() == 1);
 
-    fs::write(folder.path().join("job.json"), r#"{"format_version": 2}"#).unwrap();
-    assert_refused(on(&data, &runs), ErrorKind::Input, "in format 2");
+    fs::write(folder.path().join("job.json"), r#"{"format_version": 3}"#).unwrap();
+    assert_refused(on(&data, &runs), ErrorKind::Input, "in format 3");
     fs::remove_file(folder.path().join("job.json")).unwrap();
     assert_refused(on(&data, &runs), ErrorKind::Input, "not a checkpoint");
 }
@@ -161,6 +161,43 @@ fn automatic_folders_are_made_late_kept_apart_and_cleared_away() {
     assert_eq!(folders.map(|folder| folder.exists()), [true, false, true]);
     held.discard().unwrap();
     assert_eq!(count(), 1);
+}
+
+#[test]
+fn a_damaged_label_does_not_keep_an_automatic_folder_from_resuming() {
+    let (data, device) = (toy(20, 2), fast_device());
+    let runs = uneven_runs(&data);
+    let whole = train(&device, &data, &runs);
+    for label in [Some(""), Some("{\"format_ver"), Some("{\"format_version\": 9}"), None] {
+        let parent = tempdir().unwrap();
+        let again = |limit| attempt(device.clone(), Checkpoints::under(parent.path()), &data, &runs, limit);
+        assert!(again(4).0.is_err());
+        let file = fs::read_dir(parent.path()).unwrap().next().unwrap().unwrap().path().join("job.json");
+        let sound = fs::read(&file).unwrap();
+        label.map_or_else(|| fs::remove_file(&file), |text| fs::write(&file, text)).unwrap();
+        let (resumed, steps) = again(usize::MAX);
+        assert!(
+            resumed.unwrap() == whole && steps == 5 && fs::read(&file).unwrap() == sound,
+            "{label:?}: {steps}"
+        );
+    }
+}
+
+#[test]
+fn the_state_of_another_program_is_never_resumed() {
+    let (data, folder) = (toy(20, 2), tempdir().unwrap());
+    let runs = uneven_runs(&data);
+    let again = |limit| attempt(fast_device(), Checkpoints::at(folder.path()), &data, &runs, limit);
+    assert!(again(4).0.is_err());
+    let version = concat!(env!("CARGO_PKG_VERSION"), "+").as_bytes();
+    for path in run_files(folder.path()) {
+        let mut bytes = fs::read(&path).unwrap();
+        let at = bytes.windows(version.len()).position(|window| window == version).unwrap();
+        bytes[at + version.len()] = b'x';
+        fs::write(path, bytes).unwrap();
+    }
+    let (resumed, steps) = again(usize::MAX);
+    assert!(resumed.unwrap() == train(&fast_device(), &data, &runs) && steps == 9, "{steps}");
 }
 
 #[test]

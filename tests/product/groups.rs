@@ -106,3 +106,31 @@ fn a_group_that_runs_out_of_memory_starts_again_smaller() {
     let (retried, sizes) = train_watching(&tight, &data, &runs);
     assert!(retried == together && sizes == [4, 2], "{sizes:?}");
 }
+
+#[test]
+fn near_the_memory_limit_a_run_is_refused_before_its_first_step_or_trains_to_its_end() {
+    // In some batches of 60 epochs several of the large diagrams meet, and the test rows have them all.
+    let mut points = toy_points(1000, 2);
+    [3, 9, 20, 27, 40, 41, 42, 43].into_iter().for_each(|row| points[row] = points[row].repeat(60));
+    let data = labelled(points, 2);
+    for sizes in [[32, 0, 0], [32, 4, 12]] {
+        let runs = [0, 1]
+            .map(|seed| run(&data, "epochs = 60\npatience = 60\nbatch = 4\nlayers = 1", seed, 0, sizes));
+        let attempt = |limit: usize, most_steps: usize| {
+            let (device, mut steps) = (fast_device().with_max_memory(limit), 0);
+            let trainer = crate::checkpoints::counting(Trainer::new(device.clone()), &mut steps, most_steps);
+            let result = { trainer }.train(&data, &runs);
+            (result, steps, device.peak_memory())
+        };
+        // The least limit under which it starts.
+        let (mut refused, mut started) = (0, 1 << 28);
+        while started - refused > 1 {
+            let limit = usize::midpoint(refused, started);
+            *if attempt(limit, 1).1 == 0 { &mut refused } else { &mut started } = limit;
+        }
+        assert_refused(attempt(refused, 1).0, ErrorKind::OutOfMemory, "one run needs");
+        let (outcomes, _, peak) = attempt(started, usize::MAX);
+        assert!(outcomes.unwrap() == train(&fast_device(), &data, &runs));
+        assert!(peak > started / 10 * 9, "it asked for {started} bytes and took {peak}");
+    }
+}

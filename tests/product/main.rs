@@ -39,6 +39,8 @@ mod recipe;
 mod report;
 mod rivals;
 mod search;
+#[cfg(feature = "cli")]
+mod stored_checkpoints;
 mod support;
 #[cfg(feature = "cli")]
 mod task_commands;

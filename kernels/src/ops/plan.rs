@@ -142,6 +142,12 @@ impl Extent {
         self.tiles[rows as usize].saturating_mul(TILE_ROWS)
     }
 
+    /// Room for a batch of either extent.
+    #[must_use]
+    pub fn covering(self, other: Self) -> Self {
+        self.grown(other, |_| 0)
+    }
+
     /// Raises whatever is less than `needed` to that, plus `spare` of it.
     pub(crate) fn grown(self, needed: Self, spare: impl Fn(usize) -> usize) -> Self {
         let grow = |held: usize, needed: usize| if needed > held { needed + spare(needed) } else { held };

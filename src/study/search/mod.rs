@@ -20,7 +20,7 @@ use super::cross_validation::{check_seeds, fold_runs};
 use super::{Folds, Partition, Scores};
 use crate::config::{Recipe, SearchLimit, Settings};
 use crate::names::by_name;
-use crate::train::{Need, Scheduler, Shard};
+use crate::train::{Job, Need, Scheduler, Shard, to_the_end};
 use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
 const MAX_TRIALS: usize = 10_000;
@@ -173,8 +173,9 @@ impl Search {
         let judging = self.judging_partition(data, shared, config.seed)?;
 
         let trial_runs = TrialRuns::new(&candidates, &judging, self.seeds, config.seed);
-        let purpose = format!("{strategy:?} {selection:?}");
-        let mut scheduler = Scheduler::of_shard(trainer, data, (&trial_runs.runs, &purpose), shard)?;
+        let job =
+            Job { data, runs: &trial_runs.runs, purpose: &[strategy.to_string(), selection.to_string()] };
+        let mut scheduler = Scheduler::new(trainer, job, shard)?;
         let mut rankings = Ranking::all(selection, folds, candidates.len());
         let stages = Stage::plan(strategy, candidates.len(), self.seeds);
         let untrained_members = shared.members - usize::from(judging == partition);
@@ -189,10 +190,9 @@ impl Search {
         };
         let runs: Vec<_> = (0..folds).flat_map(runs_of).collect();
         if shard.is_some() {
-            let goals: Vec<_> = runs.iter().map(|run| (run, usize::MAX)).collect();
-            return scheduler.share(&goals, Need::None).map(|_| None);
+            return scheduler.share(&to_the_end(&runs), Need::None).map(|_| None);
         }
-        let outcomes = scheduler.finish(&runs.iter().collect::<Vec<_>>())?;
+        let outcomes = scheduler.finish(&runs)?;
         let by_fold = outcomes.chunks(self.seeds * shared.members);
         let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
         let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;

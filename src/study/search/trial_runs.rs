@@ -1,4 +1,4 @@
-//! Trains the trials stage by stage, for the contests to judge.
+//! Trains the trials stage by stage, for the rankings to judge.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,8 +31,8 @@ impl TrialRuns {
         &self.runs[(trial * self.folds + fold) * self.seeds..][..seeds]
     }
 
-    /// Leaves one trial in each contest. `final_runs` more on each fold will follow. Returns
-    /// `false` if the session is a shard that has to leave the rest to others.
+    /// Leaves one trial in each ranking. `final_runs` more on each fold will follow. Returns
+    /// `false` if the scheduler is a shard that has to leave the rest to others.
     pub fn hold(
         &self,
         scheduler: &mut Scheduler,
@@ -69,9 +69,10 @@ impl TrialRuns {
                 ranking.judge((number, survivors), self.runs[0].settings.metric, |entry| curves[&entry]);
             }
             let beaten = &entered - &entries(rankings);
-            scheduler.retire(
-                &beaten.into_iter().flat_map(|entry| self.runs_of(entry, stage.seeds)).collect::<Vec<_>>(),
-            );
+            beaten
+                .into_iter()
+                .flat_map(|entry| self.runs_of(entry, stage.seeds))
+                .for_each(|run| scheduler.retire(run));
         }
         scheduler.announce((count, count), &[], 0.0);
         Ok(true)

@@ -7,11 +7,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::identity::program;
+use super::identity::PROGRAM;
 use super::record::Fallible;
 use super::{Key, Record};
 use crate::config::Settings;
 use crate::diagram::{Categories, Variables};
+use crate::train::compatible::distinct;
 use crate::train::{Run, Split};
 use crate::{Diagrams, Error, Result};
 
@@ -66,11 +67,12 @@ impl WorkRequest {
     }
 
     fn write(&self, data: &Diagrams) -> Fallible<Vec<u8>> {
-        let (mut splits, mut runs, mut records) = (Vec::<&Split>::new(), Vec::new(), Vec::new());
+        let (splits, places) = distinct(self.runs.iter().map(|(run, ..)| &run.split));
+        let (mut runs, mut records) = (Vec::new(), Vec::new());
         // No `..` here: a new field of a run must travel too.
-        for (Run { settings, split, seed, keep_weights }, pause, record) in &self.runs {
-            let place = splits.iter().position(|known| *known == &**split).unwrap_or(splits.len());
-            splits.extend((place == splits.len()).then_some(&**split));
+        for ((Run { settings, split: _, seed, keep_weights }, pause, record), place) in
+            self.runs.iter().zip(places)
+        {
             let text = toml::to_string(settings)?;
             if toml::from_str::<Settings>(&text)? != *settings {
                 return Err("their settings would arrive changed".into());
@@ -159,7 +161,7 @@ pub(in crate::train) fn checksum(sealed: &[u8]) -> u128 {
 
 /// A line that names the contents and the build, each part after its length, and a checksum.
 fn seal(contents: &str, header: &impl Serialize, parts: &[&[u8]]) -> Fallible<Vec<u8>> {
-    let mut bytes = format!("ppe {contents} {}\n", program()).into_bytes();
+    let mut bytes = format!("ppe {contents} {}\n", *PROGRAM).into_bytes();
     for part in [&serde_json::to_vec(header)?[..]].iter().chain(parts) {
         bytes.extend((part.len() as u64).to_le_bytes());
         bytes.extend_from_slice(part);
@@ -177,8 +179,8 @@ fn unseal<'a, H: DeserializeOwned>(contents: &str, bytes: &'a [u8]) -> Fallible<
         return Err(damaged.into());
     }
     let maker = String::from_utf8_lossy(maker.trim_ascii_end());
-    if maker != program() {
-        return Err(format!("it is from ppe {maker}, and this is {}", program()).into());
+    if maker != *PROGRAM {
+        return Err(format!("it is from ppe {maker}, and this is {}", *PROGRAM).into());
     }
     let mut parts = Vec::new();
     while let Some((length, after)) = rest.split_first_chunk() {

@@ -7,11 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::identity::{FORMAT_VERSION, Identity};
-use super::{Key, Record};
+use serde_json::{Value, json};
+
+use super::format_1;
+use super::identity::{FORMAT_VERSION, Job, Key, KeyBasis, Label, PROGRAM, earlier_release};
+use super::record::Record;
 use crate::output::{self, TEMPORARY_PREFIX};
 use crate::sync::lock;
-use crate::{Error, Message, Result, flag, message};
+use crate::{Error, ErrorKind, Message, Result, flag, message};
 
 const JOB: &str = "job.json";
 const LOCK: &str = "job.lock";
@@ -26,83 +29,74 @@ fn elsewhere() -> Message {
 
 /// Whether other processes may use a folder at the same time.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub(in crate::train) enum Access {
     Sole,
     Shared,
 }
 
-pub(super) struct Folder {
+pub(in crate::train) struct Folder {
     path: PathBuf,
     access: Access,
-    identity: Identity,
+    /// That of the job and the program that made it.
+    label: Label,
     /// Present once the folder is open. The system releases it however the process ends.
     held: Mutex<Option<FileLock>>,
 }
 
 impl Folder {
-    pub fn new(path: PathBuf, identity: Identity, access: Access) -> Self {
-        Self { path, access, identity, held: Mutex::default() }
+    /// Opens a folder that the user has named, unless it is someone else's. That one is left untouched.
+    pub(super) fn named(path: &Path, basis: &KeyBasis, job: Job, access: Access) -> Result<Self> {
+        create(path)?;
+        // Before the lock, so that a foreign folder gets no file, and after, as it may just have been taken.
+        saved_label(path, basis, job)?;
+        let held = take_lock(path, access)?;
+        let label = match saved_label(path, basis, job)? {
+            Some(label) => label,
+            None => write_label(path, basis.label(job))?,
+        };
+        Ok(Self { path: path.into(), access, label, held: Mutex::new(Some(held)) })
+    }
+
+    /// The job's own folder under `parent`. Its name is the hash of its label, so `job.json` is never read.
+    /// Unless it is there already or is shared, it is not opened before there is something to save.
+    pub(super) fn automatic(parent: &Path, label: Label, access: Access) -> Result<Self> {
+        let path = parent.join(Key::of(&json!(label)).to_string());
+        let folder = Self { path, access, label, held: Mutex::default() };
+        if access == Access::Shared {
+            folder.open()?;
+        } else if folder.path.exists() {
+            // Training goes on even if the folder is of no use, and the first save says so.
+            folder.open().or_else(|error| if error.kind() == ErrorKind::Io { Ok(()) } else { Err(error) })?;
+        }
+        remove_abandoned(parent);
+        Ok(folder)
+    }
+
+    fn open(&self) -> Result<()> {
+        let mut held = lock(&self.held);
+        if held.is_none() {
+            create(&self.path)?;
+            let file = take_lock(&self.path, self.access)?;
+            write_label(&self.path, self.label.clone())?;
+            *held = Some(file);
+        }
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
+    pub(super) fn label(&self) -> &Label {
+        &self.label
+    }
+
     pub fn is_open(&self) -> bool {
         lock(&self.held).is_some()
     }
 
-    /// Makes and locks the folder, unless it is someone else's.
-    pub fn open(&self) -> Result<()> {
-        let mut held = lock(&self.held);
-        if held.is_some() {
-            return Ok(());
-        }
-        fs::create_dir_all(&self.path)
-            .map_err(|cause| Error::io("create", &self.path, cause).help(elsewhere()))?;
-        // Before the lock, so that a foreign folder gets no file, and after, as it may just have been taken.
-        self.is_labelled()?;
-        let file = take_lock(&self.path, self.access)?;
-        if !self.is_labelled()? {
-            output::write(&self.path.join(JOB), |out| {
-                serde_json::to_writer_pretty(&mut *out, &self.identity)?;
-                writeln!(out)
-            })?;
-        }
-        if self.access == Access::Sole {
-            remove_files(&self.path, is_transient)?;
-        }
-        *held = Some(file);
-        Ok(())
-    }
-
-    /// Whether it has this job's label. An error unless it has that, or is empty.
-    fn is_labelled(&self) -> Result<bool> {
-        let refusal =
-            |fault: &str, help: Message| Error::input(format!("{} {fault}", self.path.display())).help(help);
-        let foreign = || refusal("holds files that are not a checkpoint", elsewhere());
-        // Listed first, since a shard may label the folder and fill it at any moment.
-        let (names, label) = (names(&self.path)?, self.path.join(JOB));
-        let bytes = match fs::read(&label) {
-            Ok(bytes) => bytes,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                let is_leftover = |name: &String| name == LOCK || name.starts_with(TEMPORARY_PREFIX);
-                return if names.iter().all(is_leftover) { Ok(false) } else { Err(foreign()) };
-            }
-            Err(cause) => return Err(Error::io("read", &label, cause).help(elsewhere())),
-        };
-        let label: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| foreign())?;
-        let difference = match label["format_version"].as_u64().ok_or_else(foreign)? {
-            FORMAT_VERSION => {
-                self.identity.difference(&serde_json::from_value(label).map_err(|_| foreign())?)
-            }
-            version => Some(format!("in format {version}, and this ppe reads format {FORMAT_VERSION}")),
-        };
-        let help = message!(
-            "repeat the command that made it, give {} another folder, or delete it to start again",
-            flag("checkpoint")
-        );
-        difference.map_or(Ok(true), |words| Err(refusal(&format!("is a checkpoint made {words}"), help)))
+    pub fn is_shared(&self) -> bool {
+        self.access == Access::Shared
     }
 
     pub fn has_runs(&self) -> bool {
@@ -115,13 +109,14 @@ impl Folder {
             return Ok(None);
         }
         let path = self.run_path(key);
-        match fs::read(&path) {
-            Ok(bytes) => {
-                Record::from_bytes(&bytes, key).map(Some).map_err(|cause| Error::io("read", &path, cause))
-            }
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(cause) => Err(Error::io("read", &path, cause)),
-        }
+        let bytes = match fs::read(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.map_err(|cause| Error::io("read", &path, cause))?,
+        };
+        let record = Record::from_bytes(&bytes, key).map_err(|cause| Error::io("read", &path, cause))?;
+        // Going on from another build's state would give what neither of them gives.
+        let (maker, is_finished) = (Record::maker(&bytes), matches!(record, Record::Finished(_)));
+        Ok((maker == *PROGRAM || (is_finished && earlier_release(&maker).is_some())).then_some(record))
     }
 
     /// If this fails, the run's earlier file stays.
@@ -150,8 +145,51 @@ impl Folder {
     }
 }
 
+fn create(folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause).help(elsewhere()))
+}
+
+fn write_label(folder: &Path, label: Label) -> Result<Label> {
+    output::write(&folder.join(JOB), |out| writeln!(out, "{:#}", json!(label))).map(|()| label)
+}
+
+/// Absent if the folder is empty. An error if it holds anything but work on `job`.
+fn saved_label(folder: &Path, basis: &KeyBasis, job: Job) -> Result<Option<Label>> {
+    let refusal =
+        |fault: &str, help: Message| Error::input(format!("{} {fault}", folder.display())).help(help);
+    let foreign = || refusal("holds files that are not a checkpoint", elsewhere());
+    // Listed first, since a shard may label the folder and fill it at any moment.
+    let (names, file) = (names(folder)?, folder.join(JOB));
+    let bytes = match fs::read(&file) {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+            let is_leftover = |name: &String| name == LOCK || name.starts_with(TEMPORARY_PREFIX);
+            return if names.iter().all(is_leftover) { Ok(None) } else { Err(foreign()) };
+        }
+        bytes => bytes.map_err(|cause| Error::io("read", &file, cause).help(elsewhere()))?,
+    };
+    let damaged = |_| refusal("is not a checkpoint, or its job.json is damaged", elsewhere());
+    let saved: Value = serde_json::from_slice(&bytes).map_err(damaged)?;
+    let difference = match saved["format_version"].as_u64() {
+        Some(newer) if newer > FORMAT_VERSION => {
+            format!("made in format {newer}, and this ppe reads up to format {FORMAT_VERSION}")
+        }
+        _ => {
+            let saved: Label = serde_json::from_value(saved).map_err(damaged)?;
+            let wanted =
+                if saved.format_version == 1 { format_1::label(basis, job) } else { basis.label(job) };
+            let Some(difference) = saved.difference(&wanted) else { return Ok(Some(saved)) };
+            difference
+        }
+    };
+    let help = message!(
+        "repeat the command that made it, give {} another folder, or delete it to start again",
+        flag("checkpoint")
+    );
+    Err(refusal(&format!("is a checkpoint {difference}"), help))
+}
+
 /// Removes the jobs under `parent` that no process holds, and to which none has written for long.
-pub(super) fn remove_abandoned(parent: &Path) {
+fn remove_abandoned(parent: &Path) {
     let is_old = |path: &Path| {
         let age =
             fs::metadata(path).and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
@@ -176,11 +214,16 @@ impl Drop for FileLock {
     }
 }
 
+/// Whoever has the folder alone also clears away what dead processes have left.
 fn take_lock(folder: &Path, access: Access) -> Result<FileLock> {
-    try_lock(&folder.join(LOCK), access)?.ok_or_else(|| {
+    let held = try_lock(&folder.join(LOCK), access)?.ok_or_else(|| {
         Error::input(format!("the checkpoint {} is in use by another process", folder.display()))
             .help(message!("wait for that process or stop it, or give {} another folder", flag("checkpoint")))
-    })
+    })?;
+    if access == Access::Sole {
+        remove_files(folder, is_transient)?;
+    }
+    Ok(held)
 }
 
 fn try_lock(path: &Path, access: Access) -> Result<Option<FileLock>> {
@@ -219,18 +262,4 @@ fn names(folder: &Path) -> Result<Vec<String>> {
     fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(text(entry?.file_name()))).collect())
         .map_err(|cause| Error::io("read", folder, cause))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stored_version_1_label_opens() {
-        let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/checkpoint.v1");
-        let identity: Identity = serde_json::from_slice(&fs::read(path.join(JOB)).unwrap()).unwrap();
-        assert!(Folder::new(path.clone(), identity, Access::Sole).is_labelled().unwrap());
-        let error = Folder::new(path, Identity::default(), Access::Sole).is_labelled().unwrap_err();
-        assert!(error.to_string().contains("by another build of ppe, 0.1.0+"), "{error}");
-    }
 }

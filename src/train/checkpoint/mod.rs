@@ -2,6 +2,7 @@
 
 mod exchange;
 mod folder;
+mod format_1;
 mod identity;
 mod record;
 mod store;
@@ -13,9 +14,10 @@ use std::time::Duration;
 use std::{env, fmt};
 
 pub(super) use exchange::{WorkRequest, WorkResponse, checksum};
-use folder::{Access, Folder};
-use identity::Identity;
-pub(super) use identity::{Key, RunKeys, kind_of};
+pub(super) use folder::{Access, Folder};
+pub(crate) use identity::Job;
+pub(super) use identity::{Key, kind_of};
+use identity::{KeyBasis, earlier_release};
 pub(super) use record::{Position, Record};
 pub(super) use store::RunStore;
 
@@ -59,23 +61,14 @@ enum Location {
 }
 
 /// What a user should hear about checkpoints.
-///
-/// ```
-/// use ppe::train::{Checkpoints, Notice};
-///
-/// # let scratch = tempfile::tempdir()?;
-/// # let folder = scratch.path();
-/// let checkpoints = Checkpoints::at(folder).on_notice(|notice| match notice {
-///     Notice::Resuming(folder) => println!("going on from {}", folder.display()),
-///     other => eprintln!("{other}"),
-/// });
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Notice {
     /// This folder holds earlier work, which will be used.
     Resuming(PathBuf),
+    /// This folder was written by the earlier release of this version. Its finished runs are used, and the
+    /// others are trained again.
+    EarlierRelease(PathBuf, String),
     /// The first failure to write. Training goes on, and what was saved before stays as it was.
     NotSaved(Error),
     /// A saved run cannot be read, so it is trained again.
@@ -84,7 +77,8 @@ pub enum Notice {
 
 impl Checkpoints {
     /// In `folder`, which is made if need be, and keeps the finished runs. It belongs to the first
-    /// job that uses it: other data, other settings or another kind of device are refused.
+    /// job that uses it: other data, other settings, another kind of device or another build are refused.
+    /// Of an earlier release's folder, the finished runs are used.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self::new(Location::At(folder.into()))
     }
@@ -92,24 +86,6 @@ impl Checkpoints {
     /// In a folder of the job's own under `parent`, which is not made until there is something to
     /// save. Call [`Self::discard`] once the result is safe. Folders there that have been left for
     /// two weeks are removed.
-    ///
-    /// ```
-    /// use ppe::train::Checkpoints;
-    /// use ppe::{Device, Trainer};
-    ///
-    /// # use ppe::{Config, Diagrams};
-    /// # let scratch = tempfile::tempdir()?;
-    /// # let folder = scratch.path();
-    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-    /// #     .with_labels((0..24).map(|row| row % 2))?;
-    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-    /// let checkpoints = Checkpoints::under(folder).every(std::time::Duration::ZERO);
-    /// Trainer::new(Device::cpu()).with_checkpoints(checkpoints.clone()).fit(&data, &config)?;
-    /// assert!(checkpoints.saved_in().is_some());
-    /// checkpoints.discard()?;
-    /// println!("the program would use {:?}", Checkpoints::automatic());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn under(parent: impl Into<PathBuf>) -> Self {
         Self::new(Location::Under(parent.into()))
     }
@@ -158,24 +134,20 @@ impl Checkpoints {
     }
 
     /// The folder of the first job. Later jobs may share it, since a run's key covers all of that run.
-    fn claim(&self, identity: Identity, access: Access) -> Result<Arc<Folder>> {
+    fn claim(&self, basis: &KeyBasis, job: Job, access: Access) -> Result<Arc<Folder>> {
         let mut claimed = lock(&self.folder);
         if let Some(folder) = &*claimed {
             return Ok(Arc::clone(folder));
         }
-        let path = match &self.place {
-            Location::At(path) => path.clone(),
-            Location::Under(parent) => parent.join(identity.name()),
+        let folder = match &self.place {
+            Location::At(path) => Folder::named(path, basis, job, access)?,
+            Location::Under(parent) => Folder::automatic(parent, basis.label(job), access)?,
         };
-        let folder = Folder::new(path, identity, access);
-        if matches!(self.place, Location::At(_)) || access == Access::Shared || folder.path().exists() {
-            folder.open()?;
-        }
-        if let Location::Under(parent) = &self.place {
-            folder::remove_abandoned(parent);
-        }
-        if folder.has_runs() && access == Access::Sole {
-            (self.listener)(&Notice::Resuming(folder.path().to_owned()));
+        let path = folder.path().to_owned();
+        if let Some(version) = earlier_release(&folder.label().program) {
+            (self.listener)(&Notice::EarlierRelease(path, version.into()));
+        } else if folder.has_runs() && access == Access::Sole {
+            (self.listener)(&Notice::Resuming(path));
         }
         Ok(Arc::clone(claimed.insert(Arc::new(folder))))
     }
@@ -192,6 +164,12 @@ impl From<&Notice> for Message {
     fn from(notice: &Notice) -> Self {
         match notice {
             Notice::Resuming(folder) => format!("resuming from {}", folder.display()).into(),
+            Notice::EarlierRelease(folder, version) => {
+                let folder = folder.display();
+                message!(
+                    "resuming from {folder}, which ppe {version} wrote: its finished runs are used, and the others train again"
+                )
+            }
             Notice::NotSaved(error) => {
                 message!("warning: training goes on without a new checkpoint: {}", error)
             }

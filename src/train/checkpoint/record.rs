@@ -1,6 +1,6 @@
 //! What is kept of one run, and its safetensors file.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
@@ -9,11 +9,9 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Key;
-use crate::diagram::Preparation;
+use super::identity::{Key, PROGRAM};
 use crate::model::Matrix;
-use crate::ops::{Progress, RunState};
-use crate::task::Scaling;
+use crate::ops::RunState;
 use crate::train::{Epoch, Outcome};
 
 pub(super) type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -29,34 +27,36 @@ pub(in crate::train) struct Position {
     pub diverged: bool,
 }
 
+impl Position {
+    pub fn best(&self) -> Option<Epoch> {
+        self.history.get(self.best_epoch?.checked_sub(1)?).copied()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(in crate::train) enum Record {
     /// Without its state, the run can only go on by starting again.
     Unfinished(Position, Option<Arc<RunState>>),
-    Finished(Outcome),
+    Finished(Arc<Outcome>),
 }
 
 /// All of a record but its tensors.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum RecordHeader {
+enum RecordHeader<'a> {
     /// The sum of the epoch's losses may be NaN, so the progress is stored as bits.
-    Unfinished { position: Position, progress: Option<[u32; 3]> },
-    Finished {
-        history: Vec<Epoch>,
-        best_epoch: Option<usize>,
-        diverged: bool,
-        preparation: Preparation,
-        scaling: Scaling,
+    Unfinished {
+        position: Position,
+        progress: Option<[u32; 3]>,
     },
+    Finished(Cow<'a, Outcome>),
 }
 
 impl Record {
     pub fn history(&self) -> &[Epoch] {
         match self {
-            Self::Unfinished(Position { history, .. }, _) | Self::Finished(Outcome { history, .. }) => {
-                history
-            }
+            Self::Unfinished(position, _) => &position.history,
+            Self::Finished(outcome) => &outcome.history,
         }
     }
 
@@ -72,92 +72,77 @@ impl Record {
         }
     }
 
-    pub(super) fn drop_state(&mut self) {
-        if let Self::Unfinished(_, state) = self {
-            *state = None;
+    pub(super) fn without_state(&self) -> Self {
+        match self {
+            Self::Unfinished(position, _) => Self::Unfinished(position.clone(), None),
+            finished => finished.clone(),
         }
     }
 
     pub(super) fn to_bytes(&self, key: Key) -> Fallible<Vec<u8>> {
-        let mut tensors = Vec::<(&str, Vec<usize>, &[f32])>::new();
+        let mut views = Vec::new();
         let header = match self {
             Self::Unfinished(position, state) => {
                 let arrays = state.iter().flat_map(|state| [&state.weights, &state.moments, &state.snapshot]);
-                tensors.extend(
-                    STATE_TENSORS
-                        .into_iter()
-                        .zip(arrays)
-                        .map(|(name, all)| (name, vec![all.len()], &all[..])),
-                );
+                for (name, values) in STATE_TENSORS.into_iter().zip(arrays) {
+                    views.push(view(name, vec![values.len()], values)?);
+                }
                 let progress = state.as_ref().map(|state| bytemuck::cast(state.progress));
                 RecordHeader::Unfinished { position: position.clone(), progress }
             }
-            Self::Finished(Outcome {
-                history,
-                best_epoch,
-                diverged,
-                preparation,
-                scaling,
-                test_predictions,
-                weights,
-            }) => {
-                tensors.extend(weights.iter().map(|all| ("weights", vec![all.len()], &all[..])));
-                let outputs = test_predictions.iter();
-                tensors
-                    .extend(outputs.map(|rows| ("test", vec![rows.rows(), rows.columns()], rows.values())));
-                let (history, preparation, scaling) = (history.clone(), preparation.clone(), scaling.clone());
-                RecordHeader::Finished {
-                    history,
-                    best_epoch: *best_epoch,
-                    diverged: *diverged,
-                    preparation,
-                    scaling,
+            Self::Finished(outcome) => {
+                if let Some(weights) = &outcome.weights {
+                    views.push(view("weights", vec![weights.len()], weights)?);
                 }
+                if let Some(test) = &outcome.test_predictions {
+                    views.push(view("test", vec![test.rows(), test.columns()], test.values())?);
+                }
+                RecordHeader::Finished(Cow::Borrowed(outcome))
             }
         };
-        let mut views = Vec::new();
-        for (name, shape, values) in tensors {
-            views.push((name.to_owned(), TensorView::new(Dtype::F32, shape, cast_slice(values))?));
-        }
         let header = serde_json::to_string(&header)?;
         let checksum = checksum(key, &header, &mut views);
-        let metadata = HashMap::from([("run".to_owned(), header), ("checksum".to_owned(), checksum)]);
-        Ok(safetensors::serialize(views, Some(metadata))?)
+        let metadata = [("run", header), ("checksum", checksum), ("program", PROGRAM.clone())];
+        Ok(safetensors::serialize(views, Some(metadata.map(|(name, text)| (name.to_owned(), text)).into()))?)
     }
 
     pub(super) fn from_bytes(bytes: &[u8], key: Key) -> Fallible<Self> {
-        let (file, (_, metadata)) = (SafeTensors::deserialize(bytes)?, SafeTensors::read_metadata(bytes)?);
-        let text =
-            |name: &str| metadata.metadata().as_ref().and_then(|all| all.get(name)).ok_or("it is not a run");
-        if *text("checksum")? != checksum(key, text("run")?, &mut file.tensors()) {
+        let (file, header) =
+            (SafeTensors::deserialize(bytes)?, metadata(bytes, "run").ok_or("it is not a run")?);
+        if metadata(bytes, "checksum") != Some(checksum(key, &header, &mut file.tensors())) {
             return Err("its checksum is wrong".into());
         }
         let values = |name: &str| file.tensor(name).map(|view| pod_collect_to_vec::<u8, f32>(view.data()));
-        Ok(match serde_json::from_str(text("run")?)? {
+        let matrix =
+            |name: &str| Some(Matrix::new(values(name).ok()?, *file.tensor(name).ok()?.shape().last()?));
+        Ok(match serde_json::from_str(&header)? {
             RecordHeader::Unfinished { position, progress: None } => Self::Unfinished(position, None),
             RecordHeader::Unfinished { position, progress: Some(bits) } => {
                 let ([weights, moments, snapshot], progress) =
-                    (STATE_TENSORS.map(values), bytemuck::cast::<_, Progress>(bits));
+                    (STATE_TENSORS.map(values), bytemuck::cast(bits));
                 let state = RunState { weights: weights?, moments: moments?, snapshot: snapshot?, progress };
                 Self::Unfinished(position, Some(Arc::new(state)))
             }
-            RecordHeader::Finished { history, best_epoch, diverged, preparation, scaling } => {
-                let columns = file.tensor("test").ok().and_then(|view| view.shape().last().copied());
-                let test_predictions =
-                    values("test").ok().zip(columns).map(|(all, columns)| Matrix::new(all, columns));
-                let weights = values("weights").ok();
-                Self::Finished(Outcome {
-                    history,
-                    best_epoch,
-                    diverged,
-                    preparation,
-                    scaling,
-                    test_predictions,
-                    weights,
-                })
-            }
+            RecordHeader::Finished(outcome) => Self::Finished(Arc::new(Outcome {
+                test_predictions: matrix("test"),
+                weights: values("weights").ok(),
+                ..outcome.into_owned()
+            })),
         })
     }
+
+    /// The program that wrote these bytes. Format 1 does not say.
+    pub(super) fn maker(bytes: &[u8]) -> String {
+        metadata(bytes, "program").unwrap_or_default()
+    }
+}
+
+fn view<'a>(name: &str, shape: Vec<usize>, values: &'a [f32]) -> Fallible<(String, TensorView<'a>)> {
+    Ok((name.to_owned(), TensorView::new(Dtype::F32, shape, cast_slice(values))?))
+}
+
+fn metadata(bytes: &[u8], name: &str) -> Option<String> {
+    SafeTensors::read_metadata(bytes).ok()?.1.metadata().as_ref()?.get(name).cloned()
 }
 
 /// It covers the key, so a file under another run's name is not taken for that run.
@@ -196,8 +181,8 @@ mod tests {
         let Record::Finished(outcome) = Record::from_bytes(&stored(2), Key(2)).unwrap() else {
             panic!("the second run is finished");
         };
-        assert_eq!((outcome.validation_score(), outcome.weights), (Some(0.5), Some(vec![1.0, 2.0])));
-        assert_eq!(outcome.test_predictions.unwrap().row(0), [0.25, 0.75]);
+        assert_eq!((outcome.validation_score(), outcome.weights.clone()), (Some(0.5), Some(vec![1.0, 2.0])));
+        assert_eq!(outcome.test_predictions.as_ref().unwrap().row(0), [0.25, 0.75]);
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub use gpu::{Bound, Function, Gpu};
 pub use graph::Graph;
 pub use memory::Memory;
 #[doc(hidden)]
-pub use nvrtc::KERNEL_HASH;
+pub use nvrtc::SOURCE_HASH;
 pub use nvrtc::{Compiled, Nvrtc, Resources, Source};
 pub use staging::Staging;
 pub use stream::{Launch, Stream};

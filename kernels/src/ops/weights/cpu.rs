@@ -172,6 +172,12 @@ impl Storage for Store {
         Ok(())
     }
 
+    fn write_at(&self, run: usize, offset: usize, values: &[f32]) -> Result<()> {
+        let run = self.exclusive(run);
+        run.array(Array::Values)[offset..].iter().zip(values).for_each(|(cell, &value)| cell.set(value));
+        Ok(())
+    }
+
     fn read(&self, run: usize, values: &mut [f32]) -> Result<()> {
         let run = self.values(run);
         values.iter_mut().zip(run.arrays.get(Array::Values)).for_each(|(value, cell)| *value = cell.get());

@@ -152,6 +152,10 @@ impl Storage for Store {
         self.pack(run)
     }
 
+    fn write_at(&self, run: usize, offset: usize, values: &[f32]) -> Result<()> {
+        self.stream.upload(&self.values, run * self.run_bytes + 4 * offset, cast_slice(values))
+    }
+
     fn read(&self, run: usize, values: &mut [f32]) -> Result<()> {
         self.stream.download(&self.values, run * self.run_bytes, cast_slice_mut(values))
     }

@@ -5,7 +5,7 @@ pub(crate) mod cuda;
 
 use std::sync::Arc;
 
-use super::Parameters;
+use super::{Param, Parameters};
 use crate::{Device, Error, Result};
 
 /// A grid's second dimension counts the runs.
@@ -131,6 +131,8 @@ pub(crate) enum Store {
 /// What each device's store does. Runs and lengths have been checked.
 pub(crate) trait Storage {
     fn write(&self, run: usize, values: &[f32]) -> Result<()>;
+    /// Only for values that have no packed copy.
+    fn write_at(&self, run: usize, offset: usize, values: &[f32]) -> Result<()>;
     fn read(&self, run: usize, values: &mut [f32]) -> Result<()>;
     fn snapshot(&self, run: usize) -> Result<()>;
     fn restore(&self, run: usize) -> Result<()>;
@@ -191,6 +193,17 @@ impl Weights {
             )));
         }
         self.storage(run, false)?.write(run, values)
+    }
+
+    /// Replaces one [table](Parameters::table) of a run, and moves none of its other weights.
+    pub fn write_table(&self, run: usize, table: Param, values: &[f32]) -> Result<()> {
+        if table.packed || !self.parameters.all().contains(&table) || values.len() != table.range().len() {
+            return Err(Error::input(format!(
+                "{} values do not fill a table of these weights",
+                values.len()
+            )));
+        }
+        self.storage(run, false)?.write_at(run, table.offset, values)
     }
 
     /// A run's flat weights, after all queued steps.

@@ -1,0 +1,171 @@
+//! How many compatible runs fit on the device at once, and the room that their batches get.
+//!
+//! A group gets room for all but rare batches. It grows for those, and if it cannot, it is halved. A run
+//! alone has no such way out, so near the limit it gets room for the very batches that its seed draws.
+
+use std::collections::{HashMap, HashSet};
+
+use rayon::prelude::*;
+
+use super::Run;
+use super::compatible::CompatibleRuns;
+use super::learner::{Learner, scoring_passes, scoring_rows};
+use super::pending::PendingRun;
+use crate::device::Bytes;
+use crate::ops::{Extent, Point, Weights};
+use crate::tape::Tape;
+use crate::{Error, ErrorKind, Result, flag, message};
+
+/// Past this many tokens in a step, a larger group only takes more memory and reports less often.
+const GPU_STEP_TOKENS: usize = 1 << 22;
+const CORE_STEP_TOKENS: usize = 1 << 16;
+const MAX_GROUP_RUNS: usize = 4096;
+/// A run that draws more diagrams than this is taken to draw the largest together, since going through
+/// its batches would keep the user waiting.
+const MAX_REPLAYED_DIAGRAMS: usize = 1 << 27;
+
+/// The room of a group's two programs.
+#[derive(Clone, Copy)]
+pub(super) struct Capacity {
+    pub training: Extent,
+    /// Absent if there is nothing to score.
+    pub scoring: Option<Extent>,
+}
+
+pub(super) struct GroupSizer<'a> {
+    compatible: &'a CompatibleRuns<'a>,
+    training: Tape,
+    scoring: Tape,
+    /// What each run needs alone, by its place. Empty if any batch would fit with room to spare.
+    seeded: HashMap<usize, Capacity>,
+}
+
+impl<'a> GroupSizer<'a> {
+    /// Fails now if one of `runs` would run out of memory later.
+    pub fn new(compatible: &'a CompatibleRuns<'a>, runs: &[PendingRun]) -> Result<Self> {
+        let (training, scoring) = (compatible.training_tape()?, compatible.scoring_tape()?.0);
+        let mut sizer = Self { compatible, training, scoring, seeded: HashMap::new() };
+        let (device, available) = (compatible.device, compatible.device.available_memory()?);
+        let mut largest = compatible.tokens.clone();
+        largest.sort_unstable_by(|a, b| b.cmp(a));
+        let worst = |sets: usize| compatible.extent_of(&largest[..sets]);
+        let any_batch = capacity(runs, |sets| worst(sets).covering(compatible.likely_extent(sets, 1)));
+        // A program that grows takes more than it needs, so the bound is doubled.
+        if sizer.bytes(&runs[..1], &any_batch)? <= available / 2 {
+            return Ok(sizer);
+        }
+        sizer.seeded =
+            runs.par_iter().map(|own| (own.place, compatible.seeded_capacity(own.run, worst))).collect();
+        let needs = runs.chunks(1).map(|alone| sizer.bytes(alone, &sizer.seeded[&alone[0].place]));
+        let need = needs.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
+        if need <= available {
+            return Ok(sizer);
+        }
+        let fault = format!(
+            "one run needs {} of memory, but {} are available on {device}",
+            Bytes(need),
+            Bytes(available)
+        );
+        let [batch, points, width, layers, memory] =
+            ["batch", "max-points", "width", "layers", "max-memory"].map(flag);
+        let help = message!(
+            "lower {}, {}, {} or {}, or raise {} if it is set",
+            batch,
+            points,
+            width,
+            layers,
+            memory
+        );
+        Err(Error::new(ErrorKind::OutOfMemory, fault).help(help))
+    }
+
+    /// The first of `runs`: at most `limit`, within the free memory, and so that the groups come out even.
+    pub fn next_group<'r>(
+        &self,
+        runs: &'r [PendingRun<'r>],
+        limit: usize,
+    ) -> Result<(&'r [PendingRun<'r>], Capacity)> {
+        let CompatibleRuns { device, tokens, .. } = self.compatible;
+        let run_tokens =
+            tokens.iter().sum::<usize>() / tokens.len() * runs[0].run.settings.batch.min(tokens.len());
+        let worthwhile = match device.is_cuda() {
+            true => (GPU_STEP_TOKENS / run_tokens).max(1),
+            false => (CORE_STEP_TOKENS / run_tokens).max(1) * rayon::current_num_threads(),
+        };
+        let likely =
+            |count: usize| capacity(&runs[..count], |sets| self.compatible.likely_extent(sets, count));
+        // The rest is for the driver's rounding, the kernels and the odd large batch.
+        let room = device.available_memory()? / 16 * 15;
+        let most = worthwhile.min(MAX_GROUP_RUNS).min(limit).min(runs.len());
+        let fitting = largest_fitting(most, |count| Ok(self.bytes(&runs[..count], &likely(count))? <= room))?;
+        let count = runs.len().div_ceil(runs.len().div_ceil(fitting.max(1)));
+        let seeded = self.seeded.get(&runs[0].place).filter(|_| count == 1);
+        Ok((&runs[..count], seeded.copied().unwrap_or_else(|| likely(count))))
+    }
+
+    /// The device memory of `runs` as one group.
+    fn bytes(&self, runs: &[PendingRun], capacity: &Capacity) -> Result<usize> {
+        let CompatibleRuns { device, network, points, .. } = self.compatible;
+        let maps: HashSet<_> = runs.iter().map(|own| own.map).collect();
+        let parts = [
+            runs.len() * Weights::trainable_bytes(device, network.parameters()),
+            maps.len() * points * size_of::<Point>(),
+            self.training.bytes(device, runs.len(), &capacity.training)?,
+            capacity.scoring.map_or(Ok(0), |extent| self.scoring.bytes(device, runs.len(), &extent))?,
+        ];
+        Ok(parts.into_iter().fold(0, usize::saturating_add))
+    }
+}
+
+impl CompatibleRuns<'_> {
+    /// Room for nearly every step in which `runs` runs each draw `sets` diagrams.
+    fn likely_extent(&self, sets: usize, runs: usize) -> Extent {
+        Extent::of_draws(&self.tokens, sets, runs).carrying_values(self.values_per_set())
+    }
+
+    /// Room for one run's batch of diagrams with these `tokens`.
+    fn extent_of(&self, tokens: &[usize]) -> Extent {
+        Extent::of_draws(tokens, tokens.len(), 1).carrying_values(self.values_per_set())
+    }
+
+    /// Room for every batch that `run` can come to. `worst` gives that of the largest diagrams.
+    fn seeded_capacity(&self, run: &Run, worst: impl Fn(usize) -> Extent) -> Capacity {
+        let of_rows = |rows: &mut dyn Iterator<Item = usize>| {
+            self.extent_of(&Vec::from_iter(rows.map(|row| self.tokens[row])))
+        };
+        let (mut learner, split) = (Learner::new(run, usize::MAX), &run.split);
+        let training = if run.settings.epochs * split.train().len() > MAX_REPLAYED_DIAGRAMS {
+            worst(training_rows(run))
+        } else {
+            let steps = 0..run.settings.epochs * learner.steps_per_epoch();
+            steps
+                .map(|_| of_rows(&mut learner.draw().1.iter().copied()))
+                .fold(Extent::default(), Extent::covering)
+        };
+        let passes = [split.validation(), split.test()].into_iter().flat_map(|rows| {
+            scoring_passes(run, rows.len()).map(move |places| of_rows(&mut places.map(|place| rows[place])))
+        });
+        Capacity { training, scoring: passes.reduce(Extent::covering) }
+    }
+}
+
+fn training_rows(run: &Run) -> usize {
+    run.settings.batch.min(run.split.train().len())
+}
+
+/// `extent` gives the room for the most diagrams that any of `runs` takes at once.
+fn capacity(runs: &[PendingRun], extent: impl Fn(usize) -> Extent) -> Capacity {
+    let most = |rows: fn(&Run) -> usize| runs.iter().map(|own| rows(own.run)).max().unwrap_or(0);
+    let scored = most(|run| scoring_rows(run).min(run.split.validation().len().max(run.split.test().len())));
+    Capacity { training: extent(most(training_rows)), scoring: (scored > 0).then(|| extent(scored)) }
+}
+
+/// The largest count up to `most` that `fits`, or 0. It tries `most` first, which usually does.
+pub(crate) fn largest_fitting(most: usize, fits: impl Fn(usize) -> Result<bool>) -> Result<usize> {
+    let (mut fitting, mut too_many, mut count) = (0, most + 1, most);
+    while count > fitting {
+        *if fits(count)? { &mut fitting } else { &mut too_many } = count;
+        count = fitting.midpoint(too_many);
+    }
+    Ok(fitting)
+}
