@@ -26,6 +26,7 @@ pub mod bench;
 pub mod cli;
 mod config;
 pub mod diagram;
+mod doctor;
 pub mod model;
 mod names;
 mod seed;
@@ -37,6 +38,7 @@ pub mod train;
 
 pub use config::Config;
 pub use diagram::Diagrams;
+pub use doctor::doctor;
 pub use model::{Model, rivals};
 #[doc(inline)]
 pub use ppe_kernels::{

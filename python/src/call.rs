@@ -87,6 +87,15 @@ impl Caller {
         self.send(Some(Message::Warning(text.into())));
     }
 
+    /// As [`Self::warn`], and straight to Python once the call is over, for what outlives it.
+    pub fn warn_at_any_time(&self, text: ppe::Message) {
+        if self.messages.send(Some(Message::Warning(text.clone()))).is_err() {
+            Python::try_attach(|py| {
+                warn(py, [text]).unwrap_or_else(|error| error.write_unraisable(py, None))
+            });
+        }
+    }
+
     fn send(&self, message: Option<Message>) {
         // A caller that has left needs no news.
         let _ = self.messages.send(message);

@@ -40,12 +40,9 @@ impl Placement {
     }
 
     fn open_one(&self, name: &str, caller: &Caller) -> ppe::Result<Device> {
-        let device = name.parse::<DeviceChoice>()?.open()?;
-        // Someone with a card expects `auto` to take it. Anyone else needs no warning.
-        if let Some(reason) = device.fallback_reason().filter(|_| ppe::device::cuda::has_started()) {
-            caller.warn(message!("the GPU is not used: {}", reason));
-        }
-        self.limit(device)
+        let caller = caller.clone();
+        let warn = move |reason: &Error| caller.warn_at_any_time(message!("the GPU is not used: {}", reason));
+        self.limit(name.parse::<DeviceChoice>()?.open()?.on_fallback(warn))
     }
 
     pub fn limit(&self, device: Device) -> ppe::Result<Device> {
@@ -95,17 +92,19 @@ impl Job {
             // An executor's workers open the devices, but checkpoints are named by their kind.
             let needs_none = remote.is_some() && checkpoint.is_none();
             let devices = if needs_none { vec![Device::cpu()] } else { placement.open(caller)? };
-            let place = match remote {
-                Some(_) => format!("{} on an executor's workers", placement.devices.join("; ")),
-                None => devices.iter().map(Device::to_string).collect::<Vec<_>>().join("; "),
-            };
-            let mut trainer = Trainer::on_devices(devices)?
+            let is_remote = remote.is_some();
+            let mut trainer = Trainer::on_devices(devices.clone())?
                 .on_progress(|status| caller.tell(status.fraction, || status.to_string()));
             trainer = checkpoint
                 .map(|own| checkpoints(own, caller))
                 .into_iter()
                 .fold(trainer, Trainer::with_checkpoints);
             let result = work(&mut remote.into_iter().fold(trainer, Trainer::with_executor))?;
+            // By now `auto` may have gone over to the CPU.
+            let place = match is_remote {
+                true => format!("{} on an executor's workers", placement.devices.join("; ")),
+                false => devices.iter().map(Device::to_string).collect::<Vec<_>>().join("; "),
+            };
             // A report that cannot be written must not cost the result.
             let save = |folder| report(&result)?.device(&place).time(start.elapsed()).save(folder);
             if let Some(Err(error)) = folder.map(save) {

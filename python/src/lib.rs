@@ -14,7 +14,6 @@ mod study;
 use std::ffi::OsString;
 
 use ppe::device::cuda::Nvrtc;
-use ppe::device::diagnosis::Diagnosis;
 use pyo3::prelude::*;
 
 /// Runs the `ppe` command, and gives its exit status.
@@ -25,7 +24,7 @@ fn main(py: Python, arguments: Vec<OsString>) -> u8 {
 
 #[pyfunction]
 fn doctor(py: Python) -> PyResult<String> {
-    call::Call::default().run(py, |_| Ok(Diagnosis::run().to_string()))
+    call::Call::default().run(py, |_| Ok(ppe::doctor().to_string()))
 }
 
 #[pymodule]

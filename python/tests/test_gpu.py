@@ -113,3 +113,31 @@ def test_nvrtc_is_found_where_pip_puts_it(driver, folder, loaded_first, emulator
 def test_nvrtc_is_found_beside_pytorch(script, emulator):
     line = nvrtc_line(script, emulator, "13.0")
     assert line.split()[1] == "ok" and "/nvidia/" in line
+
+
+@pytest.mark.parametrize("fault", ["mma", "mma:Readout"])
+def test_on_a_wrong_card_auto_gives_the_cpus_model_and_cuda_refuses(fault, emulator, tmp_path):
+    script = """
+        import sys, warnings
+        import numpy as np, ppe
+        from support import TINY, toy
+
+        X, y = toy(8)
+        make = lambda device: ppe.PPEClassifier(**TINY | {"epochs": 2, "device": device})
+        on_cpu = make("cpu").fit(X, y)
+        on_cpu.save(sys.argv[1])
+        for get in [lambda device: make(device).fit(X, y), lambda device: ppe.load(sys.argv[1], device=device)]:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                model = get("auto")
+                assert all(np.array_equal(model.predict_proba(X), on_cpu.predict_proba(X)) for _ in range(2))
+            print(model.device_.split()[0], [str(own.message) for own in caught])
+            try:
+                get("cuda").predict(X)
+            except RuntimeError as error:
+                print([str(error)])
+    """
+    card = {"LD_LIBRARY_PATH": str(emulator), "PPE_NVRTC": "", "PPE_EMULATOR_FAULT": fault}
+    lines = python(script, tmp_path / "model.safetensors", **card).splitlines()
+    assert [line.startswith("cpu [") and "the GPU is not used" in line for line in lines] == [True, False] * 2
+    assert all(line.count("failed its check") == 1 and "report this message" in line for line in lines)

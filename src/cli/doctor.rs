@@ -10,11 +10,14 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
+    /// Check each GPU's instructions alone, and compile no model's kernels
+    #[arg(long)]
+    quick: bool,
 }
 
 /// Succeeds without a GPU too: the CPU is a device like any other.
 pub fn run(args: &Args) -> Result<()> {
-    let diagnosis = Diagnosis::run();
+    let diagnosis = if args.quick { Diagnosis::run() } else { ppe::doctor() };
     let report =
         if args.json { format!("{:#}", serde_json::json!(diagnosis)) } else { diagnosis.to_string() };
     console::result(report)

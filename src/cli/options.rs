@@ -25,14 +25,15 @@ impl DeviceOptions {
         !matches!(self.device, DeviceChoice::Auto | DeviceChoice::Cpu)
     }
 
-    /// `auto` says which device it took.
+    /// `auto` says which device it took, and warns if it leaves a GPU unused.
     pub fn open(&self) -> Result<Device> {
         let device = self.device.open()?;
         if self.device == DeviceChoice::Auto {
             let hint = if device.is_cuda() { "" } else { "; `ppe doctor` says why no GPU is used" };
             console::note(format_args!("device: {device}{hint}"));
         }
-        Ok(self.limit(device))
+        let warn = |reason: &Error| console::warn(&[format!("the GPU is not used: {reason}")]);
+        Ok(self.limit(device.on_fallback(warn)))
     }
 
     pub fn limit(&self, device: Device) -> Device {

@@ -98,7 +98,9 @@ impl Model {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut tensors = Vec::new();
         for member in 0..self.members() {
-            for (name, Tensor { shape, values }) in self.network.tensors(&self.weights.read(member)?)? {
+            for (name, Tensor { shape, values }) in
+                self.network.tensors(&self.weights.get()?.read(member)?)?
+            {
                 let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
                 tensors.push((format!("members.{member}.{name}"), shape, bytes));
             }

@@ -41,6 +41,8 @@ pub(super) struct Runners {
 struct Runner {
     output: Output,
     small: bool,
+    /// It is of no use once `auto` has gone over to the CPU.
+    on_gpu: bool,
     program: Program,
     result: Var,
     /// The columns of `result` that are not padding.
@@ -81,7 +83,7 @@ impl Model {
             Output::Logits => (network.logits(&mut tape, false)?, network.outputs()),
         };
         tape.output(result)?;
-        Ok((tape.compile(&self.weights)?, result, columns))
+        Ok((tape.compile(self.weights.get()?)?, result, columns))
     }
 
     /// The length of a row of the encodings, or of the predictions.
@@ -119,6 +121,16 @@ impl Runners {
 
     /// Replaces `values` with a row for each diagram: its encoding, or its prediction.
     pub fn infer(
+        &self,
+        (model, output): (&Model, Output),
+        diagrams: &Diagrams,
+        values: &mut Vec<f32>,
+        observer: Observer,
+    ) -> Result<()> {
+        model.device().or_on_cpu(|| self.try_infer((model, output), diagrams, values, observer))
+    }
+
+    fn try_infer(
         &self,
         (model, output): (&Model, Output),
         diagrams: &Diagrams,
@@ -165,7 +177,8 @@ impl Runners {
     }
 
     fn take(&self, model: &Model, output: Output, small: bool) -> Result<Runner> {
-        let mut idle = lock(&self.idle);
+        let (mut idle, on_gpu) = (lock(&self.idle), model.device().is_cuda());
+        idle.retain(|runner| runner.on_gpu == on_gpu);
         if let Some(place) = idle.iter().position(|runner| runner.output == output && runner.small == small) {
             return Ok(idle.swap_remove(place));
         }
@@ -177,6 +190,7 @@ impl Runners {
         Ok(Runner {
             output,
             small,
+            on_gpu,
             program,
             result,
             columns,

@@ -20,6 +20,7 @@ mod set_bodies;
 mod summary;
 mod table;
 mod transformer;
+mod weights;
 mod workspace;
 
 use std::fmt;
@@ -39,11 +40,11 @@ pub(crate) use range::check_range;
 pub use results::{Matrix, Predictions};
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::Moments;
+use weights::MemberWeights;
 pub use workspace::Workspace;
 use workspace::go_on;
 
 use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
-use crate::ops::Weights;
 use crate::task::Scaling;
 use crate::{Device, Diagrams, Error, Result};
 
@@ -69,8 +70,7 @@ use crate::{Device, Diagrams, Error, Result};
 pub struct Model {
     description: Description,
     network: Network,
-    /// One run for each member.
-    weights: Weights,
+    weights: MemberWeights,
     runners: Runners,
 }
 
@@ -143,8 +143,7 @@ impl Model {
     /// `members` holds each member's flat weights.
     pub(crate) fn new(description: Description, members: &[Vec<f32>], device: &Device) -> Result<Self> {
         let network = description.network()?;
-        let weights = Weights::frozen(device, network.parameters(), members.len())?;
-        members.iter().enumerate().try_for_each(|(member, flat)| weights.write(member, flat))?;
+        let weights = MemberWeights::new(device, network.parameters(), members)?;
         Ok(Self { description, network, weights, runners: Runners::default() })
     }
 

@@ -66,7 +66,7 @@ impl Model {
             (results(Output::Encoding)?, self.predictions(results(Output::Logits)?));
         Ok(Workspace {
             model: self,
-            runners: Runners::reserved(self, diagrams, points)?,
+            runners: self.device().or_on_cpu(|| Runners::reserved(self, diagrams, points))?,
             encodings,
             predictions,
         })

@@ -70,6 +70,10 @@ pub trait Executor {
 impl Trainer<'_> {
     /// A worker's part: trains the runs of a parcel from an [`Executor`], and returns the answer.
     pub fn train_parcel(&mut self, parcel: &[u8]) -> Result<Vec<u8>> {
+        self.or_on_cpu(|trainer| trainer.answer(parcel))
+    }
+
+    fn answer(&mut self, parcel: &[u8]) -> Result<Vec<u8>> {
         let (request, data) = WorkRequest::from_bytes(parcel)?;
         let kind = kind_of(&self.devices[0]);
         check_kind(request.kind.as_deref(), &kind)?;

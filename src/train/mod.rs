@@ -142,7 +142,17 @@ impl<'a> Trainer<'a> {
     /// Runs of one shape train together, as many at a time as fit in memory. How they are grouped
     /// changes no bit of any outcome. A run that diverges stops alone, and equal runs train once.
     pub fn train(&mut self, data: &Diagrams, runs: &[Run]) -> Result<Vec<Outcome>> {
-        Scheduler::new(self, Job { data, runs, purpose: &[] }, None)?.finish(runs)
+        self.or_on_cpu(|trainer| {
+            Scheduler::new(trainer, Job { data, runs, purpose: &[] }, None)?.finish(runs)
+        })
+    }
+
+    /// Does `job`, and starts it afresh if `auto` goes over to the CPU, so that no result mixes the two.
+    pub(crate) fn or_on_cpu<T>(&mut self, mut job: impl FnMut(&mut Self) -> Result<T>) -> Result<T> {
+        match &self.devices[..] {
+            [only] => only.clone().or_on_cpu(|| job(self)),
+            _ => job(self),
+        }
     }
 }
 

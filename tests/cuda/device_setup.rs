@@ -92,7 +92,7 @@ impl Machine {
 
     fn doctor(&self, variables: &[(&str, &str)]) -> Report {
         let output = Command::new(env!("CARGO_BIN_EXE_ppe"))
-            .args(["doctor", "--json"])
+            .args(["doctor", "--json", "--quick"])
             .current_dir(&self.home)
             .env_clear()
             .env("HOME", self.home.path())
@@ -111,9 +111,9 @@ impl Machine {
     }
 
     fn cache_entry(&self) -> PathBuf {
-        let entries: Vec<_> = fs::read_dir(self.path(".cache/ppe")).unwrap().collect();
+        let entries: Vec<_> = glob::glob(&self.path(".cache/ppe/*.kernel")).unwrap().collect();
         assert_eq!(entries.len(), 1);
-        entries[0].as_ref().unwrap().path()
+        entries[0].as_ref().unwrap().clone()
     }
 }
 
@@ -226,7 +226,7 @@ fn no_nvrtc() {
 #[test]
 fn too_little_memory() {
     let report = Machine::new().doctor(&[("PPE_EMULATOR_MEMORY_MB", "0")]);
-    report.assert_fault("cuda:0", "cannot allocate 128 bytes", "--device cpu");
+    report.assert_fault("cuda:0", "cannot allocate 1.0 KiB", "--device cpu");
 }
 
 fn install_nvrtc(file: &str) {

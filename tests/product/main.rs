@@ -22,6 +22,8 @@ mod defaults;
 #[cfg(feature = "cli")]
 mod emulated;
 mod explain;
+#[cfg(feature = "cli")]
+mod first_use;
 mod folds;
 mod gpu_buffers;
 mod groups;

@@ -5,10 +5,11 @@ use std::fmt;
 use serde::Serialize;
 
 use super::cuda::cache::Cache;
-use super::cuda::{Card, Launch, Memory, Nvrtc, Source, driver};
+use super::cuda::{Card, Nvrtc, driver};
 use super::{Bytes, Device, cpu_threads};
-use crate::device::or_cpu;
-use crate::{Error, Result};
+use crate::Result;
+
+type Check = fn(&Device) -> Result<()>;
 
 /// The state of one part of the machine.
 ///
@@ -22,7 +23,7 @@ use crate::{Error, Result};
 /// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    /// `cpu`, `driver`, `cuda:N`, `nvrtc` or `cache`.
+    /// `cpu`, `driver`, `cuda:N`, `check`, `nvrtc` or `cache`.
     pub part: String,
     /// Whether the part works.
     pub ok: bool,
@@ -49,15 +50,31 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
-    /// Looks at every device, and compiles and runs a small kernel on each usable GPU.
+    /// Looks at every device, and checks the instructions of each usable GPU. No cached verdict counts.
     pub fn run() -> Self {
-        let auto = Device::auto();
+        Self::with_checks(&[])
+    }
+
+    /// The same, with more work for each usable GPU, whose programs check themselves. Each name
+    /// completes "agrees with the CPU on ...".
+    pub fn with_checks(checks: &[(&str, Check)]) -> Self {
         let mut findings = vec![Finding::new("cpu", describe_cpu())];
 
         let driver = driver::version().and_then(|version| Ok((version, driver::card_count()?)));
         let cards = driver.as_ref().map_or(0, |&(_, count)| count);
         findings.push(Finding::new("driver", driver.map(|(version, _)| format!("supports CUDA {version}"))));
-        findings.extend((0..cards).map(|index| Finding::new(&format!("cuda:{index}"), try_gpu(index))));
+        for index in 0..cards {
+            let (name, opened) = (format!("cuda:{index}"), Device::open(index, None, true));
+            findings.push(Finding::new(&name, opened.clone().and_then(|device| describe_gpu(&device))));
+            let Ok(device) = opened else { continue };
+            findings.extend(checks.iter().map(|(work, check)| {
+                Finding::new(
+                    "check",
+                    check(&device).map(|()| format!("{name} agrees with the CPU on {work}")),
+                )
+            }));
+        }
+        let auto = Device::auto();
 
         // Without a card, neither the compiler nor the cache matters.
         if cards > 0 {
@@ -102,26 +119,8 @@ fn describe_nvrtc_for_first_card() -> Result<String> {
     Ok(Nvrtc::find_for(driver::version()?, Card::query(0)?.capability)?.0.to_string())
 }
 
-fn try_gpu(index: usize) -> Result<String> {
-    let device = Device::cuda(index)?;
-    let gpu = device.require_gpu()?;
-    let text = r#"
-        struct Arguments { unsigned* squares; };
-        extern "C" __global__ void square(const Arguments a) { a.squares[threadIdx.x] = threadIdx.x * threadIdx.x; }
-    "#;
-    let function = gpu.load(&[Source { name: "square".into(), text: text.into() }])?.remove(0);
-    let mut squares = [0u32; 32];
-    let (memory, stream) = (Memory::new(&device, size_of_val(&squares))?, gpu.stream()?);
-    let launch =
-        Launch { function, grid: [1; 3], threads: 32, shared_bytes: 0, arguments: vec![memory.address()] };
-    // SAFETY: the kernel takes one address and writes one word for each of its 32 threads.
-    unsafe { stream.launch(&launch) }?;
-    stream.download(&memory, 0, bytemuck::cast_slice_mut(&mut squares))?;
-    if !squares.into_iter().eq((0..32).map(|lane| lane * lane)) {
-        return Err(Error::device(format!("{device} gave wrong results for a test kernel"))
-            .help(or_cpu("check the card with nvidia-smi")));
-    }
-    let Card { name, capability, multiprocessors, .. } = gpu.card();
+fn describe_gpu(device: &Device) -> Result<String> {
+    let Card { name, capability, multiprocessors, .. } = device.require_gpu()?.card();
     let free = Bytes(device.available_memory()?);
     Ok(format!("{name}, {capability}, {multiprocessors} multiprocessors, {free} free; a test kernel ran"))
 }

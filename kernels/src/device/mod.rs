@@ -4,16 +4,18 @@ mod budget;
 mod choice;
 pub mod cuda;
 pub mod diagnosis;
+mod instructions;
 mod queue;
+mod trust;
 
 use std::{fmt, sync::Arc};
 
 use budget::Budget;
 pub use budget::{Bytes, Reservation};
 pub use choice::DeviceChoice;
-#[doc(hidden)]
 pub use cuda::cache::cache_folder;
 use cudarc::driver::CudaContext;
+use trust::Fallback;
 
 use crate::{Error, Message, Result, flag, message};
 
@@ -39,19 +41,28 @@ use crate::{Error, Message, Result, flag, message};
 pub struct Device {
     gpu: Option<Arc<cuda::Gpu>>,
     budget: Arc<Budget>,
-    fallback_reason: Option<Arc<Error>>,
     queue: Option<queue::Queue>,
+    /// Present if it came from [`Self::auto`].
+    fallback: Option<Arc<Fallback>>,
+    /// Whether known verdicts count for nothing.
+    checks_again: bool,
 }
 
 impl Device {
     /// The CPU.
     pub fn cpu() -> Self {
-        Self { gpu: None, budget: Arc::new(Budget::new(usize::MAX)), fallback_reason: None, queue: None }
+        Self {
+            gpu: None,
+            budget: Arc::new(Budget::new(usize::MAX)),
+            fallback: None,
+            checks_again: false,
+            queue: None,
+        }
     }
 
     /// The GPU with this index, or the reason why it cannot be used. Never falls back to the CPU.
     pub fn cuda(index: usize) -> Result<Self> {
-        Ok(Self { gpu: Some(cuda::Gpu::open(index, None)?), ..Self::cpu() })
+        Self::open(index, None, false)
     }
 
     /// The GPU of a caller's context, for work on its buffers. Kernels are
@@ -66,23 +77,24 @@ impl Device {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn in_context(context: &Arc<CudaContext>) -> Result<Self> {
-        let owner = Some(context).filter(|context| !context.is_primary());
-        Ok(Self { gpu: Some(cuda::Gpu::open(context.ordinal(), owner)?), ..Self::cpu() })
+        Self::open(context.ordinal(), Some(context).filter(|context| !context.is_primary()), false)
     }
 
-    /// The first usable GPU, or else the CPU with a [`fallback_reason`](Self::fallback_reason).
+    fn open(index: usize, owner: Option<&Arc<CudaContext>>, checks_again: bool) -> Result<Self> {
+        let device = Self { gpu: Some(cuda::Gpu::open(index, owner)?), checks_again, ..Self::cpu() };
+        instructions::check(&device).map(|()| device)
+    }
+
+    /// The first usable GPU, or else the CPU with a [`fallback_reason`](Self::fallback_reason). If the
+    /// GPU fails a later [check](Self::check), this device and its clones become the CPU.
     pub fn auto() -> Self {
-        Self::cuda(0).unwrap_or_else(|reason| {
-            let count = cuda::driver::card_count().unwrap_or(0);
-            (1..count)
-                .find_map(|index| Self::cuda(index).ok())
-                .unwrap_or_else(|| Self { fallback_reason: Some(Arc::new(reason)), ..Self::cpu() })
-        })
-    }
-
-    /// Why [`auto`](Self::auto) took the CPU, if it did.
-    pub fn fallback_reason(&self) -> Option<&Error> {
-        self.fallback_reason.as_deref()
+        let others = || (1..cuda::driver::card_count().unwrap_or(0)).find_map(|index| Self::cuda(index).ok());
+        let fallback = Fallback::default();
+        let device = Self::cuda(0).or_else(|reason| others().ok_or(reason)).unwrap_or_else(|reason| {
+            fallback.reason.get_or_init(|| reason);
+            Self::cpu()
+        });
+        Self { fallback: Some(Arc::new(fallback)), ..device }
     }
 
     /// The same device with a new, empty memory account that is limited to `bytes`.
@@ -93,7 +105,7 @@ impl Device {
 
     /// The bytes that are free on the device, or left under the limit if that is less.
     pub fn available_memory(&self) -> Result<usize> {
-        let free = match &self.gpu {
+        let free = match self.gpu() {
             Some(gpu) => gpu.free_memory()?,
             None => free_host_memory(),
         };
@@ -112,23 +124,23 @@ impl Device {
 
     /// Whether this is a GPU.
     pub fn is_cuda(&self) -> bool {
-        self.gpu.is_some()
+        self.gpu().is_some()
     }
 
     /// The GPU, unless this is the CPU.
     pub fn gpu(&self) -> Option<&Arc<cuda::Gpu>> {
-        self.gpu.as_ref()
+        self.gpu.as_ref().filter(|_| self.fallback_reason().is_none())
     }
 
-    #[doc(hidden)]
-    pub fn require_gpu(&self) -> Result<&Arc<cuda::Gpu>> {
-        self.gpu().ok_or_else(|| Error::device("GPU memory was asked of the CPU device"))
+    pub(crate) fn require_gpu(&self) -> Result<&Arc<cuda::Gpu>> {
+        let on_cpu = || Error::device("GPU memory was asked of the CPU device");
+        self.gpu().ok_or_else(|| self.fallback_reason().cloned().unwrap_or_else(on_cpu))
     }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.gpu {
+        match self.gpu() {
             Some(gpu) => write!(f, "{}", gpu.card()),
             None => write!(f, "cpu ({})", cpu_threads()),
         }

@@ -10,12 +10,12 @@ use super::Part;
 use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
 use crate::device::cuda::{Graph, Launch, Memory, Staging, Stream};
-use crate::ops::cuda::{Allocator, Call, Context, PlanLayout, fuse};
+use crate::ops::cuda::{Allocator, Call, Context, Kernel, PlanLayout, fuse};
 use crate::ops::gradient::cuda::GradientBuffers;
 use crate::ops::plan::Plan;
 use crate::ops::weights::cuda::{Store, WeightAddresses};
 use crate::ops::work::Work;
-use crate::ops::{Batch, Extent, Points, Precision, Var, Weights};
+use crate::ops::{Batch, Extent, Parameters, Points, Precision, Var, Weights};
 use crate::{Device, Error, Result};
 
 /// With a slot's number added, this stands in a launch for the address of a caller's buffer. It is
@@ -23,22 +23,23 @@ use crate::{Device, Error, Result};
 const BOUND: u64 = 0x7ff5 << 48;
 
 /// What the launches depend on, beside the work.
-pub(super) struct Setting {
+struct Setting {
     pub multiprocessors: usize,
     pub runs: usize,
     pub capacity: Extent,
+    pub tuned_for: Extent,
     pub weights: WeightAddresses,
 }
 
 /// Allocates the plan, then each slot, then whatever the passes need; and lists the launches,
 /// with the number of those before the pause.
-pub(super) fn lower(
+fn lower(
     work: &[Work],
     slots: &Slots,
     setting: Setting,
     allocator: &mut dyn Allocator,
 ) -> Result<(Vec<Call>, usize, Option<GradientBuffers>)> {
-    let Setting { multiprocessors, runs, capacity, weights } = setting;
+    let Setting { multiprocessors, runs, capacity, tuned_for, weights } = setting;
     let layout = PlanLayout::new(&capacity);
     let plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
@@ -49,8 +50,17 @@ pub(super) fn lower(
     let buffers = slots.shapes.iter().enumerate().map(allocate).collect::<Result<Vec<u64>>>()?;
     let tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();
 
-    let mut context =
-        Context { allocator, multiprocessors, runs, capacity, plan, weights, tensors, gradients: None };
+    let mut context = Context {
+        allocator,
+        multiprocessors,
+        runs,
+        capacity,
+        tuned_for,
+        plan,
+        weights,
+        tensors,
+        gradients: None,
+    };
     let (mut calls, mut pause) = (Vec::new(), 0);
     for (index, work) in work.iter().enumerate() {
         match work {
@@ -65,9 +75,22 @@ pub(super) fn lower(
     Ok((calls, pause, context.gradients))
 }
 
+/// The kernels that a card would run, in order, and the bytes of their buffers. Needs no GPU.
+pub(super) fn dry_run(
+    (work, slots): (&[Work], &Slots),
+    parameters: &Parameters,
+    [multiprocessors, runs]: [usize; 2],
+    capacity: &Extent,
+) -> Result<(Vec<Kernel>, usize)> {
+    let (weights, mut tally) =
+        (WeightAddresses { len: parameters.len() as u64, ..Default::default() }, Tally(0));
+    let setting = Setting { multiprocessors, runs, capacity: *capacity, tuned_for: *capacity, weights };
+    let (calls, ..) = lower(work, slots, setting, &mut tally)?;
+    Ok((calls.into_iter().map(|call| call.kernel).collect(), tally.0))
+}
+
 /// Counts bytes, and allocates nothing.
-#[derive(Default)]
-pub(super) struct Tally(pub usize);
+struct Tally(usize);
 
 impl Allocator for Tally {
     fn uninitialised(&mut self, bytes: usize) -> Result<u64> {
@@ -138,7 +161,7 @@ impl Executor {
         schedule: &Schedule,
         weights: &Weights,
         (store, stream): (&Arc<Store>, &Arc<Stream>),
-        capacity: &Extent,
+        [capacity, tuned_for]: [&Extent; 2],
     ) -> Result<Self> {
         let device = &weights.device;
         let gpu = device.require_gpu()?;
@@ -148,11 +171,12 @@ impl Executor {
             multiprocessors: gpu.multiprocessors(),
             runs: weights.runs,
             capacity: *capacity,
+            tuned_for: *tuned_for,
             weights: store.addresses,
         };
         let (calls, pause, gradients) = lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
         let sources: Vec<_> = calls.iter().map(|call| call.kernel.source.clone()).collect();
-        let functions = gpu.load(&sources)?;
+        let functions = device.load(&sources)?;
         let launches: Vec<Launch> =
             calls.into_iter().zip(functions).map(|(call, f)| call.into_launch(f)).collect();
         let is_fixed = !launches.is_empty() && !schedule.slots.bound.contains(&true);
@@ -184,8 +208,8 @@ impl Executor {
 
 impl Drop for Executor {
     fn drop(&mut self) {
-        // Queued work may still use the buffers. An error here has no one left to hear it.
-        let _ = self.stream.synchronize();
+        // Queued work may still use the buffers.
+        self.stream.settle();
     }
 }
 

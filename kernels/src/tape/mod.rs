@@ -30,6 +30,7 @@
 //! ```
 
 mod buffers;
+mod check;
 mod cpu;
 mod cuda;
 mod parts;
@@ -44,7 +45,6 @@ use schedule::{Schedule, Slots};
 pub use weight_map::WeightMap;
 
 pub use crate::ops::cuda::Kernel;
-use crate::ops::weights::cuda::WeightAddresses;
 use crate::ops::{AdamW, Extent, Gradients, Op, Param, Parameters, Precision, Recording, Rows, Var, Weights};
 use crate::{Device, Error, Result};
 
@@ -79,6 +79,8 @@ const MAX_INPUT_COLUMNS: usize = 1 << 20;
 pub struct Tape {
     recording: Recording,
     inputs: Vec<Var>,
+    /// Of each op, with its type's name.
+    results: Vec<(Var, &'static str)>,
     /// Present once the backward pass has been recorded.
     gradients: Option<Gradients>,
     /// Parameters with a factor of the rate of their own.
@@ -101,6 +103,7 @@ impl Tape {
         Self {
             recording: Recording::new(parameters, training),
             inputs: Vec::new(),
+            results: Vec::new(),
             gradients: None,
             paces: Vec::new(),
             learns: false,
@@ -167,7 +170,8 @@ impl Tape {
     /// Records `op` and returns its result.
     pub fn apply(&mut self, op: impl Op) -> Result<Var> {
         self.expect_open()?;
-        op.record(&mut self.recording)
+        let name = std::any::type_name_of_val(&op);
+        op.record(&mut self.recording).inspect(|&result| self.results.push((result, name)))
     }
 
     /// Keeps `var` for [`Program::read`]. The memory of other tensors is reused within a step.
@@ -272,12 +276,8 @@ impl Tape {
 
     fn dry_run(&self, multiprocessors: usize, runs: usize, extent: &Extent) -> Result<(Vec<Kernel>, usize)> {
         self.expect_kernels()?;
-        let weights = WeightAddresses { len: self.recording.parameters.len() as u64, ..Default::default() };
-        let (setting, mut tally) =
-            (cuda::Setting { multiprocessors, runs, capacity: *extent, weights }, cuda::Tally(0));
-        let (calls, ..) =
-            cuda::lower(&self.recording.work, &Slots::assign(&self.recording), setting, &mut tally)?;
-        Ok((calls.into_iter().map(|call| call.kernel).collect(), tally.0))
+        let Recording { work, parameters, .. } = &self.recording;
+        cuda::dry_run((work, &Slots::assign(&self.recording)), parameters, [multiprocessors, runs], extent)
     }
 
     /// Makes the program that runs this tape on `weights`, on their device.

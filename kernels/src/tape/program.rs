@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::buffers::Access;
 use super::schedule::Schedule;
-use super::{Buffers, Part, cpu, cuda};
+use super::{Buffers, Part, check, cpu, cuda};
 use crate::device::cuda::Stream;
 use crate::ops::plan::Plan;
 use crate::ops::{Batch, Extent, Store, Var, Weights};
@@ -92,6 +92,8 @@ pub struct Program {
     weights: Weights,
     plan: Plan,
     capacity: Extent,
+    /// In a check, the capacity of the program whose kernels this one runs.
+    stands_in_at: Option<Extent>,
     executor: Option<Box<dyn Executor>>,
     /// Takes the place of the weights' own.
     stream: Option<Arc<Stream>>,
@@ -102,7 +104,21 @@ pub struct Program {
 impl Program {
     pub(super) fn new(schedule: Schedule, weights: &Weights) -> Self {
         let (plan, capacity) = (Plan::default(), Extent::default());
-        Self { schedule, weights: weights.clone(), plan, capacity, executor: None, stream: None, ran: None }
+        Self {
+            schedule,
+            weights: weights.clone(),
+            plan,
+            capacity,
+            stands_in_at: None,
+            executor: None,
+            stream: None,
+            ran: None,
+        }
+    }
+
+    /// A program for small batches, with the kernels that `schedule` has at `capacity`.
+    pub(super) fn standing_in(schedule: Schedule, weights: &Weights, capacity: &Extent) -> Self {
+        Self { stands_in_at: Some(*capacity), ..Self::new(schedule, weights) }
     }
 
     /// Makes room for batches up to `extent`, and compiles the kernels. Unloads the batch.
@@ -324,12 +340,16 @@ impl Program {
         // The old buffers go first, so that both are never held at once.
         self.synchronize()?;
         (self.executor, self.capacity) = (None, Extent::default());
-        let Self { schedule, weights, stream, .. } = self;
+        let Self { schedule, weights, stream, stands_in_at, .. } = self;
         self.executor = Some(match &weights.store {
             Store::Cpu(store) => Box::new(cpu::Executor::new(schedule, weights, store, &capacity)?),
             Store::Cuda(store) => {
                 let stream = stream.as_ref().unwrap_or(&store.stream);
-                Box::new(cuda::Executor::new(schedule, weights, (store, stream), &capacity)?)
+                let tuned_for = match stands_in_at {
+                    Some(checked) => checked,
+                    None => check::check(schedule, weights, &capacity).map(|()| &capacity)?,
+                };
+                Box::new(cuda::Executor::new(schedule, weights, (store, stream), [&capacity, tuned_for])?)
             }
         });
         self.capacity = capacity;

@@ -1,15 +1,17 @@
 //! A finished tape: its work in order, and the buffers that its tensors share.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Tape;
 use super::parts::{Part, tensors_of, uses};
 use crate::ops::work::{Pass, Work};
 use crate::ops::{Check, Gradients, Recording, Var};
 
+#[derive(Clone)]
 pub(super) struct Schedule {
-    pub work: Vec<Work>,
-    pub checks: Vec<Check>,
+    pub work: Arc<[Work]>,
+    pub checks: Arc<[Check]>,
     pub slots: Slots,
     /// The tensors that the caller may read or write.
     pub kept: Vec<Var>,
@@ -17,18 +19,32 @@ pub(super) struct Schedule {
     pub gradients: Option<Gradients>,
     /// By tensor id: whether the forward part uses it, and whether the backward part does.
     uses: Vec<[bool; 2]>,
+    /// Of each op, with its type's name.
+    pub results: Vec<(Var, &'static str)>,
+    /// Whether it ends with the optimiser's step.
+    pub learns: bool,
 }
 
 impl Schedule {
     pub fn new(tape: Tape) -> Self {
-        let Tape { recording, inputs, gradients, .. } = tape;
+        let Tape { recording, inputs, results, gradients, learns, .. } = tape;
         let mut slots = Slots::assign(&recording);
         for var in gradients.iter().flat_map(Pass::tensors).flatten() {
             slots.in_table[slots.of_tensor[var.id]] = true;
         }
         let kept = recording.tensors.iter().filter(|tensor| tensor.kept).map(|tensor| tensor.var).collect();
         let uses = uses(&recording.work, slots.pause.unwrap_or(usize::MAX), recording.tensors.len());
-        Self { work: recording.work, checks: recording.checks, slots, kept, inputs, gradients, uses }
+        Self {
+            work: recording.work.into(),
+            checks: recording.checks.into(),
+            slots,
+            kept,
+            inputs,
+            results,
+            gradients,
+            learns,
+            uses,
+        }
     }
 
     /// The numbers of the pieces of work in `part`.
@@ -59,6 +75,7 @@ impl Schedule {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Slots {
     /// For each buffer, a tensor of its shape.
     pub shapes: Vec<Var>,

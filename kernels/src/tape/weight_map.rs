@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffers::{Access, Loan};
 use super::program::Gradient;
@@ -10,7 +10,7 @@ use super::{Program, Readable, Writable};
 use crate::device::cuda::{Launch, Memory, Stream};
 use crate::ops::cuda::Functor;
 use crate::ops::{Precision, Store, Weights};
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
 const THREADS: usize = 256;
 
@@ -49,6 +49,30 @@ impl Kernels {
     }
 }
 
+/// The check on first use. Each value is its own place, in tensors that lie end to end.
+fn check(device: &Device, launches: [&Launch; 2], places: &[u32], len: usize) -> Result<()> {
+    let (stream, mut flat) = (device.require_gpu()?.stream()?, vec![0; len]);
+    places.iter().for_each(|&place| flat[place as usize] = place);
+    for (launch, [given, wanted], to_flat) in
+        [(launches[0], [places, &flat], true), (launches[1], [&flat, places], false)]
+    {
+        let mut found = vec![0; wanted.len()];
+        let [from, to] = [given, &found].map(|values| Memory::holding(device, &stream, cast_slice(values)));
+        let (from, to, mut launch) = (from?, to?, launch.clone());
+        let [tensors, flat] = if to_flat { [&from, &to] } else { [&to, &from] }.map(Memory::address);
+        let starts = [&[0], &launch.arguments[1..launch.arguments.len() - 1]].concat();
+        launch.arguments.extend([flat, 0].into_iter().chain(starts.iter().map(|start| tensors + 4 * start)));
+        launch.grid[1] = 1;
+        // SAFETY: the fields follow `MapWeights`, for one run, and the download waits.
+        unsafe { stream.launch(&launch) }?;
+        stream.download(&to, 0, cast_slice_mut(&mut found))?;
+        if found != wanted {
+            return Err(Error::device("moving the weights gives other values than on the CPU"));
+        }
+    }
+    Ok(())
+}
+
 impl WeightMap {
     /// `places` has, for each tensor, the offset of each of its values in a run's flat weights.
     pub fn new(weights: &Weights, places: Vec<Vec<u32>>) -> Result<Self> {
@@ -63,16 +87,21 @@ impl WeightMap {
                 let ends =
                     (1..=places.len()).map(|end| places[..end].iter().map(Vec::len).sum::<usize>() as u64);
                 let known: Vec<u64> = [table.address()].into_iter().chain(ends).collect();
-                let load = |to_flat: bool| {
+                let call = |to_flat: bool| {
                     let fields = [known.clone(), vec![0; 2 + places.len()]].concat();
                     let functor =
                         Functor::new("weight_map.cu", "MapWeights", &[&places.len(), &to_flat], fields);
-                    let launch =
-                        functor.call([all.len().div_ceil(THREADS), weights.runs], THREADS, 1, 0).load(gpu);
-                    launch.map(|launch| Launch { arguments: known.clone(), ..launch })
+                    functor.call([all.len().div_ceil(THREADS), weights.runs], THREADS, 1, 0)
                 };
+                let calls = [true, false].map(call);
+                let sources = calls.each_ref().map(|call| call.kernel.source.clone());
+                let [to_flat, from_flat] = calls.map(|call| {
+                    call.load(&weights.device).map(|launch| Launch { arguments: known.clone(), ..launch })
+                });
+                let (to_flat, from_flat) = (to_flat?, from_flat?);
+                weights.device.check(sources, |own| check(own, [&to_flat, &from_flat], &all, len))?;
                 let stream = Arc::clone(&store.stream);
-                Some(Kernels { stream, to_flat: load(true)?, from_flat: load(false)?, _places: table })
+                Some(Kernels { stream, to_flat, from_flat, _places: table })
             }
             _ => None,
         };

@@ -2,12 +2,13 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
-use super::load;
-use crate::device::cuda::{Gpu, Launch, Memory, Stream};
-use crate::diagram::Preparation;
+use super::{gpu_of, load};
+use crate::device::cuda::{Launch, Memory, Stream};
+use crate::diagram::{Channels, Preparation};
 use crate::ops::{Point, Points, Set};
-use crate::{Error, Model, Result};
+use crate::{Device, Error, Model, Result};
 
+pub(super) const SOURCE: &str = include_str!("map_points.cu");
 /// As in `map_points.cu`.
 const THREADS: u32 = 128;
 /// Kernels number their blocks with signed 32-bit integers, and the points with unsigned ones.
@@ -16,7 +17,7 @@ const MAX_COUNT: usize = i32::MAX as usize;
 /// What `map_points.cu` says of a diagram.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-struct Size {
+pub(super) struct Size {
     first: u32,
     kept: u32,
     fault: u32,
@@ -36,28 +37,38 @@ pub(super) struct Input {
     sizes: Vec<Size>,
 }
 
+/// The kernel for one preparation, and the tables that it reads.
+pub(super) fn map_launch(
+    device: &Device,
+    stream: &Stream,
+    preparation: &Preparation,
+    channels: &Channels,
+) -> Result<(Launch, [Memory; 2])> {
+    let flat = preparation.flat(channels)?;
+    let tables = [
+        Memory::holding(device, stream, cast_slice(&flat.maps))?,
+        Memory::holding(device, stream, cast_slice(&flat.quantiles))?,
+    ];
+    let rules = [flat.maps.len(), flat.keeps_diagonal.into(), flat.max_points.unwrap_or(usize::MAX)];
+    let fields = [
+        &[0; 6][..],
+        &tables.each_ref().map(Memory::address),
+        &rules.map(|rule| rule as u64),
+        &[flat.limit.to_bits()],
+    ];
+    let launch = load(gpu_of(device)?, "ppe_MapPoints", SOURCE, THREADS, fields.concat())?;
+    Ok((Launch { shared_bytes: 4 * THREADS, ..launch }, tables))
+}
+
 impl Input {
-    pub fn new(model: &Model, gpu: &Gpu, stream: &Stream) -> Result<Self> {
+    pub fn new(model: &Model, stream: &Stream) -> Result<Self> {
         let (device, mut maps, mut map_of) = (model.device(), Vec::new(), Vec::new());
         for (member, own) in model.description.members.iter().enumerate() {
             map_of.push(map_of.get(model.first_alike(member)).copied().unwrap_or(maps.len()));
             if map_of[member] < maps.len() {
                 continue;
             }
-            let flat = own.preparation.flat(model.channels())?;
-            let tables = [
-                Memory::holding(device, stream, cast_slice(&flat.maps))?,
-                Memory::holding(device, stream, cast_slice(&flat.quantiles))?,
-            ];
-            let rules = [flat.maps.len(), flat.keeps_diagonal.into(), flat.max_points.unwrap_or(usize::MAX)];
-            let fields = [
-                &[0; 6][..],
-                &tables.each_ref().map(Memory::address),
-                &rules.map(|rule| rule as u64),
-                &[flat.limit.to_bits()],
-            ];
-            let launch = load(gpu, "ppe_MapPoints", include_str!("map_points.cu"), THREADS, fields.concat())?;
-            maps.push((Launch { shared_bytes: 4 * THREADS, ..launch }, tables));
+            maps.push(map_launch(device, stream, &own.preparation, model.channels())?);
         }
         let (points, device_sizes) = (Points::uninitialised(device, 1)?, Memory::new(device, 0)?);
         Ok(Self { maps, map_of, points, device_sizes, sizes: Vec::new() })

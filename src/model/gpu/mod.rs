@@ -1,5 +1,6 @@
 //! A model's calls on a caller's own stream and buffers.
 
+mod check;
 mod input;
 
 use std::fmt;
@@ -17,8 +18,9 @@ use crate::model::rivals::Method;
 use crate::ops::{Batch, Precision, Step, TILE_ROWS, Var};
 use crate::tape::Program;
 use crate::task::MAX_VALUE;
-use crate::{Error, Result};
+use crate::{Device, Error, Result};
 
+const COLLECT_SOURCE: &str = include_str!("collect.cu");
 /// As in `collect.cu`.
 const COLLECT_THREADS: u32 = 64;
 
@@ -132,10 +134,9 @@ impl Model {
             )
             .help("use Model::workspace or Model::encode"));
         }
-        let gpu = self.device().gpu().ok_or_else(|| {
-            Error::input("the model is on the CPU").help("load it on Device::in_context(stream.context())")
-        })?;
+        let gpu = gpu_of(self.device())?;
         let own = Arc::new(Stream::borrowed(gpu, stream)?);
+        check::map_points(self.device())?;
         let targets = self.description.members.iter().flat_map(|member| &member.scaling.targets);
         let scales: Vec<_> = targets.map(|scale| [scale.origin, scale.unit]).collect();
         let scales = Memory::holding(self.device(), &own, cast_slice(&scales))?;
@@ -148,14 +149,14 @@ impl Model {
             let sizes = [self.members(), result.cols(), columns, usize::from(output == Output::Logits)];
             let fields =
                 [&[0; 3][..], &sizes.map(|size| size as u64), &[scales.address(), MAX_VALUE.to_bits()]];
-            let collect =
-                load(gpu, "ppe_Collect", include_str!("collect.cu"), COLLECT_THREADS, fields.concat())?;
+            let collect = load(gpu, "ppe_Collect", COLLECT_SOURCE, COLLECT_THREADS, fields.concat())?;
+            check::collect(self, output, &collect, result.cols())?;
             Ok(End { program, result, collect })
         };
         Ok(GpuWorkspace {
             model: self,
             callers: Arc::clone(stream),
-            input: Input::new(self, gpu, &own)?,
+            input: Input::new(self, &own)?,
             ends: [end(Output::Encoding)?, end(Output::Logits)?],
             stream: own,
             batch: Batch::new(),
@@ -205,7 +206,7 @@ impl GpuWorkspace<'_> {
         self.model.find_covariates(*covariates, &mut self.covariates)?;
 
         // cudarc's calls would leave its context current.
-        let _bound = self.model.device().require_gpu()?.bind()?;
+        let _bound = gpu_of(self.model.device())?.bind()?;
         // Each guard makes the stream wait for the buffer's last use, and records this one when dropped.
         let stream = Arc::clone(&self.callers);
         let inputs = [points.device_ptr(&stream), channels.device_ptr(&stream), offsets.device_ptr(&stream)];
@@ -248,6 +249,12 @@ impl GpuWorkspace<'_> {
         }
         rows.len()
     }
+}
+
+fn gpu_of(device: &Device) -> Result<&Arc<Gpu>> {
+    device.gpu().ok_or_else(|| {
+        Error::input("the model is on the CPU").help("load it on Device::in_context(stream.context())")
+    })
 }
 
 impl fmt::Debug for GpuWorkspace<'_> {

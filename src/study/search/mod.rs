@@ -115,7 +115,8 @@ impl Search {
     /// Chooses a trial for each fold and tests it there, and chooses one for the final model.
     /// `config` gives all that the space does not.
     pub fn run(&self, trainer: &mut Trainer, data: &Diagrams, config: &Config) -> Result<Findings> {
-        Ok(self.run_as(trainer, data, config, None)?.expect("only a shard leaves work to others"))
+        let findings = trainer.or_on_cpu(|trainer| self.run_as(trainer, data, config, None))?;
+        Ok(findings.expect("only a shard leaves work to others"))
     }
 
     /// Does one shard's part of the training, beside other processes whose trainers have the same
@@ -151,7 +152,7 @@ impl Search {
         config: &Config,
         shard: Shard,
     ) -> Result<()> {
-        self.run_as(trainer, data, config, Some(shard)).map(drop)
+        trainer.or_on_cpu(|trainer| self.run_as(trainer, data, config, Some(shard))).map(drop)
     }
 
     /// A shard has no findings.

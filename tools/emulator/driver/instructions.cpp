@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "block.h"
+#include "faults.h"
 
 namespace emulator {
 
@@ -109,7 +110,17 @@ template <bool TRANSPOSED> static void load_blocks(const Operands& operands, int
     for (int block = 0; block < blocks; block++) distribute<TRANSPOSED>(operands, operands.row + 8 * block, block);
 }
 
+__attribute__((noinline)) static void plant(Instruction instruction, Operands& operands) {
+    const bool is_product = instruction == Instruction::mma_k16 || instruction == Instruction::mma_k8;
+    for (int lane = 0; lane < LANES; lane++) {
+        if (planted == Fault::mma && is_product) std::swap(operands.a[lane][1], operands.a[lane][instruction == Instruction::mma_k16 ? 2 : 0]);
+        if (planted == Fault::ldmatrix && !(lane & 8)) std::swap(operands.row[lane], operands.row[lane + 8]);
+        for (int part = 0; part < 4 && planted == Fault::rounding && is_product; part++) ((unsigned*)operands.result[lane])[part] &= ~7u;
+    }
+}
+
 void execute(Instruction instruction, Operands& operands) {
+    if (planted != Fault::none) plant(instruction, operands);
     switch (instruction) {
         case Instruction::mma_k16: return multiply<2>(operands);
         case Instruction::mma_k8: return multiply<1>(operands);
@@ -160,13 +171,21 @@ static float wrap_angle(float x) {
     return (turns - std::rint(turns)) * (2 * M_PI);
 }
 
+// `reach` is the size that the error is a share of.
+static float approximate(float y, float reach) {
+    if (planted != Fault::rounding || !std::isfinite(y)) return y;
+    return y + reach * (int(__builtin_bit_cast(unsigned, y) * 2654435761u) * 0x1p-31f) * 0x1p-18f;
+}
+
+static float approximate(float y) { return approximate(y, y); }
+
 // Masked scores are common, and libm is slow to report an underflow.
-float fast_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }
-float fast_log2(float x) { return std::log2(flush(x)); }
-float fast_reciprocal(float x) { return flush(1 / flush(x)); }
-float fast_rsqrt(float x) { return 1 / std::sqrt(flush(x)); }
-float fast_sqrt(float x) { return std::sqrt(flush(x)); }
-float fast_sin(float x) { return std::sin(wrap_angle(x)); }
-float fast_cos(float x) { return std::cos(wrap_angle(x)); }
+float fast_exp2(float x) { return x < -126 ? 0 : approximate(planted == Fault::ex2 ? std::exp(x) : std::exp2(x)); }
+float fast_log2(float x) { return approximate(std::log2(flush(x)), 1); }
+float fast_reciprocal(float x) { return approximate(flush(1 / flush(x))); }
+float fast_rsqrt(float x) { return approximate(1 / std::sqrt(flush(x))); }
+float fast_sqrt(float x) { return approximate(std::sqrt(flush(x))); }
+float fast_sin(float x) { return approximate(std::sin(wrap_angle(x)), 1); }
+float fast_cos(float x) { return approximate(std::cos(wrap_angle(x)), 1); }
 
 }  // namespace emulator

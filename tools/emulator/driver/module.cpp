@@ -4,6 +4,7 @@
 #include "allocations.h"
 #include "block.h"
 #include "cubin.h"
+#include "faults.h"
 #include "stream.h"
 
 namespace emulator {
@@ -50,6 +51,7 @@ API cuModuleLoadData(void** module, const char* image) try {
 API cuModuleGetFunction(void** function, void* module, const char* name) try {
     const char* defined = Handles<Kernel>::get(module)->entry->name;
     if (strcmp(name, defined)) throw Failure{NOT_FOUND, text("the module defines %s, not %s", defined, name)};
+    if (fault_in(name) == Fault::load) throw Failure{INVALID_IMAGE};
     *function = module;
     return SUCCESS;
 } END
@@ -91,6 +93,9 @@ static void check_limits(const Launch& launch, const Kernel& kernel) {
 }
 
 static void run_kernel(const Launch& launch, Kernel& kernel) try {
+    planted = fault_in(launch.entry->name);
+    if (planted == Fault::idle) return;
+    if (planted == Fault::crash) throw Failure{ILLEGAL_INSTRUCTION, "a planted fault"};
     run_grid(launch, kernel.launches++);
     // Any word of the parameters may point into a buffer.
     const void* const* words = (const void* const*)launch.parameters.data();

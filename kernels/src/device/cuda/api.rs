@@ -4,9 +4,10 @@
 //! functions are therefore looked up here, with cudarc's types.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::{env, fmt, ptr};
+use std::{env, fmt, fs, ptr};
 
 use cudarc::driver::sys::*;
 use libloading::Library;
@@ -69,6 +70,7 @@ functions! {
     cuDeviceGetCount(count: *mut c_int);
     cuDeviceGet(device: *mut CUdevice, index: c_int);
     cuDeviceGetName(name: *mut c_char, capacity: c_int, device: CUdevice);
+    cuDeviceGetUuid_v2(uuid: *mut CUuuid, device: CUdevice);
     cuDeviceGetAttribute(value: *mut c_int, which: CUdevice_attribute, device: CUdevice);
     cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
     cuCtxGetCurrent(context: *mut CUcontext);
@@ -141,6 +143,11 @@ impl Api {
     pub(super) fn file(&self) -> Option<PathBuf> {
         library_of(self.cuInit? as *const c_void)
     }
+}
+
+/// Patch releases of a library report one version, so its file's size and date tell them apart.
+pub(super) fn build_of(library: &Path) -> impl Hash + use<> {
+    fs::metadata(library).map(|file| (file.len(), file.modified().ok())).ok()
 }
 
 /// The file of the loaded library that has this function.

@@ -2,6 +2,7 @@
 //!
 //! An entry is a cubin followed by a checksum of that cubin and its key.
 
+use std::hash::Hash;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -26,6 +27,15 @@ pub(in crate::device) struct Cache {
 impl Cache {
     pub(in crate::device) fn from_environment() -> Self {
         Self { folder: cache_folder() }
+    }
+
+    pub(super) fn within(&self, name: &str) -> Self {
+        Self { folder: self.folder.as_ref().map(|folder| folder.join(name)) }
+    }
+
+    pub(super) fn clear(&self) {
+        // A folder that stays costs nothing but a check that is not repeated.
+        let _ = self.folder.as_ref().map(fs::remove_dir_all);
     }
 
     pub(super) fn read(&self, key: u128) -> Option<Vec<u8>> {
@@ -56,6 +66,12 @@ impl Cache {
         fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
         Ok(folder)
     }
+}
+
+pub(super) fn key_of(value: impl Hash) -> u128 {
+    let mut hash = Xxh3::new();
+    value.hash(&mut hash);
+    hash.digest128()
 }
 
 fn entry_path(folder: &Path, key: u128) -> PathBuf {

@@ -10,10 +10,11 @@ use std::{fmt, io, iter, ptr};
 use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUfunction_attribute::*, CUstreamCaptureMode};
 
-use super::api::Api;
-use super::cache::Cache;
+use super::api::{Api, build_of};
+use super::cache::{Cache, key_of};
 use super::driver;
-use super::{Capability, Card, Nvrtc, Source, Stream};
+use super::verdicts::Verdicts;
+use super::{Capability, Card, Nvrtc, SOURCE_HASH, Source, Stream};
 use crate::device::or_cpu;
 use crate::sync::lock;
 use crate::{Error, Result};
@@ -82,6 +83,7 @@ pub struct Gpu {
     nvrtc: Nvrtc,
     target: Capability,
     cache: Cache,
+    pub(in crate::device) verdicts: Verdicts,
     kernels: Mutex<HashMap<Source, Arc<Kernel>>>,
 }
 
@@ -113,15 +115,20 @@ impl Gpu {
             return Err(Error::device(format!("{card} is too old: the kernels need {}", Capability::OLDEST))
                 .help(or_cpu("take an RTX 30 series, an A100 or a later card")));
         }
-        let (nvrtc, target) = Nvrtc::find_for(driver::version()?, card.capability)?;
-        let api = driver::start()?;
+        let (api, version) = (driver::start()?, driver::version()?);
+        let (nvrtc, target) = Nvrtc::find_for(version, card.capability)?;
         if owner.is_none() {
             // SAFETY: the handle came from the driver. The context is never released, so it outlives all uses.
             unsafe { api.cuDevicePrimaryCtxRetain(&mut context, card.handle) }
                 .or_error(format_args!("open {card}"))?;
         }
         let (cache, kernels, _owner) = (Cache::from_environment(), Mutex::default(), owner.cloned());
-        let gpu = Arc::new(Self { api, card, context, _owner, nvrtc, target, cache, kernels });
+        let mut uuid = sys::CUuuid { bytes: [0; 16] };
+        // SAFETY: the handle came from the driver, and `uuid` outlives the call.
+        unsafe { api.cuDeviceGetUuid_v2(&mut uuid, card.handle) }.or_error("name the GPU")?;
+        let driver = (version.to_string(), api.file().as_deref().map(build_of));
+        let verdicts = Verdicts::new(&cache, (uuid.bytes, driver, nvrtc.fingerprint(target), SOURCE_HASH));
+        let gpu = Arc::new(Self { api, card, context, _owner, nvrtc, target, cache, verdicts, kernels });
         opened.insert(key, Arc::clone(&gpu));
         Ok(gpu)
     }
@@ -196,7 +203,7 @@ impl Gpu {
     }
 
     fn build(&self, source: &Source) -> Result<Function> {
-        let key = self.nvrtc.fingerprint(source, self.target);
+        let key = key_of((self.nvrtc.fingerprint(self.target), source));
         if let Some(function) = self.cache.read(key).and_then(|cubin| self.load_cubin(source, &cubin).ok()) {
             return Ok(function);
         }

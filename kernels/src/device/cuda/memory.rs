@@ -44,7 +44,7 @@ impl Memory {
         Ok(Self { gpu, address, len: bytes, _reservation: reservation })
     }
 
-    #[doc(hidden)]
+    /// Allocates a copy of `contents`, and waits for `stream` to upload it.
     pub fn holding(device: &Device, stream: &Stream, contents: &[u8]) -> Result<Self> {
         let memory = Self::new(device, contents.len())?;
         stream.upload(&memory, 0, contents).map(|()| memory)

@@ -14,6 +14,7 @@ mod memory;
 mod nvrtc;
 mod staging;
 mod stream;
+mod verdicts;
 
 /// The version of cudarc whose contexts, streams and buffers this crate takes.
 pub use cudarc;
@@ -21,7 +22,6 @@ pub use driver::{Capability, Card, Version, has_started};
 pub use gpu::{Bound, Function, Gpu};
 pub use graph::Graph;
 pub use memory::Memory;
-#[doc(hidden)]
 pub use nvrtc::SOURCE_HASH;
 pub use nvrtc::{Compiled, Nvrtc, Resources, Source};
 pub use staging::Staging;

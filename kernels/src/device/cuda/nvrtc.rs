@@ -4,15 +4,14 @@
 //! that suits the driver. The functions are therefore looked up here, with cudarc's types.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::hash::Hash;
 use std::path::{Path, PathBuf};
-use std::{error::Error as _, fmt, fs, mem::ManuallyDrop, ptr};
+use std::{error::Error as _, fmt, mem::ManuallyDrop, ptr};
 
 use cudarc::nvrtc::sys::nvrtcProgram;
 use libloading::Library;
-use xxhash_rust::xxh3::Xxh3;
 
-use super::api::library_of;
+use super::api::{build_of, library_of};
+use super::cache::key_of;
 use super::{Capability, Version};
 use crate::{Error, Result};
 
@@ -234,13 +233,9 @@ impl Nvrtc {
         Ok(Compiled { cubin, log })
     }
 
-    /// A hash of everything that decides the cubin.
-    pub(super) fn fingerprint(&self, source: &Source, target: Capability) -> u128 {
-        // Patch releases report the same version, so the file's size and date tell them apart.
-        let build = fs::metadata(&self.file).map(|file| (file.len(), file.modified().ok())).ok();
-        let mut hash = Xxh3::new();
-        (KERNEL_HASH, source, self.options(target), self.version.to_string(), build).hash(&mut hash);
-        hash.digest128()
+    /// All that decides a cubin, beside its source.
+    pub(super) fn fingerprint(&self, target: Capability) -> u128 {
+        key_of((KERNEL_HASH, self.options(target), self.version.to_string(), build_of(&self.file)))
     }
 
     fn options(&self, target: Capability) -> Vec<String> {

@@ -238,6 +238,14 @@ impl Stream {
             .or_error("finish the work on the GPU")
     }
 
+    /// Waits before buffers are freed. A wait would spoil its owner's capture, and the driver lets earlier
+    /// work finish anyway. An error here has no one left to hear it.
+    pub(crate) fn settle(&self) {
+        if self.is_capturing().is_ok_and(|is_capturing| !is_capturing) {
+            let _ = self.synchronize();
+        }
+    }
+
     /// Enqueues one kernel.
     ///
     /// # Safety

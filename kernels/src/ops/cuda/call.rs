@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::Result;
-use crate::device::cuda::{Function, Gpu, Launch, Source};
+use crate::device::cuda::{Function, Launch, Source};
 use crate::ops::Var;
+use crate::{Device, Result};
 
 /// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
 pub(crate) struct Functor {
@@ -77,8 +77,8 @@ pub(crate) struct Call {
 
 impl Call {
     /// Compiles a kernel that is no part of a program.
-    pub fn load(self, gpu: &Gpu) -> Result<Launch> {
-        let function = gpu.load(std::slice::from_ref(&self.kernel.source))?.swap_remove(0);
+    pub fn load(self, device: &Device) -> Result<Launch> {
+        let function = device.load(std::slice::from_ref(&self.kernel.source))?.swap_remove(0);
         Ok(self.into_launch(function))
     }
 

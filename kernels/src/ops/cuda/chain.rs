@@ -17,8 +17,10 @@ pub(crate) fn fuse(chain: &Chain, context: &Context) -> Call {
     // Tall blocks reuse the weights; short ones spread a small batch over the card. A row's bits
     // are the same either way.
     let tallest = if warps > 8 { 2 } else { TILE_ROWS / BAND_ROWS };
-    let fills_card =
-        |&bands: &usize| rows / (bands * BAND_ROWS) * warps >= BUSY_WARPS * context.multiprocessors;
+    let fills_card = |&bands: &usize| {
+        context.tuned_for.rows(chain.rows) / (bands * BAND_ROWS) * warps
+            >= BUSY_WARPS * context.multiprocessors
+    };
     let bands = [4, 2].into_iter().filter(|&bands| bands <= tallest).find(fills_card).unwrap_or(1);
     let block_rows = bands * BAND_ROWS;
     let prefetch = warps.min(if bands == 1 && warps <= 8 { 4 } else { 2 });

@@ -40,6 +40,8 @@ pub(crate) struct Context<'a> {
     /// The runs of the group, of which `capacity.runs` take part in a step.
     pub runs: usize,
     pub capacity: Extent,
+    /// The capacity that the kernels are chosen for. Only in a check is it another one.
+    pub tuned_for: Extent,
     pub plan: PlanAddresses,
     pub weights: WeightAddresses,
     /// The address of each tensor, by its id.

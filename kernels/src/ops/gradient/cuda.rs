@@ -151,12 +151,12 @@ impl Pass for Gradients {
             term_ranges.resize(patches.len(), [first, terms.len() as u32]);
         }
 
-        let capacity = context.capacity;
-        let chunks =
-            capacity.longest_run[0].max(capacity.longest_run[1]).div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS);
+        let (capacity, tuned_for) = (context.capacity, context.tuned_for);
+        let [chunks, tuned_chunks] = [capacity, tuned_for]
+            .map(|own| own.longest_run[0].max(own.longest_run[1]).div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS));
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
         let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
-        let fills_card = cut(&jobs, 128).len() * chunks * capacity.runs >= 3 * context.multiprocessors;
+        let fills_card = cut(&jobs, 128).len() * tuned_chunks * tuned_for.runs >= 3 * context.multiprocessors;
         // Large squares leave no registers for coordinates.
         let has_coordinates = jobs.iter().any(|job| job.kind == 4);
         let side = if is_wide && fills_card && !has_coordinates { 128 } else { 64 };

@@ -112,7 +112,7 @@ impl Store {
             1,
             PATCH_SHARED_BYTES,
         );
-        let pack = (!patches.is_empty()).then(|| call.load(gpu)).transpose()?;
+        let pack = (!patches.is_empty()).then(|| call.load(device)).transpose()?;
         // A caller's stream may be recording a graph, so it takes over only now.
         stream.synchronize()?;
         Ok(Self {
@@ -141,8 +141,8 @@ impl Store {
 
 impl Drop for Store {
     fn drop(&mut self) {
-        // Queued work may still use the arrays. An error here has no one left to hear it.
-        let _ = self.stream.synchronize();
+        // Queued work may still use the arrays.
+        self.stream.settle();
     }
 }
 
