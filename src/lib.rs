@@ -34,6 +34,7 @@ mod spreadsheet;
 pub mod study;
 mod sync;
 pub mod task;
+mod text_table;
 pub mod train;
 
 pub use config::Config;

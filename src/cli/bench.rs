@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::console;
 use super::data::Data;
 use super::options::DeviceOptions;
+use crate::text_table::aligned;
 
 /// Of the JSON report.
 const FORMAT_VERSION: u32 = 1;
@@ -182,13 +183,6 @@ fn profile(row: &CaseResult) -> Option<String> {
 
 /// Two columns of names to the left, then figures to the right.
 fn align(head: &[&str], body: impl Iterator<Item = Vec<String>>) -> String {
-    let lines: Vec<Vec<String>> =
-        [head.iter().map(|&name| name.into()).collect()].into_iter().chain(body).collect();
-    let width = |column| lines.iter().filter_map(|line| line.get(column)).map(String::len).max().unwrap_or(0);
-    let pad = |(column, cell): (usize, &String)| match (column, width(column)) {
-        (..2, width) => format!("{cell:<width$}"),
-        (_, width) => format!("{cell:>width$}"),
-    };
-    let join = |line: &Vec<String>| line.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ");
-    lines.iter().map(join).collect::<Vec<_>>().join("\n")
+    let head = head.iter().map(|&name| name.into()).collect();
+    aligned(&Vec::from_iter([head].into_iter().chain(body)), 2)
 }

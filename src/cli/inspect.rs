@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ppe::Result;
-use ppe::diagram::{Count, Reading, Summary};
+use ppe::diagram::{Count, DataSummary, Reading};
 use serde_json::json;
 
 use super::console;
@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
     console::result(facts(&reading, &summary).trim_end().to_owned() + &channel_table(&summary))
 }
 
-fn facts(reading: &Reading, summary: &Summary) -> String {
+fn facts(reading: &Reading, summary: &DataSummary) -> String {
     let mut text = String::new();
     let mut line = |name: &str, value: &str| text += &format!("{name:<9} {value}\n");
     for (number, note) in reading.notes.iter().enumerate() {
@@ -86,7 +86,7 @@ fn facts(reading: &Reading, summary: &Summary) -> String {
     text
 }
 
-fn channel_table(summary: &Summary) -> String {
+fn channel_table(summary: &DataSummary) -> String {
     if summary.channels.is_empty() {
         return String::new();
     }

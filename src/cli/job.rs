@@ -37,7 +37,7 @@ pub struct JobOptions {
 }
 
 /// It displays as its devices.
-pub struct Job {
+pub struct JobRunner {
     devices: Vec<Device>,
     checkpoints: Option<Checkpoints>,
     keeps_checkpoints: bool,
@@ -45,7 +45,7 @@ pub struct Job {
 }
 
 impl JobOptions {
-    pub fn open(&self) -> Result<Job> {
+    pub fn open(&self) -> Result<JobRunner> {
         if let Some(place) =
             (0..self.devices.len()).find(|&place| self.devices[..place].contains(&self.devices[place]))
         {
@@ -63,7 +63,7 @@ impl JobOptions {
             let checkpoints = checkpoints.on_notice(|notice| console::note(notice));
             self.checkpoint_every.map(Duration::from_secs).into_iter().fold(checkpoints, Checkpoints::every)
         });
-        Ok(Job {
+        Ok(JobRunner {
             devices,
             checkpoints,
             keeps_checkpoints: self.checkpoint.is_some(),
@@ -72,7 +72,7 @@ impl JobOptions {
     }
 }
 
-impl Job {
+impl JobRunner {
     /// Gives `work` a trainer that shows its progress. `shortcuts` names the options that shorten it.
     pub fn train<T>(&self, shortcuts: &str, work: impl FnOnce(&mut Trainer) -> Result<T>) -> Result<T> {
         let trainer = Trainer::on_devices(self.devices.clone())?;
@@ -118,7 +118,7 @@ impl Job {
     }
 }
 
-impl fmt::Display for Job {
+impl fmt::Display for JobRunner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.devices.iter().map(Device::to_string).collect::<Vec<_>>().join("; "))
     }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use super::declare::{Ranged, SearchLimit, SettingKey, given, settings};
 use super::{Recipe, Ties, by_size};
 use crate::diagram::{Coordinates, EssentialPoints};
-use crate::model::rivals::{Method, Persformer, Pooling, Rival, Xpert};
+use crate::model::rivals::{Method, Persformer, PersformerPooling, Rival, Xpert};
 use crate::model::{Architecture, Body, Encoder, check_range};
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Result};
@@ -65,24 +65,24 @@ settings! {
             (Encoder::Fourier, Body::Transformer) if !paper && data.channel_span() <= MAX_SUMMARISED_CHANNELS => 32,
             _ => 0,
         }, only(Ppe);
-        /// See [`Xpert::grid`].
+        /// xPerT: the cells along each side of the grid.
         grid: usize = xpert.grid, only(Xpert);
-        /// See [`Xpert::patch`].
+        /// xPerT: the cells along each side of a patch. It divides the grid.
         patch: usize = xpert.patch, only(Xpert);
-        /// See [`Xpert::feed_forward_ratio`].
+        /// xPerT: the feed-forward width over the width.
         feed_forward_ratio: usize = xpert.feed_forward_ratio, only(Xpert);
-        /// See [`Xpert::orbit`].
+        /// xPerT: whether it is the variant for point clouds.
         orbit: bool = xpert.orbit, only(Xpert);
-        /// See [`Xpert::attention_dropout`].
+        /// xPerT: the share of attention's probabilities that is dropped.
         attention_dropout: f64 = xpert.attention_dropout, only(Xpert);
-        /// See [`Xpert::drop_path`].
+        /// xPerT: the chance that a diagram skips a branch of the last layer.
         drop_path: f64 = xpert.drop_path, only(Xpert);
-        /// See [`Xpert::head_dropout`]; Persformer has one too.
+        /// xPerT and Persformer: the share of the head's hidden values that is dropped.
         head_dropout: f64 = if method == Method::Xpert { xpert.head_dropout } else { Persformer::default().head_dropout },
             only(Xpert, Persformer);
-        /// See [`Persformer::pooling`].
-        pooling: Pooling = Persformer::default().pooling, only(Persformer);
-        /// See [`Persformer::second_skip`].
+        /// Persformer: what the head reads.
+        pooling: PersformerPooling = Persformer::default().pooling, only(Persformer);
+        /// Persformer: whether each layer's input is added to its result once more.
         second_skip: bool = Persformer::default().second_skip, only(Persformer);
     }
 
@@ -180,5 +180,22 @@ settings! {
 impl SearchLimit {
     pub fn applies_to(self, name: &str) -> bool {
         KEYS.iter().any(|key| key.name == name && key.search == Some(self))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::KEYS;
+
+    /// scikit-learn and editors read an estimator's parameters from its annotations, so those are written out.
+    #[test]
+    fn the_manual_and_pythons_estimators_have_every_setting() {
+        let manual = concat!(include_str!("../../docs/training.md"), include_str!("../../docs/methods.md"));
+        let python = include_str!("../../python/ppe/_parameters.py").replace("use_covariates", "covariates");
+        for name in KEYS.iter().map(|key| key.name) {
+            assert!(manual.contains(&format!("`{name}`")), "the manual lacks {name}");
+            // Each estimator has its own task.
+            assert!(name == "task" || python.contains(&format!("\n    {name}: ")), "Python lacks {name}");
+        }
     }
 }

@@ -6,15 +6,6 @@ use std::fmt::{Display, Write};
 /// One value per diagram, held as a number into a sorted list of names.
 ///
 /// Names are text, whatever they were made from. They sort as numbers if all of them are numbers.
-///
-/// ```
-/// use ppe::diagram::Categories;
-///
-/// let classes = Categories::new([10, 9, 10]);
-/// assert_eq!(classes.names(), ["9", "10"]);
-/// assert_eq!((classes.codes(), classes.get(1)), (&[1, 0, 1][..], "9"));
-/// assert!(classes.iter().eq(["10", "9", "10"]));
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Categories {
     names: Vec<String>,

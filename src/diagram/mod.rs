@@ -24,5 +24,5 @@ pub use prepare::*;
 pub use read::{Clouds, Columns, Gatherer, Part, Parts, Reader, Reading, Rows};
 pub(crate) use set::Points;
 pub use set::{Diagram, Diagrams};
-pub use summary::{ChannelSummary, Count, Summary, VariableSummary};
+pub use summary::{ChannelSummary, Count, DataSummary, VariableSummary};
 pub use variables::Variables;

@@ -215,13 +215,7 @@ pub(super) fn write_array<T: npyz::Serialize>(
 }
 
 /// Writes rows of `columns` values each, laid end to end in `values`, as a float32 .npy file.
-///
-/// ```
-/// # let scratch = tempfile::tempdir()?;
-/// # let folder = scratch.path();
-/// ppe::diagram::write_matrix(folder.join("vectors.npy"), &[1.0, 2.0, 3.0, 4.0], 2)?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+#[doc(hidden)]
 pub fn write_matrix(path: impl AsRef<Path>, values: &[f32], columns: usize) -> Result<()> {
     if columns == 0 || !values.len().is_multiple_of(columns) {
         return Err(Error::input(format!("{} values do not make rows of {columns}", values.len())));

@@ -119,13 +119,7 @@ impl Diagrams {
 }
 
 /// Fails now if a picture could not be written to `path` later.
-///
-/// ```
-/// # let scratch = tempfile::tempdir()?;
-/// # let folder = scratch.path();
-/// ppe::diagram::check_plot_path(&folder.join("diagrams.svg"))?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
+#[doc(hidden)]
 pub fn check_plot_path(path: &Path) -> Result<()> {
     if path.extension().is_some_and(|ending| !ending.eq_ignore_ascii_case("svg")) {
         return Err(Error::input(format!("{}: plots are SVG files", path.display()))

@@ -69,16 +69,6 @@ pub struct Diagrams {
 }
 
 /// One diagram, borrowed from [`Diagrams`].
-///
-/// ```
-/// use ppe::Diagrams;
-///
-/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
-/// let diagram = diagrams.diagram(0);
-/// assert_eq!((diagram.len(), diagram.is_empty()), (2, false));
-/// assert_eq!(diagram.iter().last(), Some((1, 0.4, 0.9)));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Diagram<'a> {
@@ -444,6 +434,17 @@ impl Diagrams {
         Ok(subset)
     }
 
+    /// Whether the labels are the same numbers as the only target.
+    pub(crate) fn targets_repeat_labels(&self) -> bool {
+        self.labels().zip(self.targets()).is_some_and(|(labels, targets)| {
+            labels.iter().map(|label| label.trim().parse().ok()).eq(targets
+                .values()
+                .iter()
+                .copied()
+                .map(Some))
+        })
+    }
+
     /// A hash of everything in the set.
     pub(crate) fn fingerprint(&self) -> u128 {
         // No `..` here: a new field must be hashed too, or a checkpoint would outlive a change to it.
@@ -463,7 +464,10 @@ impl Diagrams {
         } = self;
         let (points, mut hash) = (bytemuck::cast_slice::<_, u64>(points), Xxh3::new());
         (points, channels, offsets, labels, ids, groups, splits, channel_names, origin).hash(&mut hash);
-        [targets, covariates].map(|own| own.as_ref().map(Variables::bits)).hash(&mut hash);
+        // A reader adds this copy of the labels, where 0.1.0's did not, and that one's checkpoints must match.
+        let targets =
+            targets.as_ref().filter(|own| own.names() != ["label"] || !self.targets_repeat_labels());
+        [targets, covariates.as_ref()].map(|own| own.map(Variables::bits)).hash(&mut hash);
         hash.digest128()
     }
 

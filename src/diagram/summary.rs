@@ -5,17 +5,10 @@ use serde::Serialize;
 use super::{Categories, Diagrams, Variables};
 
 /// Counts and ranges of a data set.
-///
-/// ```
-/// use ppe::Diagrams;
-///
-/// let summary = Diagrams::from_diagrams([vec![(0, 0.0, f64::INFINITY)], vec![]])?.summary();
-/// assert_eq!((summary.diagrams, summary.empty_diagrams, summary.essential_points), (2, 1, 1));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Summary {
+pub struct DataSummary {
     /// The number of diagrams.
     pub diagrams: usize,
     /// Those with no points.
@@ -41,15 +34,7 @@ pub struct Summary {
 }
 
 /// One target or covariate.
-///
-/// ```
-/// use ppe::diagram::Variables;
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::from_diagrams([[], []])?.with_targets(Variables::new(["volume"], vec![2.5, 1.0])?)?;
-/// assert_eq!(data.summary().targets[0].range, Some([1.0, 2.5]));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct VariableSummary {
@@ -60,14 +45,7 @@ pub struct VariableSummary {
 }
 
 /// The points of one channel.
-///
-/// ```
-/// use ppe::Diagrams;
-///
-/// let summary = Diagrams::single([(0, 0.1, 0.1), (0, 0.4, 0.9)])?.summary();
-/// assert_eq!((summary.channels[0].on_diagonal, summary.channels[0].births), (1, Some([0.1, 0.4])));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ChannelSummary {
@@ -90,14 +68,7 @@ pub struct ChannelSummary {
 }
 
 /// How many diagrams have one label, group or split.
-///
-/// ```
-/// use ppe::Diagrams;
-///
-/// let summary = Diagrams::from_diagrams([[], [], []])?.with_labels(["a", "b", "a"])?.summary();
-/// assert_eq!((summary.classes[0].name.as_str(), summary.classes[0].diagrams), ("a", 2));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Count {
@@ -109,14 +80,8 @@ pub struct Count {
 
 impl Diagrams {
     /// Counts the points, classes, groups and splits.
-    ///
-    /// ```
-    /// use ppe::Diagrams;
-    ///
-    /// assert_eq!(Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?.summary().points, 2);
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
-    pub fn summary(&self) -> Summary {
+    #[doc(hidden)]
+    pub fn summary(&self) -> DataSummary {
         let mut channels = vec![ChannelSummary::default(); self.channel_span()];
         let widen = |range: &mut Option<[f64; 2]>, value: f64| {
             *range = Some(range.map_or([value; 2], |[least, most]| [least.min(value), most.max(value)]));
@@ -140,7 +105,7 @@ impl Diagrams {
         channels.retain(|channel| channel.points > 0);
         let mut sizes: Vec<_> = self.iter().map(|diagram| diagram.len()).collect();
         sizes.sort_unstable();
-        Summary {
+        DataSummary {
             diagrams: self.len(),
             empty_diagrams: sizes.partition_point(|&size| size == 0),
             points: self.points().len(),

@@ -12,15 +12,6 @@ const MAX_LAYERS: usize = 1000;
 const MAX_SIZE: usize = 1 << 17;
 
 /// What turns a point into a token.
-///
-/// ```
-/// use ppe::model::Encoder;
-/// use ppe::Config;
-///
-/// let config: Config = "encoder = 'raw'".parse()?;
-/// assert_eq!(config.encoder, Some(Encoder::Raw));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -36,15 +27,6 @@ pub enum Encoder {
 
 /// What turns a diagram's tokens into one vector. All but the Transformer end in a two-layer MLP,
 /// and take time in proportion to the points.
-///
-/// ```
-/// use ppe::model::{Architecture, Body, Network};
-///
-/// let mut architecture = Architecture::new(32, 2, 1);
-/// architecture.body = "mean-sum".parse()?;
-/// assert_eq!(Network::new(&architecture, 2, 5)?.architecture().body, Body::MeanSum);
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -119,6 +101,7 @@ pub struct Architecture {
     #[serde(default, skip_serializing_if = "is_default")]
     pub summary: usize,
     /// Present if the network is not PPE's.
+    #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rival: Option<Rival>,
 }
@@ -159,12 +142,6 @@ impl Architecture {
     }
 
     /// The hidden width of the body's MLPs.
-    ///
-    /// ```
-    /// use ppe::model::Architecture;
-    ///
-    /// assert_eq!(Architecture::new(64, 8, 2).hidden_width(), 128);
-    /// ```
     pub fn hidden_width(&self) -> usize {
         let usual = if self.body == Body::Transformer { 2 } else { 1 };
         let ratio = self.rival.and_then(Rival::xpert).map_or(usual, |shape| shape.feed_forward_ratio);
@@ -172,12 +149,6 @@ impl Architecture {
     }
 
     /// Whose network it is.
-    ///
-    /// ```
-    /// use ppe::model::Architecture;
-    ///
-    /// assert_eq!(Architecture::default().method(), ppe::rivals::Method::Ppe);
-    /// ```
     pub fn method(&self) -> Method {
         self.rival.map_or(Method::Ppe, |rival| rival.method())
     }

@@ -3,7 +3,8 @@
 use super::Architecture;
 use super::layout::{Axis, Start, TensorLayout};
 use crate::Result;
-use crate::ops::{Affine, COLUMN_MULTIPLE, Param, Parameters};
+use crate::ops::{Affine, COLUMN_MULTIPLE, Linear, Param, Parameters, SetValues, Var};
+use crate::tape::Tape;
 
 /// Adds each parameter together with the named tensors that lie in it.
 pub(crate) struct Builder {
@@ -67,5 +68,17 @@ impl Builder {
         self.layout.add(format!("{name}.weight"), table, 0, &axes, Start::Constant(1.0));
         self.layout.add(format!("{name}.bias"), table, width, &axes, Start::Constant(0.0));
         Ok(table)
+    }
+}
+
+/// How many covariates there are, and their projection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Covariates(pub Option<(usize, Affine)>);
+
+impl Covariates {
+    pub fn add_to(self, tape: &mut Tape, x: Var) -> Result<Var> {
+        let Some((count, projection)) = self.0 else { return Ok(x) };
+        let values = tape.apply(SetValues::new(0..count).padded())?;
+        tape.apply(Linear::new(values, projection).residual(x))
     }
 }

@@ -9,15 +9,6 @@ use crate::ops::Param;
 use crate::{Error, Result};
 
 /// A vector or a row-major matrix of weights.
-///
-/// ```
-/// use ppe::model::{Architecture, Network};
-///
-/// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?;
-/// let head = &network.tensors(&network.initial_weights(0, 1.0))?["head.weight"];
-/// assert_eq!((&head.shape[..], head.values.len()), (&[5, 32][..], 160));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensor {
     /// Its length, or its rows and columns.

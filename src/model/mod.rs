@@ -31,7 +31,6 @@ pub use explain::{Contribution, Explainer, Explanation, Explanations};
 pub use gpu::{GpuDiagrams, GpuWorkspace};
 use inference::{Observer, Output, Runners};
 pub use layout::Tensor;
-pub(crate) use network::Covariates;
 pub use network::Network;
 pub(crate) use points::append_points;
 use points::append_points_here;
@@ -234,6 +233,7 @@ impl Model {
     }
 
     /// The channels of the training data.
+    #[doc(hidden)]
     pub fn channels(&self) -> &Channels {
         &self.description.channels
     }

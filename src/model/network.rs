@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
-use super::builder::Builder;
+use super::builder::{Builder, Covariates};
 use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
 use super::layout::{Start, Tensor, TensorLayout};
 use super::readout::QueryPooling;
+use super::rivals::{PatchScratch, Patches, PersformerNetwork, Rival, XpertNetwork};
 use super::set_bodies::{ChannelPools, DeepSets, Mlp, pool};
 use super::summary::SummaryInput;
 use super::transformer::Transformer;
-use super::{Architecture, Body, rivals};
-use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, Point, Set, SetValues, Var};
+use super::{Architecture, Body};
+use crate::ops::{Affine, LayerNorm, Linear, Means, Param, Parameters, Point, Set, Var};
 use crate::tape::Tape;
 use crate::{Error, Result};
 
@@ -56,7 +57,8 @@ pub struct Network {
 #[derive(Clone, Debug)]
 enum NetworkKind {
     Ppe { parts: EncoderAndBody, norm: Param, head: Affine },
-    Rival(rivals::RivalNetwork),
+    Xpert(XpertNetwork),
+    Persformer(PersformerNetwork),
 }
 
 /// The encoder and the body.
@@ -106,25 +108,13 @@ impl EncoderAndBody {
     }
 }
 
-/// How many covariates there are, and their projection.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Covariates(Option<(usize, Affine)>);
-
-impl Covariates {
-    pub fn add_to(self, tape: &mut Tape, x: Var) -> Result<Var> {
-        let Some((count, projection)) = self.0 else { return Ok(x) };
-        let values = tape.apply(SetValues::new(0..count).padded())?;
-        tape.apply(Linear::new(values, projection).residual(x))
-    }
-}
-
 impl Network {
     /// A network for points in `channels` channels, with `outputs` logits.
     pub fn new(architecture: &Architecture, channels: usize, outputs: usize) -> Result<Self> {
         Self::with_covariates(architecture, channels, outputs, 0)
     }
 
-    /// As [`Self::new`], and it reads each set's first `covariates` [values](SetValues). Their
+    /// As [`Self::new`], and it reads each set's first `covariates` [values](crate::ops::SetValues). Their
     /// projection is added to CLS before the last layer, or to the hidden layer of another body's
     /// last MLP.
     ///
@@ -154,8 +144,11 @@ impl Network {
                 norm: builder.norm("norm")?,
                 head: builder.linear("head", outputs, architecture.width)?,
             },
-            Some(rival) => {
-                NetworkKind::Rival(rivals::RivalNetwork::new(rival, &mut builder, channels, outputs)?)
+            Some(Rival::Xpert(shape)) => {
+                NetworkKind::Xpert(XpertNetwork::new(shape, &mut builder, channels, outputs)?)
+            }
+            Some(Rival::Persformer(shape)) => {
+                NetworkKind::Persformer(PersformerNetwork::new(shape, &mut builder, channels, outputs)?)
             }
         };
         let steered = if architecture.body == Body::Transformer {
@@ -182,15 +175,6 @@ impl Network {
 
     /// Makes its training tapes learn the frequencies, at `factor` times each step's rate and
     /// `1 / factor` times its decay. With 0, the default, they stay as drawn.
-    ///
-    /// ```
-    /// use ppe::model::{Architecture, Network};
-    /// use ppe::tape::Tape;
-    ///
-    /// let network = Network::new(&Architecture::new(32, 2, 1), 2, 5)?.with_frequency_rate(10.0);
-    /// network.logits(&mut Tape::training(network.parameters()), false)?;
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     #[must_use]
     pub fn with_frequency_rate(self, factor: f32) -> Self {
         Self { frequency_rate: factor, ..self }
@@ -247,7 +231,7 @@ impl Network {
         points: &mut Vec<Point>,
         bounds: &[usize],
         sets: &mut Vec<Set>,
-        scratch: &mut rivals::PatchScratch,
+        scratch: &mut PatchScratch,
         may_share: bool,
     ) {
         match self.patches() {
@@ -274,7 +258,8 @@ impl Network {
                 let x = self.body(parts, tape, dropout)?;
                 tape.apply(Linear::new(x, *head).norm(*norm).full_precision())
             }
-            NetworkKind::Rival(rival) => rival.logits(tape, self.covariates, dropout),
+            NetworkKind::Xpert(rival) => rival.logits(tape, self.covariates, dropout),
+            NetworkKind::Persformer(rival) => rival.logits(tape, self.covariates, dropout),
         }
     }
 
@@ -285,7 +270,8 @@ impl Network {
                 let x = self.body(parts, tape, dropout)?;
                 tape.apply(LayerNorm { x, table: *norm })
             }
-            NetworkKind::Rival(rival) => rival.encoding(tape, self.covariates, dropout),
+            NetworkKind::Xpert(rival) => rival.encoding(tape, self.covariates, dropout),
+            NetworkKind::Persformer(rival) => rival.encoding(tape, self.covariates, dropout),
         }
     }
 
@@ -335,14 +321,14 @@ impl Network {
     fn frequency_tables(&self) -> impl Iterator<Item = Param> {
         let of_encoder = match &self.kind {
             NetworkKind::Ppe { parts, .. } => parts.frequencies(),
-            NetworkKind::Rival(_) => None,
+            _ => None,
         };
         of_encoder.into_iter().chain(self.summary().map(SummaryInput::frequencies))
     }
 
-    fn patches(&self) -> Option<&rivals::Patches> {
-        let NetworkKind::Rival(rival) = &self.kind else { return None };
-        rival.patches()
+    fn patches(&self) -> Option<&Patches> {
+        let NetworkKind::Xpert(rival) = &self.kind else { return None };
+        Some(&rival.patches)
     }
 
     /// From the points to one row of the model's width for each set.

@@ -16,18 +16,6 @@ const OCTAVES: std::ops::Range<f64> = -2.0..4.0;
 const MAX_COLUMNS: usize = 1 << 20;
 
 /// How the features of a channel's points become one vector.
-///
-/// ```
-/// use ppe::model::{PooledEncoder, PooledSettings, Pooling};
-/// use ppe::Diagrams;
-///
-/// let mut settings = PooledSettings::default();
-/// settings.pooling = Pooling::Mean;
-/// let once_and_twice = Diagrams::from_diagrams([vec![(1, 0.2, 0.9)], vec![(1, 0.2, 0.9); 2]])?;
-/// let vectors = PooledEncoder::fit(&once_and_twice, &settings)?.encode(&once_and_twice)?;
-/// assert_eq!(vectors.row(0), vectors.row(1));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

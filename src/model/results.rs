@@ -8,21 +8,6 @@ use crate::task::{Metric, Truth, largest};
 use crate::{Diagrams, Result};
 
 /// One row of f32 values for each diagram.
-///
-/// ```
-/// use ppe::{Device, Diagrams, Model};
-///
-/// # let scratch = tempfile::tempdir()?;
-/// # let folder = scratch.path();
-/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
-/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
-/// let vectors = model.encode(&diagrams)?;
-/// assert_eq!((vectors.rows(), vectors.columns()), (1, model.encoding_width()));
-/// assert_eq!((vectors.iter().next(), vectors.values()), (Some(vectors.row(0)), vectors.row(0)));
-/// vectors.save(folder.join("vectors.npy"))?;
-/// let flat: Vec<f32> = vectors.into_values();
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     values: Vec<f32>,

@@ -1,9 +1,8 @@
 //! The bodies without self-attention. Each pools a diagram's tokens, and ends in a two-layer MLP.
 
-use super::builder::Builder;
+use super::builder::{Builder, Covariates};
 use super::encoder::{hidden, without_bias};
 use super::layout::{Axis, Start};
-use super::network::Covariates;
 use super::{Architecture, Body, Encoder};
 use crate::Result;
 use crate::ops::{

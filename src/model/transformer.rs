@@ -1,8 +1,7 @@
 //! PPE's body: pre-norm Transformer layers, of which only CLS leaves the last.
 
 use super::Architecture;
-use super::builder::Builder;
-use super::network::Covariates;
+use super::builder::{Builder, Covariates};
 use super::readout::Readout;
 use super::summary::SummaryInput;
 use crate::Result;

@@ -18,18 +18,6 @@ const MAX_FOLDS: usize = 1000;
 const NEVER_TESTED: &str = "-1";
 
 /// How diagrams are put into folds.
-///
-/// ```
-/// use ppe::study::{Folds, Scheme};
-/// use ppe::{Config, Diagrams};
-///
-/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-///     .with_labels((0..24).map(|row| row % 2))?;
-/// let data = data.with_splits((0..24).map(|row| row / 8))?;
-/// let partition = Folds::default().partition(&data, &Config::default().settings(&data)?, 0)?;
-/// assert_eq!((partition.scheme, "given".parse()?), (Scheme::Given, Scheme::Given));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -66,17 +54,6 @@ pub struct Folds {
 }
 
 /// The folds of one data set. No diagram is tested twice.
-///
-/// ```
-/// use ppe::study::Folds;
-/// use ppe::{Config, Diagrams};
-///
-/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-///     .with_labels((0..24).map(|row| row % 2))?;
-/// let partition = Folds::random(4).partition(&data, &Config::paper().settings(&data)?, 0)?;
-/// assert_eq!(partition.splits.iter().map(|split| split.test().len()).sum::<usize>(), data.len());
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Partition {

@@ -9,22 +9,6 @@ use crate::task::Truth;
 
 /// One prediction for each diagram that was tested, averaged over its fold's seeds. With several
 /// seeds that is an ensemble, which may score a little higher than the mean of the seeds' scores.
-///
-/// ```
-/// use ppe::task::Metric;
-/// use ppe::{CrossValidation, Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let scores = CrossValidation::new(2, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let own = &scores.out_of_fold;
-/// println!("fold {} gave diagram {} {:?}", own.folds()[0], own.rows()[0], own.values().row(0));
-/// assert!(Metric::Accuracy.score(own.truth(), own.rows(), own.values().values()).is_some());
-/// own.write_csv(&data, &mut std::io::stdout())?;
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct OutOfFold {
     truth: Truth,
@@ -69,6 +53,7 @@ impl OutOfFold {
     }
 
     /// The right answers of all the data's rows, with the names of the classes or targets.
+    #[doc(hidden)]
     pub fn truth(&self) -> &Truth {
         &self.truth
     }

@@ -15,19 +15,6 @@ use crate::{Diagrams, Message, Result, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
 /// is absent, and is left out of every mean.
-///
-/// ```
-/// use ppe::{CrossValidation, Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let scores = CrossValidation::new(2, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// println!("{} {:?} ± {:?}; {:?}", scores.metric, scores.mean, scores.std, scores.warnings);
-/// assert_eq!(scores.baseline, Some(0.5));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Scores {
@@ -59,20 +46,6 @@ pub struct Scores {
 }
 
 /// One metric over all folds.
-///
-/// ```
-/// use ppe::task::Metric;
-/// use ppe::{CrossValidation, Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let scores = CrossValidation::new(2, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let area = scores.metrics[&Metric::RocAuc];
-/// assert!(area.mean.is_some() && area.pooled.is_some() && area.baseline == Some(0.5));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
@@ -88,19 +61,6 @@ pub struct Summary {
 }
 
 /// The scores of one fold.
-///
-/// ```
-/// use ppe::{CrossValidation, Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let scores = CrossValidation::new(2, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let fold = &scores.folds[0];
-/// assert_eq!((fold.test_diagrams, fold.score), (12, fold.seeds[0]));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct FoldScore {
@@ -125,19 +85,6 @@ pub struct FoldScore {
 }
 
 /// How one run went.
-///
-/// ```
-/// use ppe::{CrossValidation, Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let scores = CrossValidation::new(2, 1).run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let run = &scores.folds[0].runs[0];
-/// assert_eq!((run.history.len(), run.diverged), (run.epochs, false));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct RunSummary {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Findings, Scores, Summary, Trial};
 use crate::task::{Metric, Task};
+use crate::text_table::aligned;
 
 /// Each fold, then each metric, then the closing line.
 impl fmt::Display for Scores {
@@ -56,25 +57,8 @@ impl fmt::Display for Findings {
                     .collect(),
             );
         }
-        write_aligned(f, &rows, false)?;
+        writeln!(f, "{}", aligned(&rows, 0))?;
         let choices: Vec<_> = self.fold_choices.iter().map(usize::to_string).collect();
         write!(f, "\ntrial tested on each fold: {}\n\n{}", choices.join(" "), self.scores)
     }
-}
-
-/// Cells are flush right, except the first column's if they `are_named`.
-pub(super) fn write_aligned(
-    f: &mut fmt::Formatter<'_>,
-    rows: &[Vec<String>],
-    are_named: bool,
-) -> fmt::Result {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-    for row in rows {
-        let (first, width) = (&row[0], widths[0]);
-        if are_named { write!(f, "{first:<width$}") } else { write!(f, "{first:>width$}") }?;
-        row.iter().zip(&widths).skip(1).try_for_each(|(cell, &width)| write!(f, "  {cell:>width$}"))?;
-        writeln!(f)?;
-    }
-    Ok(())
 }

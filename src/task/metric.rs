@@ -1,12 +1,9 @@
 //! The scores, which equal scikit-learn's wherever they are defined.
 
-use std::fmt;
-use std::str::FromStr;
-
 use serde::{Deserialize, Serialize};
 
-use super::{Task, Truth, class_sizes, classification, mean, parse_name, regression};
-use crate::{Error, Result};
+use super::{Task, Truth, class_sizes, classification, mean, regression};
+use crate::names::by_name;
 
 /// A score of predictions against the truth. It chooses the epoch, and heads the results.
 ///
@@ -71,6 +68,7 @@ impl Metric {
     /// Scores `predictions`, which hold for each of `rows` one probability for each class or one
     /// value for each target. Absent if these rows do not define it, if it does not suit the
     /// truth, or if the sizes do not agree.
+    #[doc(hidden)]
     pub fn score(self, truth: &Truth, rows: &[usize], predictions: &[f32]) -> Option<f64> {
         let outputs = truth.names().len();
         let known = rows.iter().all(|&row| row < truth.rows());
@@ -141,16 +139,4 @@ impl Metric {
     }
 }
 
-impl FromStr for Metric {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl fmt::Display for Metric {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+by_name!(Metric);

@@ -6,18 +6,15 @@ mod regression;
 mod scaling;
 mod truth;
 
-use std::fmt;
-use std::str::FromStr;
-
 pub(crate) use classification::largest;
 pub use metric::Metric;
 pub(crate) use scaling::MAX_VALUE;
 pub use scaling::{Scale, Scaling};
-use serde::de::value::StrDeserializer;
 use serde::{Deserialize, Serialize};
 pub use truth::Truth;
 
 use crate::diagram::Categories;
+use crate::names::by_name;
 use crate::{Diagrams, Error, Flag, Message, Result, flag, message};
 
 /// Numeric labels with up to this many values may well be classes.
@@ -30,16 +27,6 @@ const RARE_ONE_IN: usize = 10;
 const LEAST_RARE_ROWS: usize = 20;
 
 /// What is predicted for each diagram.
-///
-/// ```
-/// use ppe::diagram::Variables;
-/// use ppe::task::Task;
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::from_diagrams([[], []])?.with_targets(Variables::new(["volume"], vec![2.5, 1.0])?)?;
-/// assert_eq!(Task::of(&data)?, Task::Regression);
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -53,15 +40,6 @@ pub enum Task {
 }
 
 /// How much each training diagram counts in the loss.
-///
-/// ```
-/// use ppe::task::ClassWeights;
-/// use ppe::Config;
-///
-/// let config: Config = "class_weights = 'balanced'".parse()?;
-/// assert_eq!(config.class_weights, Some(ClassWeights::Balanced));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -196,10 +174,8 @@ impl Diagrams {
 
 /// Whether the labels are many, and the same numbers as the only target.
 fn has_both_readings(data: &Diagrams) -> bool {
-    data.labels().zip(data.targets()).is_some_and(|(labels, targets)| {
-        let numbers = labels.iter().map(|label| label.trim().parse().ok());
-        labels.names().len() > MOST_UNNAMED_CLASSES && numbers.eq(targets.values().iter().copied().map(Some))
-    })
+    data.labels().is_some_and(|labels| labels.names().len() > MOST_UNNAMED_CLASSES)
+        && data.targets_repeat_labels()
 }
 
 impl ClassWeights {
@@ -234,33 +210,7 @@ fn numbers(labels: &Categories) -> Option<Vec<f64>> {
         .collect()
 }
 
-/// Reads the name that a configuration file uses, with hyphens or underscores.
-pub(crate) fn parse_name<T: for<'a> Deserialize<'a>>(text: &str) -> Result<T> {
-    T::deserialize(StrDeserializer::<serde::de::value::Error>::new(&text.replace('-', "_")))
-        .map_err(|cause| Error::input(cause.to_string().replace("variant", "name")))
-}
-
-impl FromStr for Task {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl FromStr for ClassWeights {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        parse_name(text)
-    }
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(formatter)
-    }
-}
+by_name!(Task, ClassWeights);
 
 pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));

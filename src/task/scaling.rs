@@ -12,21 +12,7 @@ pub(crate) const MAX_VALUE: f64 = 1e34;
 const FAR_DEVIATIONS: f32 = 5.0;
 
 /// The mean and the standard deviation of one variable over the training rows.
-///
-/// ```
-/// use ppe::diagram::Variables;
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let data = data.with_covariates(Variables::new(["age"], [40.0, 60.0].repeat(12))?)?;
-/// let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
-/// let age = fitted.outcomes[0].scaling.covariates[0];
-/// assert_eq!((age.origin, age.unit), (50.0, 10.0));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -38,20 +24,7 @@ pub struct Scale {
 }
 
 /// How one run sees the covariates and the targets. Either list may be empty.
-///
-/// ```
-/// use ppe::diagram::Variables;
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let data = data.with_covariates(Variables::new(["age"], [40.0, 60.0].repeat(12))?)?;
-/// let scaling = &Trainer::new(Device::cpu()).fit(&data, &config)?.outcomes[0].scaling;
-/// assert_eq!((scaling.covariates.len(), scaling.targets.len()), (1, 0));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

@@ -10,17 +10,7 @@ const LABEL_TARGET: &str = "label";
 const LEAST_RELATIVE_SPREAD: f64 = 1e-5;
 
 /// The right answer for each diagram.
-///
-/// ```
-/// use ppe::task::{Task, Truth};
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::from_diagrams([[], [], []])?.with_labels([7, 3, 7])?;
-/// let classes = Truth::of(&data, Task::Classes)?;
-/// assert_eq!((classes.rows(), classes.names()[1].as_str(), classes.class(0)), (3, "7", Some(1)));
-/// assert_eq!(Truth::of(&data, Task::Regression)?.targets().unwrap().values(), [7.0, 3.0, 7.0]);
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub enum Truth {
     /// A class.

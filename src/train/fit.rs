@@ -15,19 +15,6 @@ use crate::task::{Metric, Truth};
 use crate::{Diagrams, Message, Model, Result, flag, message};
 
 /// A trained model, and how its training went.
-///
-/// ```
-/// use ppe::{Config, Device, Trainer};
-///
-/// # use ppe::Diagrams;
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// let config: Config = "width = 32\nepochs = 2\nmembers = 2\nvalidation = 0.25".parse()?;
-/// let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
-/// assert_eq!((fitted.model.members(), fitted.split.validation().len()), (2, 6));
-/// assert!(fitted.validation_score().is_some());
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Fitted {

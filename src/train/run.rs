@@ -71,8 +71,10 @@ pub struct Outcome {
     /// Whether a value that was not finite stopped the run.
     pub diverged: bool,
     /// The coordinate map, fitted on the training and validation rows.
+    #[doc(hidden)]
     pub preparation: Preparation,
     /// That of the covariates and targets, fitted on the training rows.
+    #[doc(hidden)]
     pub scaling: Scaling,
     /// The best epoch's class probabilities or target values for the test rows, in the split's order.
     #[serde(skip)]

@@ -13,7 +13,7 @@ use ppe::bench::Limits;
 use ppe::device::cuda::{Capability, Nvrtc, Source};
 use ppe::model::{Architecture, Network};
 use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
-use ppe::rivals::{Method, Pooling, Rival};
+use ppe::rivals::{Method, PersformerPooling, Rival};
 use ppe::tape::{Kernel, Tape};
 use rayon::prelude::*;
 
@@ -199,7 +199,7 @@ fn the_rivals_on_sm_86() -> Result<()> {
     let [xpert, mut persformer] =
         [Method::Xpert, Method::Persformer].map(|own| Architecture::of_rival(own).unwrap());
     if let Some(Rival::Persformer(shape)) = &mut persformer.rival {
-        (shape.pooling, shape.second_skip) = (Pooling::AttentionSum, true);
+        (shape.pooling, shape.second_skip) = (PersformerPooling::AttentionSum, true);
     }
     let kernels = [network_kernels(xpert, &extents())?, network_kernels(persformer, &extents()[1..])?];
     check_with_newest(kernels.concat(), &[Capability(86)]);

@@ -169,6 +169,21 @@ fn weights_of_the_wrong_run_length_or_kind() -> Result<()> {
 }
 
 #[test]
+fn a_table_is_written_alone_and_a_packed_matrix_is_not() -> Result<()> {
+    let mut parameters = Parameters::new();
+    let (affine, table) = (parameters.affine(32, 32)?, parameters.table(2, 32)?);
+    let weights = Weights::frozen(&device(), &parameters, 2)?;
+    weights.write_table(1, table, &[3.0; 64])?;
+    let mut wanted = vec![0.0; parameters.len()];
+    assert_eq!(weights.read(0)?, wanted);
+    wanted[table.range()].fill(3.0);
+    assert_eq!(weights.read(1)?, wanted);
+    refused(weights.write_table(0, table, &[0.0; 3]), "3 values");
+    refused(weights.write_table(0, affine.weight, &[0.0; 1024]), "do not fill a table");
+    Ok(())
+}
+
+#[test]
 fn a_batch_past_the_memory_limit_is_refused_and_a_smaller_one_runs() -> Result<()> {
     let parameters = Parameters::new();
     let mut tape = Tape::inference(&parameters);

@@ -85,3 +85,14 @@ fn a_wrong_setting_is_named() {
         assert_refused(settings, ErrorKind::Input, words);
     }
 }
+
+#[test]
+fn the_summary_follows_the_channels_that_the_data_has_now() {
+    let summary = |data: &Diagrams| Config::default().settings(data).unwrap().architecture.summary;
+    let mut data = Diagrams::from_packed(vec![[0.0, 1.0]], vec![127], vec![0, 1]).unwrap();
+    assert!(data.push([(128, f64::NAN, 1.0)]).is_err() && summary(&data) == 32);
+    data.push([(128, 0.0, 1.0)]).unwrap();
+    assert_eq!([&data, &data.subset(&[0]).unwrap(), &data.subset(&[1]).unwrap()].map(summary), [0, 32, 0]);
+    data.clear();
+    assert_eq!(summary(&data), 32);
+}

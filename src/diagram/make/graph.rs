@@ -16,12 +16,7 @@ const LABEL_TIME: f64 = 1.0;
 pub(crate) const NODE_LABEL_ORIGIN: &str = ", and of the node labels";
 
 /// A simple undirected graph.
-///
-/// ```
-/// let graph = ppe::diagram::Graph::new(3, [[1, 0], [0, 1], [1, 2]])?;
-/// assert_eq!((graph.nodes(), graph.edges()), (3, &[[0, 1], [1, 2]][..]));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Graph {
     nodes: usize,
@@ -48,19 +43,6 @@ impl Graph {
     }
 
     /// The same graph with a whole number on each node, such as its kind of atom.
-    ///
-    /// ```
-    /// use ppe::diagram::{Graph, HeatFiltration};
-    ///
-    /// let water = Graph::new(3, [[0, 1], [0, 2]])?.with_node_labels([8, 1, 1])?;
-    /// assert_eq!(water.node_labels(), Some(&[8, 1, 1][..]));
-    /// let channels = |filtration: HeatFiltration| -> ppe::Result<_> {
-    ///     Ok(filtration.diagrams(&[water.clone()], || ())?.channel_names().map(<[_]>::len))
-    /// };
-    /// assert_eq!(channels(HeatFiltration::default())?, Some(12));
-    /// assert_eq!(channels(HeatFiltration::default().without_node_labels())?, Some(8));
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn with_node_labels(self, labels: impl IntoIterator<Item = i64>) -> Result<Self> {
         let labels: Vec<_> = labels.into_iter().collect();
         if labels.len() != self.nodes {
@@ -99,15 +81,7 @@ impl Graph {
 ///
 /// An edge enters at its higher end and no triangle is filled. Every node that is not the lowest
 /// of its component gives an ordinary point, on the diagonal unless it is a local minimum.
-///
-/// ```
-/// use ppe::diagram::HeatFiltration;
-///
-/// let path = ppe::diagram::Graph::new(4, [[0, 1], [1, 2], [2, 3]])?;
-/// let diagrams = HeatFiltration::paper().with_times(&[1.0])?.diagrams(&[path], || ())?;
-/// assert_eq!(diagrams.diagram(0).len(), 3);
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 pub struct HeatFiltration {
     times: Vec<f64>,
@@ -129,14 +103,6 @@ impl HeatFiltration {
     }
 
     /// The same, from the graphs' structure alone.
-    ///
-    /// ```
-    /// use ppe::diagram::HeatFiltration;
-    ///
-    /// let edge = ppe::diagram::Graph::new(2, [[0, 1]])?;
-    /// assert_eq!(HeatFiltration::default().without_node_labels().diagrams(&[edge], || ())?.len(), 1);
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     #[must_use]
     pub fn without_node_labels(self) -> Self {
         Self { reads_node_labels: false, ..self }

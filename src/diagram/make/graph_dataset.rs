@@ -12,14 +12,7 @@ pub(super) const LAYOUTS: &str = "give the zip or folder of a TUDataset (NAME_A.
     or of an OGB graph set (raw/edge.csv.gz, raw/num-node-list.csv.gz, raw/num-edge-list.csv.gz)";
 
 /// The graphs of one set from the TUDataset collection or the Open Graph Benchmark.
-///
-/// ```
-/// use ppe::diagram::{GraphDataset, HeatFiltration};
-///
-/// let set = GraphDataset::read("tests/fixtures/diagrams/graphs.zip")?;
-/// assert_eq!(set.diagrams(&HeatFiltration::default(), || ())?.len(), set.graphs.len());
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GraphDataset {
@@ -36,15 +29,7 @@ pub struct GraphDataset {
 }
 
 /// Which part to read of an OGB set that has several.
-///
-/// ```
-/// use ppe::diagram::{GraphDataset, OgbChoice};
-///
-/// let mut choice = OgbChoice::default();
-/// choice.task = Some(0);
-/// assert!(GraphDataset::read_choosing("tests/fixtures/diagrams/ogb.zip", &choice)?.labels.is_some());
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OgbChoice {
@@ -61,14 +46,6 @@ impl GraphDataset {
     }
 
     /// As [`Self::read`], for an OGB set with several tasks or splits.
-    ///
-    /// ```
-    /// use ppe::diagram::{GraphDataset, OgbChoice};
-    ///
-    /// let set = GraphDataset::read_choosing("tests/fixtures/diagrams/ogb.zip", &OgbChoice::default())?;
-    /// assert!(set.splits.is_some());
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn read_choosing(path: impl AsRef<Path>, choice: &OgbChoice) -> Result<Self> {
         Self::read_for(path, choice, &HeatFiltration::default())
     }

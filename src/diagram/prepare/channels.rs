@@ -8,16 +8,6 @@ use crate::diagram::{Diagram, Diagrams};
 use crate::{Error, Result};
 
 /// What becomes of points whose death is infinite.
-///
-/// ```
-/// use ppe::diagram::{Channels, EssentialPoints};
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::single([(0, 0.0, 0.5), (0, 0.0, f64::INFINITY)])?;
-/// assert_eq!(Channels::of(&data, EssentialPoints::Keep)?.len(), 2);
-/// assert_eq!(Channels::of(&data, EssentialPoints::Drop)?.len(), 1);
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum EssentialPoints {
@@ -31,17 +21,7 @@ pub enum EssentialPoints {
 ///
 /// This fixes the model's shape and nothing else, so all folds of a cross-validation can share one
 /// list while each fits its own [`Preparation`](super::Preparation).
-///
-/// ```
-/// use ppe::diagram::{Channels, EssentialPoints};
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::single([(0, 0.0, f64::INFINITY), (2, 0.1, 0.5)])?;
-/// let channels = Channels::of(&data, EssentialPoints::Keep)?;
-/// assert_eq!(channels.names(), ["0 (essential)", "2"]);
-/// assert_eq!((channels.len(), channels.is_empty()), (2, false));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<Channel>", into = "Vec<Channel>")]
 pub struct Channels {

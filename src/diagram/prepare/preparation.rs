@@ -16,15 +16,6 @@ use crate::diagram::{Diagram, Diagrams, Points};
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.
-///
-/// ```
-/// use ppe::diagram::Coordinates;
-/// use ppe::Config;
-///
-/// let config: Config = "coordinates = 'robust'".parse()?;
-/// assert_eq!(config.coordinates, Some(Coordinates::Robust));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -51,21 +42,7 @@ impl Coordinates {
 }
 
 /// What one run learns about points from its training rows. It is saved with the weights.
-///
-/// ```
-/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
-///
-/// let data = ppe::Diagrams::from_diagrams([[(0, 2.0, 6.0)], [(0, 3.0, 4.0)]])?;
-/// let channels = Channels::of(&data, EssentialPoints::Keep)?;
-/// let preparation = Preparation::fit(Coordinates::Robust, &channels, &data, &[0])?;
-///
-/// let prepared = preparation.apply(&channels, &data)?;
-/// prepared.check(0..data.len())?;
-/// let (mut points, mut point_channels) = (Vec::new(), Vec::new());
-/// prepared.append(1, &mut points, &mut point_channels);
-/// assert_eq!(points, [[0.25, 0.5]]);
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Preparation {
     coordinates: Coordinates,
@@ -94,17 +71,6 @@ impl Preparation {
 
     /// As [`Self::fit`], but with `max_points` each diagram keeps only that many finite points in
     /// each channel: those of largest absolute lifetime. Essential points are never cut.
-    ///
-    /// ```
-    /// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
-    /// use ppe::Diagrams;
-    ///
-    /// let data = Diagrams::single([(0, 0.0, 0.1), (0, 0.0, 0.9)])?;
-    /// let channels = Channels::of(&data, EssentialPoints::Keep)?;
-    /// let preparation = Preparation::fit_capped(Coordinates::Raw, Some(1), &channels, &data, &[0])?;
-    /// assert_eq!(preparation.apply(&channels, &data)?.point_count(0), 1);
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn fit_capped(
         coordinates: Coordinates,
         max_points: Option<usize>,
@@ -224,21 +190,7 @@ fn for_each_capped(
 /// A data set as seen through a [`Preparation`].
 ///
 /// Its methods panic on a row that the data set does not have.
-///
-/// ```
-/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::single([(0, 0.0, 0.5), (0, 0.0, f64::INFINITY)])?;
-/// let channels = Channels::of(&data, EssentialPoints::Drop)?;
-/// let preparation = Preparation::fit(Coordinates::Raw, &channels, &data, &[0])?;
-/// let prepared = preparation.apply(&channels, &data)?;
-/// let (mut points, mut point_channels) = (Vec::new(), Vec::new());
-/// prepared.append(0, &mut points, &mut point_channels);
-/// assert_eq!((prepared.point_count(0), points), (1, vec![[0.0, 0.5]]));
-/// assert_eq!(prepared.check([0])?, prepared.dropped([0]));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug)]
 pub struct Prepared<'a> {
     preparation: &'a Preparation,
@@ -254,22 +206,7 @@ struct Target<'a> {
 }
 
 /// Why a model does not see a point.
-///
-/// ```
-/// use ppe::diagram::Omission;
-/// use ppe::model::Explainer;
-/// use ppe::{Device, Diagrams, Trainer};
-///
-/// # use ppe::Config;
-/// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-///     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let model = Trainer::new(Device::cpu()).fit(&data, &config)?.model;
-/// let diagrams = Diagrams::single([(0, 0.5, 0.5)])?;
-/// let explanations = Explainer::new().run(&model, &diagrams)?;
-/// assert_eq!(explanations.each()[0].points[0].dropped, Some(Omission::Diagonal));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Omission {
@@ -295,18 +232,7 @@ impl fmt::Display for Omission {
 }
 
 /// The points that a [`Prepared`] data set leaves out, apart from those that its cap cuts.
-///
-/// ```
-/// use ppe::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
-/// use ppe::Diagrams;
-///
-/// let data = Diagrams::single([(0, 0.0, 0.5), (0, 0.0, f64::INFINITY)])?;
-/// let channels = Channels::of(&data, EssentialPoints::Drop)?;
-/// let preparation = Preparation::fit(Coordinates::Raw, &channels, &data, &[0])?;
-/// let prepared = preparation.apply(&channels, &data)?;
-/// assert_eq!(prepared.dropped([0]).essential, 1);
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Dropped {

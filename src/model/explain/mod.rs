@@ -47,19 +47,6 @@ pub struct Explainer {
 }
 
 /// The explanations of some diagrams.
-///
-/// ```
-/// use ppe::model::Explainer;
-/// use ppe::{Device, Diagrams, Model};
-///
-/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
-/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
-/// let (explanations, mut table) = (Explainer::new().run(&model, &diagrams)?, Vec::new());
-/// assert_eq!(explanations.each().len(), 1);
-/// explanations.write_csv(&mut table)?;
-/// assert_eq!(String::from_utf8(table)?.lines().count(), 3);
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct Explanations<'a> {
     diagrams: &'a Diagrams,
@@ -68,19 +55,6 @@ pub struct Explanations<'a> {
 }
 
 /// How one diagram's points move one output of a model from `baseline` to `value`.
-///
-/// ```
-/// use ppe::model::Explainer;
-/// use ppe::{Device, Diagrams, Model};
-///
-/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
-/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
-/// let explanations = Explainer::new().run(&model, &diagrams)?;
-/// let one = &explanations.each()[0];
-/// println!("the points move {} from {} to {}", one.output, one.baseline, one.value);
-/// assert_eq!(one.output, model.predict(&diagrams)?.class(0));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Explanation {
@@ -97,19 +71,6 @@ pub struct Explanation {
 }
 
 /// What one point does to an output.
-///
-/// ```
-/// use ppe::model::Explainer;
-/// use ppe::{Device, Diagrams, Model};
-///
-/// let model = Model::load("tests/fixtures/model.v1.safetensors", Device::cpu())?;
-/// let diagrams = Diagrams::single([(0, 0.0, 0.3), (1, 0.4, 0.9)])?;
-/// let explanations = Explainer::new().run(&model, &diagrams)?;
-/// for (point, own) in diagrams.diagram(0).iter().zip(&explanations.each()[0].points) {
-///     println!("{point:?} adds {:+.3}, and ranks {:?}", own.score, own.rank);
-/// }
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Contribution {

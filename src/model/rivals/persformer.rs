@@ -1,11 +1,11 @@
 //! Persformer on the tape. It has no CLS, so each set's first row is masked.
 
-use super::{Persformer, Pooling};
+use super::{Persformer, PersformerPooling};
 use crate::Result;
-use crate::model::builder::Builder;
+use crate::model::Architecture;
+use crate::model::builder::{Builder, Covariates};
 use crate::model::layout::{Axis, Start};
 use crate::model::readout::QueryPooling;
-use crate::model::{Architecture, Covariates};
 use crate::ops::{
     Add, Affine, Attention, Dropout, Embed, Gelu, Linear, PointMask, PointTokens, TokenSums, Var,
 };
@@ -33,13 +33,9 @@ struct PlainLayer {
 }
 
 impl PersformerNetwork {
-    pub(super) fn new(
-        shape: Persformer,
-        builder: &mut Builder,
-        channels: usize,
-        outputs: usize,
-    ) -> Result<Self> {
-        let (architecture, has_sum) = (builder.architecture, shape.pooling == Pooling::AttentionSum);
+    pub fn new(shape: Persformer, builder: &mut Builder, channels: usize, outputs: usize) -> Result<Self> {
+        let (architecture, has_sum) =
+            (builder.architecture, shape.pooling == PersformerPooling::AttentionSum);
         let width = architecture.width;
         let network = Self {
             shape,
@@ -59,14 +55,14 @@ impl PersformerNetwork {
         Ok(network)
     }
 
-    pub(super) fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
+    pub fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         let x = self.encoding(tape, covariates, dropout)?;
         let x = tape.apply(Dropout { x, rate: self.shape.head_dropout as f32 })?;
         tape.apply(Linear::new(x, self.head).full_precision())
     }
 
     /// The head's hidden values.
-    pub(super) fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
+    pub fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         let shape = &self.architecture;
         let inner = shape.heads * shape.padded_head_size();
         let (mask, x) = (tape.apply(PointMask)?, tape.apply(self.tokens)?);

@@ -14,13 +14,6 @@ const FEED_FORWARD_RATIOS: RangeInclusive<f64> = 1.0..=64.0;
 const DROPOUT_RATES: RangeInclusive<f64> = 0.0..=0.99;
 
 /// A way of learning from diagrams.
-///
-/// ```
-/// let mut config = ppe::Config::paper();
-/// config.method = Some("xpert".parse()?);
-/// assert_eq!(config.method, Some(ppe::rivals::Method::Xpert));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -38,14 +31,7 @@ by_name!(Method);
 
 /// A network other than PPE's. Of its [`Architecture`](crate::model::Architecture), it reads only
 /// the width, the heads, the layers and the feed-forward width.
-///
-/// ```
-/// use ppe::rivals::{Rival, Xpert};
-///
-/// let rival = Rival::Xpert(Xpert::default());
-/// assert_eq!((rival.method(), rival.xpert()), (ppe::rivals::Method::Xpert, Some(Xpert::default())));
-/// assert_eq!(rival.attention_dropout(), Some(0.2));
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "method", rename_all = "snake_case")]
 #[non_exhaustive]
@@ -57,13 +43,7 @@ pub enum Rival {
 }
 
 /// xPerT's own settings. The default is its authors' for graphs.
-///
-/// ```
-/// use ppe::rivals::Xpert;
-///
-/// let shape = Xpert::for_orbits();
-/// assert!(shape.orbit && shape.grid % shape.patch == 0);
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -86,20 +66,13 @@ pub struct Xpert {
 }
 
 /// Persformer's own settings.
-///
-/// ```
-/// use ppe::rivals::{Persformer, Rival};
-///
-/// let mut shape = Persformer::default();
-/// shape.second_skip = false;
-/// assert_eq!(Rival::Persformer(shape).method(), ppe::rivals::Method::Persformer);
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Persformer {
     /// What the head reads.
-    pub pooling: Pooling,
+    pub pooling: PersformerPooling,
     /// Whether each layer's input is added to its result once more.
     pub second_skip: bool,
     /// The share of the head's hidden values that is dropped.
@@ -107,18 +80,10 @@ pub struct Persformer {
 }
 
 /// How Persformer turns its tokens into one vector.
-///
-/// ```
-/// use ppe::Config;
-///
-/// let config: Config = "method = 'persformer'\npooling = 'attention_sum'".parse()?;
-/// assert_eq!(config.pooling, Some(ppe::rivals::Pooling::AttentionSum));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum Pooling {
+pub enum PersformerPooling {
     /// Attention from one learned query.
     Attention,
     /// That, with the sum of the tokens beside it.
@@ -141,7 +106,7 @@ impl Default for Xpert {
 
 impl Default for Persformer {
     fn default() -> Self {
-        Self { pooling: Pooling::Attention, second_skip: false, head_dropout: 0.1 }
+        Self { pooling: PersformerPooling::Attention, second_skip: false, head_dropout: 0.1 }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use super::Xpert;
 use super::patches::{Patches, TokenColumns};
-use crate::model::builder::Builder;
+use crate::model::Architecture;
+use crate::model::builder::{Builder, Covariates};
 use crate::model::layout::{Axis, Start};
 use crate::model::transformer::Layer;
-use crate::model::{Architecture, Covariates};
 use crate::ops::{
     Add, Affine, Attention, COLUMN_MULTIPLE, DropPath, Dropout, FeedForward, FirstRows, Gelu, LayerNorm,
     Linear, Param, Positions, SparseRows, Var,
@@ -19,7 +19,7 @@ const DEVIATION: f32 = 0.02;
 #[derive(Clone, Debug)]
 pub(crate) struct XpertNetwork {
     shape: Xpert,
-    pub(super) patches: Patches,
+    pub patches: Patches,
     architecture: Architecture,
     /// Its bias stays zero: each kind of token has one among the columns.
     embed: Affine,
@@ -31,7 +31,7 @@ pub(crate) struct XpertNetwork {
 }
 
 impl XpertNetwork {
-    pub(super) fn new(shape: Xpert, builder: &mut Builder, channels: usize, outputs: usize) -> Result<Self> {
+    pub fn new(shape: Xpert, builder: &mut Builder, channels: usize, outputs: usize) -> Result<Self> {
         if shape.orbit && channels < 2 {
             return Err(Error::input(
                 "xPerT's orbit variant needs two channels, H0 and H1, but the data has one",
@@ -56,7 +56,7 @@ impl XpertNetwork {
         Ok(network)
     }
 
-    pub(super) fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
+    pub fn logits(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         let cls = self.cls(tape, covariates, dropout)?;
         let Some(hidden) = self.hidden else {
             return tape.apply(Linear::new(cls, self.head).norm(self.norm).full_precision());
@@ -67,7 +67,7 @@ impl XpertNetwork {
         tape.apply(Linear::new(x, self.head).full_precision())
     }
 
-    pub(super) fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
+    pub fn encoding(&self, tape: &mut Tape, covariates: Covariates, dropout: bool) -> Result<Var> {
         let x = self.cls(tape, covariates, dropout)?;
         tape.apply(LayerNorm { x, table: self.norm })
     }

@@ -12,14 +12,6 @@ const CONFIDENCE: f64 = 0.95;
 ///
 /// Folds share most of their training rows, so their differences are not independent. The variance
 /// is corrected for that as in Nadeau and Bengio, "Inference for the Generalization Error" (2003).
-///
-/// ```
-/// use ppe::study::Difference;
-///
-/// let difference = Difference::over_folds(&[0.02, 0.05, 0.01, 0.04], 1.0 / 3.0).unwrap();
-/// let [low, high] = difference.interval.unwrap();
-/// assert!(low < 0.0 && difference.mean < high && difference.p_value > Some(0.05));
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Difference {

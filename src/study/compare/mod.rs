@@ -104,22 +104,6 @@ pub struct Comparison {
 }
 
 /// One method's results in a [`Comparison`].
-///
-/// ```
-/// use ppe::study::{Compare, Folds, Method};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut compare = Compare::default();
-/// (compare.folds, compare.seeds) = (Folds::random(2), 1);
-/// let methods = [Method::new("ppe", config.clone()), Method::new("twin", config.clone())];
-/// let twin = &compare.run(&mut Trainer::new(Device::cpu()), &data, &config, &methods)?.methods[1];
-/// assert_eq!((twin.folds.len(), twin.difference.unwrap().mean), (2, 0.0));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
@@ -171,17 +155,6 @@ impl Compare {
 
     /// A comparison with no methods yet. `config` gives the seed, the task, the metric and the
     /// share of validation rows.
-    ///
-    /// ```
-    /// use ppe::study::Compare;
-    /// use ppe::{Config, Diagrams};
-    ///
-    /// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-    ///     .with_labels((0..24).map(|row| row % 2))?;
-    /// let comparison = Compare::default().begin(&data, &Config::default())?;
-    /// assert_eq!((comparison.partition().splits.len(), comparison.outputs().len()), (10, 2));
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn begin(&self, data: &Diagrams, config: &Config) -> Result<Comparison> {
         let settings = config.settings(data)?;
         let partition = self.folds.partition(data, &judging_settings(settings), config.seed)?;

@@ -3,8 +3,8 @@
 use std::fmt;
 
 use super::{Comparison, Entry};
-use crate::study::tables::write_aligned;
 use crate::task::{Metric, Task};
+use crate::text_table::aligned;
 
 impl Comparison {
     /// The headings, then a row for each method.
@@ -74,7 +74,6 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rows = self.table();
         rows.iter_mut().for_each(|row| row[0] = row[0].escape_debug().to_string());
-        write_aligned(f, &rows, true)?;
-        write!(f, "\n{}", self.legend())
+        write!(f, "{}\n\n{}", aligned(&rows, 1), self.legend())
     }
 }

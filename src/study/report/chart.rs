@@ -20,7 +20,7 @@ const GRID: RGBColor = RGBColor(235, 235, 235);
 pub(super) type DrawResult<T = ()> = Result<T, DrawingAreaErrorKind<io::Error>>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum SeriesStyle {
+pub(super) enum Style {
     /// One line of many.
     Faint,
     Line,
@@ -41,7 +41,7 @@ pub(super) enum Unit<'a> {
 }
 
 struct Series {
-    mark: SeriesStyle,
+    mark: Style,
     colour: RGBColor,
     label: Option<&'static str>,
     points: Vec<[f64; 2]>,
@@ -61,23 +61,19 @@ impl<'a> Chart<'a> {
     /// A series with a `label` is named in the key.
     pub fn add(
         &mut self,
-        mark: SeriesStyle,
+        mark: Style,
         colour: RGBColor,
         label: Option<&'static str>,
         points: impl IntoIterator<Item = [f64; 2]>,
     ) {
         let finite = points.into_iter().filter(|point| point.iter().all(|value| value.is_finite()));
         let mut points: Vec<_> = finite.map(|point| point.map(|value| value.clamp(-1e300, 1e300))).collect();
-        let most = if matches!(mark, SeriesStyle::Specks | SeriesStyle::Dots) {
-            MOST_DOTS
-        } else {
-            MOST_LINE_POINTS
-        };
+        let most = if matches!(mark, Style::Specks | Style::Dots) { MOST_DOTS } else { MOST_LINE_POINTS };
         if points.len() > most {
             points = (0..most).map(|place| points[place * (points.len() - 1) / (most - 1)]).collect();
         }
         // A line of one point would not show.
-        let mark = if points.len() == 1 && mark == SeriesStyle::Line { SeriesStyle::Dots } else { mark };
+        let mark = if points.len() == 1 && mark == Style::Line { Style::Dots } else { mark };
         if !points.is_empty() {
             self.series.push(Series { mark, colour, label, points });
         }
@@ -119,33 +115,24 @@ impl<'a> Chart<'a> {
         let mut key_left = left + 6;
         for Series { mark, colour, label, points } in &self.series {
             let (plot, line) = (chart.plotting_area(), points.iter().map(|&[x, y]| (x, y)));
-            let dot = if *mark == SeriesStyle::Dots {
-                (4, colour.filled())
-            } else {
-                (3, colour.mix(0.35).filled())
-            };
+            let dot =
+                if *mark == Style::Dots { (4, colour.filled()) } else { (3, colour.mix(0.35).filled()) };
             match mark {
-                SeriesStyle::Faint => {
-                    plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.mix(0.18)))?
-                }
-                SeriesStyle::Line => {
+                Style::Faint => plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.mix(0.18)))?,
+                Style::Line => {
                     plot.draw(&PathElement::new(line.collect::<Vec<_>>(), colour.stroke_width(2)))?
                 }
-                SeriesStyle::Dashes => plot.draw(&DashedPathElement::new(line, 5, 4, colour))?,
-                SeriesStyle::Specks | SeriesStyle::Dots => {
+                Style::Dashes => plot.draw(&DashedPathElement::new(line, 5, 4, colour))?,
+                Style::Specks | Style::Dots => {
                     line.into_iter().try_for_each(|at| plot.draw(&Circle::new(at, dot.0, dot.1)))?
                 }
             }
             let Some(label) = label else { continue };
             let sample = [(key_left, 14), (key_left + 14, 14)];
             match mark {
-                SeriesStyle::Specks | SeriesStyle::Dots => {
-                    root.draw(&Circle::new((key_left + 9, 14), dot.0, dot.1))?
-                }
-                SeriesStyle::Dashes => root.draw(&DashedPathElement::new(sample, 5, 4, colour))?,
-                SeriesStyle::Faint | SeriesStyle::Line => {
-                    root.draw(&PathElement::new(sample, colour.stroke_width(2)))?
-                }
+                Style::Specks | Style::Dots => root.draw(&Circle::new((key_left + 9, 14), dot.0, dot.1))?,
+                Style::Dashes => root.draw(&DashedPathElement::new(sample, 5, 4, colour))?,
+                Style::Faint | Style::Line => root.draw(&PathElement::new(sample, colour.stroke_width(2)))?,
             }
             root.draw(&Text::new(*label, (key_left + 19, 9), (FONT, 15)))?;
             key_left += 36 + 6 * label.len() as i32;

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::{Comparison, Findings, Scores, Selection, Space, Stage, Strategy, Trial};
 use crate::config::Settings;
-use crate::diagram::Summary;
+use crate::diagram::DataSummary;
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth};
 use crate::train::{Epoch, Fitted};
@@ -45,7 +45,7 @@ pub struct Report {
     kind: StudyKind,
     task: Task,
     metric: Metric,
-    warnings: Vec<String>,
+    warnings: Vec<Message>,
     /// Absent for a single training.
     scores: Option<Scores>,
     search: Option<SearchSummary>,
@@ -97,7 +97,7 @@ struct DataDescription {
     origin: Option<String>,
     covariates: Vec<String>,
     #[serde(flatten)]
-    summary: Summary,
+    summary: DataSummary,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -139,7 +139,8 @@ impl Report {
             diverged: run.diverged,
             history: run.history.clone(),
         });
-        Self::new(StudyKind::Train, data, config, *settings, warnings, runs.collect(), Some(tested))
+        let report = Self::new(StudyKind::Train, data, config, *settings, warnings)?;
+        Ok(Self { runs: runs.collect(), tested: Some(tested), ..report })
     }
 
     /// Of what [`CrossValidation::run`](super::CrossValidation::run) made of `data` and `config`.
@@ -153,15 +154,8 @@ impl Report {
             .help("give the data that was scored"));
         }
         let fold = |place: usize| Some(scores.folds[own.folds()[place]].name.clone());
-        let tested = Evaluation::new(
-            EvaluatedRows::OutOfFold,
-            data,
-            own.truth(),
-            scores.task,
-            own.rows(),
-            own.values(),
-            fold,
-        );
+        let (kind, truth) = (EvaluatedRows::OutOfFold, own.truth());
+        let tested = Evaluation::new(kind, data, truth, scores.task, own.rows(), own.values(), fold);
         let runs = scores.folds.iter().flat_map(|fold| {
             fold.runs.iter().map(|run| Curve {
                 fold: Some(fold.name.clone()),
@@ -170,16 +164,8 @@ impl Report {
                 history: run.history.clone(),
             })
         });
-        let report = Self::new(
-            StudyKind::Cv,
-            data,
-            config,
-            scores.settings,
-            &scores.warnings,
-            runs.collect(),
-            Some(tested),
-        )?;
-        Ok(Self { scores: Some(scores.clone()), ..report })
+        let report = Self::new(StudyKind::Cv, data, config, scores.settings, &scores.warnings)?;
+        Ok(Self { scores: Some(scores.clone()), runs: runs.collect(), tested: Some(tested), ..report })
     }
 
     /// Of what [`Search::run`](super::Search::run) made of `data` and `config`.
@@ -199,27 +185,10 @@ impl Report {
     }
 
     /// Of the methods that have been compared on `data`.
-    ///
-    /// ```
-    /// use ppe::study::{Compare, Folds, Method, Report};
-    /// use ppe::{Device, Trainer};
-    ///
-    /// # use ppe::{Config, Diagrams};
-    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-    /// #     .with_labels((0..24).map(|row| row % 2))?;
-    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-    /// let mut compare = Compare::default();
-    /// (compare.folds, compare.seeds) = (Folds::random(2), 1);
-    /// let methods = [Method::new("ppe", config.clone()), Method::parse("layers=2", &config)?];
-    /// let comparison = compare.run(&mut Trainer::new(Device::cpu()), &data, &config, &methods)?;
-    /// assert!(Report::of_comparison(&comparison, &data)?.html()?.contains("layers=2"));
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn of_comparison(comparison: &Comparison, data: &Diagrams) -> Result<Self> {
         comparison.check_data(data)?;
         let (config, settings) = &comparison.base;
-        let report =
-            Self::new(StudyKind::Compare, data, config, *settings, &comparison.warnings, Vec::new(), None)?;
+        let report = Self::new(StudyKind::Compare, data, config, *settings, &comparison.warnings)?;
         Ok(Self { comparison: Some(comparison.clone()), ..report })
     }
 
@@ -229,20 +198,18 @@ impl Report {
         config: &Config,
         settings: Settings,
         warnings: &[Message],
-        runs: Vec<Curve>,
-        tested: Option<Evaluation>,
     ) -> Result<Self> {
         Ok(Self {
             format_version: FORMAT_VERSION,
             kind,
             task: settings.task,
             metric: settings.metric,
-            warnings: warnings.iter().map(Message::to_string).collect(),
+            warnings: warnings.into(),
             scores: None,
             search: None,
             comparison: None,
-            runs,
-            tested,
+            runs: Vec::new(),
+            tested: None,
             data: DataDescription {
                 name: None,
                 fingerprint: format!("{:032x}", data.fingerprint()),
@@ -308,30 +275,6 @@ impl Report {
     }
 
     /// Writes [`Self::FILES`] in `folder`, which is made if need be.
-    ///
-    /// ```
-    /// use ppe::study::Report;
-    ///
-    /// # use ppe::study::{Folds, Search};
-    /// # use ppe::{Config, Device, Diagrams, Trainer};
-    /// # let scratch = tempfile::tempdir()?;
-    /// # let folder = scratch.path();
-    /// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-    /// #     .with_labels((0..24).map(|row| row % 2))?;
-    /// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-    /// # let mut search = Search::default();
-    /// # (search.folds, search.seeds) = (Folds::random(2), 1);
-    /// # search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
-    /// # let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-    /// # let fitted = Trainer::new(Device::cpu()).fit(&data, &config)?;
-    /// let folder = folder.join("study");
-    /// assert!(Report::check(&folder)?.is_empty());
-    /// let report = Report::of_search(&findings, &data, &config)?.command(["tune", "toy.npz"]);
-    /// report.time(std::time::Duration::from_secs(3)).save(&folder)?;
-    /// Report::of_training(&fitted, &data, &config)?.save(&folder)?;
-    /// assert_eq!(Report::check(&folder)?.len(), 2);
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         let ([page, json], html) = (Self::FILES.map(|name| folder.join(name)), self.html()?);

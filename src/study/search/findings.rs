@@ -10,23 +10,6 @@ use crate::study::Scores;
 use crate::task::Metric;
 
 /// The result of a [`Search`](super::Search). In JSON, the keys of `scores` stand beside the others.
-///
-/// ```
-/// use ppe::study::{Folds, Search};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut search = Search::default();
-/// (search.folds, search.seeds) = (Folds::random(2), 1);
-/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
-/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// println!("the search as a whole scores {:?}", findings.scores.mean);
-/// assert_eq!(findings.config.rate, findings.trials[findings.chosen].values["rate"].as_f64());
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Findings {
@@ -41,6 +24,7 @@ pub struct Findings {
     /// What the trials were drawn from.
     pub space: Space,
     /// The rounds, in order.
+    #[doc(hidden)]
     pub stages: Vec<Stage>,
     /// Every trial, in the order drawn. None has a test score.
     pub trials: Vec<Trial>,
@@ -53,23 +37,6 @@ pub struct Findings {
 }
 
 /// One configuration, and how it did on validation rows.
-///
-/// ```
-/// use ppe::study::{Folds, Search, Trial};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut search = Search::default();
-/// (search.folds, search.seeds) = (Folds::random(2), 1);
-/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
-/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let ranked = Trial::ranked(&findings.trials, findings.chosen, findings.scores.metric);
-/// assert_eq!(ranked[0].number, findings.chosen);
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Trial {
@@ -78,9 +45,11 @@ pub struct Trial {
     /// Its value for each key of the space.
     pub values: BTreeMap<String, serde_json::Value>,
     /// In the choice by all folds.
+    #[doc(hidden)]
     #[serde(flatten)]
     pub standing: Standing,
     /// In each fold's own choice. Empty under [`Selection::Pooled`].
+    #[doc(hidden)]
     pub folds: Vec<Standing>,
 }
 

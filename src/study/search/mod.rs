@@ -28,15 +28,6 @@ const MAX_TRIALS: usize = 10_000;
 const JUDGING_SHARE: f64 = 0.1;
 
 /// How the work is shared among the trials.
-///
-/// ```
-/// use ppe::study::{Search, Strategy};
-///
-/// let mut search = Search::default();
-/// search.strategy = Some("full".parse()?);
-/// assert_eq!(search.strategy, Some(Strategy::Full));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -48,15 +39,6 @@ pub enum Strategy {
 }
 
 /// Which rows choose the trial that is tested on a fold.
-///
-/// ```
-/// use ppe::study::{Search, Selection};
-///
-/// let mut search = Search::default();
-/// search.selection = Some("pooled".parse()?);
-/// assert_eq!(search.selection, Some(Selection::Pooled));
-/// # Ok::<(), ppe::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

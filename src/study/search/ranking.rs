@@ -13,22 +13,7 @@ use crate::train::Epoch;
 const THINNING: usize = 3;
 
 /// One round of a search.
-///
-/// ```
-/// use ppe::study::{Folds, Search};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut search = Search::default();
-/// (search.folds, search.seeds) = (Folds::random(2), 1);
-/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
-/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// assert!(findings.stages.iter().map(|stage| stage.trials).eq([4, 2]));
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Stage {
@@ -61,23 +46,7 @@ impl Stage {
 }
 
 /// How far a trial got in one choice.
-///
-/// ```
-/// use ppe::study::{Folds, Search};
-/// use ppe::{Device, Trainer};
-///
-/// # use ppe::{Config, Diagrams};
-/// # let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row % 2))]))?
-/// #     .with_labels((0..24).map(|row| row % 2))?;
-/// # let config: Config = "width = 32\nepochs = 3\nmembers = 1".parse()?;
-/// let mut search = Search::default();
-/// (search.folds, search.seeds) = (Folds::random(2), 1);
-/// search.space = Some("rate = [1e-5, 1e-4, 1e-3, 1e-2]".parse()?);
-/// let findings = search.run(&mut Trainer::new(Device::cpu()), &data, &config)?;
-/// let winner = findings.trials[findings.chosen].standing;
-/// assert!(winner.stage + 1 == findings.stages.len() && winner.validation.is_some());
-/// # Ok::<(), ppe::Error>(())
-/// ```
+#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Standing {

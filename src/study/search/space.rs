@@ -92,13 +92,6 @@ impl Space {
     }
 
     /// The paper's space for the method of `config`.
-    ///
-    /// ```
-    /// use ppe::study::Space;
-    ///
-    /// assert!(Space::paper_for(&"method = 'xpert'".parse()?).keys().any(|key| key == "patch"));
-    /// # Ok::<(), ppe::Error>(())
-    /// ```
     pub fn paper_for(config: &Config) -> Self {
         let text = match config.method.unwrap_or_default() {
             Method::Ppe => [TRAINING, PPE_SHAPE].concat(),
@@ -114,17 +107,6 @@ impl Space {
     }
 
     /// Reads a TOML file.
-    ///
-    /// ```
-    /// use ppe::study::Space;
-    ///
-    /// # let scratch = tempfile::tempdir()?;
-    /// # let folder = scratch.path();
-    /// std::fs::write(folder.join("space.toml"), "layers = [1, 2]")?;
-    /// let space = Space::load(folder.join("space.toml"))?;
-    /// assert!(space.keys().all(|key| Space::paper().keys().any(|known| known == key)));
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         read_toml(path.as_ref(), SYNTAX)
     }

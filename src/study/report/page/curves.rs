@@ -4,7 +4,7 @@ use plotters::style::RGBColor;
 
 use super::unit_of;
 use crate::diagram::plot::COLOURS;
-use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
+use crate::study::report::chart::{Chart, DrawResult, Style, Unit};
 use crate::study::report::html::Html;
 use crate::study::report::{Curve, Report};
 use crate::train::Epoch;
@@ -47,7 +47,7 @@ pub(super) fn section(html: &mut Html, report: &Report) -> DrawResult {
         let best = run.best_epoch?;
         Some([best as f64, run.history.get(best.checked_sub(1)?)?.validation_score?])
     };
-    let mark = if runs.len() > MOST_RUNS { SeriesStyle::Specks } else { SeriesStyle::Dots };
+    let mark = if runs.len() > MOST_RUNS { Style::Specks } else { Style::Dots };
     scores.add(mark, COLOURS[2], Some("kept epoch"), runs.iter().filter_map(chosen));
     if !scores.is_empty() {
         html.figure(&scores.svg()?, "A score that chose the epoch is better than new data will give.");
@@ -63,7 +63,7 @@ fn draw(chart: &mut Chart, runs: &[Curve], colour: RGBColor, label: &'static str
             .iter()
             .zip(1..)
             .filter_map(|(epoch, number)| Some([f64::from(number), measure(epoch)?]));
-        chart.add(SeriesStyle::Faint, colour, None, points);
+        chart.add(Style::Faint, colour, None, points);
     }
     let median = |epoch: usize| {
         let going: Vec<_> = runs.iter().filter_map(|run| run.history.get(epoch)).collect();
@@ -73,5 +73,5 @@ fn draw(chart: &mut Chart, runs: &[Curve], colour: RGBColor, label: &'static str
         (2 * going.len() >= runs.len()).then_some([(epoch + 1) as f64, (low + high) / 2.0])
     };
     let epochs = runs.iter().map(|run| run.history.len()).max().unwrap_or(0);
-    chart.add(SeriesStyle::Line, colour, Some(label), (0..epochs).filter_map(median));
+    chart.add(Style::Line, colour, Some(label), (0..epochs).filter_map(median));
 }

@@ -2,7 +2,7 @@
 
 use super::{baseline_name, note_omitted, unit_of};
 use crate::diagram::plot::{COLOURS, GREY};
-use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
+use crate::study::report::chart::{Chart, DrawResult, Style, Unit};
 use crate::study::report::html::{Cell, Html};
 use crate::study::{FoldScore, Scheme, Scores};
 
@@ -41,10 +41,10 @@ pub(super) fn section(html: &mut Html, scores: &Scores) -> DrawResult {
     };
     let of_seeds = placed().flat_map(|(at, fold)| fold.seeds.iter().flatten().map(move |&score| [at, score]));
     let across = |score: f64| [[-0.3, score], [folds.len() as f64 - 0.7, score]];
-    chart.add(SeriesStyle::Dashes, COLOURS[0], Some("mean"), scores.mean.into_iter().flat_map(across));
-    chart.add(SeriesStyle::Specks, GREY, Some("baseline"), of(|fold| fold.baseline));
-    chart.add(SeriesStyle::Specks, COLOURS[0], Some("one seed"), of_seeds.filter(|_| seeds > 1));
-    chart.add(SeriesStyle::Dots, COLOURS[0], Some("fold"), of(|fold| fold.score));
+    chart.add(Style::Dashes, COLOURS[0], Some("mean"), scores.mean.into_iter().flat_map(across));
+    chart.add(Style::Specks, GREY, Some("baseline"), of(|fold| fold.baseline));
+    chart.add(Style::Specks, COLOURS[0], Some("one seed"), of_seeds.filter(|_| seeds > 1));
+    chart.add(Style::Dots, COLOURS[0], Some("fold"), of(|fold| fold.score));
     if folds.len() * seeds > 1 && !chart.is_empty() {
         html.figure(
             &chart.svg()?,

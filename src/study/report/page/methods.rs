@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::note_omitted;
 use super::record::setting;
 use crate::diagram::plot::{COLOURS, GREY};
-use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
+use crate::study::report::chart::{Chart, DrawResult, Style, Unit};
 use crate::study::report::html::{Cell, Html};
 use crate::study::{Comparison, Entry};
 use crate::task::{Metric, Task};
@@ -68,17 +68,17 @@ fn differences(html: &mut Html, comparison: &Comparison) -> DrawResult {
         };
         let is_first = chart.is_empty();
         let folds = entry.folds.iter().zip(&first.folds).filter_map(|(&own, &first)| Some(at(own? - first?)));
-        chart.add(SeriesStyle::Specks, GREY, is_first.then_some("one fold"), folds);
+        chart.add(Style::Specks, GREY, is_first.then_some("one fold"), folds);
         chart.add(
-            SeriesStyle::Line,
+            Style::Line,
             COLOURS[0],
             is_first.then_some("95% interval"),
             difference.interval.into_iter().flatten().map(at),
         );
-        chart.add(SeriesStyle::Dots, COLOURS[0], is_first.then_some("mean"), [at(difference.mean)]);
+        chart.add(Style::Dots, COLOURS[0], is_first.then_some("mean"), [at(difference.mean)]);
     }
     if !chart.is_empty() {
-        chart.add(SeriesStyle::Dashes, GREY, None, [[0.0, -0.4], [0.0, others.len() as f64 - 0.6]]);
+        chart.add(Style::Dashes, GREY, None, [[0.0, -0.4], [0.0, others.len() as f64 - 0.6]]);
         html.figure(
             &chart.svg()?,
             format_args!("Test {} less that of {}.", comparison.metric.title(), first.name),

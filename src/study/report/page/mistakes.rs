@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::{note_omitted, rounded_like};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::Report;
-use crate::study::report::chart::{Chart, DrawResult, MOST_DOTS, SeriesStyle, Unit};
+use crate::study::report::chart::{Chart, DrawResult, MOST_DOTS, Style, Unit};
 use crate::study::report::evaluation::{EvaluatedRows, Evaluation};
 use crate::study::report::html::{Cell, Html};
 use crate::task::{Metric, Task};
@@ -46,8 +46,8 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> 
     if let Some(curve) = tested.roc_curve() {
         let mut chart =
             Chart::new(("false positive rate", Unit::Percent), ("true positive rate", Unit::Percent));
-        chart.add(SeriesStyle::Line, COLOURS[0], Some("model"), curve);
-        chart.add(SeriesStyle::Dashes, GREY, Some("chance"), [[0.0; 2], [1.0; 2]]);
+        chart.add(Style::Line, COLOURS[0], Some("model"), curve);
+        chart.add(Style::Dashes, GREY, Some("chance"), [[0.0; 2], [1.0; 2]]);
         let (class, area) = (&tested.outputs[1], Metric::RocAuc.show(tested.metrics[&Metric::RocAuc]));
         html.figure(
             &chart.svg()?,
@@ -109,12 +109,12 @@ fn residuals(html: &mut Html, tested: &Evaluation, target: usize) -> DrawResult 
         [values().fold(f64::INFINITY, f64::min), values().fold(f64::NEG_INFINITY, f64::max)]
     };
     let mut chart = Chart::new(("target", Unit::Number), ("prediction", Unit::Number));
-    chart.add(SeriesStyle::Dashes, GREY, Some("no error"), ends(0).map(|end| [end, end]));
-    chart.add(SeriesStyle::Specks, COLOURS[0], None, pairs.iter().copied());
+    chart.add(Style::Dashes, GREY, Some("no error"), ends(0).map(|end| [end, end]));
+    chart.add(Style::Specks, COLOURS[0], None, pairs.iter().copied());
     html.figure(&chart.svg()?, format_args!("{} of {} diagrams.", pairs.len().min(MOST_DOTS), pairs.len()));
     let mut chart = Chart::new(("prediction", Unit::Number), ("residual", Unit::Number));
-    chart.add(SeriesStyle::Dashes, GREY, Some("no error"), ends(1).map(|end| [end, 0.0]));
-    chart.add(SeriesStyle::Specks, COLOURS[0], None, pairs.iter().map(|&[truth, own]| [own, truth - own]));
+    chart.add(Style::Dashes, GREY, Some("no error"), ends(1).map(|end| [end, 0.0]));
+    chart.add(Style::Specks, COLOURS[0], None, pairs.iter().map(|&[truth, own]| [own, truth - own]));
     html.figure(&chart.svg()?, "A residual is the target less the prediction.");
 
     let mut worst: Vec<_> = tested.predictions.iter().zip(pairs).collect();

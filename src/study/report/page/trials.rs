@@ -6,7 +6,7 @@ use super::record::setting;
 use super::{note_omitted, unit_of};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::SearchSummary;
-use crate::study::report::chart::{Chart, DrawResult, SeriesStyle, Unit};
+use crate::study::report::chart::{Chart, DrawResult, Style, Unit};
 use crate::study::report::html::{Cell, Html};
 use crate::study::{Selection, Stage, Trial};
 use crate::task::Metric;
@@ -44,14 +44,14 @@ pub(super) fn section(html: &mut Html, search: &SearchSummary, metric: Metric) -
         own.filter_map(|trial| Some([trial.number as f64, trial.standing.validation?])).collect::<Vec<_>>()
     };
     let finished = |trial: &Trial| trial.standing.stage + 1 == search.stages.len();
-    chart.add(SeriesStyle::Dots, GREY, Some("stopped early"), dots(&|trial| !finished(trial)));
+    chart.add(Style::Dots, GREY, Some("stopped early"), dots(&|trial| !finished(trial)));
     chart.add(
-        SeriesStyle::Dots,
+        Style::Dots,
         COLOURS[0],
         Some("last stage"),
         dots(&|trial| finished(trial) && trial.number != chosen),
     );
-    chart.add(SeriesStyle::Dots, COLOURS[1], Some("chosen"), dots(&|trial| trial.number == chosen));
+    chart.add(Style::Dots, COLOURS[1], Some("chosen"), dots(&|trial| trial.number == chosen));
     if !chart.is_empty() {
         html.figure(&chart.svg()?, "Each trial's validation score in the last stage that it reached.");
     }
