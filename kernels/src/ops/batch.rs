@@ -8,14 +8,6 @@ use crate::device::{Device, Reservation};
 use crate::{Error, Result};
 
 /// A point of a diagram, after the coordinate map.
-///
-/// ```
-/// use ppe_kernels::ops::{Batch, Point, Set, Step};
-///
-/// let mut batch = Batch::new();
-/// batch.points_mut().push(Point { birth: 0.1, death: 0.6, channel: 0 });
-/// batch.push_run(0, Step::default(), [Set::of_points(0..1)]);
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Point {

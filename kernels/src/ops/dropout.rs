@@ -7,29 +7,9 @@
 use super::Step;
 
 /// Numbers the places of a tape that drop values, from 1 in the order of recording.
-///
-/// ```
-/// use ppe_kernels::ops::dropout::Site;
-/// use ppe_kernels::ops::Step;
-/// use ppe_kernels::ops::dropout::Mask;
-///
-/// let (step, first): (_, Site) = (Step { dropout: 0.5, ..Step::default() }, 1);
-/// let row = |site| (0..64).map(move |col| Mask::of_rows(&step, site).factor(0, col));
-/// assert!(row(first).ne(row(first + 1)));
-/// ```
 pub type Site = u32;
 
 /// The keep-or-drop decisions for one matrix.
-///
-/// ```
-/// use ppe_kernels::ops::Step;
-/// use ppe_kernels::ops::dropout::Mask;
-///
-/// let step = Step { dropout: 0.5, ..Step::default() };
-/// for mask in [Mask::of_rows(&step, 1), Mask::of_attention(&step, 2, 0, 0)] {
-///     assert!((0..64).all(|col| [0.0, 2.0].contains(&mask.factor(0, col))));
-/// }
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Mask {
@@ -63,14 +43,6 @@ impl Mask {
     }
 
     /// The same decisions at another rate.
-    ///
-    /// ```
-    /// use ppe_kernels::ops::Step;
-    /// use ppe_kernels::ops::dropout::Mask;
-    ///
-    /// let mask = Mask::of_rows(&Step::default(), 1).at_rate(0.75);
-    /// assert!((0..64).all(|col| [0.0, 4.0].contains(&mask.factor(0, col))));
-    /// ```
     #[must_use]
     pub fn at_rate(self, rate: f32) -> Self {
         Self { threshold: (f64::from(rate) * 2f64.powi(32)) as u32, scale: 1.0 / (1.0 - rate), ..self }

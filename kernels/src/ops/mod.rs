@@ -12,6 +12,8 @@ mod batch;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub mod custom;
+// Public only so that the tests' reference can draw the same masks.
+#[doc(hidden)]
 pub mod dropout;
 mod embed;
 mod feed_forward;

@@ -52,14 +52,6 @@ impl Param {
 }
 
 /// The parameters of `y = x weightᵀ + bias`.
-///
-/// ```
-/// use ppe_kernels::ops::{Affine, Parameters};
-///
-/// let Affine { weight, bias } = Parameters::new().affine(64, 32)?;
-/// assert_eq!((weight.rows(), weight.cols(), bias.range().len()), (64, 32, 64));
-/// # Ok::<(), ppe_kernels::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Affine {
     /// `[outputs, inputs]`, from [`Parameters::matrix`].

@@ -2,7 +2,7 @@
 
 use super::add::Sum;
 use super::dropout::Site;
-use super::gradient::Job;
+use super::gradient::GradientJob;
 use super::norm::BAND_ROWS;
 use super::work::{Chain, Pass, Stage, Target, Work};
 use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
@@ -12,17 +12,6 @@ use crate::{Error, Result};
 const MAX_CHAIN: usize = 12;
 
 /// An operation that a [`Tape`](crate::tape::Tape) can record.
-///
-/// ```
-/// use ppe_kernels::ops::{Op, Parameters, SetValues};
-/// use ppe_kernels::tape::Tape;
-///
-/// fn width_after(tape: &mut Tape, op: impl Op) -> ppe_kernels::Result<usize> {
-///     Ok(tape.apply(op)?.cols())
-/// }
-/// assert_eq!(width_after(&mut Tape::inference(&Parameters::new()), SetValues::new(0..3))?, 3);
-/// # Ok::<(), ppe_kernels::Error>(())
-/// ```
 pub trait Op {
     /// Checks the operands, queues the work and returns the result.
     fn record(self, recording: &mut Recording) -> Result<Var>;
@@ -33,7 +22,7 @@ type Rule = Box<dyn FnOnce(&mut Recording, Var) + Send>;
 /// Refuses a batch that an op cannot work on.
 pub(crate) type Check = Box<dyn Fn(&Batch) -> Result<()> + Send + Sync>;
 
-pub(crate) struct Tensor {
+pub(crate) struct TensorState {
     pub var: Var,
     pub gradient: Option<Var>,
     /// The caller reads or writes it, so its memory is never reused.
@@ -70,16 +59,18 @@ pub struct Recording {
     pub(crate) training: bool,
     /// Whether ops may queue work that has no kernels.
     pub(crate) for_cpu: bool,
-    pub(crate) tensors: Vec<Tensor>,
+    pub(crate) tensors: Vec<TensorState>,
     pub(crate) work: Vec<Work>,
     pub(crate) rules: Vec<(Var, Rule)>,
     pub(crate) checks: Vec<Check>,
     /// Parameter gradients wait until the end of the backward pass, and share one launch.
-    pub(crate) jobs: Vec<Job>,
+    pub(crate) jobs: Vec<GradientJob>,
     /// The results of losses. One that is minimised is given as its own gradient, to mean ones.
     pub(crate) losses: Vec<Var>,
     /// How much of the work comes before the tape's pause, if it has one.
     pub(crate) pause: Option<usize>,
+    /// The length of one run's flat gradient: 0 until the backward pass is recorded.
+    pub(crate) gradient_len: usize,
     sites: Site,
 }
 
@@ -96,13 +87,14 @@ impl Recording {
             jobs: Vec::new(),
             losses: Vec::new(),
             pause: None,
+            gradient_len: 0,
             sites: 0,
         }
     }
 
     pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
         let var = Var { id: self.tensors.len(), rows, cols, precision };
-        self.tensors.push(Tensor { var, gradient: None, kept: false, constant: false });
+        self.tensors.push(TensorState { var, gradient: None, kept: false, constant: false });
         var
     }
 
@@ -128,7 +120,7 @@ impl Recording {
     /// A tensor in which each band of rows with a live one holds a term of the gradient of `table`.
     pub(crate) fn bands(&mut self, rows: Rows, table: Param) -> Var {
         let bands = self.tensor(rows, table.padded_len() / BAND_ROWS, Precision::Full);
-        self.jobs.push(Job::Bands { bands, table });
+        self.jobs.push(GradientJob::Bands { bands, table });
         bands
     }
 

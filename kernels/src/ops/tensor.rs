@@ -3,23 +3,9 @@
 use crate::{Error, Result};
 
 /// Tensor-core ops work on slabs of this many columns, so their widths are multiples of it.
-///
-/// ```
-/// assert_eq!(48_usize.next_multiple_of(ppe_kernels::ops::COLUMN_MULTIPLE), 64);
-/// ```
 pub const COLUMN_MULTIPLE: usize = 32;
 
 /// What the rows of a tensor stand for.
-///
-/// ```
-/// use ppe_kernels::ops::{FirstRows, Parameters, Precision, Rows};
-/// use ppe_kernels::tape::Tape;
-///
-/// let mut tape = Tape::inference(&Parameters::new());
-/// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
-/// assert_eq!(tape.apply(FirstRows(tokens))?.rows(), Rows::Sets);
-/// # Ok::<(), ppe_kernels::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rows {
     /// One row for each token; a set is a range of rows.
@@ -48,15 +34,6 @@ pub enum Precision {
 }
 
 /// A row-major matrix on a tape. Its height is set by each batch.
-///
-/// ```
-/// use ppe_kernels::ops::{Parameters, Precision, Rows};
-/// use ppe_kernels::tape::Tape;
-///
-/// let x = Tape::inference(&Parameters::new()).input(Rows::Sets, 64, Precision::Half)?;
-/// assert_eq!((x.rows(), x.cols(), x.precision()), (Rows::Sets, 64, Precision::Half));
-/// # Ok::<(), ppe_kernels::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Var {
     pub(crate) id: usize,

@@ -8,8 +8,8 @@ pub(crate) trait Stage: cpu::Stage + cuda::Stage + Send + Sync {
     /// The rows that it is tiled over.
     fn rows(&self) -> Rows;
 
-    /// Every tensor that it reads or writes; `None` stands for an absent optional one.
-    fn tensors(&self) -> Vec<Option<Var>>;
+    /// Every tensor that it reads or writes.
+    fn tensors(&self) -> Vec<Var>;
 
     /// The width of the rows that it normalises, if any. A GPU block spans exactly that width, so
     /// stages that differ in it are not fused.
@@ -21,12 +21,22 @@ pub(crate) trait Stage: cpu::Stage + cuda::Stage + Send + Sync {
 /// Work that reads across tiles.
 pub(crate) trait Pass: cpu::Pass + cuda::Pass + Send + Sync {
     /// As [`Stage::tensors`].
-    fn tensors(&self) -> Vec<Option<Var>>;
+    fn tensors(&self) -> Vec<Var>;
 }
 
 pub(crate) enum Work {
     Chain(Chain),
     Pass(Box<dyn Pass>),
+}
+
+impl Work {
+    /// The tensors of each of its stages, or of the pass.
+    pub fn tensors(&self) -> Vec<Vec<Var>> {
+        match self {
+            Self::Chain(chain) => chain.stages.iter().map(|stage| stage.tensors()).collect(),
+            Self::Pass(pass) => vec![pass.tensors()],
+        }
+    }
 }
 
 /// Fused stages.
@@ -46,7 +56,7 @@ pub(crate) struct Target {
 
 /// A field of a stage that holds tensors.
 pub(crate) trait Holds {
-    fn held(&self) -> Vec<Option<Var>>;
+    fn held(&self) -> Vec<Var>;
 
     /// As [`Stage::norm_width`].
     fn normalised_width(&self) -> Option<usize> {
@@ -55,19 +65,19 @@ pub(crate) trait Holds {
 }
 
 impl Holds for Var {
-    fn held(&self) -> Vec<Option<Var>> {
-        vec![Some(*self)]
+    fn held(&self) -> Vec<Var> {
+        vec![*self]
     }
 }
 
 impl Holds for Target {
-    fn held(&self) -> Vec<Option<Var>> {
+    fn held(&self) -> Vec<Var> {
         self.var.held()
     }
 }
 
 impl<T: Holds> Holds for Option<T> {
-    fn held(&self) -> Vec<Option<Var>> {
+    fn held(&self) -> Vec<Var> {
         self.iter().flat_map(T::held).collect()
     }
 
@@ -85,8 +95,8 @@ macro_rules! stage {
                 self.$($first).+.rows
             }
 
-            fn tensors(&self) -> Vec<Option<$crate::ops::Var>> {
-                [vec![Some(self.$($first).+)] $(, $crate::ops::work::Holds::held(&self.$($field).+))*].concat()
+            fn tensors(&self) -> Vec<$crate::ops::Var> {
+                [vec![self.$($first).+] $(, $crate::ops::work::Holds::held(&self.$($field).+))*].concat()
             }
 
             fn norm_width(&self) -> Option<usize> {

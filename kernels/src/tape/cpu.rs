@@ -16,7 +16,7 @@ use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
 use crate::Result;
 use crate::device::Reservation;
-use crate::ops::cpu::{Buffer, LANES, Place, Run, ScratchPool, zeroed};
+use crate::ops::cpu::{Buffer, LANES, Place, RunView, ScratchPool, zeroed};
 use crate::ops::plan::{Plan, TILE_ROWS};
 use crate::ops::weights::cpu::Store;
 use crate::ops::work::Work;
@@ -35,7 +35,7 @@ pub(super) struct Layout {
     workspace_len: usize,
     workspaces: usize,
     first_scratch: usize,
-    /// Of each thread, with the passing tensors' `tile_len` first.
+    /// Of each thread, with the tile_local tensors' `tile_len` first.
     scratch_len: usize,
     tile_len: usize,
     threads: usize,
@@ -46,23 +46,16 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    /// `gradient_len` is 0 without a backward pass.
-    pub fn new(
-        work: &[Work],
-        slots: &Slots,
-        gradient_len: usize,
-        [runs, threads]: [usize; 2],
-        capacity: &Extent,
-    ) -> Self {
+    pub fn new(work: &[Work], slots: &Slots, [runs, threads]: [usize; 2], capacity: &Extent) -> Self {
         let (mut first_workspace, mut workspace_len, mut tile_len) = (0, 0, 0);
         let claim = |end: &mut usize, count: usize, len: usize| {
             std::mem::replace(end, end.saturating_add(count.saturating_mul(len)))
         };
         let mut claimed = vec![[None; 2]; slots.shapes.len()];
-        let places = slots.of_tensor.iter().zip(&slots.passing).map(|(&slot, &passing)| {
+        let places = slots.of_tensor.iter().zip(&slots.tile_local).map(|(&slot, &tile_local)| {
             let var = slots.shapes[slot];
-            *claimed[slot][usize::from(passing)].get_or_insert_with(|| {
-                if passing {
+            *claimed[slot][usize::from(tile_local)].get_or_insert_with(|| {
+                if tile_local {
                     return Place::Tile(claim(&mut tile_len, TILE_ROWS, var.cols));
                 }
                 if slots.bound[slot] {
@@ -87,7 +80,7 @@ impl Layout {
         let mut len = first_workspace;
         claim(&mut len, workspaces, workspace_len);
         let first_scratch = claim(&mut len, threads, scratch_len);
-        let first_gradient = claim(&mut len, runs, gradient_len);
+        let first_gradient = claim(&mut len, runs, slots.gradient_len);
         Self {
             places,
             first_workspace,
@@ -98,7 +91,7 @@ impl Layout {
             tile_len,
             threads,
             first_gradient,
-            gradient_len,
+            gradient_len: slots.gradient_len,
             len,
             carried_points: capacity.carried_points,
         }
@@ -139,14 +132,7 @@ impl Executor {
         capacity: &Extent,
     ) -> Result<Self> {
         let (slots, len) = (&schedule.slots, weights.parameters.len());
-        let gradient_len = schedule.gradients.as_ref().map_or(0, |_| len);
-        let layout = Layout::new(
-            &schedule.work,
-            slots,
-            gradient_len,
-            [weights.runs, weights.device.threads()],
-            capacity,
-        );
+        let layout = Layout::new(&schedule.work, slots, [weights.runs, weights.device.threads()], capacity);
         let mut kept = vec![(0, 0); slots.shapes.len()];
         for (&slot, place) in slots.of_tensor.iter().zip(&layout.places) {
             if let Place::Whole(start) = *place {
@@ -169,7 +155,7 @@ impl Executor {
             resident: None,
             carried: zeroed(&weights.device, layout.carried_points)?,
             on_calling_thread: false,
-            token_work: len + 2 * gradient_len,
+            token_work: len + 2 * slots.gradient_len,
             layout,
         })
     }
@@ -199,7 +185,7 @@ impl Executor {
             while let Some(place) = take() {
                 let record = &plan.runs[place];
                 let workspace = if schedule.slots.pause.is_some() { place } else { workspace };
-                let run = Run {
+                let run = RunView {
                     plan,
                     record,
                     points,

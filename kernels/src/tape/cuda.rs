@@ -82,17 +82,17 @@ pub(super) fn dry_run(
     [multiprocessors, runs]: [usize; 2],
     capacity: &Extent,
 ) -> Result<(Vec<Kernel>, usize)> {
-    let (weights, mut tally) =
-        (WeightAddresses { len: parameters.len() as u64, ..Default::default() }, Tally(0));
+    let (weights, mut count) =
+        (WeightAddresses { len: parameters.len() as u64, ..Default::default() }, ByteCount(0));
     let setting = Setting { multiprocessors, runs, capacity: *capacity, tuned_for: *capacity, weights };
-    let (calls, ..) = lower(work, slots, setting, &mut tally)?;
-    Ok((calls.into_iter().map(|call| call.kernel).collect(), tally.0))
+    let (calls, ..) = lower(work, slots, setting, &mut count)?;
+    Ok((calls.into_iter().map(|call| call.kernel).collect(), count.0))
 }
 
 /// Counts bytes, and allocates nothing.
-struct Tally(usize);
+struct ByteCount(usize);
 
-impl Allocator for Tally {
+impl Allocator for ByteCount {
     fn uninitialised(&mut self, bytes: usize) -> Result<u64> {
         self.0 = self.0.saturating_add(bytes);
         Ok(0)

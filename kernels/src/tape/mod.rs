@@ -84,7 +84,7 @@ pub struct Tape {
     /// Present once the backward pass has been recorded.
     gradients: Option<Gradients>,
     /// Parameters with a factor of the rate of their own.
-    paces: Vec<(Param, f32)>,
+    rate_factors: Vec<(Param, f32)>,
     learns: bool,
 }
 
@@ -105,7 +105,7 @@ impl Tape {
             inputs: Vec::new(),
             results: Vec::new(),
             gradients: None,
-            paces: Vec::new(),
+            rate_factors: Vec::new(),
             learns: false,
         }
     }
@@ -151,7 +151,7 @@ impl Tape {
         if !(factor > 0.0 && factor.is_finite()) {
             return Err(Error::input(format!("a rate's factor is {factor}; it must be finite and above 0")));
         }
-        self.paces.push((param, factor));
+        self.rate_factors.push((param, factor));
         Ok(())
     }
 
@@ -240,8 +240,13 @@ impl Tape {
         if params.is_empty() {
             return Err(Error::input("the loss depends on no parameter"));
         }
-        let pace = |param| self.paces.iter().rfind(|(own, _)| *own == param).map_or(1.0, |&(_, pace)| pace);
-        let params = params.into_iter().map(|param| (param, pace(param))).collect();
+        let rate_factor = |param| {
+            self.rate_factors
+                .iter()
+                .rfind(|(own, _)| *own == param)
+                .map_or(1.0, |&(_, rate_factor)| rate_factor)
+        };
+        let params = params.into_iter().map(|param| (param, rate_factor(param))).collect();
         self.recording.pass(AdamW { params, loss });
         self.learns = true;
         Ok(())
@@ -261,10 +266,8 @@ impl Tape {
     /// The memory that a program of this tape takes for a group of `runs`, beside the weights.
     pub fn bytes(&self, device: &Device, runs: usize, extent: &Extent) -> Result<usize> {
         let Some(gpu) = device.gpu() else {
-            let Recording { work, parameters, .. } = &self.recording;
-            let gradient_len = self.gradients.as_ref().map_or(0, |_| parameters.len());
-            let slots = Slots::assign(&self.recording);
-            return Ok(cpu::Layout::new(work, &slots, gradient_len, [runs, device.threads()], extent).bytes());
+            let (work, slots) = (&self.recording.work, Slots::assign(&self.recording));
+            return Ok(cpu::Layout::new(work, &slots, [runs, device.threads()], extent).bytes());
         };
         self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
     }
@@ -326,6 +329,7 @@ impl Tape {
         }
         let gradients = Gradients { jobs: std::mem::take(&mut recording.jobs) };
         recording.pass(gradients.clone());
+        recording.gradient_len = recording.parameters.len();
         self.gradients = Some(gradients);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Tape;
 use crate::ops::work::Work;
-use crate::ops::{Gradients, Param, Recording, Var};
+use crate::ops::{Gradients, Param, Recording};
 
 /// How much of a tape [`Program::run_on`](super::Program::run_on) runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,15 +49,7 @@ impl Tape {
 pub(super) fn uses(work: &[Work], pause: usize, tensors: usize) -> Vec<[bool; 2]> {
     let mut uses = vec![[false; 2]; tensors];
     for (index, work) in work.iter().enumerate() {
-        tensors_of(work).for_each(|var| uses[var.id][usize::from(index >= pause)] = true);
+        work.tensors().iter().flatten().for_each(|var| uses[var.id][usize::from(index >= pause)] = true);
     }
     uses
-}
-
-pub(super) fn tensors_of(work: &Work) -> impl Iterator<Item = Var> {
-    let vars = match work {
-        Work::Chain(chain) => chain.stages.iter().flat_map(|stage| stage.tensors()).collect(),
-        Work::Pass(pass) => pass.tensors(),
-    };
-    vars.into_iter().flatten()
 }

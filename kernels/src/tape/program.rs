@@ -315,8 +315,8 @@ impl Program {
         loaded(&mut self.executor, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
     }
 
-    /// Queues all later work on `stream`. The weights must not change any more.
-    #[doc(hidden)]
+    /// Queues all later work on `stream`, where kernels of yours can come before and after it. The
+    /// weights must not change any more, and the batch must be loaded again.
     pub fn move_to(&mut self, stream: &Arc<Stream>) -> Result<()> {
         if let Store::Cuda(store) = &self.weights.store {
             store.stream.synchronize()?;
@@ -325,8 +325,8 @@ impl Program {
         Ok(())
     }
 
-    /// Where an output lies on a GPU until the next load. Each run's rows start on a tile.
-    #[doc(hidden)]
+    /// Where an output lies on a GPU until the next load. Each run's rows start at a multiple of
+    /// [`TILE_ROWS`](crate::ops::TILE_ROWS).
     pub fn address(&self, output: Var) -> Result<u64> {
         let slot = self.slot(output)?;
         let address = self.executor.as_ref().and_then(|executor| executor.address(slot));

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Tape;
-use super::parts::{Part, tensors_of, uses};
+use super::parts::{Part, uses};
 use crate::ops::work::{Pass, Work};
 use crate::ops::{Check, Gradients, Recording, Var};
 
@@ -29,7 +29,7 @@ impl Schedule {
     pub fn new(tape: Tape) -> Self {
         let Tape { recording, inputs, results, gradients, learns, .. } = tape;
         let mut slots = Slots::assign(&recording);
-        for var in gradients.iter().flat_map(Pass::tensors).flatten() {
+        for var in gradients.iter().flat_map(Pass::tensors) {
             slots.in_table[slots.of_tensor[var.id]] = true;
         }
         let kept = recording.tensors.iter().filter(|tensor| tensor.kept).map(|tensor| tensor.var).collect();
@@ -90,28 +90,23 @@ pub(super) struct Slots {
     /// The buffer of each tensor, by its id.
     pub of_tensor: Vec<usize>,
     /// For each tensor, whether a tile is done with its rows when it leaves their one chain.
-    pub passing: Vec<bool>,
+    pub tile_local: Vec<bool>,
+    /// As in the recording.
+    pub gradient_len: usize,
 }
 
 impl Slots {
     /// A tensor takes over the buffer of a dead one of the same shape. Only then does each row keep
     /// its address, so that tiles at different stages of a chain cannot meet.
     pub fn assign(recording: &Recording) -> Self {
-        let uses: Vec<Vec<Option<Var>>> = recording
-            .work
-            .iter()
-            .flat_map(|work| match work {
-                Work::Chain(chain) => chain.stages.iter().map(|stage| stage.tensors()).collect(),
-                Work::Pass(pass) => vec![pass.tensors()],
-            })
-            .collect();
+        let uses: Vec<Vec<Var>> = recording.work.iter().flat_map(Work::tensors).collect();
         let mut lives: Vec<_> = recording
             .tensors
             .iter()
             .map(|tensor| if tensor.kept { (0, usize::MAX) } else { (usize::MAX, 0) })
             .collect();
         for (time, vars) in uses.iter().enumerate() {
-            for var in vars.iter().flatten() {
+            for var in vars {
                 let (first, last) = lives[var.id];
                 lives[var.id] = (first.min(time), last.max(time));
             }
@@ -126,7 +121,8 @@ impl Slots {
             in_table: Vec::new(),
             pause: recording.pause,
             of_tensor: vec![0; order.len()],
-            passing: passing(recording),
+            tile_local: tile_local(recording),
+            gradient_len: recording.gradient_len,
         };
         let mut busy_until: Vec<usize> = Vec::new();
         for var in order {
@@ -149,14 +145,14 @@ impl Slots {
     }
 }
 
-fn passing(recording: &Recording) -> Vec<bool> {
-    let mut passing: Vec<bool> = recording.tensors.iter().map(|tensor| !tensor.kept).collect();
-    let mut homes = vec![None; passing.len()];
+fn tile_local(recording: &Recording) -> Vec<bool> {
+    let mut tile_local: Vec<bool> = recording.tensors.iter().map(|tensor| !tensor.kept).collect();
+    let mut homes = vec![None; tile_local.len()];
     for (index, work) in recording.work.iter().enumerate() {
         let rows = if let Work::Chain(chain) = work { Some(chain.rows) } else { None };
-        for var in tensors_of(work) {
-            passing[var.id] &= rows == Some(var.rows) && *homes[var.id].get_or_insert(index) == index;
+        for var in work.tensors().concat() {
+            tile_local[var.id] &= rows == Some(var.rows) && *homes[var.id].get_or_insert(index) == index;
         }
     }
-    passing
+    tile_local
 }

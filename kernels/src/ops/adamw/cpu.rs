@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{AdamW, BETAS, CLIP_EPSILON, EPSILON};
 use crate::ops::Rows;
-use crate::ops::cpu::{Pass, Run, Vector, load, splat, store, vectorised};
+use crate::ops::cpu::{Pass, RunView, Vector, load, splat, store, vectorised};
 use crate::ops::plan::RunPlan;
 use crate::ops::weights::cpu::Array;
 
@@ -36,11 +36,17 @@ fn sum_of_squares(values: &[Cell<f32>]) -> f64 {
     total
 }
 
-fn step(arrays: [&[Cell<f32>]; 3], gradient: &[Cell<f32>], clip_factor: f32, pace: f32, plan: &RunPlan) {
+fn step(
+    arrays: [&[Cell<f32>]; 3],
+    gradient: &[Cell<f32>],
+    clip_factor: f32,
+    rate_factor: f32,
+    plan: &RunPlan,
+) {
     let [values, firsts, seconds] = arrays.map(|array| array.as_chunks().0);
     let [first_share, second_share] = BETAS.map(|beta| (1.0 - beta) as f32);
     let (shrink, rate, correction) =
-        (1.0 - plan.rate * plan.decay, plan.rate * pace * plan.corrections[0], plan.corrections[1]);
+        (1.0 - plan.rate * plan.decay, plan.rate * rate_factor * plan.corrections[0], plan.corrections[1]);
     vectorised!(|simd| {
         for (((value, first), second), gradient) in
             values.iter().zip(firsts).zip(seconds).zip(gradient.as_chunks().0)
@@ -59,7 +65,7 @@ fn step(arrays: [&[Cell<f32>]; 3], gradient: &[Cell<f32>], clip_factor: f32, pac
 }
 
 impl Pass for AdamW {
-    fn compute(&self, run: &Run) {
+    fn compute(&self, run: &RunView) {
         // SAFETY: this pass has one task for each run.
         let (gradient, losses) = (|param| unsafe { run.gradient(param) }, unsafe { run.tensor(self.loss) });
         let loss =
@@ -75,11 +81,17 @@ impl Pass for AdamW {
             return;
         }
         let clip_factor = (run.record.clip / (norm + CLIP_EPSILON)).min(1.0);
-        for &(param, pace) in &self.params {
+        for &(param, rate_factor) in &self.params {
             state.update(param, |range| {
                 let arrays = [Array::Values, Array::FirstMoments, Array::SecondMoments]
                     .map(|array| &state.array(array)[range.clone()]);
-                step(arrays, &gradient(param)[range.start - param.offset..], clip_factor, pace, run.record);
+                step(
+                    arrays,
+                    &gradient(param)[range.start - param.offset..],
+                    clip_factor,
+                    rate_factor,
+                    run.record,
+                );
             });
         }
     }

@@ -9,12 +9,15 @@ impl Pass for AdamW {
             context.gradients.ok_or_else(|| Error::input("the optimiser needs a backward pass"))?;
         let weights = context.weights;
         let pair = |values: [f32; 2]| bytemuck::cast::<_, u64>(values);
-        let paces: Vec<f32> =
-            self.params.iter().flat_map(|&(param, pace)| vec![pace; Patch::cut(param).len()]).collect();
+        let rate_factors: Vec<f32> = self
+            .params
+            .iter()
+            .flat_map(|&(param, rate_factor)| vec![rate_factor; Patch::cut(param).len()])
+            .collect();
         let fields = [
             context.plan.runs,
             gradients.patches,
-            context.allocator.constant(bytemuck::cast_slice(&paces))?,
+            context.allocator.constant(bytemuck::cast_slice(&rate_factors))?,
             gradients.values,
             gradients.run_len,
             gradients.squares,

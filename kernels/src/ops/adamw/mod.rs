@@ -21,7 +21,7 @@ pub(crate) struct AdamW {
 }
 
 impl Pass for AdamW {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.loss)]
+    fn tensors(&self) -> Vec<Var> {
+        vec![self.loss]
     }
 }

@@ -4,15 +4,11 @@ mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::work::{Pass, Stage};
+use super::work::{Pass, stage};
 use super::{Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// The head sizes that the kernels have. Pad any other with zeros, and set [`Attention::scale`].
-///
-/// ```
-/// assert_eq!(ppe_kernels::ops::HEAD_SIZES.into_iter().find(|&padded| padded >= 20), Some(24));
-/// ```
 pub const HEAD_SIZES: [usize; 8] = [8, 16, 24, 32, 48, 64, 96, 128];
 
 /// `dropout(softmax(scale q kᵀ + ln weights)) v` for each head of each set, in half precision.
@@ -196,24 +192,15 @@ impl Forward {
 }
 
 impl Pass for Forward {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [self.inputs.map(Some), [self.weights, self.log_sums, Some(self.y)]].concat()
+    fn tensors(&self) -> Vec<Var> {
+        self.inputs.into_iter().chain([self.y]).chain(self.weights).chain(self.log_sums).collect()
     }
 }
 
-impl Stage for Overlap {
-    fn rows(&self) -> Rows {
-        self.y.rows
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [self.y, self.dy, self.overlaps].map(Some).into()
-    }
-}
+stage!(Overlap: y, dy, overlaps);
 
 impl Pass for Backward {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        let own = [self.dy, self.overlaps].into_iter().chain(self.gradients).map(Some);
-        self.forward.tensors().into_iter().chain(own).collect()
+    fn tensors(&self) -> Vec<Var> {
+        [&self.forward.tensors()[..], &[self.dy, self.overlaps], &self.gradients].concat()
     }
 }

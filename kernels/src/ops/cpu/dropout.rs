@@ -20,13 +20,13 @@ pub(crate) fn factors<S: Simd>(mask: Mask, across: u32x16<S>, own: u32) -> Vecto
 
 /// A row op's mask on one tile.
 #[derive(Clone, Copy)]
-pub(crate) struct Dropout<'a> {
+pub(crate) struct TileDropout<'a> {
     mask: Mask,
     first_row: u32,
     col_hashes: &'a [Lanes],
 }
 
-impl<'a> Dropout<'a> {
+impl<'a> TileDropout<'a> {
     /// `None` if nothing is dropped. Takes `cols` values of scratch.
     pub fn new(tile: &Tile, site: Option<Site>, cols: usize, scratch: &mut Scratch<'a>) -> Option<Self> {
         let mask = tile.plan.mask.branch(site?);

@@ -10,9 +10,9 @@ mod simd;
 
 pub(crate) use block::Block;
 pub(crate) use buffer::{Buffer, zeroed};
-pub(crate) use dropout::{Dropout, factors, hashes};
+pub(crate) use dropout::{TileDropout, factors, hashes};
 pub(crate) use product::{Left, PANEL, multiply, multiply_panels};
-pub(crate) use run::{Place, Run, Scratch, ScratchPool, Tile};
+pub(crate) use run::{Place, RunView, Scratch, ScratchPool, Tile};
 pub(crate) use simd::{LANES, Lanes, Vector, inlined, load, splat, store, vectorised};
 
 /// The CPU body of a stage.
@@ -34,9 +34,9 @@ pub(crate) trait Stage {
 /// The CPU body of a pass.
 pub(crate) trait Pass {
     /// Works on all the rows of one run, and spreads that over threads.
-    fn compute(&self, run: &Run);
+    fn compute(&self, run: &RunView);
 
-    /// How many values each of its tasks takes from [`Run::with_scratch`].
+    /// How many values each of its tasks takes from [`RunView::with_scratch`].
     fn scratch_len(&self) -> usize {
         0
     }

@@ -60,7 +60,7 @@ impl<'a> Scratch<'a> {
 ///
 /// A thread that waits in [`Self::spread`] may start any other job of the pool, even another
 /// program's on the same weights. So locks are taken inside tasks, never around them.
-pub(crate) struct Run<'a> {
+pub(crate) struct RunView<'a> {
     pub plan: &'a Plan,
     pub record: &'a RunPlan,
     pub points: &'a [Point],
@@ -77,7 +77,7 @@ pub(crate) struct Run<'a> {
     pub threads: usize,
 }
 
-impl Run<'_> {
+impl RunView<'_> {
     pub fn rows(&self, rows: Rows) -> usize {
         self.record.rows[rows as usize] as usize
     }
@@ -163,8 +163,9 @@ impl Run<'_> {
         let tiles = self.tiles(chain.rows);
         self.spread(tiles.len(), &|index| {
             self.with_scratch(|mut scratch| {
-                let passing = scratch.take(1, self.scratch.tile_len).cells();
-                let tile = Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch, passing };
+                let tile_local = scratch.take(1, self.scratch.tile_len).cells();
+                let tile =
+                    Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch, tile_local };
                 chain.stages.iter().for_each(|stage| stage.compute(&tile));
             });
         });
@@ -172,7 +173,7 @@ impl Run<'_> {
 }
 
 /// The rows that a tile of tokens has of one set; at least one.
-pub(crate) struct Share<'a> {
+pub(crate) struct SetRows<'a> {
     /// The set's number in the run.
     pub index: usize,
     pub set: &'a SetPlan,
@@ -184,12 +185,12 @@ pub(crate) struct Share<'a> {
 
 /// The rows that one task takes through a chain.
 pub(crate) struct Tile<'a> {
-    pub run: &'a Run<'a>,
+    pub run: &'a RunView<'a>,
     pub plan: &'a TilePlan,
     pub weights: Values<'a>,
     pub scratch: Scratch<'a>,
     /// The tensors that no other chain uses, which so never leave the cache.
-    passing: &'a [Cell<f32>],
+    tile_local: &'a [Cell<f32>],
 }
 
 impl Tile<'_> {
@@ -205,7 +206,7 @@ impl Tile<'_> {
 
     pub fn with_spare_rows(&self, var: Var) -> Block<'_> {
         if let Place::Tile(start) = self.run.places[var.id] {
-            return Block::new(&self.passing[start..], TILE_ROWS, var.cols);
+            return Block::new(&self.tile_local[start..], TILE_ROWS, var.cols);
         }
         let first = self.plan.row_in_run as usize;
         // SAFETY: within a chain, these rows are this tile's alone.
@@ -219,13 +220,13 @@ impl Tile<'_> {
     }
 
     /// How a tile of tokens is divided among the sets.
-    pub fn shares(&self) -> impl Iterator<Item = Share<'_>> {
+    pub fn set_rows(&self) -> impl Iterator<Item = SetRows<'_>> {
         let top = self.plan.row_in_run as usize;
         let sets = self.sets().map(|(index, set)| (index, set, self.run.first_token(set)));
         sets.take_while(move |&(.., first)| first < top + self.rows()).filter_map(
             move |(index, set, first)| {
                 let (start, end) = (first.max(top), (first + set.rows as usize).min(top + self.rows()));
-                (start < end).then(|| Share {
+                (start < end).then(|| SetRows {
                     index,
                     set,
                     rows: start - top..end - top,
@@ -243,6 +244,6 @@ impl Tile<'_> {
 
     /// For each live row of a tile of tokens: its set, and its place in that set.
     pub fn tokens(&self) -> impl Iterator<Item = (&SetPlan, usize)> {
-        self.shares().flat_map(|share| share.places.map(move |place| (share.set, place)))
+        self.set_rows().flat_map(|share| share.places.map(move |place| (share.set, place)))
     }
 }

@@ -58,7 +58,7 @@ fn lower_stages(chain: &Chain, context: &Context) -> Vec<Functor> {
     let (mut functors, mut cached) = (Vec::new(), Vec::new());
     for stage in &chain.stages {
         let mut functor = stage.lower(context);
-        for &var in functor.reads.iter().rev().filter(|&&var| !cached.contains(&Some(var))) {
+        for &var in functor.reads.iter().rev().filter(|&&var| !cached.contains(&var)) {
             let row_bytes = var.cols * var.precision.gpu_bytes();
             functor.cuda_type = format!("Prefetching<{row_bytes}, {}>", functor.cuda_type);
             functor.fields.insert(0, context.address(var));

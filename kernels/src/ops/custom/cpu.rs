@@ -4,11 +4,11 @@ use std::cell::Cell;
 use std::slice;
 
 use super::{EachSet, MAX_OPERANDS, View, ViewMut};
-use crate::ops::cpu::{Pass, Run};
+use crate::ops::cpu::{Pass, RunView};
 use crate::ops::{Rows, Var};
 
 /// The values that set `index` of the run has in `var`, and their number of rows.
-fn of_set<'a>(run: &'a Run, var: Var, index: usize) -> (&'a [Cell<f32>], usize) {
+fn of_set<'a>(run: &'a RunView, var: Var, index: usize) -> (&'a [Cell<f32>], usize) {
     let set = &run.sets()[index];
     let (first, rows) = match var.rows {
         Rows::Tokens => (run.first_token(set), set.rows as usize),
@@ -27,7 +27,7 @@ unsafe fn view(cells: &[Cell<f32>], rows: usize, cols: usize) -> View<'_> {
 }
 
 impl Pass for EachSet {
-    fn compute(&self, run: &Run) {
+    fn compute(&self, run: &RunView) {
         run.spread(run.sets().len(), &|set| {
             let weights = run.weights();
             let read = |var: Var| {

@@ -94,8 +94,8 @@ impl EachSet {
 }
 
 impl Pass for EachSet {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        self.reads.iter().chain(&self.writes).copied().map(Some).collect()
+    fn tensors(&self) -> Vec<Var> {
+        [&self.reads[..], &self.writes].concat()
     }
 }
 

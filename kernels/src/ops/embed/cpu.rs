@@ -55,7 +55,7 @@ impl Kinds {
         let (kept, mut columns) = (scratch.take(Self::SCRATCH_ROWS, y.cols()), [None; Self::SCRATCH_ROWS]);
         let column = if self.cls { Embed::CLS_COLUMN as u32 } else { NO_COLUMN };
         let cls = Token { birth: 0.0, death: 0.0, is_point: 0.0, column };
-        for share in tile.shares() {
+        for share in tile.set_rows() {
             let points = tile.run.points_at(share.set, share.places.clone()).iter().map(|point| {
                 let is_known = (point.channel as usize) < self.channels;
                 let column =

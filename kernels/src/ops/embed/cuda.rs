@@ -1,22 +1,21 @@
 use super::{Embed, Forward, Kinds, TokensOf};
-use crate::ops::cuda::{Context, Functor, Stage};
+use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for TokensOf {
     fn lower(&self, context: &Context) -> Functor {
-        Functor::new("embed.cu", "TokensOf", &[], [self.points, self.tokens].map(|var| context.address(var)))
+        functor!(context, "embed.cu", "TokensOf", [], [self.points, self.tokens])
     }
 }
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
         let Embed { frequencies, weight, kinds: Kinds { table, channels, .. }, .. } = self.embed;
-        let sizes =
-            [frequencies.offset, weight.offset, table.offset, table.cols, channels].map(|size| size as u64);
-        Functor::new(
+        functor!(
+            context,
             "embed.cu",
             "Embed",
-            &[&frequencies.rows, &weight.rows, &self.embed.points.is_some()],
-            [&sizes[..], &[context.address(self.tokens), context.address(self.y)]].concat(),
+            [frequencies.rows, weight.rows, self.embed.points.is_some()],
+            [frequencies, weight, table, table.cols, channels, self.tokens, self.y]
         )
     }
 }

@@ -7,9 +7,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::add::half_copy;
 use super::frequency_gradient::{FrequencyGradient, PointGradient};
-use super::gradient::{Job, Operand};
+use super::gradient::{GradientJob, Operand};
 use super::linear::pull_back;
-use super::work::Stage;
+use super::work::stage;
 use super::{COLUMN_MULTIPLE, Op, Param, Parameters, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
@@ -198,7 +198,7 @@ impl Op for Embed {
             let dy = if stays_as_it_is { dy } else { half_copy(recording, dy) };
             let kinds = Operand::Kinds { tokens, coordinates: false };
             for (x, weight) in [(Operand::Fourier { tokens, frequencies }, weight), (kinds, table)] {
-                recording.jobs.push(Job::Product { dy, x, weight, bias: None });
+                recording.jobs.push(GradientJob::Product { dy, x, weight, bias: None });
             }
             let moving = points.filter(|&points| !recording.is_constant(points));
             if !learned && moving.is_none() {
@@ -216,22 +216,5 @@ impl Op for Embed {
     }
 }
 
-impl Stage for TokensOf {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.points), Some(self.tokens)]
-    }
-}
-
-impl Stage for Forward {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.tokens), Some(self.y)]
-    }
-}
+stage!(TokensOf: tokens, points);
+stage!(Forward: y, tokens);

@@ -1,5 +1,5 @@
 use super::{Backward, Forward};
-use crate::ops::cpu::{Dropout, Left, Stage, Tile, load, multiply, store, vectorised};
+use crate::ops::cpu::{Left, Stage, Tile, TileDropout, load, multiply, store, vectorised};
 use crate::ops::gelu::cpu::activate;
 use crate::ops::linear::cpu::propagate;
 use crate::ops::plan::TILE_ROWS;
@@ -14,9 +14,14 @@ impl Stage for Forward {
         };
         self.norm.normalise(tile, operand);
         tile.weights.affine(raised, operand, self.up);
-        activate(raised, hidden, slope, Dropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch));
+        activate(
+            raised,
+            hidden,
+            slope,
+            TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch),
+        );
         tile.weights.affine(y, hidden, self.down);
-        Dropout::apply(Dropout::new(tile, self.outer_site, y.cols(), &mut scratch), y, y, Some(x));
+        TileDropout::apply(TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch), y, y, Some(x));
     }
 
     fn scratch_len(&self) -> usize {
@@ -27,8 +32,8 @@ impl Stage for Forward {
 impl Stage for Backward {
     fn compute(&self, tile: &Tile) {
         let (d_down, slope, mut scratch) = (tile.of(self.d_down), tile.of(self.slope), tile.scratch);
-        let dropout = Dropout::new(tile, self.outer_site, d_down.cols(), &mut scratch);
-        Dropout::apply(dropout, d_down, tile.of(self.dy), None);
+        let dropout = TileDropout::new(tile, self.outer_site, d_down.cols(), &mut scratch);
+        TileDropout::apply(dropout, d_down, tile.of(self.dy), None);
         let d_hidden = scratch.take(slope.rows(), slope.cols());
         multiply(d_hidden, Left::Plain(d_down), tile.weights.of(self.down), None);
         vectorised!(|simd| for row in 0..slope.rows() {

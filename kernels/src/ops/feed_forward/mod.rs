@@ -4,7 +4,7 @@ mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::gradient::{Job, Operand};
+use super::gradient::{GradientJob, Operand};
 use super::norm::{Norm, NormGradient};
 use super::work::{Holds, Target, stage};
 use super::{Affine, Op, Param, Precision, Recording, Var};
@@ -50,8 +50,8 @@ struct Saved {
 }
 
 impl Holds for Saved {
-    fn held(&self) -> Vec<Option<Var>> {
-        [self.operand, self.hidden, self.slope].map(Some).into()
+    fn held(&self) -> Vec<Var> {
+        vec![self.operand, self.hidden, self.slope]
     }
 }
 
@@ -103,7 +103,7 @@ impl Op for FeedForward {
             };
             let d_down = recording.like(operand);
             for (dy, x, Affine { weight, bias }) in [(d_down, hidden, down), (slope, operand, up)] {
-                recording.jobs.push(Job::Product {
+                recording.jobs.push(GradientJob::Product {
                     dy,
                     x: Operand::Tensor(x),
                     weight,

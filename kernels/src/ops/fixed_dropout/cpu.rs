@@ -1,13 +1,13 @@
 use fearless_simd::prelude::*;
 
-use super::{Blend, Draw};
+use super::{Blend, DropoutSite};
 use crate::ops::Rows;
 use crate::ops::cpu::{Stage, Tile, factors, hashes, load, splat, store, vectorised};
 use crate::ops::plan::TILE_ROWS;
 
 impl Stage for Blend {
     fn compute(&self, tile: &Tile) {
-        let Draw { site, rate, whole_sets } = self.draw;
+        let DropoutSite { site, rate, whole_sets } = self.dropout;
         let (mask, y, accumulate) =
             (tile.plan.mask.at_rate(rate).branch(site), tile.of(self.y.var), self.y.accumulate);
         let [kept, rest] = [self.kept, self.rest].map(|var| var.map(|var| tile.of(var)));

@@ -1,12 +1,16 @@
-use super::{Blend, Draw, Target};
+use super::{Blend, DropoutSite, Target};
 use crate::ops::Rows;
 use crate::ops::cuda::{Context, Functor, Stage, functor};
 use crate::ops::dropout::Mask;
 
 impl Stage for Blend {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { draw: Draw { site, rate, whole_sets }, kept, rest, y: Target { var: y, accumulate } } =
-            *self;
+        let Self {
+            dropout: DropoutSite { site, rate, whole_sets },
+            kept,
+            rest,
+            y: Target { var: y, accumulate },
+        } = *self;
         let mask = Mask::default().at_rate(rate);
         functor!(
             context,

@@ -54,7 +54,7 @@ pub struct DropPath {
 }
 
 #[derive(Clone, Copy)]
-struct Draw {
+struct DropoutSite {
     site: Site,
     rate: f32,
     whole_sets: bool,
@@ -62,7 +62,7 @@ struct Draw {
 
 /// `y = factor kept + (1 - factor) rest`. An absent operand is zeros.
 struct Blend {
-    draw: Draw,
+    dropout: DropoutSite,
     kept: Option<Var>,
     rest: Option<Var>,
     y: Target,
@@ -89,14 +89,14 @@ fn blend(recording: &mut Recording, kept: Var, rest: Option<Var>, rate: f32) -> 
         return Err(Error::input(format!("the dropout rate is {rate}; it must be at least 0 and below 1")));
     }
     let Some(site) = recording.site(rate > 0.0) else { return Ok(kept) };
-    let (draw, y) = (Draw { site, rate, whole_sets: rest.is_some() }, recording.like(kept));
-    recording.stage(Blend { draw, kept: Some(kept), rest, y: Target { var: y, accumulate: false } });
+    let (dropout, y) = (DropoutSite { site, rate, whole_sets: rest.is_some() }, recording.like(kept));
+    recording.stage(Blend { dropout, kept: Some(kept), rest, y: Target { var: y, accumulate: false } });
     Ok(recording.rule(y, move |recording, dy| {
         let y = recording.target(kept);
-        recording.stage(Blend { draw, kept: Some(dy), rest: None, y });
+        recording.stage(Blend { dropout, kept: Some(dy), rest: None, y });
         if let Some(rest) = rest {
             let y = recording.target(rest);
-            recording.stage(Blend { draw, kept: None, rest: Some(dy), y });
+            recording.stage(Blend { dropout, kept: None, rest: Some(dy), y });
         }
     }))
 }

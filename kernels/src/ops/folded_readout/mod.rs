@@ -54,19 +54,19 @@ pub struct FoldedReadout {
 
 /// Which half of the projection.
 #[derive(Clone, Copy)]
-enum Part {
+enum KeysOrValues {
     Keys = 0,
     Values = 1,
 }
 
-/// A *wide* tensor has a row for each set, with a token's width for each head. Scores, chances and
+/// A *wide* tensor has a row for each set, with a token's width for each head. Scores, probabilities and
 /// totals have a column for each head, padded to whole vectors.
 #[derive(Clone, Copy)]
-enum Work {
+enum Action {
     /// From the heads of `x` back through a matrix.
-    Fold { part: Part, x: Var, wide: Var },
+    Fold { part: KeysOrValues, x: Var, wide: Var },
     /// From `wide` through a matrix to the heads of `y`, plus the bias times the `totals`.
-    Unfold { part: Part, wide: Var, totals: Option<Var>, y: Var },
+    Unfold { part: KeysOrValues, wide: Var, totals: Option<Var>, y: Var },
     /// Each token's dot products with its set's wide queries.
     Scores { queries: Var, scores: Var },
     /// For each head, the sum of the tokens times their `shares`.
@@ -87,15 +87,15 @@ struct Saved {
     y: Var,
 }
 
-struct Step(FoldedReadout, Work);
+struct ReadoutStage(FoldedReadout, Action);
 
-/// Turns each set's scores into chances, where they lie.
+/// Turns each set's scores into probabilities, where they lie.
 #[derive(Clone, Copy)]
 struct Softmax {
     op: FoldedReadout,
     site: Option<Site>,
-    chances: Var,
-    /// The chances after dropout; the same tensor without it.
+    probabilities: Var,
+    /// The probabilities after dropout; the same tensor without it.
     kept: Var,
     /// Each set's sums of `kept`.
     totals: Var,
@@ -125,21 +125,21 @@ impl FoldedReadout {
         self.heads.next_multiple_of(LANES)
     }
 
-    fn fold(self, recording: &mut Recording, part: Part, x: Var) -> Var {
+    fn fold(self, recording: &mut Recording, part: KeysOrValues, x: Var) -> Var {
         let wide = recording.tensor(Rows::Sets, self.heads * self.tokens.cols, Precision::Full);
-        recording.stage(Step(self, Work::Fold { part, x, wide }));
+        recording.stage(ReadoutStage(self, Action::Fold { part, x, wide }));
         wide
     }
 
-    fn unfold(self, recording: &mut Recording, part: Part, wide: Var, totals: Option<Var>) -> Var {
+    fn unfold(self, recording: &mut Recording, part: KeysOrValues, wide: Var, totals: Option<Var>) -> Var {
         let y = recording.like(self.queries);
-        recording.stage(Step(self, Work::Unfold { part, wide, totals, y }));
+        recording.stage(ReadoutStage(self, Action::Unfold { part, wide, totals, y }));
         y
     }
 
     fn mix(self, recording: &mut Recording, shares: Var) -> Var {
         Pieces::record(recording, self.heads * self.tokens.cols, |pieces| {
-            Step(self, Work::Mix { shares, pieces })
+            ReadoutStage(self, Action::Mix { shares, pieces })
         })
     }
 }
@@ -147,65 +147,64 @@ impl FoldedReadout {
 impl Op for FoldedReadout {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         self.check(recording)?;
-        let queries = self.fold(recording, Part::Keys, self.queries);
-        let [chances, totals] =
+        let queries = self.fold(recording, KeysOrValues::Keys, self.queries);
+        let [probabilities, totals] =
             [Rows::Tokens, Rows::Sets].map(|rows| recording.tensor(rows, self.lanes(), Precision::Full));
-        recording.stage(Step(self, Work::Scores { queries, scores: chances }));
+        recording.stage(ReadoutStage(self, Action::Scores { queries, scores: probabilities }));
         let site = recording.site(self.dropout);
-        let kept = site.map_or(chances, |_| recording.like(chances));
-        let softmax = Softmax { op: self, site, chances, kept, totals };
+        let kept = site.map_or(probabilities, |_| recording.like(probabilities));
+        let softmax = Softmax { op: self, site, probabilities, kept, totals };
         recording.pass(softmax);
         let mixed = self.mix(recording, kept);
-        let y = self.unfold(recording, Part::Values, mixed, Some(totals));
+        let y = self.unfold(recording, KeysOrValues::Values, mixed, Some(totals));
         let saved = Saved { queries, softmax, mixed, y };
 
         Ok(recording.rule(y, move |recording, dy| {
-            let d_mixed = self.fold(recording, Part::Values, dy);
-            let (d_scores, dx) = (recording.like(chances), recording.target(self.tokens));
-            recording.stage(Step(self, Work::Tokens { saved, dy, d_mixed, d_scores, dx }));
+            let d_mixed = self.fold(recording, KeysOrValues::Values, dy);
+            let (d_scores, dx) = (recording.like(probabilities), recording.target(self.tokens));
+            recording.stage(ReadoutStage(self, Action::Tokens { saved, dy, d_mixed, d_scores, dx }));
             let d_queries = self.mix(recording, d_scores);
             let [weight, bias] = [self.projection.weight, self.projection.bias]
                 .map(|param| recording.bands(Rows::Sets, param));
-            recording.stage(Step(self, Work::Projection { saved, dy, d_queries, weight, bias }));
-            let gradient = self.unfold(recording, Part::Keys, d_queries, None);
+            recording.stage(ReadoutStage(self, Action::Projection { saved, dy, d_queries, weight, bias }));
+            let gradient = self.unfold(recording, KeysOrValues::Keys, d_queries, None);
             recording.hand_over(self.queries, gradient);
         }))
     }
 }
 
-impl Stage for Step {
+impl Stage for ReadoutStage {
     fn rows(&self) -> Rows {
         match self.1 {
-            Work::Fold { .. } | Work::Unfold { .. } | Work::Projection { .. } => Rows::Sets,
-            Work::Scores { .. } | Work::Mix { .. } | Work::Tokens { .. } => Rows::Tokens,
+            Action::Fold { .. } | Action::Unfold { .. } | Action::Projection { .. } => Rows::Sets,
+            Action::Scores { .. } | Action::Mix { .. } | Action::Tokens { .. } => Rows::Tokens,
         }
     }
 
-    fn tensors(&self) -> Vec<Option<Var>> {
-        let (FoldedReadout { tokens, queries, .. }, all) =
-            (self.0, |vars: &[Var]| vars.iter().copied().map(Some).collect());
+    fn tensors(&self) -> Vec<Var> {
+        let FoldedReadout { tokens, queries, .. } = self.0;
         match self.1 {
-            Work::Fold { x, wide, .. } => all(&[x, wide]),
-            Work::Unfold { wide, totals, y, .. } => vec![Some(wide), totals, Some(y)],
-            Work::Scores { queries, scores } => all(&[tokens, queries, scores]),
-            Work::Mix { shares, pieces } => [all(&[tokens, shares]), pieces.tensors()].concat(),
-            Work::Tokens { saved: Saved { queries, softmax, y, .. }, dy, d_mixed, d_scores, dx } => {
-                all(&[tokens, queries, softmax.chances, softmax.kept, y, dy, d_mixed, d_scores, dx.var])
+            Action::Fold { x, wide, .. } => vec![x, wide],
+            Action::Unfold { wide, totals, y, .. } => [wide, y].into_iter().chain(totals).collect(),
+            Action::Scores { queries, scores } => vec![tokens, queries, scores],
+            Action::Mix { shares, pieces } => vec![tokens, shares, pieces.later, pieces.y],
+            Action::Tokens { saved: Saved { queries, softmax, y, .. }, dy, d_mixed, d_scores, dx } => {
+                vec![tokens, queries, softmax.probabilities, softmax.kept, y, dy, d_mixed, d_scores, dx.var]
             }
-            Work::Projection { saved, dy, d_queries, weight, bias } => {
-                all(&[queries, saved.mixed, saved.softmax.totals, dy, d_queries, weight, bias])
+            Action::Projection { saved, dy, d_queries, weight, bias } => {
+                vec![queries, saved.mixed, saved.softmax.totals, dy, d_queries, weight, bias]
             }
         }
     }
 }
 
 impl Pass for Softmax {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [self.chances, self.kept, self.totals].map(Some).into()
+    fn tensors(&self) -> Vec<Var> {
+        vec![self.probabilities, self.kept, self.totals]
     }
 }
 
-impl cuda::Stage for Step {
+impl cuda::Stage for ReadoutStage {
     fn lower(&self, _: &cuda::Context) -> cuda::Functor {
         unreachable!("a tape for the CPU is never lowered")
     }

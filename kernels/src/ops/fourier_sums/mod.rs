@@ -16,7 +16,8 @@ const MAX_LIFETIME: f32 = 2.0;
 
 /// One row for each [`Set::of_points`](super::Set::of_points), in full precision: the sums of
 /// `cos 2πf·x` and `sin 2πf·x` over its points `x`, then how many points it has in all and in each
-/// channel, then zeros up to a multiple of [`COLUMN_MULTIPLE`].
+/// channel, then zeros up to a multiple of [`COLUMN_MULTIPLE`]. Columns `2j` and `2j + 1` of the sums
+/// hold the cosines and the sines of frequency `j`, and the sums are padded in the same way.
 ///
 /// A token of [`Embed`](super::Embed) is linear in these terms, so one product of this row gives
 /// the sum of a set's tokens, with no work for each token but its cosines and sines.
@@ -27,7 +28,7 @@ const MAX_LIFETIME: f32 = 2.0;
 ///
 /// let mut parameters = Parameters::new();
 /// let sums = FourierSums::new(parameters.table(16, 2)?, 3).apart().learned(false);
-/// assert_eq!(sums.count_column(), 3 * sums.feature_cols());
+/// assert_eq!(sums.count_column(), 3 * 2 * 16);
 /// assert_eq!(Tape::inference(&parameters).apply(sums)?.cols(), sums.cols());
 /// # Ok::<(), ppe_kernels::Error>(())
 /// ```
@@ -65,9 +66,8 @@ impl FourierSums {
         Self { learned, ..self }
     }
 
-    /// The columns of one channel's features, or of all if they are not apart. Columns `2j` and
-    /// `2j + 1` hold the cosines and the sines of frequency `j`; any after the last are zeros.
-    pub fn feature_cols(&self) -> usize {
+    /// The columns of one channel's features, or of all if they are not apart.
+    pub(super) fn feature_cols(&self) -> usize {
         self.frequencies.padded_len()
     }
 

@@ -61,7 +61,7 @@ impl Stage for FrequencyGradient {
                 *term = Some((point_at(points, row), gradients.lanes(row).as_chunks().0));
             }
         }
-        for share in tile.shares().take_while(|_| self.points.is_none()) {
+        for share in tile.set_rows().take_while(|_| self.points.is_none()) {
             let points = tile.run.points_at(share.set, share.places);
             for (row, &point) in (share.rows.end - points.len()..).zip(points) {
                 let group = self.channels.map_or(0, |_| point.channel as usize);

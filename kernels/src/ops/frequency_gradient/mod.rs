@@ -3,7 +3,7 @@
 mod cpu;
 mod cuda;
 
-use super::work::{Stage, Target};
+use super::work::{Target, stage};
 use super::{Param, Recording, Rows, Var};
 
 /// Sums `2π x (cos · d_sin - sin · d_cos)` over the points `x` of each band of tokens.
@@ -39,22 +39,5 @@ impl FrequencyGradient {
     }
 }
 
-impl Stage for FrequencyGradient {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        vec![Some(self.d_features), self.points, Some(self.bands)]
-    }
-}
-
-impl Stage for PointGradient {
-    fn rows(&self) -> Rows {
-        Rows::Tokens
-    }
-
-    fn tensors(&self) -> Vec<Option<Var>> {
-        [self.d_features, self.points, self.d_points.var].map(Some).into()
-    }
-}
+stage!(FrequencyGradient: bands, d_features, points);
+stage!(PointGradient: points, d_features, d_points);

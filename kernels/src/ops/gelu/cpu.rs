@@ -1,9 +1,9 @@
 use super::{Backward, Forward};
 use crate::ops::cpu::math::gelu;
-use crate::ops::cpu::{Block, Dropout, Stage, Tile, load, store, vectorised};
+use crate::ops::cpu::{Block, Stage, Tile, TileDropout, load, store, vectorised};
 
 /// `hidden = dropout(gelu(x))`, and its derivative. Only a tape with slopes has dropout.
-pub(crate) fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: Option<Dropout>) {
+pub(crate) fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: Option<TileDropout>) {
     vectorised!(|simd| for row in 0..x.rows() {
         let pairs = x.lanes(row).iter().zip(hidden.lanes(row));
         let Some(slope) = slope else {
@@ -27,7 +27,7 @@ pub(crate) fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: O
 
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
-        let dropout = Dropout::new(tile, self.site, self.y.cols, &mut { tile.scratch });
+        let dropout = TileDropout::new(tile, self.site, self.y.cols, &mut { tile.scratch });
         activate(tile.of(self.x), tile.of(self.y), self.slope.map(|var| tile.of(var)), dropout);
     }
 

@@ -3,8 +3,8 @@
 
 use std::ops::Range;
 
-use super::{Gradients, Job, Operand};
-use crate::ops::cpu::{Block, Left, PANEL, Pass, Run, Scratch, load, multiply, store, vectorised};
+use super::{GradientJob, Gradients, Operand};
+use crate::ops::cpu::{Block, Left, PANEL, Pass, RunView, Scratch, load, multiply, store, vectorised};
 use crate::ops::embed::cpu::fourier;
 use crate::ops::embed::{NO_COLUMN, Token};
 use crate::ops::norm::BAND_ROWS;
@@ -69,13 +69,13 @@ fn span(len: usize, index: usize, count: usize) -> Range<usize> {
 }
 
 /// One task's part of one job.
-struct Piece<'a> {
-    run: &'a Run<'a>,
+struct Rectangle<'a> {
+    run: &'a RunView<'a>,
     /// The jobs before its own, which have finished if they share a parameter with it.
-    earlier: &'a [Job],
+    earlier: &'a [GradientJob],
 }
 
-impl Piece<'_> {
+impl Rectangle<'_> {
     fn tensor(&self, var: Var) -> Block<'_> {
         // SAFETY: this pass only reads tensors.
         unsafe { self.run.tensor(var) }
@@ -87,7 +87,7 @@ impl Piece<'_> {
         // SAFETY: the pieces of a job are disjoint, and jobs that share a parameter run in turn.
         let cells = unsafe { self.run.gradient(param) };
         let sums = Block::new(cells, rows.end, width).sub_rows(rows).sub_cols(cols);
-        if !self.earlier.iter().flat_map(Job::params).any(|used| used == param) {
+        if !self.earlier.iter().flat_map(GradientJob::params).any(|used| used == param) {
             sums.fill(0.0);
         }
         sums
@@ -149,24 +149,24 @@ impl Piece<'_> {
 
 impl Gradients {
     fn shares_a_parameter(&self) -> bool {
-        let params = || self.jobs.iter().flat_map(Job::params);
+        let params = || self.jobs.iter().flat_map(GradientJob::params);
         params().enumerate().any(|(index, param)| params().take(index).any(|earlier| earlier == param))
     }
 }
 
 impl Pass for Gradients {
-    fn compute(&self, run: &Run) {
-        let cost = |job: &Job| match job {
-            Job::Product { dy, weight, .. } => weight.range().len().saturating_mul(run.rows(dy.rows)),
-            Job::Bands { .. } => 0,
+    fn compute(&self, run: &RunView) {
+        let cost = |job: &GradientJob| match job {
+            GradientJob::Product { dy, weight, .. } => weight.range().len().saturating_mul(run.rows(dy.rows)),
+            GradientJob::Bands { .. } => 0,
         };
         let total = self.jobs.iter().map(cost).fold(0, usize::saturating_add);
         let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
         let job = |index: usize| {
             let (job, earlier) = (&self.jobs[index], &self.jobs[..index]);
             match job {
-                Job::Bands { bands, table } => Piece { run, earlier }.bands(*bands, *table),
-                Job::Product { dy, x, weight, bias } => {
+                GradientJob::Bands { bands, table } => Rectangle { run, earlier }.bands(*bands, *table),
+                GradientJob::Product { dy, x, weight, bias } => {
                     let [down, across] = grid(*x, *weight, cost(job) / piece_cost);
                     run.spread(down * across, &|piece| {
                         let part = [
@@ -174,7 +174,13 @@ impl Pass for Gradients {
                             span(weight.cols, piece % across, across),
                         ];
                         run.with_scratch(|scratch| {
-                            Piece { run, earlier }.product(part, (*dy, *x), *weight, bias.as_ref(), scratch)
+                            Rectangle { run, earlier }.product(
+                                part,
+                                (*dy, *x),
+                                *weight,
+                                bias.as_ref(),
+                                scratch,
+                            )
                         });
                     });
                 }
@@ -188,11 +194,15 @@ impl Pass for Gradients {
     }
 
     fn scratch_len(&self) -> usize {
-        let of = |job: &Job| match job {
-            Job::Product { x: Operand::Tensor(_), weight, .. } => weight.rows,
-            Job::Product { x: Operand::Fourier { .. }, weight, .. } => weight.rows + CHUNK_ROWS * weight.cols,
-            Job::Product { x: Operand::Kinds { .. }, weight, .. } => weight.rows + weight.padded_len(),
-            Job::Bands { .. } => 0,
+        let of = |job: &GradientJob| match job {
+            GradientJob::Product { x: Operand::Tensor(_), weight, .. } => weight.rows,
+            GradientJob::Product { x: Operand::Fourier { .. }, weight, .. } => {
+                weight.rows + CHUNK_ROWS * weight.cols
+            }
+            GradientJob::Product { x: Operand::Kinds { .. }, weight, .. } => {
+                weight.rows + weight.padded_len()
+            }
+            GradientJob::Bands { .. } => 0,
         };
         self.jobs.iter().map(of).max().unwrap_or(0)
     }

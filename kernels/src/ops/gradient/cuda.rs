@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
-use super::{Gradients, Job, Operand};
+use super::{GradientJob, Gradients, Operand};
 use crate::ops::cuda::{Call, Context, Functor, Pass};
 use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
 use crate::ops::{Param, Rows};
@@ -74,7 +74,7 @@ impl Places {
     }
 }
 
-impl Job {
+impl GradientJob {
     /// The whole job as one piece.
     fn piece(&self, context: &Context, places: &mut Places) -> Piece {
         let blank = Piece { bias: u32::MAX, ..Piece::zeroed() };

@@ -24,14 +24,14 @@ pub(crate) enum Operand {
 
 /// One contribution to a gradient. A parameter that was used twice has two.
 #[derive(Clone, Debug)]
-pub(crate) enum Job {
+pub(crate) enum GradientJob {
     /// `weight` gets `dyᵀ x`. The bias gets the column sums of `dy`, and zeros in its frozen range.
     Product { dy: Var, x: Operand, weight: Param, bias: Option<(Param, Range<usize>)> },
     /// `table` gets the sum of its [bands](super::Recording::bands).
     Bands { bands: Var, table: Param },
 }
 
-impl Job {
+impl GradientJob {
     fn params(&self) -> impl Iterator<Item = Param> {
         let (first, second) = match self {
             Self::Product { weight, bias, .. } => (*weight, bias.as_ref().map(|(bias, _)| *bias)),
@@ -44,13 +44,13 @@ impl Job {
 /// Overwrites each run's flat gradient, for the parameters that have a job.
 #[derive(Clone)]
 pub(crate) struct Gradients {
-    pub jobs: Vec<Job>,
+    pub jobs: Vec<GradientJob>,
 }
 
 impl Gradients {
     /// The parameters that get a gradient, in the order of the flat weights.
     pub fn params(&self) -> Vec<Param> {
-        let mut params: Vec<Param> = self.jobs.iter().flat_map(Job::params).collect();
+        let mut params: Vec<Param> = self.jobs.iter().flat_map(GradientJob::params).collect();
         params.sort_by_key(|param| param.offset);
         params.dedup();
         params
@@ -58,14 +58,14 @@ impl Gradients {
 }
 
 impl Pass for Gradients {
-    fn tensors(&self) -> Vec<Option<Var>> {
-        let of = |job: &Job| match *job {
-            Job::Product {
+    fn tensors(&self) -> Vec<Var> {
+        let of = |job: &GradientJob| match *job {
+            GradientJob::Product {
                 dy,
                 x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x, .. },
                 ..
-            } => [Some(dy), Some(x)],
-            Job::Bands { bands, .. } => [Some(bands), None],
+            } => vec![dy, x],
+            GradientJob::Bands { bands, .. } => vec![bands],
         };
         self.jobs.iter().flat_map(of).collect()
     }

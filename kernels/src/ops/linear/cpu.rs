@@ -1,6 +1,6 @@
 use super::{Backward, Forward};
 use crate::ops::Param;
-use crate::ops::cpu::{Block, Dropout, Left, Scratch, Stage, Tile, multiply};
+use crate::ops::cpu::{Block, Left, Scratch, Stage, Tile, TileDropout, multiply};
 use crate::ops::norm::NormGradient;
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::work::Target;
@@ -38,9 +38,9 @@ impl Stage for Forward {
             saved.inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
         };
         tile.weights.affine(y, operand, self.affine);
-        let dropout = Dropout::new(tile, self.site, y.cols(), &mut scratch);
+        let dropout = TileDropout::new(tile, self.site, y.cols(), &mut scratch);
         if dropout.is_some() || self.residual.is_some() {
-            Dropout::apply(dropout, y, y, self.residual.map(|var| tile.of(var)));
+            TileDropout::apply(dropout, y, y, self.residual.map(|var| tile.of(var)));
         }
     }
 
@@ -52,9 +52,9 @@ impl Stage for Forward {
 impl Stage for Backward {
     fn compute(&self, tile: &Tile) {
         let (dy, mut scratch) = (tile.of(self.dy), tile.scratch);
-        let dropout = Dropout::new(tile, self.site, dy.cols(), &mut scratch);
+        let dropout = TileDropout::new(tile, self.site, dy.cols(), &mut scratch);
         let saved = self.d_product.map(|var| tile.of(var));
-        let d_product = saved.inspect(|&saved| Dropout::apply(dropout, saved, dy, None)).unwrap_or(dy);
+        let d_product = saved.inspect(|&saved| TileDropout::apply(dropout, saved, dy, None)).unwrap_or(dy);
         propagate(tile, d_product, self.weight, self.norm, self.dx, scratch);
     }
 

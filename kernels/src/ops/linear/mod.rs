@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::add::half_copy;
 use super::dropout::Site;
-use super::gradient::{Job, Operand};
+use super::gradient::{GradientJob, Operand};
 use super::norm::{Norm, NormGradient};
 use super::work::{Target, stage};
 use super::{Affine, Op, Param, Precision, Recording, Var};
@@ -138,12 +138,12 @@ impl Op for Linear {
             if recording.is_constant(x) && norm.is_none() && site.is_none() {
                 let (copy, x) = (half_copy(recording, dy), Operand::Tensor(operand.unwrap_or(x)));
                 let bias = Some((affine.bias, frozen_bias));
-                recording.jobs.push(Job::Product { dy: copy, x, weight: affine.weight, bias });
+                recording.jobs.push(GradientJob::Product { dy: copy, x, weight: affine.weight, bias });
                 return residual.into_iter().for_each(|residual| recording.hand_over(residual, dy));
             }
             let d_product = (site.is_some() || dy.precision == Precision::Full)
                 .then(|| recording.tensor(dy.rows, outputs, Precision::Half));
-            recording.jobs.push(Job::Product {
+            recording.jobs.push(GradientJob::Product {
                 dy: d_product.unwrap_or(dy),
                 x: Operand::Tensor(operand.unwrap_or(x)),
                 weight: affine.weight,

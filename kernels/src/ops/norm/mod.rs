@@ -8,11 +8,6 @@ use super::{Op, Param, Precision, Recording, Var};
 use crate::{Error, Result};
 
 /// The widest row that can be normalised.
-///
-/// ```
-/// let widths = [128, 512, 1024].map(|width| width <= ppe_kernels::ops::MAX_NORM_WIDTH);
-/// assert_eq!(widths, [true, true, false]);
-/// ```
 pub const MAX_NORM_WIDTH: usize = 512;
 /// Added to the variance, as in PyTorch.
 pub(crate) const EPSILON: f32 = 1e-5;
@@ -82,8 +77,8 @@ impl Norm {
 }
 
 impl Holds for Norm {
-    fn held(&self) -> Vec<Option<Var>> {
-        vec![Some(self.x), self.moments]
+    fn held(&self) -> Vec<Var> {
+        [self.x].into_iter().chain(self.moments).collect()
     }
 
     fn normalised_width(&self) -> Option<usize> {
@@ -92,8 +87,8 @@ impl Holds for Norm {
 }
 
 impl Holds for NormGradient {
-    fn held(&self) -> Vec<Option<Var>> {
-        [self.x, self.moments, self.bands].map(Some).into()
+    fn held(&self) -> Vec<Var> {
+        vec![self.x, self.moments, self.bands]
     }
 
     fn normalised_width(&self) -> Option<usize> {

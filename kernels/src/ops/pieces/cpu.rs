@@ -1,11 +1,11 @@
 use std::ops::Range;
 
 use super::{PIECE_ROWS, Pieces};
-use crate::ops::cpu::{Block, Run, Stage, Tile};
+use crate::ops::cpu::{Block, RunView, Stage, Tile};
 use crate::ops::plan::SetPlan;
 
 /// Some rows of one set.
-pub(crate) struct Piece<'a> {
+pub(crate) struct SetPiece<'a> {
     pub set: &'a SetPlan,
     /// Counted from the set's first row.
     pub places: Range<usize>,
@@ -15,7 +15,7 @@ pub(crate) struct Piece<'a> {
 
 impl Pieces {
     /// The sum of the piece that starts at place `start` of the run's set number `index`.
-    fn sum<'a>(self, run: &'a Run, index: usize, start: usize) -> Block<'a> {
+    fn sum<'a>(self, run: &'a RunView, index: usize, start: usize) -> Block<'a> {
         // SAFETY: a piece starts in one tile of tokens, and its set lies in one tile of sets. Only
         // those touch its sum, one after the other.
         let (y, later) = unsafe { (run.tensor(self.y), run.tensor(self.later)) };
@@ -25,10 +25,10 @@ impl Pieces {
     }
 
     /// The pieces that start in a tile of tokens.
-    pub fn starting_in<'a>(self, tile: &'a Tile) -> impl Iterator<Item = Piece<'a>> {
-        tile.shares().filter_map(move |share| {
+    pub fn starting_in<'a>(self, tile: &'a Tile) -> impl Iterator<Item = SetPiece<'a>> {
+        tile.set_rows().filter_map(move |share| {
             let (set, start) = (share.set, share.places.start.next_multiple_of(PIECE_ROWS));
-            (start < share.places.end).then(|| Piece {
+            (start < share.places.end).then(|| SetPiece {
                 set,
                 places: start..(start + PIECE_ROWS).min(set.rows as usize),
                 sum: self.sum(tile.run, share.index, start),

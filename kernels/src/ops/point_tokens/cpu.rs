@@ -1,4 +1,4 @@
-use super::{Forward, Mask};
+use super::{FillMask, Forward};
 use crate::ops::cpu::{Left, Stage, Tile, multiply};
 use crate::ops::embed::Kinds;
 
@@ -25,11 +25,11 @@ impl Stage for Forward {
     }
 }
 
-impl Stage for Mask {
+impl Stage for FillMask {
     fn compute(&self, tile: &Tile) {
         let y = tile.of(self.y);
         y.fill(1.0);
-        tile.shares()
+        tile.set_rows()
             .filter(|share| share.places.start == 0)
             .for_each(|share| y.row(share.rows.start)[0].set(0.0));
     }

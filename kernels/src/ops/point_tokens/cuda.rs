@@ -1,4 +1,4 @@
-use super::{Forward, Kinds, Mask, PointTokens};
+use super::{FillMask, Forward, Kinds, PointTokens};
 use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
@@ -15,7 +15,7 @@ impl Stage for Forward {
     }
 }
 
-impl Stage for Mask {
+impl Stage for FillMask {
     fn lower(&self, context: &Context) -> Functor {
         functor!(context, "point_tokens.cu", "PointMask", [], [self.y])
     }

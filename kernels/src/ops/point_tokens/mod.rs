@@ -5,7 +5,7 @@ mod cuda;
 
 use super::add::half_copy;
 use super::embed::{Kinds, expect_points, token_tensor};
-use super::gradient::{Job, Operand};
+use super::gradient::{GradientJob, Operand};
 use super::work::stage;
 use super::{Op, Param, Parameters, Precision, Recording, Rows, Var};
 use crate::Result;
@@ -80,7 +80,7 @@ struct Forward {
     y: Var,
 }
 
-struct Mask {
+struct FillMask {
     y: Var,
 }
 
@@ -95,7 +95,7 @@ impl Op for PointTokens {
         recording.stage(Forward { op: self, tokens, y });
         Ok(recording.rule(y, move |recording, dy| {
             let (dy, x) = (half_copy(recording, dy), Operand::Kinds { tokens, coordinates });
-            recording.jobs.push(Job::Product { dy, x, weight: table, bias: None });
+            recording.jobs.push(GradientJob::Product { dy, x, weight: table, bias: None });
         }))
     }
 }
@@ -103,10 +103,10 @@ impl Op for PointTokens {
 impl Op for PointMask {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let y = recording.tensor(Rows::Tokens, 1, Precision::Full);
-        recording.stage(Mask { y });
+        recording.stage(FillMask { y });
         Ok(y)
     }
 }
 
 stage!(Forward: y, tokens);
-stage!(Mask: y);
+stage!(FillMask: y);

@@ -1,14 +1,14 @@
 use fearless_simd::prelude::*;
 
 use super::Forward;
-use crate::ops::cpu::{Dropout, LANES, Stage, Tile, load, store, vectorised};
+use crate::ops::cpu::{LANES, Stage, Tile, TileDropout, load, store, vectorised};
 
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (sums, y, table) = (tile.of(self.sums), tile.of(self.y), tile.weights.of(self.op.table));
         let (scales, shifts, per_channel) =
             (table.lanes(0), table.lanes(1), 2 * self.op.block_cols() / LANES);
-        let dropout = Dropout::new(tile, self.site, y.cols(), &mut { tile.scratch });
+        let dropout = TileDropout::new(tile, self.site, y.cols(), &mut { tile.scratch });
         vectorised!(|simd| for row in 0..y.rows() {
             let (counts, row_hash) =
                 (&sums.row(row)[y.cols() + 1..], dropout.map_or(0, |own| own.row_hash(row)));

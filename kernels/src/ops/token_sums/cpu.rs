@@ -39,7 +39,7 @@ impl Stage for Backward {
     fn compute(&self, tile: &Tile) {
         // SAFETY: a chain over the tokens only reads this tensor of the sets.
         let (dx, dy) = (tile.of(self.dx.var), unsafe { tile.run.tensor(self.dy) });
-        for share in tile.shares() {
+        for share in tile.set_rows() {
             let first = share.rows.start + self.skipped.saturating_sub(share.places.start);
             let (summed, dy) =
                 (dx.sub_rows(first..share.rows.end), dy.sub_rows(share.index..share.index + 1));

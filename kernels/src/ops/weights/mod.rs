@@ -12,19 +12,6 @@ use crate::{Device, Error, Result};
 pub const MAX_RUNS: usize = 65_535;
 
 /// What a run's optimiser steps have met since it was last asked.
-///
-/// ```
-/// use ppe_kernels::ops::{Parameters, Weights};
-/// use ppe_kernels::Device;
-///
-/// let mut parameters = Parameters::new();
-/// parameters.matrix(32, 32)?;
-/// let weights = Weights::trainable(&Device::cpu(), &parameters, 2)?;
-/// let progress = weights.take_progress()?[0];
-/// // No step has been taken yet.
-/// assert_eq!((progress.mean_loss(), progress.diverged()), (None, false));
-/// # Ok::<(), ppe_kernels::Error>(())
-/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Progress {

@@ -9,7 +9,7 @@ use crate::ops::Var;
 use crate::ops::attention::Backward;
 use crate::ops::cpu::math::exp2;
 use crate::ops::cpu::{
-    Block, LANES, Left, PANEL, Pass, Run, Scratch, factors, hashes, load, multiply, store, vectorised,
+    Block, LANES, Left, PANEL, Pass, RunView, Scratch, factors, hashes, load, multiply, store, vectorised,
 };
 use crate::ops::dropout::Mask;
 
@@ -26,14 +26,14 @@ fn differentiate(scores: Block, slopes: Block, keys: Keys, mask: Option<Mask>, s
         let query_hashes = hashes(simd, &state.lanes(HASH)[vector]);
         for (key, (bias, hash)) in keys.iter().enumerate() {
             let (score, slope) = (&scores.lanes(key)[vector], &slopes.lanes(key)[vector]);
-            let chance = exp2(load(simd, score) + bias - log_sum);
-            let (mut dropped, mut d_chance) = (chance, load(simd, slope));
+            let probability = exp2(load(simd, score) + bias - log_sum);
+            let (mut dropped, mut d_chance) = (probability, load(simd, slope));
             if let Some(mask) = mask {
                 let factors = factors(mask, query_hashes, hash);
                 (dropped, d_chance) = (dropped * factors, d_chance * factors);
             }
             store(score, dropped);
-            store(slope, chance * (d_chance - overlap));
+            store(slope, probability * (d_chance - overlap));
         }
     });
 }
@@ -107,7 +107,7 @@ impl Backward {
 }
 
 impl Pass for Backward {
-    fn compute(&self, run: &Run) {
+    fn compute(&self, run: &RunView) {
         self.forward.spread(run, |_| 1, |head, _, scratch| self.of_head(head, scratch));
     }
 

@@ -9,7 +9,8 @@ use super::readout;
 use crate::ops::attention::Forward;
 use crate::ops::cpu::math::exp2;
 use crate::ops::cpu::{
-    Block, LANES, Left, PANEL, Pass, Run, Scratch, factors, hashes, load, multiply, splat, store, vectorised,
+    Block, LANES, Left, PANEL, Pass, RunView, Scratch, factors, hashes, load, multiply, splat, store,
+    vectorised,
 };
 use crate::ops::dropout::Mask;
 
@@ -32,12 +33,12 @@ fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Opt
         let mut sum = splat(simd, 0.0);
         for (key, (bias, hash)) in keys.iter().enumerate() {
             let score = &scores.lanes(key)[vector];
-            let mut chance = exp2(load(simd, score) + bias - top);
-            sum += chance;
+            let mut probability = exp2(load(simd, score) + bias - top);
+            sum += probability;
             if let Some(mask) = mask {
-                chance *= factors(mask, query_hashes, hash);
+                probability *= factors(mask, query_hashes, hash);
             }
-            store(score, chance);
+            store(score, probability);
         }
         let fade = exp2(load(simd, old_top) - top);
         store(total, load(simd, total).mul_add(fade, sum));
@@ -106,7 +107,7 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
 }
 
 impl Pass for Forward {
-    fn compute(&self, run: &Run) {
+    fn compute(&self, run: &RunView) {
         if self.is_readout() {
             return self.spread(run, |_| 1, |head, _, scratch| readout::attend(head, scratch));
         }

@@ -7,7 +7,7 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 
 use crate::ops::attention::{Forward, Inputs};
-use crate::ops::cpu::{Block, LANES, PANEL, Run, Scratch, Vector, splat, store, vectorised};
+use crate::ops::cpu::{Block, LANES, PANEL, RunView, Scratch, Vector, splat, store, vectorised};
 use crate::ops::dropout::Mask;
 use crate::ops::{Rows, Var};
 
@@ -186,7 +186,7 @@ impl Keys<'_> {
 #[derive(Clone, Copy)]
 pub(super) struct Head<'a> {
     pub op: &'a Forward,
-    pub run: &'a Run<'a>,
+    pub run: &'a RunView<'a>,
     /// The set's number in the run.
     pub set: usize,
     pub index: usize,
@@ -312,7 +312,7 @@ impl Forward {
     /// Calls `task` for each head of each set, with each of the `parts` that it is cut into.
     pub(super) fn spread(
         &self,
-        run: &Run,
+        run: &RunView,
         parts: impl Fn(Head) -> usize + Sync,
         task: impl Fn(Head, usize, Scratch) + Sync,
     ) {

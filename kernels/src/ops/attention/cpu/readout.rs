@@ -88,9 +88,9 @@ pub(super) fn attend(head: Head, scratch: Scratch) {
             }
             let new_top = tops.reduce_max();
             for (vector, share) in shares.lanes(0).iter().enumerate() {
-                let chances = exp2(scores(simd, shares, factor, keys, vector) - new_top);
-                sums += chances;
-                store(share, chances * kept(simd, mask, keys, vector));
+                let probabilities = exp2(scores(simd, shares, factor, keys, vector) - new_top);
+                sums += probabilities;
+                store(share, probabilities * kept(simd, mask, keys, vector));
             }
             (new_top, exp2(splat(simd, top - new_top))[0], sums.reduce_sum())
         });
@@ -122,10 +122,10 @@ pub(super) fn differentiate(pass: &Backward, head: Head, log_sums: Var, scratch:
         vectorised!(|simd| for (vector, (share, slope)) in
             shares.lanes(0).iter().zip(slopes.lanes(0)).enumerate()
         {
-            let chances = exp2(scores(simd, shares, factor, keys, vector) - log_sum);
+            let probabilities = exp2(scores(simd, shares, factor, keys, vector) - log_sum);
             let kept = kept(simd, mask, keys, vector);
-            store(share, chances * kept);
-            store(slope, chances * (load(simd, slope) * kept - overlap) * scale);
+            store(share, probabilities * kept);
+            store(slope, probabilities * (load(simd, slope) * kept - overlap) * scale);
         });
         add_shares(d_query, key_rows, keys, slopes.row(0));
         set_shares(d_keys, query, keys, slopes.row(0));

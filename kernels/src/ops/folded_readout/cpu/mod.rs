@@ -4,23 +4,23 @@ mod sets;
 mod softmax;
 mod tokens;
 
-use super::{Step, Work};
+use super::{Action, ReadoutStage};
 use crate::ops::cpu::{LANES, Stage, Tile};
 use crate::ops::plan::TILE_ROWS;
 
-impl Stage for Step {
+impl Stage for ReadoutStage {
     fn compute(&self, tile: &Tile) {
         let Self(op, work) = *self;
         match work {
-            Work::Fold { part, x, wide } => sets::fold(op, tile, part, x, wide),
-            Work::Unfold { part, wide, totals, y } => sets::unfold(op, tile, part, wide, totals, y),
-            Work::Projection { saved, dy, d_queries, weight, bias } => {
+            Action::Fold { part, x, wide } => sets::fold(op, tile, part, x, wide),
+            Action::Unfold { part, wide, totals, y } => sets::unfold(op, tile, part, wide, totals, y),
+            Action::Projection { saved, dy, d_queries, weight, bias } => {
                 sets::weight_gradient(op, tile, [(op.queries, d_queries), (dy, saved.mixed)], weight);
                 sets::bias_gradient(op, tile, dy, saved.softmax.totals, bias);
             }
-            Work::Scores { queries, scores } => tokens::score(op, tile, queries, scores),
-            Work::Mix { shares, pieces } => tokens::mix(op, tile, shares, pieces),
-            Work::Tokens { saved, dy, d_mixed, d_scores, dx } => {
+            Action::Scores { queries, scores } => tokens::score(op, tile, queries, scores),
+            Action::Mix { shares, pieces } => tokens::mix(op, tile, shares, pieces),
+            Action::Tokens { saved, dy, d_mixed, d_scores, dx } => {
                 tokens::differentiate(tile, saved, [dy, d_mixed], d_scores, dx);
             }
         }
@@ -32,12 +32,12 @@ impl Stage for Step {
 
     fn label(&self) -> String {
         let name = match self.1 {
-            Work::Fold { .. } => "Fold",
-            Work::Unfold { .. } => "Unfold",
-            Work::Projection { .. } => "Projection",
-            Work::Scores { .. } => "Scores",
-            Work::Mix { .. } => "Mix",
-            Work::Tokens { .. } => "Tokens",
+            Action::Fold { .. } => "Fold",
+            Action::Unfold { .. } => "Unfold",
+            Action::Projection { .. } => "Projection",
+            Action::Scores { .. } => "Scores",
+            Action::Mix { .. } => "Mix",
+            Action::Tokens { .. } => "Tokens",
         };
         format!("folded_readout::{name}")
     }

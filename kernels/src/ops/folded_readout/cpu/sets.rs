@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use crate::ops::Var;
 use crate::ops::cpu::{Block, LANES, Left, Tile, multiply};
-use crate::ops::folded_readout::{FoldedReadout, Part};
+use crate::ops::folded_readout::{FoldedReadout, KeysOrValues};
 use crate::ops::norm::BAND_ROWS;
 
 /// Where one head lies.
-pub(super) struct Head {
+pub(super) struct HeadColumns {
     pub number: usize,
     /// In a query or a result.
     pub cols: Range<usize>,
@@ -18,11 +18,11 @@ pub(super) struct Head {
     pub outputs: Range<usize>,
 }
 
-pub(super) fn heads(op: FoldedReadout, part: Part) -> impl Iterator<Item = Head> {
+pub(super) fn heads(op: FoldedReadout, part: KeysOrValues) -> impl Iterator<Item = HeadColumns> {
     let (size, width) = (op.queries.cols / op.heads, op.tokens.cols);
     (0..op.heads).map(move |number| {
         let nth = |index: usize, len: usize| index * len..(index + 1) * len;
-        Head {
+        HeadColumns {
             number,
             cols: nth(number, size),
             wide: nth(number, width),
@@ -31,7 +31,7 @@ pub(super) fn heads(op: FoldedReadout, part: Part) -> impl Iterator<Item = Head>
     })
 }
 
-pub(super) fn fold(op: FoldedReadout, tile: &Tile, part: Part, x: Var, wide: Var) {
+pub(super) fn fold(op: FoldedReadout, tile: &Tile, part: KeysOrValues, x: Var, wide: Var) {
     let (x, wide, weight) = (tile.of(x), tile.of(wide), tile.weights.of(op.projection.weight));
     for head in heads(op, part) {
         multiply(
@@ -43,11 +43,18 @@ pub(super) fn fold(op: FoldedReadout, tile: &Tile, part: Part, x: Var, wide: Var
     }
 }
 
-pub(super) fn unfold(op: FoldedReadout, tile: &Tile, part: Part, wide: Var, totals: Option<Var>, y: Var) {
+pub(super) fn unfold(
+    op: FoldedReadout,
+    tile: &Tile,
+    part: KeysOrValues,
+    wide: Var,
+    totals: Option<Var>,
+    y: Var,
+) {
     let (wide, y, totals) = (tile.of(wide), tile.of(y), totals.map(|var| tile.of(var)));
     let (products, bias) =
         ({ tile.scratch }.take(y.rows(), LANES), tile.weights.of(op.projection.bias).row(0));
-    for Head { number, cols, wide: own, outputs } in heads(op, part) {
+    for HeadColumns { number, cols, wide: own, outputs } in heads(op, part) {
         // A head need not fill its vectors, whose other lanes are then thrown away.
         for first in (outputs.start / LANES * LANES..outputs.end).step_by(LANES) {
             let weight = tile.weights.transposed(op.projection.weight, first);
@@ -77,7 +84,7 @@ fn bands<'a>(tile: &'a Tile, var: Var) -> impl Iterator<Item = (Block<'a>, Range
 pub(super) fn weight_gradient(op: FoldedReadout, tile: &Tile, factors: [(Var, Var); 2], var: Var) {
     for (band, rows) in bands(tile, var) {
         let sums = Block::new(band.cells(), op.projection.weight.rows, op.tokens.cols);
-        for (part, (narrow, wide)) in [Part::Keys, Part::Values].into_iter().zip(factors) {
+        for (part, (narrow, wide)) in [KeysOrValues::Keys, KeysOrValues::Values].into_iter().zip(factors) {
             let [narrow, wide] = [narrow, wide].map(|var| tile.of(var).sub_rows(rows.clone()));
             for head in heads(op, part) {
                 let left = Left::Transposed(narrow.sub_cols(head.cols));
@@ -91,7 +98,7 @@ pub(super) fn bias_gradient(op: FoldedReadout, tile: &Tile, dy: Var, totals: Var
     let (dy, totals) = (tile.of(dy), tile.of(totals));
     for (band, rows) in bands(tile, var) {
         band.fill(0.0);
-        for head in heads(op, Part::Values) {
+        for head in heads(op, KeysOrValues::Values) {
             for row in rows.clone() {
                 let total = totals.row(row)[head.number].get();
                 let pairs = band.row(0)[head.outputs.clone()].iter().zip(&dy.row(row)[head.cols.clone()]);

@@ -5,7 +5,7 @@ use std::f32::consts::LOG2_E;
 use fearless_simd::prelude::*;
 
 use crate::ops::cpu::math::exp2;
-use crate::ops::cpu::{Block, LANES, Pass, Run, Vector, load, splat, store, vectorised};
+use crate::ops::cpu::{Block, LANES, Pass, RunView, Vector, load, splat, store, vectorised};
 use crate::ops::dropout::Mask;
 use crate::ops::folded_readout::Softmax;
 
@@ -45,14 +45,14 @@ fn divide(rows: Block, totals: Block) {
     vectorised!(|simd| for (vector, total) in totals.lanes(0).iter().enumerate() {
         let share = splat(simd, 1.0) / load(simd, total);
         for row in 0..rows.rows() {
-            let chance = &rows.lanes(row)[vector];
-            store(chance, load(simd, chance) * share);
+            let probability = &rows.lanes(row)[vector];
+            store(probability, load(simd, probability) * share);
         }
     });
 }
 
 /// Each head has a mask of its own, in which a key is a column.
-fn drop_chances(kept: Block, chances: Block, mask: Mask) {
+fn drop_chances(kept: Block, probabilities: Block, mask: Mask) {
     for first in (0..kept.cols()).step_by(LANES) {
         let masks: [Mask; LANES] = std::array::from_fn(|lane| mask.branch((first + lane) as u32));
         let queries = masks.map(|mask| mask.row(0));
@@ -62,39 +62,39 @@ fn drop_chances(kept: Block, chances: Block, mask: Mask) {
                 *factor =
                     if own.col(row as u32).wrapping_mul(query) >= mask.threshold { mask.scale } else { 0.0 };
             }
-            let chance = load(simd, &chances.lanes(row)[first / LANES]);
-            store(&kept.lanes(row)[first / LANES], chance * Vector::load_array(simd, factors));
+            let probability = load(simd, &probabilities.lanes(row)[first / LANES]);
+            store(&kept.lanes(row)[first / LANES], probability * Vector::load_array(simd, factors));
         });
     }
 }
 
 impl Softmax {
-    fn of_set(&self, run: &Run, index: usize) {
+    fn of_set(&self, run: &RunView, index: usize) {
         let set = &run.sets()[index];
         let rows = run.first_token(set)..run.first_token(set) + set.rows as usize;
         // SAFETY: each set belongs to one task, which touches only that set's rows.
-        let [chances, kept, totals] =
-            [self.chances, self.kept, self.totals].map(|var| unsafe { run.tensor(var) });
-        let (chances, kept, totals) =
-            (chances.sub_rows(rows.clone()), kept.sub_rows(rows), totals.sub_rows(index..index + 1));
-        let skipped = usize::from(self.op.without_first).min(chances.rows());
-        let live = chances.sub_rows(skipped..chances.rows());
-        chances.sub_rows(0..skipped).fill(0.0);
+        let [probabilities, kept, totals] =
+            [self.probabilities, self.kept, self.totals].map(|var| unsafe { run.tensor(var) });
+        let (probabilities, kept, totals) =
+            (probabilities.sub_rows(rows.clone()), kept.sub_rows(rows), totals.sub_rows(index..index + 1));
+        let skipped = usize::from(self.op.without_first).min(probabilities.rows());
+        let live = probabilities.sub_rows(skipped..probabilities.rows());
+        probabilities.sub_rows(0..skipped).fill(0.0);
         soften(live, self.op.scale * LOG2_E);
         set_totals(totals, live);
         divide(live, totals);
         if let Some(site) = self.site {
             let mask = run.plan.attention_masks[run.record.run as usize].of_set(index as u32).branch(site);
-            drop_chances(kept, chances, mask);
+            drop_chances(kept, probabilities, mask);
         }
         set_totals(totals, kept);
     }
 }
 
 impl Pass for Softmax {
-    fn compute(&self, run: &Run) {
+    fn compute(&self, run: &RunView) {
         let sets = run.sets().len();
-        let tasks = (run.rows(self.chances.rows) / TASK_TOKENS).clamp(1, sets);
+        let tasks = (run.rows(self.probabilities.rows) / TASK_TOKENS).clamp(1, sets);
         run.spread(tasks, &|task| {
             (sets * task / tasks..sets * (task + 1) / tasks).for_each(|index| self.of_set(run, index))
         });

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::sets::heads;
 use crate::ops::Var;
 use crate::ops::cpu::{Block, Left, Scratch, Tile, load, multiply, store, vectorised};
-use crate::ops::folded_readout::{FoldedReadout, Part, Saved};
+use crate::ops::folded_readout::{FoldedReadout, KeysOrValues, Saved};
 use crate::ops::pieces::Pieces;
 use crate::ops::work::Target;
 
@@ -27,7 +27,7 @@ fn dots(y: Block, x: Block, vectors: Block, addend: Option<Block>, mut scratch: 
 }
 
 pub(super) fn score(op: FoldedReadout, tile: &Tile, queries: Var, scores: Var) {
-    for share in tile.shares() {
+    for share in tile.set_rows() {
         let [scores, x] = [scores, op.tokens].map(|var| tile.of(var).sub_rows(share.rows.clone()));
         dots(scores, x, of_set(tile, queries, share.index, op.heads), None, tile.scratch);
     }
@@ -55,21 +55,22 @@ pub(super) fn differentiate(tile: &Tile, saved: Saved, [dy, d_mixed]: [Var; 2], 
     let (d_totals, overlaps) = (scratch.take(1, op.lanes()), scratch.take(1, op.lanes()));
     d_totals.fill(0.0);
     overlaps.fill(0.0);
-    for share in tile.shares() {
+    for share in tile.set_rows() {
         let [y, dy] = [y, dy].map(|var| of_set(tile, var, share.index, 1).row(0));
-        for head in heads(op, Part::Values) {
+        for head in heads(op, KeysOrValues::Values) {
             d_totals.row(0)[head.number].set(dot(&dy[head.cols.clone()], &bias[head.outputs]));
             overlaps.row(0)[head.number].set(dot(&dy[head.cols.clone()], &y[head.cols]));
         }
         let [queries, d_mixed] = [queries, d_mixed].map(|var| of_set(tile, var, share.index, op.heads));
-        let [x, chances, kept, d_scores, own] = [op.tokens, softmax.chances, softmax.kept, d_scores, dx.var]
-            .map(|var| tile.of(var).sub_rows(share.rows.clone()));
+        let [x, probabilities, kept, d_scores, own] =
+            [op.tokens, softmax.probabilities, softmax.kept, d_scores, dx.var]
+                .map(|var| tile.of(var).sub_rows(share.rows.clone()));
         dots(d_scores, x, d_mixed, Some(d_totals.repeated(x.rows())), scratch);
         vectorised!(|simd| for (vector, overlap) in overlaps.lanes(0).iter().enumerate() {
             for row in 0..x.rows() {
                 let (slope, level) = (
                     &d_scores.lanes(row)[vector],
-                    load(simd, &chances.lanes(row)[vector]) * load(simd, overlap),
+                    load(simd, &probabilities.lanes(row)[vector]) * load(simd, overlap),
                 );
                 store(
                     slope,
