@@ -329,3 +329,21 @@ fn a_missing_or_unfit_cuda_body_is_refused_only_on_a_gpu() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_gpu_refuses_only_the_op_whose_two_bodies_differ() -> Result<()> {
+    // SAFETY: each thread writes within the view.
+    let body = |value| {
+        Some(unsafe {
+            CudaBody::new(format!(
+                "__device__ void forward(const View*, ViewMut y) {{ if (threadIdx.x < y.rows) y(threadIdx.x, 0) = {value}; }}"
+            ))
+        })
+    };
+    match run_blank(&device(), body(1)) {
+        Ok(values) => assert!(!device().is_cuda() && values == [0.0; 4]),
+        Err(error) => assert!(error.to_string().contains("CUDA and CPU bodies may differ"), "{error}"),
+    }
+    assert_eq!(run_blank(&device(), body(0))?, [0.0; 4]);
+    Ok(())
+}

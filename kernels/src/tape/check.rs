@@ -50,7 +50,7 @@ fn exposed(schedule: &Schedule) -> Schedule {
     for &(var, _) in results.iter() {
         if !kept.contains(&var) {
             kept.push(var);
-            (slots.of_tensor[var.id], slots.passing[var.id]) = (slots.shapes.len(), false);
+            (slots.of_tensor[var.id], slots.tile_local[var.id]) = (slots.shapes.len(), false);
             slots.shapes.push(var);
             slots.kept.push(true);
         }

@@ -107,7 +107,7 @@ impl Layout {
     }
 }
 
-pub(super) struct Executor {
+pub(super) struct CpuBackend {
     store: Arc<Store>,
     layout: Layout,
     buffer: Buffer,
@@ -124,7 +124,7 @@ pub(super) struct Executor {
     on_calling_thread: bool,
 }
 
-impl Executor {
+impl CpuBackend {
     pub fn new(
         schedule: &Schedule,
         weights: &Weights,
@@ -232,7 +232,7 @@ fn fetch(values: &mut [f32], cells: &[Cell<f32>]) {
     values.iter_mut().zip(cells).for_each(|(value, cell)| *value = cell.get());
 }
 
-impl program::Executor for Executor {
+impl program::Backend for CpuBackend {
     fn load(&mut self, _: &Plan, batch: &Batch) -> Result<()> {
         self.on_calling_thread = batch.on_calling_thread;
         self.resident.clone_from(&batch.resident);

@@ -137,7 +137,7 @@ impl Allocator for Arena<'_> {
     }
 }
 
-pub(super) struct Executor {
+pub(super) struct CudaBackend {
     _store: Arc<Store>,
     stream: Arc<Stream>,
     /// In the order of [`lower`].
@@ -156,7 +156,7 @@ pub(super) struct Executor {
     points: Option<Points>,
 }
 
-impl Executor {
+impl CudaBackend {
     pub fn new(
         schedule: &Schedule,
         weights: &Weights,
@@ -206,14 +206,14 @@ impl Executor {
     }
 }
 
-impl Drop for Executor {
+impl Drop for CudaBackend {
     fn drop(&mut self) {
         // Queued work may still use the buffers.
         self.stream.settle();
     }
 }
 
-impl program::Executor for Executor {
+impl program::Backend for CudaBackend {
     fn load(&mut self, plan: &Plan, batch: &Batch) -> Result<()> {
         let resident = batch.resident.as_ref().and_then(Points::address);
         if resident.is_some() && self.points.as_ref().and_then(Points::address) != resident {

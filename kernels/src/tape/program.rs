@@ -11,7 +11,7 @@ use crate::ops::plan::Plan;
 use crate::ops::{Batch, Extent, Store, Var, Weights};
 use crate::{Error, ErrorKind, Result};
 
-/// A caller's buffer for one slot. It has the loaded plan's rows, on the executor's device.
+/// A caller's buffer for one slot. It has the loaded plan's rows, on the backend's device.
 #[derive(Clone, Copy)]
 pub(super) struct Binding {
     pub slot: usize,
@@ -27,7 +27,7 @@ pub(super) enum Gradient<'a> {
 }
 
 /// A schedule's buffers on one device, for plans up to one extent.
-pub(super) trait Executor: Send {
+pub(super) trait Backend: Send {
     /// Takes what it needs of the plan and the batch's points.
     fn load(&mut self, plan: &Plan, batch: &Batch) -> Result<()>;
     /// # Safety
@@ -94,7 +94,7 @@ pub struct Program {
     capacity: Extent,
     /// In a check, the capacity of the program whose kernels this one runs.
     stands_in_at: Option<Extent>,
-    executor: Option<Box<dyn Executor>>,
+    backend: Option<Box<dyn Backend>>,
     /// Takes the place of the weights' own.
     stream: Option<Arc<Stream>>,
     /// The last part that was run on the loaded batch.
@@ -110,7 +110,7 @@ impl Program {
             plan,
             capacity,
             stands_in_at: None,
-            executor: None,
+            backend: None,
             stream: None,
             ran: None,
         }
@@ -149,13 +149,13 @@ impl Program {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => self.grow(held.grown(needed, |_| 0))?,
             result => result?,
         }
-        loaded(&mut self.executor, &self.plan)?.load(&self.plan, batch)
+        loaded(&mut self.backend, &self.plan)?.load(&self.plan, batch)
     }
 
     /// Fills an input: its rows, run after run, without gaps.
     pub fn write(&mut self, input: Var, values: &[f32]) -> Result<()> {
         let slot = self.slot(input)?;
-        let executor = loaded(&mut self.executor, &self.plan)?;
+        let backend = loaded(&mut self.backend, &self.plan)?;
         let rows: usize = self.plan.runs.iter().map(|run| run.range(input.rows).len()).sum();
         if values.len() != rows * input.cols {
             let (given, cols) = (values.len(), input.cols);
@@ -164,7 +164,7 @@ impl Program {
         let mut rest = values;
         for rows in self.plan.runs.iter().map(|run| run.range(input.rows)) {
             let (own, others) = rest.split_at(rows.len() * input.cols);
-            executor.write(slot, rows.start, own)?;
+            backend.write(slot, rows.start, own)?;
             rest = others;
         }
         Ok(())
@@ -200,7 +200,7 @@ impl Program {
     /// ```
     pub fn bind(&mut self, vars: impl IntoIterator<Item = Var>) -> Result<()> {
         self.plan.clear();
-        self.executor = None;
+        self.backend = None;
         for var in vars {
             let slot = self.kept_slot(var)?;
             self.schedule.slots.bound[slot] = true;
@@ -212,7 +212,7 @@ impl Program {
     /// that it uses. On a GPU a program with bound tensors only launches kernels, so a graph of the
     /// caller's can record this.
     pub fn run_on(&mut self, part: Part, buffers: Buffers) -> Result<()> {
-        loaded(&mut self.executor, &self.plan)?;
+        loaded(&mut self.backend, &self.plan)?;
         let (schedule, plan, weights) = (&self.schedule, &self.plan, &self.weights);
         if part == Part::Backward && self.ran != Some(Part::Forward) && schedule.carries_over() {
             return Err(Error::input("the backward part needs the forward part to run just before it"));
@@ -247,7 +247,7 @@ impl Program {
         }
         // SAFETY: the buffers were checked above. A host's are borrowed until the work has ended, and
         // a GPU's until it is queued on the stream that orders their use.
-        unsafe { loaded(&mut self.executor, &self.plan)?.run(&self.schedule, &self.plan, part, &bindings) }?;
+        unsafe { loaded(&mut self.backend, &self.plan)?.run(&self.schedule, &self.plan, part, &bindings) }?;
         self.ran = Some(part);
         Ok(())
     }
@@ -266,7 +266,7 @@ impl Program {
         let ranges = self.plan.runs.iter().map(|run| run.range(output.rows));
         values.resize(start + ranges.clone().next_back().map_or(0, |rows| rows.end) * cols, 0.0);
         let fetched = &mut values[start..];
-        loaded(&mut self.executor, &self.plan)?.read(slot, fetched)?;
+        loaded(&mut self.backend, &self.plan)?.read(slot, fetched)?;
         let mut end = 0;
         for rows in ranges {
             if rows.start * cols != end {
@@ -286,7 +286,7 @@ impl Program {
                 .help("record a backward pass, and give the run sets in the batch"));
         }
         let mut values = vec![0.0; self.weights.parameters.len()];
-        loaded(&mut self.executor, &self.plan)?.read_gradient(run, &mut values)?;
+        loaded(&mut self.backend, &self.plan)?.read_gradient(run, &mut values)?;
         Ok(values)
     }
 
@@ -295,7 +295,7 @@ impl Program {
         self.expect_ran(true)?;
         let is_own =
             self.weights.are(weights) && self.stream.is_none() && self.plan.runs.len() == weights.runs;
-        loaded(&mut self.executor, &self.plan)?.gradient().filter(|_| is_own).ok_or_else(|| {
+        loaded(&mut self.backend, &self.plan)?.gradient().filter(|_| is_own).ok_or_else(|| {
             Error::input("the program has no gradient for each run of these weights")
                 .help("record a backward pass, and give every run sets in the batch")
         })
@@ -303,7 +303,7 @@ impl Program {
 
     /// Waits for the queued work.
     pub fn synchronize(&mut self) -> Result<()> {
-        self.executor.as_mut().map_or(Ok(()), |executor| executor.synchronize())
+        self.backend.as_mut().map_or(Ok(()), |backend| backend.synchronize())
     }
 
     /// Runs the loaded batch `repeats` times, one launch at a time, and gives each launch's name
@@ -312,7 +312,7 @@ impl Program {
         if self.schedule.slots.bound.contains(&true) {
             return Err(Error::input("a program with bound tensors cannot be profiled"));
         }
-        loaded(&mut self.executor, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
+        loaded(&mut self.backend, &self.plan)?.profile(&self.schedule, &self.plan, repeats.max(1))
     }
 
     /// Queues all later work on `stream`, where kernels of yours can come before and after it. The
@@ -321,7 +321,7 @@ impl Program {
         if let Store::Cuda(store) = &self.weights.store {
             store.stream.synchronize()?;
         }
-        (self.executor, self.stream) = (None, Some(Arc::clone(stream)));
+        (self.backend, self.stream) = (None, Some(Arc::clone(stream)));
         Ok(())
     }
 
@@ -329,27 +329,27 @@ impl Program {
     /// [`TILE_ROWS`](crate::ops::TILE_ROWS).
     pub fn address(&self, output: Var) -> Result<u64> {
         let slot = self.slot(output)?;
-        let address = self.executor.as_ref().and_then(|executor| executor.address(slot));
+        let address = self.backend.as_ref().and_then(|backend| backend.address(slot));
         address.ok_or_else(|| Error::input("the program has no batch on a GPU"))
     }
 
     fn grow(&mut self, capacity: Extent) -> Result<()> {
-        if self.executor.is_some() && capacity == self.capacity {
+        if self.backend.is_some() && capacity == self.capacity {
             return Ok(());
         }
         // The old buffers go first, so that both are never held at once.
         self.synchronize()?;
-        (self.executor, self.capacity) = (None, Extent::default());
+        (self.backend, self.capacity) = (None, Extent::default());
         let Self { schedule, weights, stream, stands_in_at, .. } = self;
-        self.executor = Some(match &weights.store {
-            Store::Cpu(store) => Box::new(cpu::Executor::new(schedule, weights, store, &capacity)?),
+        self.backend = Some(match &weights.store {
+            Store::Cpu(store) => Box::new(cpu::CpuBackend::new(schedule, weights, store, &capacity)?),
             Store::Cuda(store) => {
                 let stream = stream.as_ref().unwrap_or(&store.stream);
                 let tuned_for = match stands_in_at {
                     Some(checked) => checked,
                     None => check::check(schedule, weights, &capacity).map(|()| &capacity)?,
                 };
-                Box::new(cuda::Executor::new(schedule, weights, (store, stream), [&capacity, tuned_for])?)
+                Box::new(cuda::CudaBackend::new(schedule, weights, (store, stream), [&capacity, tuned_for])?)
             }
         });
         self.capacity = capacity;
@@ -384,9 +384,9 @@ impl Program {
     }
 }
 
-fn loaded<'a>(executor: &'a mut Option<Box<dyn Executor>>, plan: &Plan) -> Result<&'a mut dyn Executor> {
-    match executor {
-        Some(executor) if !plan.runs.is_empty() => Ok(executor.as_mut()),
+fn loaded<'a>(backend: &'a mut Option<Box<dyn Backend>>, plan: &Plan) -> Result<&'a mut dyn Backend> {
+    match backend {
+        Some(backend) if !plan.runs.is_empty() => Ok(backend.as_mut()),
         _ => Err(Error::input("the program has no batch").help("call load first")),
     }
 }

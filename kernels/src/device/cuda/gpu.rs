@@ -84,7 +84,7 @@ pub struct Gpu {
     target: Capability,
     cache: Cache,
     pub(in crate::device) verdicts: Verdicts,
-    kernels: Mutex<HashMap<Source, Arc<Kernel>>>,
+    kernels: Mutex<HashMap<Source, Arc<KernelEntry>>>,
 }
 
 // SAFETY: a context may be current on several threads at once, and the driver's calls are thread-safe.
@@ -93,7 +93,7 @@ unsafe impl Send for Gpu {}
 unsafe impl Sync for Gpu {}
 
 #[derive(Default)]
-struct Kernel {
+struct KernelEntry {
     function: OnceLock<Function>,
     /// Makes threads that want the same kernel wait for one compilation.
     building: Mutex<()>,
@@ -165,7 +165,7 @@ impl Gpu {
 
     /// The kernel of each source: from memory, else from the disk cache, else compiled, in parallel.
     pub fn load(&self, sources: &[Source]) -> Result<Vec<Function>> {
-        let kernels: Vec<Arc<Kernel>> = {
+        let kernels: Vec<Arc<KernelEntry>> = {
             let mut known = lock(&self.kernels);
             sources.iter().map(|source| Arc::clone(known.entry(source.clone()).or_default())).collect()
         };
@@ -193,7 +193,7 @@ impl Gpu {
         loaded().ok_or_else(|| Error::device("a compiled kernel was not kept"))
     }
 
-    fn load_once(&self, source: &Source, kernel: &Kernel) -> Result<()> {
+    fn load_once(&self, source: &Source, kernel: &KernelEntry) -> Result<()> {
         let _building = lock(&kernel.building);
         if kernel.function.get().is_none() {
             let function = self.build(source)?;
