@@ -11,4 +11,5 @@ mod driver_rules;
 mod nvrtc;
 mod planted_faults;
 mod probe;
+mod ptx_mode;
 mod wrappers;

@@ -14,6 +14,11 @@ pub struct Probe {
 impl Probe {
     /// One warp with 1 KB of shared memory. `out` has `outputs` words, not yet written.
     pub fn new(body: &str, input: &[u32], outputs: usize) -> Self {
+        Self::try_new(body, input, outputs).unwrap()
+    }
+
+    /// Fails if the kernel does not compile or load.
+    pub fn try_new(body: &str, input: &[u32], outputs: usize) -> Result<Self> {
         let text = format!(
             r#"#include "ptx.cuh"
             struct Buffers {{ const unsigned* in; unsigned* out; }};
@@ -25,14 +30,14 @@ impl Probe {
         );
         let device = Device::cuda(0).unwrap();
         let gpu = device.gpu().unwrap();
-        let function = gpu.load(&[Source { name: "probe".into(), text }]).unwrap().remove(0);
+        let function = gpu.load(&[Source { name: "probe".into(), text }])?.remove(0);
         let stream = gpu.stream().unwrap();
         let (bytes, output) = (bytemuck::cast_slice(input), Memory::new(&device, 4 * outputs).unwrap());
         let input = Memory::new(&device, bytes.len()).unwrap();
         stream.upload(&input, 0, bytes).unwrap();
         let arguments = vec![input.address(), output.address()];
         let launch = Launch { function, grid: [1; 3], threads: 32, shared_bytes: 1024, arguments };
-        Self { stream, launch, input, output }
+        Ok(Self { stream, launch, input, output })
     }
 
     pub fn threads(mut self, threads: u32) -> Self {

@@ -1,6 +1,8 @@
 //! The ops and the tape against a plain f64 reference. `PPE_TEST_DEVICE` is `cpu` (the default) or
 //! `cuda`; the tests are the same for both.
 
+#[path = "../support/emulator.rs"]
+mod emulator;
 mod harness;
 
 mod attention;
@@ -15,6 +17,7 @@ mod misuse;
 mod network;
 mod optimiser;
 mod pooling;
+mod ptx_mode;
 mod pytorch;
 mod reference;
 mod row_ops;

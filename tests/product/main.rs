@@ -36,6 +36,8 @@ mod network;
 mod pooled;
 #[cfg(feature = "cli")]
 mod program;
+#[cfg(feature = "cli")]
+mod ptx_mode;
 mod recipe;
 #[cfg(feature = "cli")]
 mod report;

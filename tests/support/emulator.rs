@@ -4,10 +4,12 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::{any, env};
+
+use ppe::device::cuda::Nvrtc;
 
 /// Set in a process that [`isolate`] has started.
 const CHILD: &str = "PPE_TEST_ISOLATED";
@@ -15,9 +17,13 @@ const CHILD: &str = "PPE_TEST_ISOLATED";
 /// The folder with `libcuda.so` and `libnvrtc.so`. Its `driver-only` and `nvrtc-only` hold one each.
 pub fn folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/emulator");
-        let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tools/emulator/build");
-        let built = Command::new(script).arg(&folder).output().expect("tools/emulator/build must start");
+        // Tests start in the root of the repository, or of an unpacked bundle.
+        let folder = env::var_os("PPE_TEST_EMULATOR").unwrap_or("target/emulator".into());
+        let folder = path::absolute(folder).unwrap();
+        let built = Command::new("tools/emulator/build")
+            .arg(&folder)
+            .output()
+            .expect("tools/emulator/build must start");
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
         folder
     });
@@ -32,6 +38,33 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
+/// The variables that make the emulator run the real NVRTC's PTX, and look for races.
+pub fn ptx_mode() -> [(&'static str, &'static str); 2] {
+    static FILES: LazyLock<[PathBuf; 2]> =
+        LazyLock::new(|| [folder().join("ptx"), Nvrtc::find().unwrap().file().to_owned()]);
+    let [stand_in, real] = FILES.each_ref().map(|file| file.to_str().unwrap());
+    [("PPE_NVRTC", stand_in), ("PPE_EMULATOR_PTX", real)]
+}
+
+/// Runs the tests of this binary that `arguments` select, on the emulator and in one process.
+/// Returns what they wrote to standard error.
+pub fn run_tests(arguments: &[&str], variables: &[(&str, &str)]) -> String {
+    let output = command(env::current_exe().expect("the test binary has a path"))
+        .args(arguments)
+        .args(["--nocapture", "--include-ignored"])
+        .env(CHILD, "1")
+        .envs(variables.iter().copied())
+        .output()
+        .expect("the test binary must start");
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(
+        output.status.success() && !stdout.contains(" 0 passed"),
+        "{}\n{stdout}\n{stderr}",
+        output.status
+    );
+    stderr
+}
+
 /// Runs `body` on the emulator in a process of its own, by starting the calling test again with
 /// `variables` set. `body` must be a closure written in the test function itself.
 ///
@@ -43,15 +76,7 @@ pub fn isolate(variables: &[(&str, &str)], body: impl FnOnce()) -> Option<String
     }
     let (_crate, path) = any::type_name_of_val(&body).split_once("::").expect("a closure has a path");
     let test = path.trim_end_matches("::{{closure}}");
-    let output = command(env::current_exe().expect("the test binary has a path"))
-        .args([test, "--exact", "--nocapture", "--include-ignored"])
-        .env(CHILD, "1")
-        .envs(variables.iter().copied())
-        .output()
-        .expect("the test binary must start");
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success() && stdout.contains(" 1 passed"), "{}\n{stdout}\n{stderr}", output.status);
-    Some(stderr)
+    Some(run_tests(&[test, "--exact"], variables))
 }
 
 /// Runs `body` on the CUDA device that is present if `PPE_TEST_DEVICE=cuda`, else as [`isolate`] does.

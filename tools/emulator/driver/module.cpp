@@ -5,6 +5,7 @@
 #include "block.h"
 #include "cubin.h"
 #include "faults.h"
+#include "ptx/interpreter.h"
 #include "stream.h"
 
 namespace emulator {
@@ -13,6 +14,8 @@ namespace emulator {
 struct Kernel {
     Context* context;
     const Entry* entry;
+    // Null if the kernel was compiled for the host.
+    std::shared_ptr<const ptx::Program> program;
     std::atomic<unsigned> max_shared_bytes = DEFAULT_SHARED_BYTES, launches = 0;
 };
 
@@ -35,6 +38,14 @@ static const Entry* load_object(const char* object, size_t bytes) {
 API cuModuleLoadData(void** module, const char* image) try {
     current_context();
     forbid_during_capture();
+    auto kernel = std::make_shared<Kernel>();
+    // NVRTC's PTX starts with a comment.
+    if (!strncmp(image, "//", 2)) {
+        kernel->program = ptx::parse(image);
+        kernel->entry = ptx::entry_of(*kernel->program);
+        *module = Handles<Kernel>::add(kernel);
+        return SUCCESS;
+    }
     CubinHeader header;
     if (strncmp(image, header.signature, sizeof header.signature)) throw Failure{INVALID_IMAGE};
     memcpy(&header, image, sizeof header);
@@ -42,7 +53,6 @@ API cuModuleLoadData(void** module, const char* image) try {
     const Version card = settings().capability;
     if (header.target.major != card.major || header.target.minor > card.minor) throw Failure{NO_BINARY_FOR_GPU};
 
-    auto kernel = std::make_shared<Kernel>();
     kernel->entry = load_object(image + sizeof header, header.object_bytes);
     *module = Handles<Kernel>::add(kernel);
     return SUCCESS;
@@ -96,7 +106,8 @@ static void run_kernel(const Launch& launch, Kernel& kernel) try {
     planted = fault_in(launch.entry->name);
     if (planted == Fault::idle) return;
     if (planted == Fault::crash) throw Failure{ILLEGAL_INSTRUCTION, "a planted fault"};
-    run_grid(launch, kernel.launches++);
+    if (kernel.program) ptx::run(*kernel.program, launch, kernel.launches++);
+    else run_grid(launch, kernel.launches++);
     // Any word of the parameters may point into a buffer.
     const void* const* words = (const void* const*)launch.parameters.data();
     std::for_each_n(words, launch.entry->parameter_bytes / sizeof(void*), check_margins);

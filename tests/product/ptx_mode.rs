@@ -1,0 +1,123 @@
+//! Training and prediction on the real NVRTC's PTX, in the emulator, where a race fails its launch.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use ppe::bench::Limits;
+use ppe::device::cuda::cudarc::driver::CudaContext;
+use ppe::{Device, Diagrams};
+use ppe_kernels::direct::FourierEmbed;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use crate::emulator::{self, on_any_gpu, ptx_mode, run_tests};
+use crate::program::{Folder, succeeds};
+use crate::support::{labelled, measured, tiny_toml, toy_points};
+
+/// Tests of this binary that launch what no training does.
+const OTHER_LAUNCHES: [&str; 3] = [
+    "gpu_buffers::device_buffers_give_what_the_host_path_gives",
+    "ptx_mode::a_callers_weights_reach_the_embedding",
+    "ptx_mode::the_rate_probes_run",
+];
+
+/// Short sets, and one that attention and the sums cut into pieces.
+fn short_and_long(points: usize) -> Diagrams {
+    let mut diagrams = toy_points(11, 2);
+    diagrams.push((0..points).map(|place| (0, 0.0, 0.1 + (place * 37 % 101) as f64 / 120.0)).collect());
+    labelled(diagrams, 2)
+}
+
+/// The data and the settings of a training for each family of kernels.
+fn families() -> Vec<(Diagrams, String)> {
+    let one_layer = |settings: &str| tiny_toml(&format!("layers = 1\n{settings}"));
+    let rival = |settings: &str| format!("heads = 2\nlayers = 1\n{settings}");
+    vec![
+        (short_and_long(150), tiny_toml("")),
+        (measured(12, 0), one_layer("frequency_rate = 1.0")),
+        (short_and_long(600), one_layer("body = 'mean-sum'\nfrequency_rate = 1.0")),
+        (short_and_long(600), one_layer("body = 'deepsets'\nencoder = 'mlp'")),
+        (short_and_long(20), rival("method = 'xpert'\nwidth = 32\nfeed_forward = 32\ngrid = 12\npatch = 3")),
+        (short_and_long(20), rival("method = 'persformer'\npooling = 'attention_sum'")),
+    ]
+}
+
+/// Each epoch's training and validation loss, in two folds. The emulator gets `variables`.
+fn losses(folder: &Folder, options: &str, device: &str, variables: &[(&str, &str)]) -> Vec<f64> {
+    let mut cv = emulator::command(crate::program::binary());
+    cv.current_dir(folder.path("")).envs(variables.iter().copied());
+    cv.args("cv data.npz --folds 2 --seeds 1 --epochs 2 --no-checkpoint --report report".split(' '));
+    succeeds(cv.args(options.split(' ')).args(["--device", device]));
+    let report: Value = serde_json::from_slice(&folder.read("report/report.json")).unwrap();
+    let epochs = report["runs"].as_array().unwrap().iter().flat_map(|run| run["history"].as_array().unwrap());
+    epochs.flat_map(|epoch| [&epoch["loss"], &epoch["validation_loss"]]).filter_map(Value::as_f64).collect()
+}
+
+/// A loss over 1 may differ by that share of itself.
+fn are_close(found: &[f64], expected: &[f64], tolerance: f64) -> bool {
+    let close = |(a, b): (&f64, &f64)| (a - b).abs() <= tolerance * b.max(1.0);
+    expected.len() >= 4 && found.len() == expected.len() && found.iter().zip(expected).all(close)
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_papers_recipe_has_the_cpus_losses() {
+    let folder = Folder::new();
+    folder.write("data.npz", fs::read("tests/fixtures/diagrams/graphs_paper.npz").unwrap());
+    let [found, expected] =
+        ["cuda", "cpu"].map(|device| losses(&folder, "--recipe paper", device, &ptx_mode()));
+    assert!(are_close(&found, &expected, 0.01), "{found:?}, but {expected:?} on the CPU");
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_cuda_file_runs_without_a_race() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let variables = [&ptx_mode()[..], &[("PPE_EMULATOR_COVERAGE", log.path().to_str().unwrap())]].concat();
+    families().into_par_iter().for_each(|(data, settings)| {
+        let folder = Folder::new();
+        data.save(folder.path("data.npz")).unwrap();
+        folder.write("family.toml", &settings);
+        let run = |device, variables| losses(&folder, "--config family.toml", device, variables);
+        let (found, on_the_cpu) = (run("cuda", &variables), run("cpu", &[]));
+        // NVRTC and the host's compiler must make the same arithmetic of one source.
+        assert_eq!(found, run("cuda", &[]), "{settings}");
+        assert!(are_close(&found, &on_the_cpu, 0.03), "{settings}\n{found:?}, but {on_the_cpu:?} on the CPU");
+    });
+    for test in OTHER_LAUNCHES {
+        run_tests(&[test, "--exact"], &variables);
+    }
+
+    let log = fs::read_to_string(log).unwrap();
+    let files = fs::read_dir("kernels/cuda").unwrap().map(Result::unwrap);
+    let with_code = files.filter(|file| fs::read_to_string(file.path()).unwrap().contains("DEVICE "));
+    let mut missed: BTreeSet<_> = with_code.map(|file| file.file_name().into_string().unwrap()).collect();
+    assert!(missed.contains("collect.cu") && missed.contains("map_points.cu"));
+    missed.retain(|file| !log.lines().any(|line| line == file));
+    assert!(missed.is_empty(), "no line of {missed:?} has run; add to `families` or `OTHER_LAUNCHES`");
+}
+
+#[test]
+fn a_callers_weights_reach_the_embedding() {
+    on_any_gpu(|| {
+        let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+        // At the origin the one cosine is 1 and the sine 0, so the output is the first weight of each row.
+        let weight: Vec<f32> = (0..64).map(|place| place as f32).collect();
+        let [point, frequency, weight, mut y] =
+            [&[0.0; 2][..], &[1.0; 2], &weight, &[0.0; 32]].map(|values| stream.clone_htod(values).unwrap());
+        let mut plan = FourierEmbed::new(1, 32).plan(&Device::on_stream(&stream).unwrap(), 1).unwrap();
+        plan.set_weights(&frequency, &weight, None).unwrap();
+        plan.forward(&point, &mut y).unwrap();
+        assert_eq!(stream.clone_dtoh(&y).unwrap(), (0..32).map(|row| 2.0 * row as f32).collect::<Vec<_>>());
+    });
+}
+
+#[test]
+fn the_rate_probes_run() {
+    on_any_gpu(|| {
+        let limits = Limits::measure(&Device::cuda(0).unwrap().with_max_memory(1 << 20)).unwrap();
+        assert!(
+            [limits.operations, limits.exponentials.unwrap(), limits.bytes].iter().all(|&rate| rate > 0.0)
+        );
+    });
+}
