@@ -75,9 +75,10 @@ template <int HEAD, int STEP> struct Buffer {
     DEVICE uint4* pairs() const { return (uint4*)(base + 2 * STEP * PITCH); }
     DEVICE float* overlaps() const { return (float*)(pairs() + STEP / 2); }
 
-    DEVICE void put(int row, Terms terms) const {
+    template <bool OVERLAPS> DEVICE void put(int row, Terms terms) const {
         unsigned* pair = (unsigned*)(pairs() + row / 2) + row % 2;
-        pair[0] = __float_as_uint(terms.exponent), pair[2] = terms.factor, overlaps()[row] = terms.overlap;
+        pair[0] = __float_as_uint(terms.exponent), pair[2] = terms.factor;
+        if (OVERLAPS) overlaps()[row] = terms.overlap;
     }
 
     // Of rows first..first+COLS. What the caller leaves unused is never loaded.
@@ -175,11 +176,12 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
     }
 
     // Calls `use(buffer, live rows in it)` for each step of a side, with the next one on its way.
-    template <class Describe, class Use> static DEVICE void stream(Rows a, Rows b, Side side, Describe describe, Use use) {
+    // Only queries that stream past in the backward pass have OVERLAPS.
+    template <bool OVERLAPS, class Describe, class Use> static DEVICE void stream(Rows a, Rows b, Side side, Describe describe, Use use) {
         if (side.count == 0) return;
         Terms terms = request(0, a, b, side, describe);
         KEEP_LOOP for (int step = 0; step * STEP < side.count; step++) {
-            if (member() < STEP) buffer(step).put(member(), terms);
+            if (member() < STEP) buffer(step).template put<OVERLAPS>(member(), terms);
             cp_async_wait<0>();
             if (WARPS == 1) sync_warp();
             else sync_block();

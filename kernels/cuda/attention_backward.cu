@@ -75,7 +75,7 @@ template <class Shape> struct AttentionBackward {
             buffer.mix(d_scored, slopes, SCORED, first);
             if (OWNS_KEYS) buffer.mix(d_values, shares, MIXED, first);
         };
-        Team::stream(OWNS_KEYS ? q : k, OWNS_KEYS ? d_out : v, other, describe, [&](typename Team::Rowset buffer, int left) {
+        Team::template stream<OWNS_KEYS>(OWNS_KEYS ? q : k, OWNS_KEYS ? d_out : v, other, describe, [&](typename Team::Rowset buffer, int left) {
             if (team.first >= own.count) return;
             // Without a branch between them, the groups of a full step overlap.
             if (Team::STEP > 32 && left >= Team::STEP) {
@@ -89,9 +89,9 @@ template <class Shape> struct AttentionBackward {
         bf16* corner = Shape::corner(OWNS_KEYS ? d_tokens : d_queries, PITCH, own, OWNS_KEYS ? Shape::KEY_COLUMN : 0, team.head) + (Word)first_row * PITCH;
         bf16* value_corner = Shape::APART ? Shape::corner(d_values_apart, PITCH, own, 0, team.head) + (Word)first_row * PITCH : corner + Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
-            const int row = first_row + 8 * r;
-            d_scored.store_row(r, corner + 8 * r * PITCH, row < own.count, shape.scale * kept_scale);
-            if (OWNS_KEYS) d_values.store_row(r, value_corner + 8 * r * PITCH, row < own.count, kept_scale);
+            const bool exists = 8 * r < own.count - first_row;
+            d_scored.store_row(r, corner + 8 * r * PITCH, exists, shape.scale * kept_scale);
+            if (OWNS_KEYS) d_values.store_row(r, value_corner + 8 * r * PITCH, exists, kept_scale);
         }
     }
 

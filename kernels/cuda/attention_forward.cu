@@ -31,13 +31,14 @@ template <class Shape> struct AttentionForward {
             auto scores = buffer.template score<STEP>(q, KEYS, 0);
             if (Shape::WEIGHTED || left < STEP) scores.add(buffer.template terms<STEP>(0).exponent);
 
-            const auto now = scores.row_max(largest), fade = ((largest - now) * to_log2).exp2();
-            largest = now;
-            sums.mul_row(fade);
-            total = total * fade;
+            PerRow<BANDS> shift;
+            UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+                const float now = scores.row_max(r, largest.at[r]), fade = fast_exp2((largest.at[r] - now) * to_log2);
+                largest.at[r] = now, shift.at[r] = -now * to_log2, total.at[r] *= fade;
+                sums.mul_row(r, fade);
+            }
 
             // Sixteen keys at a time, so that their product overlaps the next ones' exponentials.
-            const auto shift = -now * to_log2;
             UNROLL for (int first = 0; first < STEP; first += 16) {
                 const auto streamed = buffer.template terms<16>(first);
                 auto shares = scores.template columns<16>(first);
@@ -48,8 +49,8 @@ template <class Shape> struct AttentionForward {
                 buffer.mix(sums, shares, VALUES, first);
             }
         };
-        Team::stream(Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head),
-                     shape.value_rows(keys, team.head), keys, describe, absorb);
+        Team::template stream<false>(Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head),
+                                      shape.value_rows(keys, team.head), keys, describe, absorb);
 
         bf16* corner = Shape::corner(y, Shape::INNER, queries, 0, team.head) + (Word)first_row * Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {

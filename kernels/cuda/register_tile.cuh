@@ -19,11 +19,6 @@ template <int BANDS, class T = float> struct PerRow {
     static DEVICE PerRow all(T value) { return of([&](int) { return value; }); }
 
     DEVICE T operator()(int r, int) const { return at[r]; }
-    DEVICE PerRow operator-() const { return of([&](int r) { return -at[r]; }); }
-    DEVICE PerRow operator-(const PerRow& other) const { return of([&](int r) { return at[r] - other.at[r]; }); }
-    DEVICE PerRow operator*(const PerRow& other) const { return of([&](int r) { return at[r] * other.at[r]; }); }
-    DEVICE PerRow operator*(T factor) const { return *this * all(factor); }
-    DEVICE PerRow exp2() const { return of([&](int r) { return fast_exp2(at[r]); }); }
 };
 
 // One value for each of a lane's columns. As an operand of a tile it repeats down the column.
@@ -70,7 +65,10 @@ template <int BANDS, int COLS> struct RegisterTile {
         apply([&](float x, int r, int c) { return fmaf(x, factors(r, c), terms(r, c)); });
     }
 
-    DEVICE void mul_row(const RowValues& factors) { mul(factors); }
+    DEVICE void mul_row(int r, float factor) {
+        UNROLL for (int c = 0; c < COLS / 4; c++) (*this)(r, c) *= factor;
+    }
+
     DEVICE void exp2() { apply([](float x, int, int) { return fast_exp2(x); }); }
 
     // Zeroes what the dropout drops, given the factors of both sides. It does not scale the rest.
@@ -78,13 +76,10 @@ template <int BANDS, int COLS> struct RegisterTile {
         apply([&](float x, int r, int c) { return mask.keeps(a(r, c), b(r, c)) ? x : 0.0f; });
     }
 
-    // The largest of `start` and each whole row. The whole warp must call it.
-    DEVICE RowValues row_max(const RowValues& start) const {
-        return RowValues::of([&](int r) {
-            float largest = start.at[r];
-            UNROLL for (int c = 0; c < COLS / 4; c++) largest = fmaxf(largest, (*this)(r, c));
-            return quad_max(largest);
-        });
+    // The largest of `largest` and the whole of row r. The whole warp must call it.
+    DEVICE float row_max(int r, float largest) const {
+        UNROLL for (int c = 0; c < COLS / 4; c++) largest = fmaxf(largest, (*this)(r, c));
+        return quad_max(largest);
     }
 
     // `start` plus this lane's part of each row. `quad_sum` completes it, once for many tiles.
