@@ -1,9 +1,11 @@
-//! The kernels that only the direct calls launch, on the real NVRTC's PTX. tests/product has the others.
+//! The kernels that no model uses, on the real NVRTC's PTX. tests/product has the others.
 
-use crate::emulator::{ptx_mode, run_tests};
+use crate::emulator::{COVERED_BY_THE_OP_TESTS, Coverage, run_tests};
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn the_direct_calls_have_no_race() {
-    run_tests(&["direct::"], &[&ptx_mode()[..], &[("PPE_TEST_DEVICE", "cuda")]].concat());
+fn direct_calls_and_custom_ops_have_no_race() {
+    let coverage = Coverage::new();
+    run_tests(&["direct::", "custom::"], &coverage.variables());
+    coverage.assert_includes(&COVERED_BY_THE_OP_TESTS);
 }

@@ -1,25 +1,20 @@
 //! Training and prediction on the real NVRTC's PTX, in the emulator, where a race fails its launch.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use ppe::bench::Limits;
-use ppe::device::cuda::cudarc::driver::CudaContext;
 use ppe::{Device, Diagrams};
-use ppe_kernels::direct::FourierEmbed;
 use rayon::prelude::*;
 use serde_json::Value;
+use walkdir::WalkDir;
 
-use crate::emulator::{self, on_any_gpu, ptx_mode, run_tests};
+use crate::emulator::{self, COVERED_BY_THE_OP_TESTS, Coverage, on_any_gpu, ptx_mode, run_tests};
 use crate::program::{Folder, succeeds};
 use crate::support::{labelled, measured, tiny_toml, toy_points};
 
 /// Tests of this binary that launch what no training does.
-const OTHER_LAUNCHES: [&str; 3] = [
-    "gpu_buffers::device_buffers_give_what_the_host_path_gives",
-    "ptx_mode::a_callers_weights_reach_the_embedding",
-    "ptx_mode::the_rate_probes_run",
-];
+const OTHER_LAUNCHES: [&str; 2] =
+    ["gpu_buffers::device_buffers_give_what_the_host_path_gives", "ptx_mode::the_rate_probes_run"];
 
 /// Short sets, and one that attention and the sums cut into pieces.
 fn short_and_long(points: usize) -> Diagrams {
@@ -72,8 +67,8 @@ fn the_papers_recipe_has_the_cpus_losses() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_cuda_file_runs_without_a_race() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let variables = [&ptx_mode()[..], &[("PPE_EMULATOR_COVERAGE", log.path().to_str().unwrap())]].concat();
+    let coverage = Coverage::new();
+    let variables = coverage.variables();
     families().into_par_iter().for_each(|(data, settings)| {
         let folder = Folder::new();
         data.save(folder.path("data.npz")).unwrap();
@@ -88,28 +83,19 @@ fn every_cuda_file_runs_without_a_race() {
         run_tests(&[test, "--exact"], &variables);
     }
 
-    let log = fs::read_to_string(log).unwrap();
-    let files = fs::read_dir("kernels/cuda").unwrap().map(Result::unwrap);
-    let with_code = files.filter(|file| fs::read_to_string(file.path()).unwrap().contains("DEVICE "));
-    let mut missed: BTreeSet<_> = with_code.map(|file| file.file_name().into_string().unwrap()).collect();
-    assert!(missed.contains("collect.cu") && missed.contains("map_points.cu"));
-    missed.retain(|file| !log.lines().any(|line| line == file));
-    assert!(missed.is_empty(), "no line of {missed:?} has run; add to `families` or `OTHER_LAUNCHES`");
-}
-
-#[test]
-fn a_callers_weights_reach_the_embedding() {
-    on_any_gpu(|| {
-        let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
-        // At the origin the one cosine is 1 and the sine 0, so the output is the first weight of each row.
-        let weight: Vec<f32> = (0..64).map(|place| place as f32).collect();
-        let [point, frequency, weight, mut y] =
-            [&[0.0; 2][..], &[1.0; 2], &weight, &[0.0; 32]].map(|values| stream.clone_htod(values).unwrap());
-        let mut plan = FourierEmbed::new(1, 32).plan(&Device::on_stream(&stream).unwrap(), 1).unwrap();
-        plan.set_weights(&frequency, &weight, None).unwrap();
-        plan.forward(&point, &mut y).unwrap();
-        assert_eq!(stream.clone_dtoh(&y).unwrap(), (0..32).map(|row| 2.0 * row as f32).collect::<Vec<_>>());
-    });
+    let paths = ["kernels", "src"].into_iter().flat_map(WalkDir::new).map(|file| file.unwrap().into_path());
+    let with_code = paths
+        .filter(|path| path.extension().is_some_and(|ending| ending == "cu" || ending == "cuh"))
+        .filter(|path| {
+            ["DEVICE ", "__device__", "__global__"]
+                .iter()
+                .any(|word| fs::read_to_string(path).unwrap().contains(word))
+        });
+    let mut files: Vec<_> =
+        with_code.map(|path| path.file_name().unwrap().to_str().unwrap().to_owned()).collect();
+    files.retain(|file| !COVERED_BY_THE_OP_TESTS.contains(&file.as_str()));
+    assert!(["chain.cu", "collect.cu", "map_points.cu"].iter().all(|&name| files.contains(&name.into())));
+    coverage.assert_includes(&files);
 }
 
 #[test]

@@ -7,9 +7,10 @@ use std::ffi::OsStr;
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
-use std::{any, env};
+use std::{any, env, fs};
 
 use ppe::device::cuda::Nvrtc;
+use tempfile::NamedTempFile;
 
 /// Set in a process that [`isolate`] has started.
 const CHILD: &str = "PPE_TEST_ISOLATED";
@@ -44,6 +45,31 @@ pub fn ptx_mode() -> [(&'static str, &'static str); 2] {
         LazyLock::new(|| [folder().join("ptx"), Nvrtc::find().unwrap().file().to_owned()]);
     let [stand_in, real] = FILES.each_ref().map(|file| file.to_str().unwrap());
     [("PPE_NVRTC", stand_in), ("PPE_EMULATOR_PTX", real)]
+}
+
+/// CUDA files that no model uses. `ptx_mode` of tests/ops must run them, and that of tests/product all others.
+pub const COVERED_BY_THE_OP_TESTS: [&str; 2] = ["custom.cu", "weight_map.cu"];
+
+/// The source files of which a line has run in the PTX mode.
+pub struct Coverage(NamedTempFile);
+
+impl Coverage {
+    pub fn new() -> Self {
+        Self(NamedTempFile::new().unwrap())
+    }
+
+    /// For the processes that count.
+    pub fn variables(&self) -> Vec<(&str, &str)> {
+        let own = [("PPE_EMULATOR_COVERAGE", self.0.path().to_str().unwrap()), ("PPE_TEST_DEVICE", "cuda")];
+        [ptx_mode(), own].concat()
+    }
+
+    pub fn assert_includes(&self, files: &[impl AsRef<str>]) {
+        let log = fs::read_to_string(&self.0).unwrap();
+        let missed: Vec<_> =
+            files.iter().map(AsRef::as_ref).filter(|&file| log.lines().all(|line| line != file)).collect();
+        assert!(missed.is_empty(), "no line of {missed:?} has run; add a case to this test");
+    }
 }
 
 /// Runs the tests of this binary that `arguments` select, on the emulator and in one process.

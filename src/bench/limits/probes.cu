@@ -1,3 +1,4 @@
+#line 2 "probes.cu"
 // Probes of the card's peak rates, from which the benchmarks work out floors.
 //   seeds  [THREADS, 8]        f32 within 1 of zero
 //   sums   [blocks, THREADS]   overwritten, so that no chain is dead code

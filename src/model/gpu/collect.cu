@@ -1,3 +1,4 @@
+#line 2 "collect.cu"
 // Joins the members' outputs into a caller's buffer: the twin of `deliver` in src/model/inference.rs.
 //   outputs  [members, member_rows, pitch]  f32; `columns` of each row are in use
 //   scales   [members, columns]             each target's origin and unit; null for classes

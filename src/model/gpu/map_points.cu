@@ -1,3 +1,4 @@
+#line 2 "map_points.cu"
 // Applies a coordinate map to diagrams that are already on the GPU: the twin of `Prepared` in
 // src/diagram/prepare/preparation.rs.
 //   points, channels  [count]
