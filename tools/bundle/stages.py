@@ -14,7 +14,7 @@ from .site import ROOT, Site, toolkit_program
 # The emulator compiles each shape for seconds, and runs hundreds of times slower than the CPU.
 TINY_SHAPE = ["--width=32", "--heads=2", "--layers=2"]
 # The sweep is a stage of its own, and the others start the emulator whatever the machine has.
-SET_APART = ("sweep::", "emulated::", "ptx_mode::")
+SET_APART = ("sweep::", "emulated::", "first_use::", "ptx_mode::")
 # Chance is 0.2, and the CPU reaches about 0.8.
 LEAST_DEMO_ACCURACY = 0.6
 
