@@ -14,7 +14,7 @@ use super::pending::PendingRun;
 use crate::device::Bytes;
 use crate::ops::{Extent, Point, Weights};
 use crate::tape::Tape;
-use crate::{Error, ErrorKind, Result, flag, message};
+use crate::{Device, Error, ErrorKind, Result, flag, message};
 
 /// Past this many tokens in a step, a larger group only takes more memory and reports less often.
 const GPU_STEP_TOKENS: usize = 1 << 22;
@@ -41,7 +41,7 @@ pub(super) struct GroupSizer<'a> {
 }
 
 impl<'a> GroupSizer<'a> {
-    /// Fails now if one of `runs` would run out of memory later.
+    /// Fails now if one of `runs` would run out of memory later, or the model that it is a member of.
     pub fn new(compatible: &'a CompatibleRuns<'a>, runs: &[PendingRun]) -> Result<Self> {
         let (training, scoring) = (compatible.training_tape()?, compatible.scoring_tape()?.0);
         let mut sizer = Self { compatible, training, scoring, seeded: HashMap::new() };
@@ -51,32 +51,36 @@ impl<'a> GroupSizer<'a> {
         let worst = |sets: usize| compatible.extent_of(&largest[..sets]);
         let any_batch = capacity(runs, |sets| worst(sets).covering(compatible.likely_extent(sets, 1)));
         // A program that grows takes more than it needs, so the bound is doubled.
-        if sizer.bytes(&runs[..1], &any_batch)? <= available / 2 {
-            return Ok(sizer);
+        if sizer.bytes(&runs[..1], &any_batch)? > available / 2 {
+            let seeded = |own: &PendingRun| (own.place, compatible.seeded_capacity(own.run, worst));
+            sizer.seeded = runs.par_iter().map(seeded).collect();
         }
-        sizer.seeded =
-            runs.par_iter().map(|own| (own.place, compatible.seeded_capacity(own.run, worst))).collect();
-        let needs = runs.chunks(1).map(|alone| sizer.bytes(alone, &sizer.seeded[&alone[0].place]));
-        let need = needs.collect::<Result<Vec<_>>>()?.into_iter().max().unwrap_or(0);
-        if need <= available {
-            return Ok(sizer);
+        let mut of_run = 0;
+        for alone in runs.chunks(1) {
+            if let Some(capacity) = sizer.seeded.get(&alone[0].place) {
+                of_run = of_run.max(sizer.bytes(alone, capacity)?);
+            }
         }
-        let fault = format!(
-            "one run needs {} of memory, but {} are available on {device}",
-            Bytes(need),
-            Bytes(available)
-        );
-        let [batch, points, width, layers, memory] =
-            ["batch", "max-points", "width", "layers", "max-memory"].map(flag);
-        let help = message!(
-            "lower {}, {}, {} or {}, or raise {} if it is set",
-            batch,
-            points,
-            width,
-            layers,
-            memory
-        );
-        Err(Error::new(ErrorKind::OutOfMemory, fault).help(help))
+        let members = runs
+            .iter()
+            .filter(|own| own.run.keep_weights)
+            .map(|own| own.run.settings.members)
+            .max()
+            .unwrap_or(0);
+        let of_model = members * Weights::frozen_bytes(device, compatible.network.parameters());
+        if of_run.max(of_model) <= available {
+            Ok(sizer)
+        } else if of_run >= of_model {
+            Err(shortage("one run", of_run, available, device, ["batch", "max-points"]))
+        } else {
+            Err(shortage(
+                &format!("a model of {members} members"),
+                of_model,
+                available,
+                device,
+                ["members", "layers"],
+            ))
+        }
     }
 
     /// The first of `runs`: at most `limit`, within the free memory, and so that the groups come out even.
@@ -147,6 +151,20 @@ impl CompatibleRuns<'_> {
         });
         Capacity { training, scoring: passes.reduce(Extent::covering) }
     }
+}
+
+/// `options` are those that lower the `need` most.
+fn shortage(what: &str, need: usize, available: usize, device: &Device, options: [&'static str; 2]) -> Error {
+    // Rounded up to the digit that is shown, so that a limit of that size is enough.
+    let unit = 1_usize << (need.max(1).ilog2() / 10 * 10);
+    let tenths = need.saturating_mul(10).div_ceil(unit);
+    let [need, available] = [tenths.saturating_mul(unit) / 10, available].map(Bytes);
+    let ([first, second], width, limit) = (options.map(flag), flag("width"), flag("max-memory"));
+    Error::new(
+        ErrorKind::OutOfMemory,
+        format!("{what} needs {need} of memory, but {available} are available on {device}"),
+    )
+    .help(message!("lower {}, {} or {}, or raise {} if it is set", first, second, width, limit))
 }
 
 fn training_rows(run: &Run) -> usize {

@@ -134,3 +134,20 @@ fn near_the_memory_limit_a_run_is_refused_before_its_first_step_or_trains_to_its
         assert!(peak > started / 10 * 9, "it asked for {started} bytes and took {peak}");
     }
 }
+
+#[test]
+fn a_model_that_would_not_fit_is_refused_before_its_members_train_with_a_figure_that_suffices() {
+    let (data, config) = (toy(8, 2), tiny("members = 40\nepochs = 1\nbatch = 1\nwidth = 128"));
+    let attempt = |limit: usize| {
+        let (trainer, mut steps) = (Trainer::new(fast_device().with_max_memory(limit)), 0);
+        let result = crate::checkpoints::counting(trainer, &mut steps, usize::MAX).fit(&data, &config);
+        (result, steps)
+    };
+    let (refusal, steps) = attempt(30 << 20);
+    let error = assert_refused(refusal, ErrorKind::OutOfMemory, "a model of 40 members needs").to_string();
+    let mebibytes: f64 = error.split_once(" MiB").unwrap().0.rsplit(' ').next().unwrap().parse().unwrap();
+    assert_eq!(
+        (steps, attempt((mebibytes * f64::from(1 << 20)) as usize).0.unwrap().model.members()),
+        (0, 40)
+    );
+}

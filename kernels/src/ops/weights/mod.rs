@@ -142,10 +142,19 @@ impl Weights {
 
     /// The memory that [`Self::trainable`] takes for each run.
     pub fn trainable_bytes(device: &Device, parameters: &Parameters) -> usize {
+        Self::bytes(device, parameters, true)
+    }
+
+    /// The memory that [`Self::frozen`] takes for each run.
+    pub fn frozen_bytes(device: &Device, parameters: &Parameters) -> usize {
+        Self::bytes(device, parameters, false)
+    }
+
+    fn bytes(device: &Device, parameters: &Parameters, trainable: bool) -> usize {
         if device.is_cuda() {
-            cuda::Store::bytes(parameters, true)
+            cuda::Store::bytes(parameters, trainable)
         } else {
-            cpu::Store::bytes(parameters, true)
+            cpu::Store::bytes(parameters, trainable)
         }
     }
 
