@@ -59,8 +59,8 @@ _MODULES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name == "baselines":
-            return import_module("ppe.baselines")
+        if name in ("baselines", "torch"):
+            return import_module(f"ppe.{name}")
         for module, names in _MODULES.items():
             if name in names:
                 globals()[name] = getattr(import_module(f"ppe.{module}"), name)

@@ -9,10 +9,19 @@ from ppe._messages import Listener
 from ppe._options import Job, Path, Placement
 
 __all__ = [
+    "COLUMN_MULTIPLE",
+    "HEAD_SIZES",
+    "AttentionPlan",
+    "Backbone",
+    "BackboneBatch",
+    "BackboneRunner",
     "Comparison",
     "Data",
+    "EmbedPlan",
     "Model",
     "Pooled",
+    "Queue",
+    "SetLengths",
     "__version__",
     "cross_validate",
     "doctor",
@@ -28,6 +37,8 @@ __all__ = [
     "train_parcel",
 ]
 __version__: str
+COLUMN_MULTIPLE: int
+HEAD_SIZES: tuple[int, ...]
 
 _Method = tuple[str, str, int | None]
 _Predictions = Sequence[Sequence[NDArray[np.float32] | None]]
@@ -107,6 +118,82 @@ class Pooled:
     def to_bytes(self) -> bytes: ...
     def describe(self) -> dict[str, Any]: ...
     def encode(self, x: object, progress: Listener | None) -> NDArray[np.float32]: ...
+
+# A DLPack capsule.
+_Tensor = Any
+_Sets = tuple[SetLengths, float, int]
+
+@final
+class Queue:
+    @staticmethod
+    def cpu(threads: int) -> Queue: ...
+    @staticmethod
+    def cuda(index: int, stream: int) -> Queue: ...
+    def is_capturing(self) -> bool: ...
+
+@final
+class SetLengths:
+    @staticmethod
+    def padded(sets: int, length: int) -> SetLengths: ...
+    @staticmethod
+    def between(offsets: Sequence[int], tokens: int) -> SetLengths: ...
+
+@final
+class AttentionPlan:
+    def __new__(
+        cls, queue: Queue, shape: tuple[int, int, float], options: Sequence[bool], first: _Sets
+    ) -> AttentionPlan: ...
+    def forward(
+        self, sets: _Sets, qkv: Sequence[_Tensor], mask: _Tensor, y: _Tensor, log_sums: _Tensor
+    ) -> None: ...
+    def backward(
+        self,
+        sets: _Sets,
+        qkv: Sequence[_Tensor],
+        mask: _Tensor,
+        results: Sequence[_Tensor],
+        gradients: Sequence[_Tensor],
+    ) -> None: ...
+
+@final
+class EmbedPlan:
+    def __new__(
+        cls, queue: Queue, shape: Sequence[int], options: Sequence[bool], first: int
+    ) -> EmbedPlan: ...
+    def forward(self, count: int, operands: tuple[_Tensor, ...], y: _Tensor) -> None: ...
+    def backward(
+        self, count: int, operands: tuple[_Tensor, ...], dy: _Tensor, gradients: Sequence[_Tensor]
+    ) -> None: ...
+
+@final
+class Backbone:
+    def __new__(cls, bytes: bytes) -> Backbone: ...
+    @staticmethod
+    def load(path: Path) -> Backbone: ...
+    @staticmethod
+    def fresh(data: Data, settings: dict[str, Any]) -> Backbone: ...
+    def to_bytes(self) -> bytes: ...
+    def describe(self) -> dict[str, Any]: ...
+    def values(self) -> list[NDArray[np.float32]]: ...
+    def prepare(self, x: object, training: tuple[float, int] | None) -> BackboneBatch: ...
+
+@final
+class BackboneBatch:
+    def sizes(self) -> tuple[int, int]: ...
+
+@final
+class BackboneRunner:
+    def __new__(cls, backbone: Backbone, queue: Queue) -> BackboneRunner: ...
+    def forward(
+        self, batch: BackboneBatch, learns: Sequence[bool], weights: Sequence[_Tensor], y: _Tensor
+    ) -> None: ...
+    def backward(
+        self,
+        batch: BackboneBatch,
+        weights: Sequence[_Tensor],
+        results: Sequence[_Tensor],
+        gradients: Sequence[_Tensor],
+    ) -> None: ...
 
 def main(arguments: Sequence[str]) -> int: ...
 def doctor() -> str: ...

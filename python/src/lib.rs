@@ -10,6 +10,7 @@ mod model;
 mod settings;
 mod sources;
 mod study;
+mod torch;
 
 use std::ffi::OsString;
 
@@ -41,6 +42,7 @@ mod _native {
         model::{Model, Pooled, is_known_filtration},
         sources::{graphs, orbits, read},
         study::{cross_validate, folds, marked_tests, score, search},
+        torch::{AttentionPlan, Backbone, BackboneBatch, BackboneRunner, EmbedPlan, Queue, SetLengths},
     };
 
     #[pymodule_init]
@@ -48,6 +50,8 @@ mod _native {
         super::call::note_process();
         let entries = module.py().import("sys")?.getattr("path")?.try_iter()?;
         super::Nvrtc::use_python_path(entries.filter_map(|entry| entry.ok()?.extract().ok()).collect());
+        module.add("HEAD_SIZES", pyo3::types::PyTuple::new(module.py(), ppe::ops::HEAD_SIZES)?)?;
+        module.add("COLUMN_MULTIPLE", ppe::ops::COLUMN_MULTIPLE)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -178,17 +178,7 @@ impl Model {
     }
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let model = &self.live(py)?.model;
-        let description = json!({
-            "classes": model.classes(),
-            "targets": model.targets(),
-            "covariates": model.covariates(),
-            "channels": model.channels().names(),
-            "origin": model.origin(),
-            "width": model.encoding_width(),
-            "training": model.training(),
-        });
-        to_python(py, &description)
+        to_python(py, &describe(&self.live(py)?.model))
     }
 
     fn device(&self, py: Python) -> PyResult<String> {
@@ -237,6 +227,18 @@ impl Model {
 #[pyfunction]
 pub fn is_known_filtration(name: &str, known: Vec<String>) -> bool {
     ppe::diagram::is_known_filtration(name, known.iter().map(String::as_str))
+}
+
+pub fn describe(model: &ppe::Model) -> serde_json::Value {
+    json!({
+        "classes": model.classes(),
+        "targets": model.targets(),
+        "covariates": model.covariates(),
+        "channels": model.channels().names(),
+        "origin": model.origin(),
+        "width": model.encoding_width(),
+        "training": model.training().as_object().cloned().unwrap_or_default(),
+    })
 }
 
 fn steady(caller: Option<&call::Caller>) -> impl FnMut(f64) -> std::ops::ControlFlow<()> {

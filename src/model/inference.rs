@@ -3,10 +3,9 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Mutex;
 
-use super::{Model, append_points, append_points_here, input};
-use crate::diagram::{Matches, Points};
-use crate::model::rivals::PatchScratch;
-use crate::ops::{Batch, Point, Set, Step, TILE_ROWS, Var};
+use super::Model;
+use super::batching::Batcher;
+use crate::ops::{Point, Set, Step, TILE_ROWS, Var};
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result, flag, message};
@@ -17,8 +16,6 @@ const CORE_CHUNK_TOKENS: usize = 1 << 12;
 /// Calls of up to this many tokens have programs of their own, because a program that has grown
 /// for large chunks launches grids of that size.
 const SMALL_CALL_TOKENS: usize = 1 << 11;
-/// Room for the channel numbers of an input that has more channels than the model.
-const SPARE_CHANNELS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -47,16 +44,7 @@ struct Runner {
     result: Var,
     /// The columns of `result` that are not padding.
     columns: usize,
-    batch: Batch,
-    matches: Matches,
-    /// Where each of the model's covariates is among those of the input.
-    covariates: Vec<usize>,
-    /// Where one member's diagrams start among the batch's points, and where the last one ends.
-    bounds: Vec<usize>,
-    /// Member after member.
-    sets: Vec<Set>,
-    patches: PatchScratch,
-    capped: Points,
+    batcher: Batcher,
     fetched: Vec<f32>,
     prediction: Vec<f32>,
 }
@@ -137,8 +125,7 @@ impl Runners {
         values: &mut Vec<f32>,
         observer: Observer,
     ) -> Result<()> {
-        input::check_origin(model.origin(), diagrams)?;
-        model.description.members.iter().try_for_each(|member| member.preparation.check_sizes(diagrams))?;
+        model.check_input(diagrams)?;
         let tokens = diagrams.points().len() + diagrams.len();
         let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
         let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
@@ -185,8 +172,6 @@ impl Runners {
         drop(idle);
         model.description.members.iter().try_for_each(|member| member.preparation.check(model.channels()))?;
         let (program, result, columns) = model.program(output)?;
-        let mut batch = Batch::new();
-        batch.on_calling_thread = self.on_calling_thread;
         Ok(Runner {
             output,
             small,
@@ -194,13 +179,7 @@ impl Runners {
             program,
             result,
             columns,
-            batch,
-            matches: Matches::with_capacity(model.channels().span() + SPARE_CHANNELS),
-            covariates: Vec::with_capacity(model.covariates().len()),
-            bounds: Vec::new(),
-            sets: Vec::new(),
-            patches: PatchScratch::default(),
-            capped: Points::new(),
+            batcher: Batcher::new(model, self.on_calling_thread),
             fetched: Vec::new(),
             prediction: Vec::with_capacity(columns),
         })
@@ -220,35 +199,30 @@ impl Call<'_> {
 impl Runner {
     /// Makes room for any chunk of up to `sets` sets and `tokens` tokens.
     fn reserve(&mut self, model: &Model, sets: usize, tokens: usize, points: usize) -> Result<()> {
-        let members = model.members();
+        let (members, batch) = (model.members(), &mut self.batcher.batch);
         for worst in Set::worst_cases(sets, tokens) {
-            self.batch.clear();
-            self.batch.points_mut().resize(members * model.network().most_points(tokens), Point::default());
-            self.batch.values_mut().resize(members * worst.len() * model.covariates().len(), 0.0);
-            (0..members)
-                .for_each(|member| self.batch.push_run(member, Step::default(), worst.iter().copied()));
-            self.program.load(&self.batch)?;
+            batch.clear();
+            batch.points_mut().resize(members * model.network().most_points(tokens), Point::default());
+            batch.values_mut().resize(members * worst.len() * model.covariates().len(), 0.0);
+            (0..members).for_each(|member| batch.push_run(member, Step::default(), worst.iter().copied()));
+            self.program.load(batch)?;
         }
-        self.bounds.reserve(sets + 1);
-        self.sets.reserve(members * sets);
-        self.capped.reserve(points);
+        self.batcher.reserve(members, sets, points);
         self.fetched.reserve(members * sets.next_multiple_of(TILE_ROWS) * self.result.cols());
         Ok(())
     }
 
     /// While a GPU runs one chunk, the host delivers the one before and prepares the one after.
     fn run(&mut self, call: &mut Call) -> Result<()> {
-        call.model.channels().match_data(call.diagrams, &mut self.matches);
-        call.model.channels().check(call.diagrams, &self.matches.0)?;
-        call.model.find_covariates(call.diagrams.covariates(), &mut self.covariates)?;
+        self.batcher.begin(call.model, call.diagrams)?;
         self.fetched.clear();
         let mut fetched = call.delivered..call.delivered;
-        let mut running = self.prepare(call, call.delivered)?;
+        let mut running = self.prepare(call, call.delivered);
         while !running.is_empty() {
-            self.program.load(&self.batch)?;
+            self.program.load(&self.batcher.batch)?;
             self.program.run()?;
             self.deliver(call, fetched)?;
-            let next = self.prepare(call, running.end)?;
+            let next = self.prepare(call, running.end);
             self.fetched.clear();
             self.program.read_into(self.result, &mut self.fetched)?;
             (fetched, running) = (running, next);
@@ -257,38 +231,12 @@ impl Runner {
     }
 
     /// Fills the batch with the chunk that starts at row `first`.
-    fn prepare(&mut self, call: &Call, first: usize) -> Result<Range<usize>> {
-        let (Call { model, diagrams, .. }, rows) = (call, call.chunk(first));
-        if rows.is_empty() {
-            return Ok(rows);
+    fn prepare(&mut self, call: &Call, first: usize) -> Range<usize> {
+        let rows = call.chunk(first);
+        if !rows.is_empty() {
+            self.batcher.fill(call.model, call.diagrams, rows.clone(), |_| Step::default());
         }
-        self.batch.clear();
-        self.sets.clear();
-        for (member, own) in model.description.members.iter().enumerate() {
-            let (alike, bounds) = (model.first_alike(member), &mut self.bounds);
-            if alike < member {
-                self.sets.extend_from_within(alike * rows.len()..(alike + 1) * rows.len());
-            } else {
-                let prepared = own.preparation.over(model.channels(), diagrams, &self.matches);
-                let (is_here, points) = (self.batch.on_calling_thread, self.batch.points_mut());
-                let start = points.len();
-                bounds.clear();
-                bounds.push(start);
-                match is_here {
-                    true => append_points_here(&prepared, rows.clone(), &mut self.capped, points, bounds),
-                    false => append_points(&prepared, diagrams, rows.clone(), points, bounds),
-                }
-                model.network().tokenise_with(points, bounds, &mut self.sets, &mut self.patches, !is_here);
-            }
-            self.batch.push_run(member, Step::default(), self.sets[member * rows.len()..].iter().copied());
-            own.append_covariates(
-                diagrams.covariates(),
-                &self.covariates,
-                rows.clone(),
-                self.batch.values_mut(),
-            );
-        }
-        Ok(rows)
+        rows
     }
 
     fn deliver(&mut self, call: &mut Call, rows: Range<usize>) -> Result<()> {

@@ -1,6 +1,9 @@
 //! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
+#[doc(hidden)]
+pub mod backbone;
+mod batching;
 mod builder;
 mod encoder;
 mod explain;
@@ -118,7 +121,7 @@ impl Member {
 }
 
 impl Description {
-    fn network(&self) -> Result<Network> {
+    pub fn network(&self) -> Result<Network> {
         let (targets, covariates) = (self.targets.len(), self.covariates.len());
         if targets > 0 && !self.classes.is_empty() {
             return Err(Error::input("the model has both classes and targets"));

@@ -12,6 +12,7 @@
 //! # Ok::<(), ppe::Error>(())
 //! ```
 
+mod backbone;
 mod checkpoint;
 mod compatible;
 mod executor;
@@ -36,6 +37,8 @@ mod worker;
 
 use std::ops::ControlFlow;
 
+#[doc(hidden)]
+pub use backbone::fresh_backbone;
 pub(crate) use checkpoint::Job;
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};

@@ -316,6 +316,8 @@ fn a_callers_graph_records_both_calls() -> Result<()> {
     let (mut recorded, mut plain) = (fresh(), fresh());
     stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).unwrap();
     step(&mut recorded)?;
+    let mut late = SetAttention::new(2, 16).backward(true).plan(&caller.device, &[3, 70])?;
+    assert_refused(late.set_lengths(&[70, 3]), "while the stream records");
     let graph = stream
         .end_capture(CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH)
         .unwrap()

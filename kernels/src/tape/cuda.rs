@@ -138,7 +138,7 @@ impl Allocator for Arena<'_> {
 }
 
 pub(super) struct CudaBackend {
-    _store: Arc<Store>,
+    store: Arc<Store>,
     stream: Arc<Stream>,
     /// In the order of [`lower`].
     memory: Vec<Memory>,
@@ -186,7 +186,7 @@ impl CudaBackend {
         let graph = is_fixed.then(|| unsafe { stream.capture(&launches) }).transpose()?;
         let layout = PlanLayout::new(capacity);
         Ok(Self {
-            _store: Arc::clone(store),
+            store: Arc::clone(store),
             stream: Arc::clone(stream),
             memory: arena.held,
             shapes: schedule.slots.shapes.clone(),
@@ -222,6 +222,11 @@ impl program::Backend for CudaBackend {
         }
         let to = &self.memory[0];
         self.layout.write(plan, &batch.carried, resident, to.address(), &mut self.plan_bytes);
+        let is_callers = !Arc::ptr_eq(&self.stream, &self.store.private_stream);
+        if is_callers && self.stream.is_capturing()? {
+            // Only a first plan comes here. A graph would repeat its upload, from a buffer that is reused.
+            return self.store.private_stream.upload(to, 0, &self.plan_bytes);
+        }
         self.staging.send(&self.stream, to, &self.plan_bytes)
     }
 
