@@ -20,7 +20,7 @@ from comparison.rows import TU_SETS
 
 MOST_BYTES = 45_000_000
 # These keep their places, since the tests and the tools find each other by them.
-SOURCES = ("LICENSE", "pyproject.toml", "python/tests", "tests/fixtures", "tools")
+SOURCES = ("LICENSE", "docs/formats.md", "pyproject.toml", "python/tests", "tests/fixtures", "tools")
 
 
 def output_of(*command: str | Path) -> str:

@@ -104,9 +104,7 @@ def test_padded_attention_without_a_mask_and_packed_attention_with_one():
     mask = torch.arange(18, device=DEVICE) % 4 > 0
 
     def plain(*inputs):
-        return plain_padded(*(own.view(2, 9, 2, 16) for own in inputs), mask.view(2, 9)).flatten(
-        0, 1
-    )
+        return plain_padded(*(own.view(2, 9, 2, 16) for own in inputs), mask.view(2, 9)).flatten(0, 1)
 
     assert_agree(partial(set_attention, mask=mask, offsets=[0, 9, 18]), plain, qkv(18, 2, 16))
 

@@ -98,7 +98,7 @@ impl Backbone {
 
     /// The model's weights as the caller's tensors.
     pub fn values(&self) -> Result<[Vec<f32>; 3]> {
-        let members = (0..self.model.members()).map(|member| self.model.weights.read(member));
+        let members = (0..self.model.members()).map(|member| self.model.weights.get()?.read(member));
         let members = members.collect::<Result<Vec<_>>>()?;
         let rows = |places: &Vec<u32>| {
             members.iter().flat_map(|flat| places.iter().map(|&place| flat[place as usize])).collect()

@@ -182,9 +182,12 @@ def torch(site: Site) -> list[Step]:
     require("pytest", "sklearn", "torch")
     if not (site.work / "python" / "ppe").exists():
         raise Unavailable("the bundle was made without the Python package")
-    files = sorted((ROOT / "python" / "tests").glob("test_torch*.py"))
+    files = [ROOT / "python" / "tests" / f"test_torch_{name}.py" for name in ("calls", "encoder")]
     pytest = [sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider"]
-    return [Step(file.name, [*pytest, str(file)], reports=True) for file in files]
+    steps = [Step(file.name, [*pytest, str(file)], reports=True) for file in files]
+    timing = [sys.executable, "tools/time_torch.py", "--device=cuda", "--turns=3"]
+    # PyTorch cannot use the emulator, so nothing is timed there.
+    return steps if site.emulator else [*steps, Step("times", timing, reports=True)]
 
 
 def runtime(site: Site) -> list[Step]:

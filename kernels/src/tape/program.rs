@@ -141,8 +141,7 @@ impl Program {
         if batch.resident.as_ref().is_some_and(|points| !points.are_on(&self.weights.device)) {
             return Err(Error::input("the batch's points are on another device than the weights"));
         }
-        let stream =
-            self.stream.as_ref().or(self.weights.device.stream()).filter(|_| self.backend.is_some());
+        let stream = self.stream.as_ref().or(self.weights.device.stream()).filter(|_| self.backend.is_some());
         if stream.map_or(Ok(false), |stream| stream.is_capturing())? {
             return Err(Error::input("the sets cannot be changed while the stream records a graph")
                 .help("change them before, or make a plan for each"));
