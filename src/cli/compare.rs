@@ -1,17 +1,13 @@
 //! `ppe compare`: several methods on the same folds, each beside PPE.
 
-use std::time::Instant;
-
 use ppe::Result;
 use ppe::study::{Compare, Method, Report, Selection, Strategy};
 use serde_json::json;
 
 use super::console;
 use super::data::Data;
-use super::job::JobOptions;
-use super::options::TrainingOptions;
-use super::report::ReportOptions;
 use super::study::FoldOptions;
+use super::work::WorkOptions;
 
 const REFERENCE: &str = "ppe";
 const SHORTCUTS: &str = "--methods, --trials, --seeds, --folds, --epochs, --layers or --width";
@@ -36,25 +32,17 @@ pub struct Args {
     #[command(flatten)]
     folds: FoldOptions,
     #[command(flatten)]
-    report: ReportOptions,
-    #[command(flatten)]
-    job: JobOptions,
-    /// Print the comparison as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    training: TrainingOptions,
+    work: WorkOptions,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let start = Instant::now();
-    args.report.check(&args.data, None)?;
-    let config = args.training.config()?;
+    let work = args.work.begin(&args.data, &[])?;
+    let (data, config) = (&work.data, &work.config);
     let mut methods =
-        args.methods.iter().map(|text| Method::parse(text, &config)).collect::<Result<Vec<_>>>()?;
+        args.methods.iter().map(|text| Method::parse(text, config)).collect::<Result<Vec<_>>>()?;
     let reference = match methods.iter().position(|method| method.name == REFERENCE) {
         Some(place) => methods.remove(place),
-        None => Method::parse(REFERENCE, &config)?,
+        None => Method::parse(REFERENCE, config)?,
     };
     methods.insert(0, reference);
     methods.iter_mut().for_each(|method| method.trials = method.trials.or(args.trials));
@@ -62,20 +50,12 @@ pub fn run(args: &Args) -> Result<()> {
     (compare.folds, compare.seeds) = (args.folds.folds(), args.folds.seeds);
     (compare.strategy, compare.selection) = (args.strategy, args.selection);
 
-    let data = args.data.load()?;
-    let mut comparison = compare.begin(&data, &config)?;
-    comparison.check(&data, &methods)?;
-    let job = args.job.open()?;
+    let mut comparison = compare.begin(data, config)?;
+    comparison.check(data, &methods)?;
     for (number, method) in (1..).zip(&methods) {
         console::note(format_args!("method {number}/{}: {}", methods.len(), method.name.escape_debug()));
-        job.train(SHORTCUTS, |trainer| comparison.train(trainer, &data, method))?;
+        work.job.train(SHORTCUTS, |trainer| comparison.train(trainer, data, method))?;
     }
-    console::warn(&comparison.warnings);
-    // The table is printed even if the report cannot be written.
-    let written = args.report.write(&args.data, &job, start, || Report::of_comparison(&comparison, &data));
-    let text = match args.json {
-        true => job.json(json!(comparison), start.elapsed().as_secs_f64()),
-        false => comparison.to_string(),
-    };
-    console::result(text).and(written).inspect(|()| job.finish())
+    let report = || Report::of_comparison(&comparison, data);
+    work.finish(&comparison.warnings, Ok(()), report, (json!(comparison), comparison.to_string()))
 }

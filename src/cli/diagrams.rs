@@ -142,15 +142,11 @@ fn progress_bar(diagrams: usize) -> ProgressBar {
 }
 
 fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
-    let (path, count, points) = (output.output.display(), diagrams.len(), diagrams.points().len());
-    let most = diagrams.iter().map(|diagram| diagram.len()).max().unwrap_or(0);
-    let channels = diagrams.channel_names().unwrap_or_default();
-    let classes = diagrams.labels().map_or(&[][..], |labels| labels.names());
-    let splits = diagrams.splits().map_or_else(Vec::new, |splits| {
-        let mut sizes: Vec<_> = splits.names().iter().map(|name| (name, 0)).collect();
-        splits.codes().iter().for_each(|&code| sizes[code as usize].1 += 1);
-        sizes
-    });
+    let found = diagrams.summary();
+    let (count, points, [.., most]) = (found.diagrams, found.points, found.sizes);
+    let (path, channels) = (output.output.display(), diagrams.channel_names().unwrap_or_default());
+    let classes: Vec<_> = found.classes.iter().map(|class| &class.name).collect();
+    let splits: Vec<_> = found.splits.iter().map(|split| (&split.name, split.diagrams)).collect();
     if output.json {
         let summary = serde_json::json!({
             "output": path.to_string(),

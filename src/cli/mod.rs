@@ -18,10 +18,10 @@ mod inspect;
 mod job;
 mod options;
 mod progress;
-mod report;
 mod search;
 mod study;
 mod train;
+mod work;
 
 use std::ffi::OsString;
 use std::sync::OnceLock;

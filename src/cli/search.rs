@@ -1,19 +1,16 @@
 //! `ppe search`: settings chosen on validation rows, and an honest score for the choosing.
 
-use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::path::PathBuf;
 
 use ppe::Result;
-use ppe::study::{Findings, Report, Search, Selection, Space, Strategy};
+use ppe::study::{Report, Search, Selection, Space, Strategy};
 use ppe::train::Shard;
 use serde_json::json;
 
-use super::console;
 use super::data::Data;
-use super::job::JobOptions;
-use super::options::{TrainingOptions, check_ending, check_output};
-use super::report::ReportOptions;
+use super::options::{check_ending, check_output};
 use super::study::StudyOptions;
+use super::work::WorkOptions;
 
 const SHORTCUTS: &str = "--trials, --seeds, --folds, --epochs, --layers or --width";
 
@@ -42,67 +39,36 @@ pub struct Args {
     #[command(flatten)]
     study: StudyOptions,
     #[command(flatten)]
-    report: ReportOptions,
-    #[command(flatten)]
-    job: JobOptions,
-    /// Print the trials and the scores as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    training: TrainingOptions,
+    work: WorkOptions,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let start = Instant::now();
-    let outputs = [&args.output].into_iter().chain(args.study.output()?);
-    for output in outputs.clone() {
-        args.data.check_output(output, args.training.file())?;
-        check_output(output, args.space.as_deref())?;
-    }
+    let outputs: Vec<_> = [&args.output].into_iter().chain(args.study.output()?).collect();
+    outputs.iter().try_for_each(|output| check_output(output, args.space.as_deref()))?;
     check_ending(&args.output, "toml")?;
     let mut search = Search::default();
     (search.trials, search.folds, search.seeds) =
         (args.trials, args.study.folds.folds(), args.study.folds.seeds);
     (search.strategy, search.selection) = (args.strategy, args.selection);
     search.space = args.space.as_ref().map(Space::load).transpose()?;
-    args.report.check(&args.data, outputs)?;
-    let (config, data) = (args.training.config()?, args.data.load()?);
-    let job = args.job.open()?;
+    let work = args.work.begin(&args.data, &outputs)?;
+    let (data, config) = (&work.data, &work.config);
     if let Some(shard) = args.shard {
-        job.train(SHORTCUTS, |trainer| search.run_shard(trainer, &data, &config, shard))?;
-        let seconds = start.elapsed().as_secs_f64();
-        return console::result(match args.json {
-            true => job.json(json!({ "shard": shard.to_string() }), seconds),
-            false => format!(
-                "shard {shard} has done its part in {seconds:.1} s
-once all have ended, run the same command without --shard"
-            ),
-        });
+        work.job.train(SHORTCUTS, |trainer| search.run_shard(trainer, data, config, shard))?;
+        let done = format!("shard {shard} has done its part in {:.1} s", work.seconds());
+        let text = format!("{done}\nonce all have ended, run the same command without --shard");
+        return work.print(json!({ "shard": shard.to_string() }), text);
     }
-    let findings = job.train(SHORTCUTS, |trainer| search.run(trainer, &data, &config))?;
-    console::warn(&findings.scores.warnings);
-    // The findings are printed even if a file cannot be written.
-    let saved = findings.config.save(&args.output);
-    let written = args.study.write(&findings.scores, &data);
-    let report = || Report::of_search(&findings, &data, &config);
-    let written = written.and(args.report.write(&args.data, &job, start, report));
+    let findings = work.job.train(SHORTCUTS, |trainer| search.run(trainer, data, config))?;
+    let written = findings.config.save(&args.output).and(args.study.write(&findings.scores, data));
 
-    let seconds = start.elapsed().as_secs_f64();
-    let text = if args.json {
-        let mut summary = json!(findings);
-        summary["output"] = args.output.display().to_string().into();
-        job.json(summary, seconds)
-    } else {
-        describe(&findings, &args.output, seconds)
-    };
-    console::result(text).and(saved).and(written).inspect(|()| job.finish())
-}
-
-fn describe(findings: &Findings, output: &Path, seconds: f64) -> String {
-    format!(
-        "{findings} ({} trials in {seconds:.1} s)\nall folds together chose trial {}; to train it: ppe train DATA --config {} -o MODEL",
-        findings.trials.len(),
-        findings.chosen,
-        output.display(),
-    )
+    let (mut summary, output) = (json!(findings), args.output.display().to_string());
+    let (trials, chosen, seconds) = (findings.trials.len(), findings.chosen, work.seconds());
+    let text = format!(
+        "{findings} ({trials} trials in {seconds:.1} s)\n\
+         all folds together chose trial {chosen}; to train it: ppe train DATA --config {output} -o MODEL"
+    );
+    summary["output"] = output.into();
+    let report = || Report::of_search(&findings, data, config);
+    work.finish(&findings.scores.warnings, written, report, (summary, text))
 }

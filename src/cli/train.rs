@@ -1,17 +1,14 @@
 //! `ppe train`: from labelled diagrams to a model file.
 
 use std::path::PathBuf;
-use std::time::Instant;
 
 use ppe::Result;
 use ppe::study::Report;
 use serde_json::json;
 
-use super::console;
 use super::data::Data;
-use super::job::JobOptions;
-use super::options::{TrainingOptions, check_ending};
-use super::report::ReportOptions;
+use super::options::check_ending;
+use super::work::WorkOptions;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -24,55 +21,41 @@ pub struct Args {
     #[arg(long)]
     ignore_splits: bool,
     #[command(flatten)]
-    report: ReportOptions,
-    #[command(flatten)]
-    job: JobOptions,
-    /// Print the summary as JSON, with every epoch's scores
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    training: TrainingOptions,
+    work: WorkOptions,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let start = Instant::now();
-    args.data.check_output(&args.output, args.training.file())?;
     check_ending(&args.output, "safetensors")?;
-    args.report.check(&args.data, [&args.output])?;
-    let (config, data) = (args.training.config()?, args.data.load()?);
-    let data = if args.ignore_splits { data.without_splits() } else { data };
-    let job = args.job.open()?;
-    let fitted = job.train("--epochs, --layers or --width", |trainer| trainer.fit(&data, &config))?;
+    let mut work = args.work.begin(&args.data, &[&args.output])?;
+    if args.ignore_splits {
+        work.data = work.data.without_splits();
+    }
+    let (data, config) = (&work.data, &work.config);
+    let fitted = work.job.train("--epochs, --layers or --width", |trainer| trainer.fit(data, config))?;
     fitted.model.save(&args.output)?;
-    console::warn(&fitted.warnings);
-    args.report.write(&args.data, &job, start, || Report::of_training(&fitted, &data, &config))?;
-    job.finish();
 
-    let (path, seconds) = (args.output.display(), start.elapsed().as_secs_f64());
+    let (path, seconds) = (args.output.display(), work.seconds());
     let (trained, held_out) = (fitted.split.train().len(), fitted.split.validation().len());
     let (metric, tested) = (fitted.settings.metric, fitted.split.test().len());
-    if args.json {
-        let runs = fitted.outcomes.iter().map(|outcome| {
-            json!({ "best_epoch": outcome.best_epoch, "diverged": outcome.diverged, "history": outcome.history })
-        });
-        let summary = json!({
-            "output": path.to_string(),
-            "task": fitted.settings.task,
-            "metric": metric,
-            "validation": fitted.validation_score(),
-            "test": fitted.test_score,
-            "training_diagrams": trained,
-            "validation_diagrams": held_out,
-            "test_diagrams": tested,
-            "classes": fitted.model.classes(),
-            "targets": fitted.model.targets(),
-            "covariates": fitted.model.covariates(),
-            "runs": runs.collect::<Vec<_>>(),
-            "settings": fitted.settings,
-            "warnings": fitted.warnings,
-        });
-        return console::result(job.json(summary, seconds));
-    }
+    let runs = fitted.outcomes.iter().map(|outcome| {
+        json!({ "best_epoch": outcome.best_epoch, "diverged": outcome.diverged, "history": outcome.history })
+    });
+    let summary = json!({
+        "output": path.to_string(),
+        "task": fitted.settings.task,
+        "metric": metric,
+        "validation": fitted.validation_score(),
+        "test": fitted.test_score,
+        "training_diagrams": trained,
+        "validation_diagrams": held_out,
+        "test_diagrams": tested,
+        "classes": fitted.model.classes(),
+        "targets": fitted.model.targets(),
+        "covariates": fitted.model.covariates(),
+        "runs": runs.collect::<Vec<_>>(),
+        "settings": fitted.settings,
+        "warnings": fitted.warnings,
+    });
     let kept = fitted
         .outcomes
         .iter()
@@ -92,7 +75,8 @@ pub fn run(args: &Args) -> Result<()> {
     let test = line("test", fitted.test_score, format!("{tested} diagrams of the data's test split"));
     let labels = data.labels().map_or(&[][..], |labels| labels.codes());
     let others = metric.companions(labels, |other| fitted.test_metrics.get(&other).copied());
-    console::result(format_args!(
+    let text = format!(
         "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}{test}{others}"
-    ))
+    );
+    work.finish(&fitted.warnings, Ok(()), || Report::of_training(&fitted, data, config), (summary, text))
 }
