@@ -132,6 +132,17 @@ def test_a_diagram_without_loops_gives_no_warning():
             np.testing.assert_allclose(encoder.transform(X[4:5]), encoder.transform(X)[4:5], atol=1e-5)
 
 
+def test_a_filtration_is_missed_only_if_training_would_not_have_lacked_it():
+    X = [{"carbon": own} | ({"halogen": own} if row % 2 else {}) for row, own in enumerate(toy(40)[0])]
+    encoder = ppe.PPEEncoder(supervised=False).fit(X)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        encoder.transform(X[:4:2])
+    for name, given in [("halogen", X[::2]), ("carbon", [{"halogen": X[1]["halogen"]}])]:
+        with pytest.warns(ppe.PPEWarning, match=f'no channel "{name}"'):
+            encoder.transform(given)
+
+
 @pytest.mark.parametrize("wrap", [lambda column: column, lambda column: column.to_frame("rips")])
 def test_fit_transform_keeps_the_index(wrap):
     X, y = toy(6)

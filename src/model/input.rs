@@ -29,7 +29,8 @@ pub(super) fn input_warnings(
             }
         }
     }
-    let absent = channels.absent_from(diagrams).into_iter();
+    let is_expected = |channel| range.is_none_or(|range| range.expects(channel, diagrams.len()));
+    let absent = channels.absent_from(diagrams, is_expected).into_iter();
     warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
     warnings.extend(range.and_then(|range| range.warning(channels, diagrams)));
     Ok(warnings)

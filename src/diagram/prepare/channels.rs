@@ -88,11 +88,18 @@ impl Channels {
         self.used.iter().map(|channel| channel.essential)
     }
 
-    /// The filtrations of which `data`, if it names its channels, has no dimension at all.
-    pub(crate) fn absent_from<'a>(&'a self, data: &'a Diagrams) -> Vec<&'a str> {
+    /// The filtrations of which `data`, if it names its channels, has no dimension at all, though
+    /// one of their channels `is_expected`.
+    pub(crate) fn absent_from<'a>(
+        &'a self,
+        data: &'a Diagrams,
+        is_expected: impl Fn(usize) -> bool,
+    ) -> Vec<&'a str> {
         let Some(given) = data.channel_names() else { return Vec::new() };
         let whole = |name: &'a String| filtration(name).unwrap_or(name);
-        let mut absent: Vec<_> = self.used.iter().filter_map(|own| own.name.as_ref()).map(whole).collect();
+        let expected = (0..self.len()).filter(|&channel| is_expected(channel));
+        let mut absent: Vec<_> =
+            expected.filter_map(|channel| self.used[channel].name.as_ref()).map(whole).collect();
         absent.retain(|&name| !name.is_empty() && !given.iter().any(|own| whole(own) == name));
         absent.dedup();
         absent

@@ -8,6 +8,8 @@ use crate::diagram::{Diagram, Diagrams};
 
 /// Input this many times smaller than the training values is probably in other units.
 const SHRUNK: f64 = 100.0;
+/// A channel is missed if training gives its absence from all of the input less chance than this.
+const LEAST_CHANCE: f64 = 1e-3;
 const ADVICE: &str = "check that their units and settings are those of the training data";
 
 /// The values of each model channel in the training data.
@@ -20,6 +22,13 @@ struct Extent {
     /// Without wild values.
     usual: (f64, f64),
     all: (f64, f64),
+    /// The share of the diagrams that had no point in it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    absent: f64,
+}
+
+fn is_zero(share: &f64) -> bool {
+    *share == 0.0
 }
 
 /// What the input holds in one channel.
@@ -39,15 +48,34 @@ const NO_VALUES: (f64, f64) = (f64::INFINITY, f64::NEG_INFINITY);
 impl TrainingRange {
     pub fn of(channels: &Channels, data: &Diagrams) -> Self {
         let (mut all, matches) = (vec![NO_VALUES; channels.len()], channels.matches(data));
+        // For each channel, how many rows have it, and the last of them.
+        let mut present = vec![(0, None); channels.len()];
         let usual = robust_ranges(channels.len(), |ranges| {
-            for point in data.iter().flat_map(Diagram::iter) {
-                matches.values(point, |channel, value| {
+            present.fill((0, None));
+            for (row, diagram) in data.iter().enumerate() {
+                let mut add = |channel: usize, value| {
+                    let (rows, last) = &mut present[channel];
+                    *rows += usize::from(last.replace(row) != Some(row));
                     all[channel] = widened(all[channel], value);
                     ranges.add(channel, value);
-                });
+                };
+                diagram.iter().for_each(|point| matches.values(point, &mut add));
             }
         });
-        Self(usual.into_iter().zip(all).map(|(usual, all)| Some(Extent { usual: usual?, all })).collect())
+        let extent = |channel: usize| {
+            let absent = 1.0 - present[channel].0 as f64 / data.len() as f64;
+            Some(Extent { usual: usual[channel]?, all: all[channel], absent })
+        };
+        Self((0..channels.len()).map(extent).collect())
+    }
+
+    /// Whether that many diagrams, if they are like the training data, are bound to have a point in `channel`.
+    pub fn expects(&self, channel: usize, diagrams: usize) -> bool {
+        self.0
+            .get(channel)
+            .copied()
+            .flatten()
+            .is_none_or(|own| own.absent.powf(diagrams as f64) < LEAST_CHANCE)
     }
 
     /// Says so if `data` lies far from the training values. Far is more than the usual range's width.
