@@ -165,7 +165,9 @@ def test_covariates_reach_the_model_and_follow_their_diagrams(data):
 
 def test_fit_uses_every_diagram_it_is_given(data, classifier):
     X = ppe.Diagrams(data[0], labels=data[1], splits=["train", "test"] * 20)
-    assert np.array_equal(ppe.PPEClassifier(**TINY).fit(X).predict_proba(X), classifier.predict_proba(X))
+    assert np.array_equal(
+        ppe.PPEClassifier(**TINY).fit(X, ignore_splits=True).predict_proba(X), classifier.predict_proba(X)
+    )
 
 
 def test_model_files_are_the_command_lines(data, classifier, tmp_path):

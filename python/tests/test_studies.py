@@ -86,7 +86,7 @@ def test_the_folds_and_metrics_are_those_of_a_study(data):
 def test_a_leak_is_a_warning(data):
     with pytest.warns(ppe.PPEWarning, match="share one of the data's `groups`"):
         scores = ppe.cross_validate(*data, **SMALL, groups=np.arange(40) // 4, scheme="stratified")
-    assert "`scheme` grouped" in scores.warnings[0]
+    assert '`scheme="grouped"`' in scores.warnings[0]
 
 
 def test_a_report_that_cannot_be_written_is_refused_before_the_work(data, tmp_path):

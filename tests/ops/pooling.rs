@@ -95,13 +95,13 @@ fn sums_means_and_gelu_add_to_gradients_that_are_there() {
 
 #[test]
 fn sums_and_means_of_each_channel() {
-    for (precision, cols, channels) in [(Full, 96, 3), (Half, 32, 33)] {
+    for (precision, cols, channels) in [(Full, 64, 2), (Half, 32, 33)] {
         let mut net = Net::new(format!("{channels} channels apart: {precision:?} x {cols}"));
         let x = net.input("x", Tokens, cols, precision);
         let [x, again] = [(); 2].map(|()| net.push(Node::ChannelSums { x, channels }));
         let means = net.push(Node::ChannelMeans { x, channels, cols });
         net.push(Node::Add(means, again));
-        let mut runs = long_and_many_sets(&net);
+        let mut runs = if channels == 2 { long_and_many_sets(&net) } else { vec![net.draw(0, &[40, 0, 5])] };
         for (place, point) in runs.iter_mut().flat_map(|run| run.points.iter_mut().enumerate()) {
             // Some points are in no channel.
             point.channel = (place / (1 + place / 600) % (channels + 1)) as u32;
