@@ -15,15 +15,15 @@ use super::options::check_ending;
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(subcommand)]
-    source: Source,
+    source: DiagramSource,
 }
 
 #[derive(Debug, clap::Subcommand)]
-enum Source {
+enum DiagramSource {
     /// Generate orbits of five classes and take their alpha persistence (ORBIT5K by default)
     Orbit {
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         /// Orbits in each class
         #[arg(long, value_name = "N", default_value_t = 1000)]
         per_class: usize,
@@ -42,7 +42,7 @@ enum Source {
         /// The zip archive or folder of a TUDataset or of an OGB graph set
         path: PathBuf,
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         /// Which diagrams to make
         #[arg(long, value_enum, default_value_t = GraphRecipe::Default)]
         recipe: GraphRecipe,
@@ -68,14 +68,14 @@ enum Source {
     )]
     Clouds {
         #[command(flatten)]
-        output: Output,
+        output: OutputOptions,
         #[command(flatten)]
         data: Data,
     },
 }
 
 #[derive(Debug, clap::Args)]
-struct Output {
+struct OutputOptions {
     /// The data file to write
     #[arg(short, long, value_name = "DATA.npz")]
     output: PathBuf,
@@ -94,17 +94,18 @@ enum GraphRecipe {
 
 pub fn run(args: &Args) -> Result<()> {
     let start = Instant::now();
-    let (Source::Orbit { output, .. } | Source::Graphs { output, .. } | Source::Clouds { output, .. }) =
-        &args.source;
+    let (DiagramSource::Orbit { output, .. }
+    | DiagramSource::Graphs { output, .. }
+    | DiagramSource::Clouds { output, .. }) = &args.source;
     ppe::output::check(&output.output)?;
     check_ending(&output.output, "npz")?;
     let diagrams = match &args.source {
-        &Source::Orbit { per_class, points, seed, noise, .. } => {
+        &DiagramSource::Orbit { per_class, points, seed, noise, .. } => {
             let orbits = Orbits::new(per_class, points, seed)?.with_noise(noise)?;
             let bar = progress_bar(orbits.count());
             orbits.diagrams(|| bar.inc(1))?
         }
-        Source::Graphs { path, recipe, times, no_node_labels, task, split, .. } => {
+        DiagramSource::Graphs { path, recipe, times, no_node_labels, task, split, .. } => {
             ppe::output::check_differs(&output.output, path)?;
             let mut filtration = match recipe {
                 GraphRecipe::Default => HeatFiltration::default(),
@@ -123,7 +124,7 @@ pub fn run(args: &Args) -> Result<()> {
             let bar = progress_bar(dataset.graphs.len());
             dataset.diagrams(&filtration, || bar.inc(1))?
         }
-        Source::Clouds { data, .. } => {
+        DiagramSource::Clouds { data, .. } => {
             data.check_output(&output.output, None)?;
             let clouds = data.load_clouds()?;
             let bar = progress_bar(clouds.count());
@@ -141,7 +142,7 @@ fn progress_bar(diagrams: usize) -> ProgressBar {
         .with_finish(ProgressFinish::AndClear)
 }
 
-fn summary(diagrams: &Diagrams, output: &Output, seconds: f64) -> String {
+fn summary(diagrams: &Diagrams, output: &OutputOptions, seconds: f64) -> String {
     let found = diagrams.summary();
     let (count, points, [.., most]) = (found.diagrams, found.points, found.sizes);
     let (path, channels) = (output.output.display(), diagrams.channel_names().unwrap_or_default());

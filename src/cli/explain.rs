@@ -8,7 +8,7 @@ use ppe::model::{Explainer, Explanation};
 use ppe::{Diagrams, Error, ErrorKind, Result};
 use serde_json::json;
 
-use super::inference::Input;
+use super::inference::ModelInput;
 use super::{console, progress};
 
 #[derive(Debug, clap::Args)]
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, requires = "output")]
     json: bool,
     #[command(flatten)]
-    input: Input,
+    input: ModelInput,
 }
 
 pub fn run(args: &Args) -> Result<()> {

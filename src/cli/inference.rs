@@ -15,7 +15,7 @@ use super::options::{DeviceOptions, check_ending};
 #[derive(Debug, clap::Args)]
 pub struct PredictArgs {
     #[command(flatten)]
-    input: Input,
+    input: ModelInput,
     /// The table to write [default: standard output]
     #[arg(short, long, value_name = "OUT.csv")]
     output: Option<PathBuf>,
@@ -25,7 +25,7 @@ pub struct PredictArgs {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Input {
+pub struct ModelInput {
     /// A model from `ppe train`
     #[arg(value_name = "MODEL.safetensors")]
     pub model: PathBuf,
@@ -70,7 +70,7 @@ impl ModelOptions {
     }
 }
 
-impl Input {
+impl ModelInput {
     /// For a command whose `output` is a table.
     pub fn load(&self, output: Option<&Path>) -> Result<(Model, Diagrams, Vec<String>)> {
         self.options.load(&self.model, &self.data, output, "csv")

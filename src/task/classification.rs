@@ -4,13 +4,13 @@ use super::{Metric, mean};
 
 /// How often one class was true, was predicted, and was both.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct ClassCounts {
     actual: f64,
     predicted: f64,
     hits: f64,
 }
 
-impl Tally {
+impl ClassCounts {
     fn recall(&self) -> Option<f64> {
         (self.actual > 0.0).then(|| self.hits / self.actual)
     }
@@ -25,7 +25,7 @@ impl Tally {
 /// that the model does not know.
 pub(super) fn score(metric: Metric, classes: &[usize], probabilities: &[f32], outputs: usize) -> Option<f64> {
     let rows = || classes.iter().copied().zip(probabilities.chunks(outputs));
-    let mut tallies = vec![Tally::default(); outputs.max(classes.iter().max()? + 1)];
+    let mut tallies = vec![ClassCounts::default(); outputs.max(classes.iter().max()? + 1)];
     for (class, own) in rows() {
         let predicted = largest(own);
         tallies[class].actual += 1.0;
@@ -35,9 +35,9 @@ pub(super) fn score(metric: Metric, classes: &[usize], probabilities: &[f32], ou
     let area = |of: usize| area_under_curve(rows().map(|(class, own)| (own[of], class == of)).collect());
     match metric {
         Metric::Accuracy => Some(tallies.iter().map(|tally| tally.hits).sum::<f64>() / classes.len() as f64),
-        Metric::BalancedAccuracy => mean(tallies.iter().filter_map(Tally::recall)),
+        Metric::BalancedAccuracy => mean(tallies.iter().filter_map(ClassCounts::recall)),
         Metric::F1 if tallies.len() == 2 => tallies[1].f1(),
-        Metric::F1 => mean(tallies.iter().filter_map(Tally::f1)),
+        Metric::F1 => mean(tallies.iter().filter_map(ClassCounts::f1)),
         Metric::RocAuc if tallies.len() > outputs => None,
         Metric::RocAuc if outputs == 2 => area(1),
         Metric::RocAuc => mean((0..outputs).map(area).collect::<Option<Vec<_>>>()?),

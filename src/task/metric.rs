@@ -109,7 +109,7 @@ impl Metric {
         [Self::RocAuc, Self::BalancedAccuracy].into_iter().filter(move |&other| is_wanted && other != self)
     }
 
-    /// Its name in a sentence, such as `ROC-AUC`. [`Display`](fmt::Display) gives its name in files.
+    /// Its name in a sentence, such as `ROC-AUC`. [`Display`](std::fmt::Display) gives its name in files.
     pub fn title(self) -> &'static str {
         match self {
             Self::Accuracy => "accuracy",

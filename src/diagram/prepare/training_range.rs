@@ -33,7 +33,7 @@ fn is_zero(share: &f64) -> bool {
 
 /// What the input holds in one channel.
 #[derive(Clone, Copy)]
-struct Tally {
+struct ValueCounts {
     all: (f64, f64),
     values: usize,
     /// The values that are far from the usual training values.
@@ -90,7 +90,8 @@ impl TrainingRange {
             })
             .collect();
 
-        let empty = Tally { all: NO_VALUES, values: 0, unusual: 0, first_unusual: None, first_beyond: None };
+        let empty =
+            ValueCounts { all: NO_VALUES, values: 0, unusual: 0, first_unusual: None, first_beyond: None };
         let mut tallies = vec![empty; channels.len()];
         let matches = channels.matches(data);
         for (row, number, points) in runs_of_one_channel(data) {
