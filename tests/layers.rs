@@ -6,7 +6,7 @@ use std::fs;
 /// From the top down. A module may use those after it.
 const LAYERS: [&str; 9] = ["cli", "bench", "study", "train", "config", "model", "task", "diagram", ""];
 /// Folders in which no file may depend on itself through others.
-const WITHOUT_CYCLES: [&str; 0] = [];
+const WITHOUT_CYCLES: [&str; 1] = ["diagram/read"];
 
 /// A module's path from the crate's root, or a path as written.
 type Path = Vec<String>;

@@ -27,14 +27,17 @@ print(time.perf_counter() - start, time.process_time() - cpu)
 """
 
 
-def write_table(path: Path, diagrams: int, interleaved: bool) -> None:
-    """Full-precision values, as pandas writes them. Interleaved rows never share a neighbour's id."""
+def write_table(path: Path, diagrams: int, order: str) -> None:
+    """Full-precision values, as pandas writes them. Interleaved and shuffled rows go through all ids in rounds."""
     rng = random.Random(0)
     pool = [f"{rng.randrange(2)},{(birth := rng.random())},{birth + rng.random()}\n" for _ in range(100_003)]
     with path.open("w") as out:
         out.write("id,label,dim,birth,death\n")
+        ids = list(range(diagrams))
         for row in range(diagrams * POINTS):
-            diagram = row % diagrams if interleaved else row // POINTS
+            if order == "shuffled" and row % diagrams == 0:
+                rng.shuffle(ids)
+            diagram = row // POINTS if order == "by diagram" else ids[row % diagrams]
             out.write(f"s{diagram},c{diagram % 5},{pool[row % len(pool)]}")
 
 
@@ -61,14 +64,11 @@ def main() -> None:
 
     print("|Diagrams|Rows|File, MB|ppe, s (CPU)|pandas, s (CPU)|ppe, MB|Times the arrays|pandas, MB|")
     print("|-" * 8 + "|")
-    for diagrams, interleaved in [
-        (args.diagrams // 10, False),
-        (args.diagrams, False),
-        (args.diagrams, True),
-    ]:
+    orders = ["by diagram", "interleaved", "shuffled"]
+    for diagrams, order in [(args.diagrams // 10, orders[0]), *((args.diagrams, own) for own in orders)]:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder) / "long.csv"
-            write_table(path, diagrams, interleaved)
+            write_table(path, diagrams, order)
             seconds, cpu, peak, report = min(
                 measure([args.ppe, "inspect", str(path), "--json"]) for _ in range(args.repeats)
             )
@@ -77,7 +77,6 @@ def main() -> None:
             # Starting Python and importing pandas are not counted.
             runs = [measure([sys.executable, "-c", PANDAS, str(path)]) for _ in range(args.repeats)]
             their_seconds, their_cpu = min(tuple(map(float, run[3].split())) for run in runs)
-            order = "interleaved" if interleaved else "by diagram"
             arrays = diagrams * (POINTS * POINT_BYTES + DIAGRAM_BYTES) / 1e6
             print(
                 f"|{diagrams:,}|{order}|{path.stat().st_size / 1e6:,.0f}"

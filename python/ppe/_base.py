@@ -8,10 +8,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from ppe import _columns, _native
-from ppe._diagrams import Diagrams
+from ppe._diagrams import Diagrams, data_of
 
 
 class DiagramEstimator(BaseEstimator):
+    columns: str | None = None
+    parts: str | None = None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array = False
@@ -20,8 +23,14 @@ class DiagramEstimator(BaseEstimator):
         tags.target_tags.multi_output = isinstance(self, RegressorMixin)
         return tags
 
+    def _read(self, X: Any) -> Any:
+        """X as it is, unless the parameters say how to read it."""
+        if self.columns is None and self.parts is None:
+            return X
+        return data_of(X, {"columns": self.columns, "parts": self.parts})
+
     def _training_data(self, X: Any, ignore_splits: bool, **columns: Any) -> Diagrams:
-        data = Diagrams(X, **columns)
+        data = Diagrams(self._read(X), **columns)
         if not ignore_splits and 0 < (tests := _native.marked_tests(data._data)) < len(data):
             raise ValueError(
                 f"the `splits` of X mark {tests} of its {len(data)} diagrams as test rows\n"

@@ -15,6 +15,7 @@ from ppe._messages import Verbose, listening
 from ppe._options import Path, whole
 
 _MOST_FLOAT_CLASSES = 10
+_Channels = int | str | Sequence[int | str]
 _NO_COLUMNS = dict.fromkeys(
     ["labels", "targets", "covariates", "ids", "groups", "splits", "channel_names", "origin"]
 )
@@ -38,10 +39,12 @@ class Diagrams:
     channel_names : sequence of str
     origin : str
         How the diagrams were made. A model refuses diagrams that record another origin than its own.
+    columns, parts, channels, diagonal, essential
+        How to read X, as for `read`.
     """
 
     notes: tuple[str, ...] = ()
-    """How `read` understood the files, and any doubt."""
+    """How `read` understood the files."""
 
     def __init__(
         self,
@@ -55,7 +58,20 @@ class Diagrams:
         splits: ArrayLike | None = None,
         channel_names: Sequence[str] | None = None,
         origin: str | None = None,
+        columns: str | None = None,
+        parts: str | None = None,
+        channels: _Channels | None = None,
+        diagonal: str | None = None,
+        essential: float | None = None,
     ) -> None:
+        options = dict(
+            columns=columns, parts=parts, channels=channels, diagonal=diagonal, essential=essential
+        )
+        options = {name: own for name, own in options.items() if own is not None}
+        if options and isinstance(X, Diagrams):
+            raise ValueError(
+                f"a `Diagrams` has been read already\nhelp: give {list(options)} where it is made"
+            )
         words = {"labels": labels, "ids": ids, "groups": groups, "splits": splits}
         words["channel_names"] = channel_names
         given: dict[str, Any] = {
@@ -66,7 +82,7 @@ class Diagrams:
                 given[name] = _columns.table(name, numbers)
         if origin is not None:
             given["origin"] = origin
-        self._data: _native.Data = data_of(X, **given)
+        self._data: _native.Data = data_of(X, options, **given)
 
     @classmethod
     def from_packed(
@@ -202,27 +218,20 @@ class Diagrams:
         return dict(zip(names, matrix.T.copy(), strict=True))
 
 
-def data_of(X: Any, **columns: Any) -> _native.Data:
+def data_of(X: Any, options: Mapping[str, Any] | None = None, /, **columns: Any) -> _native.Data:
     """X as the extension holds it, with converted `columns` in place of its own. None removes one."""
     data = X._data if isinstance(X, Diagrams) else X
-    if not isinstance(data, _native.Data):
-        return _native.Data(X, _NO_COLUMNS | columns)
-    return _native.Data(data, data.columns() | columns) if columns else data
+    if not columns:
+        return _native.Data(data, None, options)
+    own = data.columns() if isinstance(data, _native.Data) else _NO_COLUMNS
+    return _native.Data(data, own | columns, options)
 
 
-def refuse_bare_arrays(X: Any) -> None:
-    """For a model of several channels, to which one result of ripser.py would be several diagrams."""
-    if not isinstance(X, list | tuple) and not (isinstance(X, np.ndarray) and X.ndim):
-        return
-    for own in X:
-        if not isinstance(own, np.ndarray) or own.dtype.kind == "O" or own.size and own.shape[1:] != (2,):
-            return
-    if any(own.size for own in X):
-        raise ValueError(
-            f"X is {len(X)} array(s) of shape (n, 2), but the model was fitted to several channels\n"
-            "help: if X is one diagram, give [X]; or else give each diagram as a list with an array for "
-            "each channel, or as a dict"
-        )
+def refuse_bare_arrays(X: Any) -> _native.Data:
+    """X for a model of several channels, to which one result of ripser.py would be several diagrams."""
+    data = data_of(X)
+    data.refuse_bare()
+    return data
 
 
 def answers(y: ArrayLike | None, task: str | None) -> dict[str, Any]:
@@ -254,8 +263,11 @@ def read(
     columns: str | None = None,
     label_columns: str | None = None,
     parts: str | None = None,
+    channels: _Channels | None = None,
+    diagonal: str | None = None,
     essential: float | None = None,
     decimal_comma: bool = False,
+    decimal_point: bool = False,
     encoding: str | None = None,
 ) -> Diagrams:
     """Reads files and folders as the command line does, with its options.
@@ -263,15 +275,7 @@ def read(
     They may be tables, Ripser's output, .npy, .npz or JSON, or a folder of those for each class.
     The result's `notes` say how they were understood.
     """
-    options = {
-        "labels": labels,
-        "columns": columns,
-        "label_columns": label_columns,
-        "parts": parts,
-        "essential": essential,
-        "decimal_comma": decimal_comma,
-        "encoding": encoding,
-    }
+    options = {name: own for name, own in locals().items() if name != "path"}
     data, notes = _native.read([path] if isinstance(path, str | os.PathLike) else list(path), options)
     diagrams = Diagrams(data)
     diagrams.notes = tuple(notes)

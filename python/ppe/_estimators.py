@@ -58,7 +58,7 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
 
     def fit_transform(self, X: Any, y: ArrayLike | None = None, **options: Any) -> NDArray[np.float32]:
         """`fit`, then `transform` of the same diagrams and covariates."""
-        data = Diagrams(X, covariates=options.pop("covariates", None))
+        data = Diagrams(self._read(X), covariates=options.pop("covariates", None))
         # Under `set_output`, `transform` would give a frame without the index of X.
         return self._apply(self.fit(data, y, **options)._engine().encode, data, None)
 
@@ -169,9 +169,9 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
 
     def _input(self, X: Any, covariates: Numbers | None) -> Any:
         """X as it is, unless something must be added, so that a small call converts it only once."""
-        if self._needs_channels:
-            refuse_bare_arrays(X)
-        if covariates is None and not isinstance(X, Diagrams):
+        is_plain = covariates is None and not isinstance(X, Diagrams)
+        X = refuse_bare_arrays(self._read(X)) if self._needs_channels else self._read(X)
+        if is_plain:
             return X
         columns: dict[str, Any] = {}
         if covariates is not None:

@@ -94,8 +94,9 @@ def make_folds(
     return folds_from(_native.folds(data, config, fold_choice(folds, scheme)), data)
 
 
-def study_data(X: Any, y: ArrayLike | None, config: Mapping[str, Any], **columns: Any) -> _native.Data:
-    data = Diagrams(X, **columns)
+def study_data(X: Any, y: ArrayLike | None, config: dict[str, Any], **columns: Any) -> _native.Data:
+    """Takes the keys that say how to read X out of `config`."""
+    data = Diagrams(X, columns=config.pop("columns", None), parts=config.pop("parts", None), **columns)
     if y is None and data.labels is None and data.targets is None:
         raise ValueError("the data has no labels\nhelp: give y, or a `Diagrams` with labels or targets")
     return labelled(data, y, config.get("task"))

@@ -16,6 +16,7 @@ _LINE_INTERVAL = 10.0
 # The command line's switches. Any other option is the parameter of the same name.
 _SWITCHES = {
     "decimal-comma": "decimal_comma=True",
+    "decimal-point": "decimal_point=True",
     "ignore-covariates": "use_covariates=False",
     "ignore-origin": "ignore_origin=True",
     "ignore-splits": "ignore_splits=True",
@@ -53,8 +54,8 @@ def parameter(option: str, value: str | None) -> str:
     name = _SWITCHES.get(option, option.replace("-", "_"))
     if value is None:
         return f"`{name}`"
-    if value == "nan":
-        return f'`{name}=float("nan")`'
+    if value in ("nan", "inf"):
+        return f'`{name}=float("{value}")`'
     return f"`{name}={value}`" if re.fullmatch(r"N|-?[\d.]+", value) else f'`{name}="{value}"`'
 
 

@@ -74,7 +74,10 @@ class Comparison:
 
 @final
 class Data:
-    def __new__(cls, x: object, columns: Mapping[str, Any]) -> Data: ...
+    def __new__(
+        cls, x: object, columns: Mapping[str, Any] | None = None, options: Mapping[str, Any] | None = None
+    ) -> Data: ...
+    def refuse_bare(self) -> None: ...
     @staticmethod
     def from_packed(
         points: NDArray[np.float64],

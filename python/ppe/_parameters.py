@@ -74,6 +74,8 @@ class Parameters(Settings):
     threads: int | None = None
     verbose: Verbose = False
     ignore_origin: bool = False
+    columns: str | None = None
+    parts: str | None = None
 
 
 DOCUMENTATION = """
@@ -95,6 +97,8 @@ DOCUMENTATION = """
         Shows progress on standard error, or calls a function with each `Progress`.
     ignore_origin : bool
         Accepts a `Diagrams` that is recorded as made in another way than the training data.
+    columns, parts : str
+        How to read an X that has two readings, as for `Diagrams`.
 
     X is a list of arrays of shape (n, 2), of ripser.py's lists or GUDHI's, or of dicts of named
     diagrams; giotto-tda's padded array; or a `Diagrams`.

@@ -136,7 +136,7 @@ def cross_validate(
     workers : int
         How many groups the executor can train at once. By default the size of a standard pool, or 16.
     **settings
-        The settings of `PPEClassifier`, such as `recipe` and `epochs`, and `task` and `seed`.
+        The settings of `PPEClassifier`, such as `epochs`, its `columns` and `parts`, and `task` and `seed`.
     """
     config = config_of(settings)
     data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)

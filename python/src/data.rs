@@ -5,22 +5,23 @@ use std::sync::Arc;
 
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use ppe::Diagrams;
-use ppe::diagram::{Categories, Variables};
+use ppe::diagram::{Categories, Reading, Variables};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::errors::OrRaise;
-use crate::gather::gather;
+use crate::gather::{gather, reader};
 use crate::settings::to_python;
 
 /// Names, and a float64 array in C order with a column for each.
 type Table<'py> = (Vec<String>, PyReadonlyArray2<'py, f64>);
 type Packed<'py> = (Bound<'py, PyArray2<f64>>, Bound<'py, PyArray1<u16>>, Bound<'py, PyArray1<usize>>);
 
+/// Diagrams, and whether they were read from bare pairs.
 #[pyclass(frozen, module = "ppe._native")]
-pub struct Data(pub Arc<Diagrams>);
+pub struct Data(pub Arc<Diagrams>, pub bool);
 
 /// All that a set knows beside its points.
 #[derive(FromPyObject)]
@@ -37,7 +38,7 @@ pub struct Columns<'py> {
 }
 
 impl Columns<'_> {
-    fn attach(self, mut set: Diagrams) -> PyResult<Data> {
+    fn attach(self, mut set: Diagrams) -> PyResult<Diagrams> {
         let variables = |table: Option<Table>, kind: &str| {
             let convert = |(names, values): Table| {
                 Variables::new(names, values.to_vec()?).map_err(|error| error.at(kind)).or_raise()
@@ -55,19 +56,19 @@ impl Columns<'_> {
         set = self.groups.into_iter().try_fold(set, Diagrams::with_groups).or_raise()?;
         set = self.splits.into_iter().try_fold(set, Diagrams::with_splits).or_raise()?;
         set = self.channel_names.into_iter().try_fold(set, Diagrams::with_channel_names).or_raise()?;
-        Ok(self.origin.into_iter().fold(set, Diagrams::with_origin).into())
+        Ok(self.origin.into_iter().fold(set, Diagrams::with_origin))
     }
 }
 
 impl From<Diagrams> for Data {
     fn from(diagrams: Diagrams) -> Self {
-        Self(Arc::new(diagrams))
+        Self(Arc::new(diagrams), false)
     }
 }
 
 /// The diagrams of a [`Data`], or of any other X.
 pub fn diagrams_of(x: &Bound<PyAny>) -> PyResult<Arc<Diagrams>> {
-    x.cast::<Data>().map_or_else(|_| gather(x).map(Arc::new), |data| Ok(Arc::clone(&data.get().0)))
+    Data::new(x, None, None).map(|data| data.0)
 }
 
 /// `values` as an array of rows, without a copy.
@@ -78,13 +79,25 @@ pub fn matrix<T: numpy::Element>(py: Python, values: Vec<T>, columns: usize) -> 
 
 #[pymethods]
 impl Data {
-    /// The points of `x`, with `columns` in place of its own. Names that `x` gives its channels stay.
+    /// `x` as read with `options`. The `columns` of a [`Data`] take the place of all its own.
     #[new]
-    fn new(x: &Bound<PyAny>, columns: Columns) -> PyResult<Self> {
-        let Ok(data) = x.cast::<Self>() else { return columns.attach(gather(x)?) };
-        let set = &data.get().0;
-        let bare = Diagrams::from_packed(set.points().into(), set.channels().into(), set.offsets().into());
-        columns.attach(bare.or_raise()?)
+    #[pyo3(signature = (x, columns=None, options=None))]
+    fn new(x: &Bound<PyAny>, columns: Option<Columns>, options: Option<&Bound<PyDict>>) -> PyResult<Self> {
+        let (set, is_bare) = match x.cast::<Self>().map(Bound::get) {
+            Ok(Self(set, is_bare)) if columns.is_none() => return Ok(Self(Arc::clone(set), *is_bare)),
+            Ok(Self(set, is_bare)) => (
+                Diagrams::from_packed(set.points().into(), set.channels().into(), set.offsets().into())
+                    .or_raise()?,
+                *is_bare,
+            ),
+            Err(_) => gather(x, &reader(options)?).map(|reading| (reading.diagrams, reading.is_bare))?,
+        };
+        Ok(Self(Arc::new(columns.into_iter().try_fold(set, |set, columns| columns.attach(set))?), is_bare))
+    }
+
+    /// For a model of several channels, which cannot tell where bare pairs belong.
+    fn refuse_bare(&self) -> PyResult<()> {
+        if self.1 { Err(Reading::refusal_of_bare(self.0.len())).or_raise() } else { Ok(()) }
     }
 
     #[staticmethod]
@@ -95,7 +108,9 @@ impl Data {
         columns: Columns,
     ) -> PyResult<Self> {
         let points = points.as_slice()?.as_chunks().0.into();
-        columns.attach(Diagrams::from_packed(points, channels.to_vec()?, offsets.to_vec()?).or_raise()?)
+        columns
+            .attach(Diagrams::from_packed(points, channels.to_vec()?, offsets.to_vec()?).or_raise()?)
+            .map(Self::from)
     }
 
     fn __len__(&self) -> usize {
@@ -154,7 +169,7 @@ impl Data {
     }
 
     fn subset(&self, rows: PyReadonlyArray1<usize>) -> PyResult<Self> {
-        self.0.subset(rows.as_slice()?).map(Self::from).or_raise()
+        self.0.subset(rows.as_slice()?).map(|set| Self(Arc::new(set), self.1)).or_raise()
     }
 
     fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

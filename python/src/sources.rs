@@ -2,55 +2,27 @@
 
 use std::panic::resume_unwind;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ppe::diagram::{GraphDataset, HeatFiltration, OgbChoice, Orbits, Parts, Reader};
+use ppe::diagram::{GraphDataset, HeatFiltration, OgbChoice, Orbits};
 use ppe::train::Recipe;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::call::{Call, Caller};
 use crate::data::Data;
-use crate::errors::{in_python_terms, input};
-
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-pub struct ReadOptions {
-    labels: Option<PathBuf>,
-    columns: Option<String>,
-    label_columns: Option<String>,
-    parts: Option<String>,
-    essential: Option<f64>,
-    decimal_comma: bool,
-    encoding: Option<String>,
-}
-
-impl ReadOptions {
-    fn reader(self) -> ppe::Result<Reader> {
-        let columns = |list: Option<String>| list.map_or_else(|| Ok(Default::default()), |list| list.parse());
-        let mut reader = Reader::new()
-            .columns(columns(self.columns)?)
-            .label_columns(columns(self.label_columns)?)
-            .decimal_comma(self.decimal_comma);
-        reader = match self.parts.as_deref() {
-            None => reader,
-            Some("diagrams") => reader.parts(Parts::Diagrams),
-            Some("channels") => reader.parts(Parts::Channels),
-            Some(other) => {
-                return Err(input(format!("`parts` is {other:?}")).help("use diagrams or channels"));
-            }
-        };
-        reader = self.labels.into_iter().fold(reader, Reader::labels);
-        reader = self.essential.into_iter().fold(reader, Reader::essential);
-        self.encoding.as_deref().into_iter().try_fold(reader, Reader::encoding)
-    }
-}
+use crate::errors::{in_python_terms, warn};
+use crate::gather::reader;
 
 /// The diagrams, and notes on how they were read.
 #[pyfunction]
-pub fn read(py: Python, paths: Vec<PathBuf>, options: ReadOptions) -> PyResult<(Data, Vec<String>)> {
-    let reading =
-        Call { is_deaf: true, ..Call::default() }.run(py, move |_| options.reader()?.read(&paths))?;
-    Ok((reading.diagrams.into(), reading.notes.iter().map(in_python_terms).collect()))
+pub fn read(paths: Vec<PathBuf>, options: &Bound<PyDict>) -> PyResult<(Data, Vec<String>)> {
+    let (py, reader) = (options.py(), reader(Some(options))?);
+    let reading = Call { is_deaf: true, ..Call::default() }.run(py, move |_| reader.read(&paths))?;
+    warn(py, &reading.warning)?;
+    let notes = reading.notes.iter().map(in_python_terms).collect();
+    Ok((Data(Arc::new(reading.diagrams), reading.is_bare), notes))
 }
 
 #[pyfunction]

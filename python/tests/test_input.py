@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import re
+from types import SimpleNamespace
 
 import gudhi
 import numpy as np
@@ -101,7 +103,7 @@ FORMS = {
     "giotto in Fortran order": np.asfortranarray(GIOTTO, dtype=np.int16),
     "giotto padded with NaN": np.where(GIOTTO[..., :1] == GIOTTO[..., 1:2], np.nan, GIOTTO),
     "masked": np.ma.masked_equal(np.where(GIOTTO[..., :1] == GIOTTO[..., 1:2], 7, GIOTTO + 0), 7),
-    "four axes": np.array([[[[0, 1], [0, 2]], [[1, 3], [0, 0]]], [[[0, 3], [0, 0]], [[5, 5], [5, 5]]]]),
+    "four axes": np.array([[[[0, 1], [0, 2]], [[1, 3], [0, 0]]], [[[0, 3], [0, 0]], [[0, 0], [0, 0]]]]),
     "ripser": BY_DIMENSION,
     "tuples": tuple(tuple(own) for own in BY_DIMENSION),
     "nested lists": [[pairs.tolist() for pairs in own] for own in BY_DIMENSION],
@@ -128,7 +130,7 @@ def test_a_data_frames_columns_are_taken_by_name(order):
     frames = [pd.DataFrame(own, columns=["Birth", "Death", "dim"]).iloc[:, order] for own in GIOTTO]
     assert points(frames) == EXPECTED
     assert points([frames[0].drop(columns="dim")[:2]]) == [EXPECTED[0][:2]]
-    with pytest.raises(ValueError, match=r'X\[1\].*"lifetime"'):
+    with pytest.raises(ValueError, match=r'diagram 1 .*"lifetime"'):
         ppe.Diagrams([frames[0], frames[1].rename(columns={"Death": "lifetime"})])
 
 
@@ -138,7 +140,7 @@ def test_one_diagrams_dimensions_are_not_taken_for_several_diagrams(data):
     baseline = ppe.baselines.BaselineClassifier("betti-forest", threads=1).fit(X, data[1])
     pooled = ppe.PPEEncoder().fit(X)
     for call in [model.predict, model.transform, model.explain, pooled.transform, baseline.predict]:
-        for bare in [X[0], np.stack(X[0]), [X[0][0], np.empty(0)]]:
+        for bare in [[X[0][0], np.empty(0)], *(wrap(X[0]) for wrap in CONTAINERS.values())]:
             with pytest.raises(ValueError, match=r"2 array\(s\) of shape \(n, 2\).*\n.*give \[X\]"):
                 call(bare)
         assert len(call([X[0]])) == len(call([X[0][:1]])) == len(call([np.empty((0, 2))])) == 1
@@ -208,10 +210,120 @@ def test_an_empty_batch_has_no_rows(classifier):
     assert classifier.predict_proba(np.empty((0, 5, 3))).shape == (0, 2)
 
 
-def test_diagonal_points_are_data_in_a_list_even_of_equal_sizes():
-    X = [np.array([[1.0, 1.0], [0, 2]])] * 2
-    assert points(X) == [[(0, 0, 2), (0, 1, 1)]] * 2
-    assert points(np.stack(X)) == [[(0, 0, 2)]] * 2
+CONTAINERS = {
+    "list": list,
+    "series": lambda X: pd.Series(objects(X)),
+    "nested lists": lambda X: [own.tolist() for own in X],
+    "frames": lambda X: [pd.DataFrame(own, columns=["birth", "death"]) for own in X],
+    "stacked": np.stack,
+    "stacked float32": lambda X: np.stack(X).astype(np.float32),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_the_container_does_not_decide_what_is_padding(container):
+    wrap = CONTAINERS[container]
+    assert points(wrap([np.array([[1.0, 1.0], [0, 2]])] * 2)) == [[(0, 0, 2), (0, 1, 1)]] * 2
+    on_diagonal = np.array([[[0, 2], [1, 1], [3, 3]], [[0, 2], [4, 4], [5, 5]]], float)
+    assert [len(own) for own in points(wrap(list(on_diagonal)))] == [3, 3]
+    for filler in [0, -1, 7, np.nan]:
+        padded = np.array([[[0, 2], [1, 3], [1, 4]], [[0, 2], [filler] * 2, [filler] * 2]], float)
+        assert [len(own) for own in points(wrap(list(padded)))] == [3, 1]
+
+
+def test_several_fillers_are_refused_until_the_user_says():
+    X = np.array([[[[0, 1], [0, 2]], [[1, 3], [0, 0]]], [[[0, 3], [0, 0]], [[5, 5], [5, 5]]]])
+    with pytest.raises(ValueError, match='`diagonal="drop"`.*\n.*ppe.Diagrams'):
+        ppe.Diagrams(X)
+    assert points(ppe.Diagrams(X, diagonal="drop")) == EXPECTED
+
+
+ROWS = np.array([[0, 0, 0.25], [0, 0, 0.5], [1, 0.125, 0.25]])
+
+
+@pytest.mark.parametrize(
+    "diagram",
+    [
+        ROWS,
+        ROWS[:, [1, 2, 0]],
+        np.c_[ROWS, np.ones((3, 6))],
+        np.c_[np.full(3, 11), ROWS],
+        np.array([[-1, 0.5, 9], [1, 0.75, 1.5], [0, 0.5, 2]]),
+        np.array([[0, 0, 2], [0, 0, 3], [1, 1, 2]]),
+        np.array([[0, 0.125, 0.25], [1, 0.5, 0.75]]),
+        np.array([[0, 1], [0, -1]]),
+        np.linspace(0.1, 0.9, 12).reshape(4, 3),
+    ],
+)
+def test_python_and_files_have_one_reading(diagram, tmp_path):
+    def outcome(read):
+        try:
+            return points(read())
+        except ValueError as error:
+            return re.search(r"help: .*", str(error))[0]
+
+    np.save(tmp_path / "X.npy", np.stack([diagram] * 2))
+    assert outcome(lambda: ppe.Diagrams([diagram] * 2)) == outcome(lambda: ppe.read(tmp_path / "X.npy"))
+
+
+def test_columns_and_parts_settle_what_has_two_readings():
+    X, y = [np.array([[0, 0, 2 + row], [0, 0, 5], [1, 1, 2]]) for row in range(8)], [0, 1] * 4
+    with pytest.raises(ValueError, match='`columns="dim,birth,death"`'):
+        ppe.Diagrams(X)
+    data = ppe.Diagrams(X, columns="dim,birth,death")
+    assert points(data)[0] == [(0, 0, 2), (0, 0, 5), (1, 1, 2)]
+    model = ppe.PPEClassifier(**TINY | {"epochs": 1}, columns="dim,birth,death").fit(X, y)
+    assert np.array_equal(model.predict_proba(X), model.predict_proba(data))
+    scores = ppe.cross_validate(X, y, folds=2, seeds=1, columns="dim,birth,death", **TINY | {"epochs": 1})
+    assert 0 <= scores.mean <= 1
+    assert points(ppe.Diagrams(BY_DIMENSION[0], parts="channels")) == EXPECTED[:1]
+    assert points(ppe.Diagrams(BY_DIMENSION, channels=1)) == [EXPECTED[0][2:], []]
+    by_id = {"left": [PAIRS[:1], PAIRS[1:]], "right": [PAIRS[:1], PAIRS[2:]]}
+    with pytest.raises(ValueError, match='`parts="diagrams"`'):
+        ppe.Diagrams(by_id)
+    assert ppe.Diagrams(by_id, parts="diagrams").ids == ["left", "right"]
+    with pytest.raises(ValueError, match="read already"):
+        ppe.Diagrams(data, channels=1)
+
+
+def test_a_long_frame_reads_as_its_file(tmp_path):
+    rows = [(2**60 + row // 2, "ab"[row // 6 % 2], f"m{row // 6}", 0, 1.0 + row) for row in range(48)]
+    frame = pd.DataFrame(rows, columns=["id", "label", "mouse", "birth", "death"])
+    frame.to_csv(tmp_path / "long.csv", index=False)
+    data = ppe.Diagrams(frame)
+    assert data == ppe.read(tmp_path / "long.csv")
+    assert (len(data), len(set(data.groups))) == (24, 8)
+
+
+def test_point_clouds_get_the_same_warning_from_a_file(tmp_path):
+    clouds = np.random.default_rng(0).normal(size=(4, 20, 2))
+    np.save(tmp_path / "X.npy", clouds)
+    for read in [lambda: ppe.Diagrams(list(clouds)), lambda: ppe.read(tmp_path / "X.npy")]:
+        with pytest.warns(ppe.PPEWarning, match="may be point clouds"):
+            read()
+
+
+def test_the_objects_of_dionysus():
+    class Diagram:
+        def __init__(self, pairs):
+            self.points = [SimpleNamespace(birth=birth, death=death, data=7) for birth, death in pairs]
+
+        def __len__(self):
+            return len(self.points)
+
+        def __iter__(self):
+            return iter(self.points)
+
+    assert points([[Diagram(pairs) for pairs in own] for own in BY_DIMENSION]) == EXPECTED
+
+
+def test_a_generator_may_reuse_its_array():
+    def diagrams():
+        buffer = np.zeros((1, 2))
+        for buffer[0, 1] in [1, 2]:
+            yield buffer
+
+    assert points(diagrams()) == [[(0, 0, 1)], [(0, 0, 2)]]
 
 
 def test_the_largest_float_is_infinite():
@@ -244,27 +356,27 @@ def holding_itself():
     ("X", "found"),
     [
         (np.zeros((5, 2)), "X is an array of shape (5, 2)"),
-        (np.zeros(5), "shape (5,)"),
-        (np.zeros((2, 5, 4)), "shape (2, 5, 4)"),
+        (np.zeros(5), "the value 0"),
+        (np.zeros((2, 5, 4)), "shape (5, 4)"),
         (np.zeros((1, 2, 3, 4, 2)), "shape (1, 2, 3, 4, 2)"),
         (np.zeros((2, 5, 2), complex), "shape (2, 5, 2) and dtype complex128"),
-        ([PAIRS, np.zeros((2, 7))], "X[1] is or holds an array of shape (2, 7)"),
-        ([np.zeros(2)], "shape (2,)"),
+        ([PAIRS, np.zeros((4, 6))], "diagram 1 (counting from 0): the unnamed columns of an array"),
+        ([np.zeros(2)], "shape (1, 2)"),
         ([np.full((4, 3), 0.5)], "shape (4, 3)"),
-        ([np.array([[1, 0.1, 0.5]])], "shape (1, 3)"),
+        ([np.array([[0.1, 1, 0.5]])], "shape (1, 3)"),
         ([PAIRS.astype(str)], "shape (3, 2) and dtype <U"),
-        ([[0.0, 1.0], [0.5, 2.0]], "list of shape (2,)"),
-        ([[[0, 1, 2, 3]]], "shape (4,)"),
+        ([[0.0, 1.0], [0.5, 2.0]], "shape (2, 2)"),
+        ([[[0, 1, 2, 3]]], "shape (1, 4)"),
         ([[(0, 1), (0, (1, 2))]], "list of shape (2,"),
         ([[(0, 1), PAIRS]], "list of shape (2,)"),
-        ([[(0, None)]], "shape (2,)"),
+        ([[(0, None)]], "X[0] is or holds the NoneType"),
         ([None], "NoneType"),
-        ([{"label": "ring"}], "the str 'ring'"),
+        ([{"label": "ring"}], 'holds points; it has ["label"]'),
         ("data.npz", "the str 'data.npz'"),
         (None, "X is the NoneType"),
         (3, "X is the int 3"),
         (holding_itself(), "a list of shape (1,"),
-        ({"a": [PAIRS], "b": [PAIRS] * 2}, 'X["a"] has length 1, but X["b"] has length 2'),
+        ({"a": [PAIRS], "b": [PAIRS] * 2}, "`a` holds 1 diagrams, but `b` holds 2"),
         (scipy.sparse.csr_matrix(np.eye(3)), "csr_matrix of shape"),
     ],
 )

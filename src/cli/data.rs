@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ppe::diagram::{Clouds, Columns, Parts, Reader, Reading};
-use ppe::{Diagrams, Result};
+use ppe::{Diagrams, Message, Result};
 
 use super::console;
 use super::options::check_output;
@@ -27,19 +27,31 @@ pub struct Data {
     /// The same, for the file of labels
     #[arg(long, value_name = "LIST", requires = "labels", help_heading = HEADING)]
     label_columns: Option<Columns>,
-    /// Whether a file's several arrays are diagrams, or the channels of one
+    /// Whether several arrays, keys or files with like names are diagrams, or the channels of one
     #[arg(long, help_heading = HEADING, value_parser = PossibleValuesParser::new(["diagrams", "channels"])
         .map(|word| if word == "diagrams" { Parts::Diagrams } else { Parts::Channels }))]
     parts: Option<Parts>,
+    /// Read only these dimensions, filtrations or channels, such as 0,1 or rips
+    #[arg(long, value_name = "LIST", value_delimiter = ',', help_heading = HEADING)]
+    channels: Vec<String>,
+    /// What becomes of points on the diagonal, in place of the rules for padding
+    #[arg(long, help_heading = HEADING, value_parser = PossibleValuesParser::new(["keep", "drop"]).map(|word| word == "keep"))]
+    diagonal: Option<bool>,
     /// A death that stands for infinity, such as -1, or nan for a missing one
     #[arg(long, value_name = "DEATH", allow_negative_numbers = true, help_heading = HEADING)]
     essential: Option<f64>,
     /// Read 1,234 as 1.234
     #[arg(long, help_heading = HEADING)]
     decimal_comma: bool,
+    /// Read 1.234 as 1.234, where the point could separate thousands
+    #[arg(long, conflicts_with = "decimal_comma", help_heading = HEADING)]
+    decimal_point: bool,
     /// The encoding of text that is not UTF-8, such as windows-1252
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     encoding: Option<String>,
+    /// Whether the options were given for other paths, so that these need not use them all.
+    #[arg(skip)]
+    shares_options: bool,
 }
 
 impl Data {
@@ -57,7 +69,7 @@ impl Data {
 
     /// Other paths, read in the same way but without the file of labels.
     pub fn at(&self, paths: &[PathBuf]) -> Self {
-        Self { paths: paths.into(), labels: None, ..self.clone() }
+        Self { paths: paths.into(), labels: None, shares_options: true, ..self.clone() }
     }
 
     /// The first path's name, without its ending.
@@ -78,7 +90,11 @@ impl Data {
         let mut reader = Reader::new()
             .columns(self.columns.clone().unwrap_or_default())
             .label_columns(self.label_columns.clone().unwrap_or_default())
-            .decimal_comma(self.decimal_comma);
+            .channels(&self.channels)
+            .allow_unused_options(self.shares_options)
+            .decimal_comma(self.decimal_comma)
+            .decimal_point(self.decimal_point);
+        reader = self.diagonal.into_iter().fold(reader, Reader::keep_diagonal);
         reader = self.labels.iter().fold(reader, Reader::labels);
         reader = self.parts.into_iter().fold(reader, Reader::parts);
         reader = self.essential.into_iter().fold(reader, Reader::essential);
@@ -87,8 +103,16 @@ impl Data {
 
     /// Also prints how the input was read.
     pub fn load(&self) -> Result<Diagrams> {
+        self.load_for(1)
+    }
+
+    /// As [`Self::load`], for a model whose training data had this many channels.
+    pub fn load_for(&self, channels: usize) -> Result<Diagrams> {
         let reading = self.read()?;
         show(&reading.notes);
+        if reading.is_bare && channels > 1 {
+            return Err(Reading::refusal_of_bare(reading.diagrams.len()).at(self));
+        }
         Ok(reading.diagrams)
     }
 
@@ -98,7 +122,7 @@ impl Data {
     }
 }
 
-fn show(notes: &[String]) {
+fn show(notes: &[Message]) {
     notes.iter().for_each(|note| console::note(format_args!("read: {note}")));
 }
 

@@ -58,7 +58,7 @@ impl ModelOptions {
             check_ending(output, ending)?;
         }
         let model = Model::load(model, self.device.open()?)?;
-        let mut data = source.load()?;
+        let mut data = source.load_for(model.channels().span())?;
         let mut warnings = Vec::new();
         if let (true, Some(origin)) = (self.ignore_origin, model.origin()) {
             warnings.extend(model.origin_conflict(&data));

@@ -21,7 +21,7 @@ pub use npy::write_matrix;
 pub use plot::check_plot_path;
 pub use prepare::*;
 #[cfg(feature = "readers")]
-pub use read::{Clouds, Columns, Gatherer, Part, Parts, Reader, Reading, Rows};
+pub use read::{Clouds, Columns, Floats, Node, Parts, Reader, Reading};
 pub(crate) use set::Points;
 pub use set::{Diagram, Diagrams};
 pub use summary::{ChannelSummary, Count, DataSummary, VariableSummary};

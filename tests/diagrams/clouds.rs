@@ -153,10 +153,9 @@ fn bad_clouds_are_refused_in_their_own_words() {
 }
 
 #[test]
-fn padding_with_zeros_is_pointed_out() {
+fn padding_with_zeros_is_refused() {
     let text = "[[[1, 2], [3, 1], [0, 0], [0, 0]], [[0, 0], [1, 2], [3, 1], [4, 4]]]";
-    let notes = read_bytes(text.as_bytes(), |path| Reader::new().read_clouds(&[path])).unwrap().notes;
-    assert!(notes.iter().any(|note| note.starts_with("1 cloud(s) end in rows of zeros")), "{notes:?}");
+    assert_refused(from_text(text, ""), "a cloud ends in rows of zeros");
 }
 
 #[test]

@@ -99,3 +99,11 @@ fn every_command_reads_the_same_way_and_ids_reach_the_predictions() {
     let ids: String = predictions.lines().skip(1).map(|line| line.split(',').next().unwrap()).collect();
     assert_eq!(ids, rows(|id| format!("s{id}")));
 }
+
+#[test]
+fn a_model_of_two_dimensions_refuses_bare_pairs() {
+    let folder = folder(&[FILES.as_slice(), &[("bare.txt", "0.5 1.5"), ("loops.txt", "1 0.5 1.5")]].concat());
+    ppe(folder.path(), "train data -o model --epochs 1 --members 1 --device cpu").unwrap();
+    assert!(ppe(folder.path(), "predict model bare.txt").unwrap_err().contains("several channels"));
+    ppe(folder.path(), "predict model loops.txt --channels 0,1 --diagonal drop").unwrap();
+}

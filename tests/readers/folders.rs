@@ -5,7 +5,7 @@ use ppe::diagram::{Reader, Reading};
 use crate::support::*;
 
 fn read_folder(files: &[(&str, &str)]) -> ppe::Result<Reading> {
-    Reader::new().read(&[folder(files).path()])
+    read_all(&Reader::new(), files)
 }
 
 #[test]
@@ -106,9 +106,13 @@ fn a_short_count_is_an_index_or_dimensions_as_in_the_other_files() {
 
 #[test]
 fn a_failed_write_is_no_empty_diagram() {
-    for (name, text, fault) in
-        [("a.npy", "", "cut short"), ("a.NPZ", "0 1.5", "not a NumPy"), ("a.json", "\n", "empty")]
-    {
+    for (name, text, fault) in [
+        ("a.npy", "", "cut short"),
+        ("a.NPZ", "0 1.5", "not a NumPy"),
+        ("a.json", "\n", "empty"),
+        ("a.json.gz", "", "empty"),
+        ("a.csv.gz", "", "empty"),
+    ] {
         assert_refused(read_folder(&[(name, text)]), &[name, fault]);
     }
 }

@@ -54,8 +54,8 @@ fn an_id_with_no_partner_is_named() {
     assert_refused(join(TABLE, "id,label\n7,a\n"), &["labels: ", "no row for the diagram(s) \"007\""]);
     assert_refused(join(TABLE, "id,label\n7,a\n007,a\n8,b\n"), &["no diagram for its id(s) \"8\""]);
     assert_refused(join(TABLE, "8,a\n7,a\n007,b\n"), &["\"8\""]);
-    assert_refused(join(TABLE, "id,label\n7,a\n007,a\n7,b\n"), &["\"7\" has two rows"]);
-    assert_refused(join(TABLE, "id,label\n7,a\n007,\n"), &["label of \"007\" is missing"]);
+    assert_refused(join(TABLE, "id,label\n7,a\n007,a\n7,b\n"), &["\"7\": it has two labels"]);
+    assert_refused(join(TABLE, "id,label\n7,a\n007,\n"), &["\"007\" has no label"]);
 }
 
 #[test]

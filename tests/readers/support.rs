@@ -69,3 +69,9 @@ pub fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
     }
     zip.finish().unwrap().into_inner()
 }
+
+/// Reads a folder of `files`.
+pub fn read_all(reader: &Reader, files: &[(impl AsRef<str>, impl AsRef<[u8]>)]) -> ppe::Result<Reading> {
+    let files: Vec<_> = files.iter().map(|(name, bytes)| (name.as_ref(), bytes)).collect();
+    reader.read(&[folder(&files).path()])
+}

@@ -106,12 +106,7 @@ fn what_is_ambiguous_is_refused_and_an_option_settles_it() {
             columns("birth,death,dim"),
             (0, 0.0, 5.0),
         ),
-        (
-            b",0,1\na,0.5,1\na,0,2\nb,0,3\n",
-            "--columns id,birth,death",
-            columns("id,birth,death"),
-            (0, 0.5, 1.0),
-        ),
+        (b",0,1\na,0.5,1\na,0,2\nb,0,3\n", "--columns id=", columns("id="), (0, 0.5, 1.0)),
         (b"birth,death,birth.1,death.1\n0,1,2,3\n", "_=birth.1", columns("_=birth.1"), (0, 0.0, 1.0)),
         (b"# dim 0\n0 1.5\n# dim 1\n1 2.5\n", "--columns birth,death", columns("birth,death"), (0, 0.0, 1.5)),
         (b"0 1 2\n1 2 2\n", "--columns birth,death,dim", columns("birth,death,dim"), (2, 0.0, 1.0)),
@@ -137,7 +132,8 @@ fn what_is_ambiguous_is_refused_and_an_option_settles_it() {
         assert_refused(read(file), &[advice]);
         assert_eq!(first(reader, file), point);
     }
-    assert_noted(&read("0 1.5\n0 -1\n").unwrap(), "--essential -1");
+    assert_refused(read("0 1.5\n0 -1\n"), &["--essential -1", "--essential inf"]);
+    assert_eq!(first(Reader::new().essential(INF), b"0 -1\n"), (0, 0.0, -1.0));
     assert_eq!(first(Reader::new().essential(-1.0), b"0 -1\n"), (0, 0.0, INF));
 }
 
@@ -156,7 +152,7 @@ fn faults_are_named_with_their_line() {
         ("0 0 1.5\n0 1.5\n", &["line 2", "missing"]),
         ("0.5 oops\n0 1.5\n", &["line 1", "\"oops\""]),
         ("birth;death\n0,5;1.500\n", &["both commas"]),
-        ("id,label,birth,death\nx,a,0,1\nx,b,0,1\n", &["line 3", "\"x\" has two labels"]),
+        ("id,label,birth,death\nx,a,0,1\nx,b,0,1\n", &["line 3", "\"x\": it has two labels"]),
         ("id,label,birth,death\nx,a,0,1\ny,NA,0,1\n", &["\"y\" has no label"]),
         ("who,label,birth,death\nx,a,0,1\ny,b,0,1\n", &["--columns id=NAME"]),
         ("x,y\n0.5,1\n", &["point cloud"]),

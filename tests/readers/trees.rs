@@ -23,19 +23,24 @@ fn lists_under_keys_are_classes_or_filtrations_and_never_merged() {
         (vec!["ring", "ring", "line"], [0, 1, 2, 3].as_slice())
     );
     let alike = format!(r#"{{"a": [{one}, {one}], "b": [{two}, {two}]}}"#);
-    assert_eq!(read(&alike).unwrap().diagrams.channel_names().unwrap(), ["a H0", "b H1"]);
+    assert_refused(read(&alike), &["--parts diagrams", "--parts channels"]);
+    assert_eq!(
+        read_with(&Reader::new().parts(Parts::Channels), &alike).unwrap().diagrams.channel_names().unwrap(),
+        ["a H0", "b H1"]
+    );
     let classes = read_with(&Reader::new().parts(Parts::Diagrams), &alike).unwrap().diagrams;
     assert_eq!(values(classes.labels()), ["a", "a", "b", "b"]);
     assert_refused(read(format!("[[{one}, {two}], [{one}]]")), &["list of 2 diagrams"]);
 }
 
 #[test]
-fn an_object_of_labels_joins_by_key_and_a_cloud_beside_dimensions_is_left_out() {
+fn an_object_of_labels_joins_by_key_and_a_cloud_beside_dimensions_must_be_dismissed() {
     let file = r#"{"diagrams": {"a": {"H1": [[1, 2]], "cloud": [[5, 6]]}, "b": []}, "labels": {"b": "y", "a": "x"}}"#;
-    let reading = read(file).unwrap();
+    assert_refused(read(file), &["--columns _=cloud", "--parts channels"]);
+    let reading = read_with(&columns("_=cloud"), file).unwrap();
     assert_eq!(points(&reading.diagrams), [vec![(1, 1.0, 2.0)], vec![]]);
     assert_eq!(values(reading.diagrams.labels()), ["x", "y"]);
-    assert_noted(&reading, "left out \"cloud\"");
+    assert_noted(&read(r#"{"dgm": [[1, 2]], "cloud": [[5, 6]]}"#).unwrap(), "left out \"cloud\"");
 }
 
 #[test]

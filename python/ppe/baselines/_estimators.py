@@ -35,7 +35,7 @@ _PARAMETERS = """
     **settings
         Any of `METHODS[method].defaults`: see docs/methods.md. `set_params` takes them too.
 
-    X is as for `PPEClassifier`.
+    X, `columns` and `parts` are as for `PPEClassifier`.
 """
 
 
@@ -49,10 +49,12 @@ class _Baseline(DiagramEstimator):
         random_state: int | np.random.RandomState | None = 0,
         device: str = "auto",
         threads: int | None = None,
+        columns: str | None = None,
+        parts: str | None = None,
         **settings: Any,
     ) -> None:
         self.method, self.random_state, self.device, self.threads = method, random_state, device, threads
-        self._settings = settings
+        self.columns, self.parts, self._settings = columns, parts, settings
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The parameters, with the method's settings that were given."""
@@ -113,9 +115,10 @@ class _Baseline(DiagramEstimator):
 
     def _outputs(self, X: Any) -> Floats:
         check_is_fitted(self)
+        data = Diagrams(self._read(X))
         if self._needs_channels:
-            refuse_bare_arrays(X)
-        points = self._points(Diagrams(X))
+            refuse_bare_arrays(data)
+        points = self._points(data)
         return self._learner.predict(points, np.arange(points.count))
 
 

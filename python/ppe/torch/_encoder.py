@@ -112,7 +112,7 @@ class Encoder(nn.Module):
 
     def _input(self, X: Any, covariates: Numbers | None) -> Any:
         if len({name.removesuffix(" (essential)") for name in self.channels}) > 1:
-            refuse_bare_arrays(X)
+            X = refuse_bare_arrays(X)
         columns: dict[str, Any] = {}
         if covariates is not None:
             columns["covariates"] = _columns.table("covariates", covariates, self._about["covariates"])

@@ -2,16 +2,146 @@
 
 use std::borrow::Cow;
 
-use unicode_normalization::{UnicodeNormalization, is_nfc};
+use foldhash::fast::RandomState;
+use unicode_normalization::UnicodeNormalization;
 
-use super::columns::plain;
-use crate::{Error, Result, spreadsheet};
+use crate::{Error, Result, flag, message, spreadsheet};
 
-/// A cell for an error message: in quotes, and cut if it is long.
-pub(super) fn quoted(cell: &[u8]) -> String {
+pub(super) type OrderedSet<T> = indexmap::IndexSet<T, RandomState>;
+pub(super) type OrderedMap<K, V> = indexmap::IndexMap<K, V, RandomState>;
+
+/// JSON's `null`: a NaN that no program writes.
+pub(super) const NULL: f64 = f64::from_bits(0x7ff8_0000_6e75_6c6c);
+
+#[derive(Clone, Copy)]
+pub(super) enum Cell<'a> {
+    /// From a text file, where quotes and words such as NA have a meaning.
+    Raw(&'a [u8]),
+    /// A string of JSON, NumPy or Python.
+    Text(&'a str),
+    Number(f64),
+}
+
+impl<'a> Cell<'a> {
+    /// Equal for equal cells of one column.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Raw(bytes) => bytes,
+            Self::Text(text) => text.as_bytes(),
+            Self::Number(number) => bytemuck::bytes_of(number),
+        }
+    }
+
+    /// An id or a name. `None` if the cell is empty.
+    pub fn text(self) -> Result<Option<Cow<'a, str>>> {
+        let cell = match self {
+            Self::Number(number) if number.is_nan() => return Ok(None),
+            Self::Number(number) if number.abs() >= 1e16 => return Ok(Some(format!("{number:e}").into())),
+            // Adding zero turns -0 into 0, which is the same class.
+            Self::Number(number) => return Ok(Some((number + 0.0).to_string().into())),
+            Self::Text(text) => return Ok(Some(tidy(text)).filter(|text| !text.is_empty())),
+            Self::Raw(bytes) => str::from_utf8(bytes).map_err(|_| not_utf8(bytes))?.trim(),
+        };
+        if let Some(rest) = cell.strip_prefix('\'')
+            && let Some(exact) = rest.strip_suffix('\'').or(spreadsheet::is_formula(rest).then_some(rest))
+        {
+            return Ok(Some(exact.into()));
+        }
+        // `np.savetxt` writes the class 1 as 1.000000000000000000e+00.
+        let is_savetxt =
+            cell.len() >= 24 && cell.contains('e') && cell.trim_start_matches('-').find('.') == Some(1);
+        is_savetxt.then(|| cell.parse().ok()).flatten().map_or(Self::Text(cell), Self::Number).text()
+    }
+
+    /// A label, group or split. `None` also for the words that R and pandas write for no value.
+    pub fn category(self) -> Result<Option<Cow<'a, str>>> {
+        match (self, self.bytes().trim_ascii()) {
+            (Self::Raw(_), b"NA" | b"nan" | b"<NA>" | b"#N/A" | b"N/A") | (_, b"NaN") => Ok(None),
+            _ => self.text(),
+        }
+    }
+
+    /// Whether single quotes keep the text as it is.
+    pub fn is_exact(self) -> bool {
+        matches!(self, Self::Raw(bytes) if matches!(bytes.trim_ascii(), [b'\'', .., b'\'']))
+    }
+
+    pub fn is_null(self) -> bool {
+        matches!(self, Self::Number(number) if number.to_bits() == NULL.to_bits())
+    }
+
+    pub fn number(self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(number),
+            _ => number(str::from_utf8(self.bytes()).ok()?),
+        }
+    }
+
+    /// A homology dimension: `1`, `1.0`, `H1` or `dim 1`.
+    #[inline]
+    pub fn dimension(self) -> Option<u16> {
+        if let Self::Raw(&[digit @ b'0'..=b'9']) = self {
+            return Some((digit - b'0').into());
+        }
+        match self.number() {
+            Some(value) => Some(value as u16).filter(|&dim| f64::from(dim) == value),
+            None => dimension_suffix(str::from_utf8(self.bytes()).ok()?.trim())
+                .and_then(|(rest, dim)| rest.is_empty().then_some(dim)),
+        }
+    }
+
+    pub fn quoted(self) -> String {
+        if let Self::Number(number) = self { number.to_string() } else { quoted(self.bytes()) }
+    }
+}
+
+/// Text for a message: in quotes, and cut if it is long.
+pub(super) fn quoted(text: impl AsRef<[u8]>) -> String {
     const SHOWN: usize = 60;
-    let text = String::from_utf8_lossy(&cell[..cell.len().min(SHOWN)]);
-    format!("{text:?}{}", if cell.len() > SHOWN { "..." } else { "" })
+    let text = text.as_ref();
+    let shown = String::from_utf8_lossy(&text[..text.len().min(SHOWN)]);
+    format!("{shown:?}{}", if text.len() > SHOWN { "..." } else { "" })
+}
+
+/// The first few of `names`, quoted.
+pub(super) fn listing(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 8;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(|name| quoted(name.as_ref())).collect();
+    let more = if names.len() > SHOWN { format!(" and {} more", names.len() - SHOWN) } else { String::new() };
+    shown.join(", ") + &more
+}
+
+/// A name without its case, its punctuation and a unit in brackets.
+pub(super) fn plain(name: &str) -> String {
+    let name = name.split(['(', '[']).find(|part| !part.trim().is_empty()).unwrap_or_default();
+    name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Text that looks the same is the same: any space is a plain one, and accents are composed.
+pub(super) fn tidy(text: &str) -> Cow<'_, str> {
+    if text.is_ascii() {
+        return text.trim().into();
+    }
+    let visible = text.nfc().filter(|letter| !['\u{200b}', '\u{2060}', '\u{feff}'].contains(letter));
+    let spaced: String = visible.map(|letter| if letter.is_whitespace() { ' ' } else { letter }).collect();
+    spaced.trim().to_owned().into()
+}
+
+pub(super) fn not_utf8(text: &[u8]) -> Error {
+    let option = flag("encoding").with("windows-1252");
+    Error::input(format!("{} is not UTF-8 text", quoted(text)))
+        .help(message!("name the file's encoding, as in {}, or save it as UTF-8", option))
+}
+
+/// Splits a name such as `rips_H1` or `dim1` into what comes before the dimension, and the dimension.
+pub(super) fn dimension_suffix(name: &str) -> Option<(&str, u16)> {
+    const GAPS: [char; 5] = ['_', '-', '.', ' ', '/'];
+    let before = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
+    let dim = name[before.len()..].parse().ok()?;
+    let before = before.trim_end_matches(GAPS);
+    let (rest, word) = before.rsplit_once(GAPS).unwrap_or(("", before));
+    ["h", "dim", "dimension", "degree"].contains(&plain(word).as_str()).then_some((rest, dim))
 }
 
 /// A number with a decimal point or comma. A cell that says "no value" is NaN.
@@ -39,142 +169,63 @@ pub(super) fn is_number(cell: &str) -> bool {
 /// Reads a table's numbers, and checks that no point or comma in them could separate thousands.
 #[derive(Default)]
 pub(super) struct Numbers {
-    point: Mark,
-    comma: Mark,
-    expects_commas: bool,
+    point: DecimalMark,
+    comma: DecimalMark,
+    /// Whether there is a number such as 950, with no mark.
+    has_hundreds: bool,
 }
 
 #[derive(Default)]
-struct Mark {
+struct DecimalMark {
     example: Option<String>,
     /// Whether it stood somewhere that a separator of thousands cannot.
-    is_decimal: bool,
+    is_certain: bool,
 }
 
-impl Mark {
+impl DecimalMark {
     fn see(&mut self, mark: u8, cell: &[u8]) {
         let digits = cell.strip_prefix(b"-").unwrap_or(cell);
         if let Some(whole) = digits.iter().position(|&byte| byte == mark) {
-            self.is_decimal |= !(1..=3).contains(&whole) || digits[0] == b'0' || digits.len() != whole + 4;
+            self.is_certain |= !(1..=3).contains(&whole) || digits[0] == b'0' || digits.len() != whole + 4;
             self.example.get_or_insert_with(|| String::from_utf8_lossy(cell).into_owned());
         }
     }
 }
 
 impl Numbers {
-    pub fn new(expects_commas: bool) -> Self {
-        Self { expects_commas, ..Self::default() }
-    }
-
     #[inline]
-    pub fn read(&mut self, cell: &[u8]) -> Option<f64> {
-        let cell = cell.trim_ascii();
-        if !self.point.is_decimal {
-            self.point.see(b'.', cell);
+    pub fn read(&mut self, cell: Cell) -> Option<f64> {
+        let Cell::Raw(text) = cell else { return cell.number() };
+        let text = text.trim_ascii();
+        if !self.point.is_certain {
+            self.point.see(b'.', text);
+            self.has_hundreds |= text.len() == 3 && text.iter().all(u8::is_ascii_digit);
         }
-        fast_float2::parse(cell).ok().or_else(|| {
-            self.comma.see(b',', cell);
-            number(str::from_utf8(cell).ok()?)
+        fast_float2::parse(text).ok().or_else(|| {
+            self.comma.see(b',', text);
+            cell.number()
         })
     }
 
-    /// Whether there were decimal commas.
-    pub fn finish(&self) -> Result<bool> {
-        match (&self.comma.example, &self.point.example) {
-            (Some(comma), Some(point)) if !(self.comma.is_decimal && self.point.is_decimal) => {
-                Err(Error::input(format!("its numbers have both commas ({comma}) and points ({point}), so one may separate thousands"))
-                    .help("use one decimal mark, and no separator of thousands"))
+    /// `mark` is the user's decimal mark. Semicolons go with decimal commas.
+    pub fn check(&self, mark: Option<u8>, has_semicolons: bool) -> Result<()> {
+        let expected = mark.or(has_semicolons.then_some(b','));
+        let (number, option) = match (&self.comma.example, &self.point.example) {
+            (Some(comma), Some(point)) if !(self.comma.is_certain && self.point.is_certain) => {
+                return Err(Error::input(format!("its numbers have both commas ({comma}) and points ({point}), so one may separate thousands"))
+                    .help("use one decimal mark, and no separator of thousands"));
             }
-            (Some(comma), None) if !(self.comma.is_decimal || self.expects_commas) => {
-                Err(Error::input(format!("the comma in {comma} could be a decimal mark or separate thousands"))
-                    .help("pass --decimal-comma, or save the file without separators of thousands"))
+            (Some(comma), None) if !self.comma.is_certain && expected != Some(b',') => {
+                (comma, "decimal-comma")
             }
-            (comma, _) => Ok(comma.is_some()),
-        }
+            (None, Some(point))
+                if !self.point.is_certain && expected.map_or(self.has_hundreds, |mark| mark == b',') =>
+            {
+                (point, "decimal-point")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::input(format!("the mark in {number} could be a decimal mark or separate thousands"))
+            .help(message!("pass {}, or save the file without separators of thousands", flag(option))))
     }
-}
-
-/// A whole number that can be a channel.
-pub(super) fn whole_dimension(value: f64) -> Option<u16> {
-    Some(value as u16).filter(|&dim| f64::from(dim) == value)
-}
-
-/// A homology dimension: `1`, `1.0`, `H1` or `dim 1`.
-#[inline]
-pub(super) fn dimension(cell: &[u8]) -> Option<u16> {
-    if let &[digit @ b'0'..=b'9'] = cell {
-        return Some((digit - b'0').into());
-    }
-    let cell = str::from_utf8(cell).ok()?;
-    match number(cell) {
-        Some(value) => whole_dimension(value),
-        None => dimension_suffix(cell.trim()).filter(|(rest, _)| rest.is_empty()).map(|(_, dim)| dim),
-    }
-}
-
-/// Splits a name such as `rips_H1` or `dim1` into what comes before the dimension, and the dimension.
-pub(super) fn dimension_suffix(name: &str) -> Option<(&str, u16)> {
-    const GAPS: [char; 5] = ['_', '-', '.', ' ', '/'];
-    let before = name.trim_end_matches(|letter: char| letter.is_ascii_digit());
-    let dim = name[before.len()..].parse().ok()?;
-    let before = before.trim_end_matches(GAPS);
-    let (rest, word) = before.rsplit_once(GAPS).unwrap_or(("", before));
-    ["h", "dim", "dimension", "degree"].contains(&plain(word).as_str()).then_some((rest, dim))
-}
-
-pub(super) fn not_utf8(text: &[u8]) -> Error {
-    Error::input(format!("{} is not UTF-8 text", quoted(text)))
-        .help("name the file's encoding, as in --encoding windows-1252, or save it as UTF-8")
-}
-
-/// Without spaces around it, and with accents composed: macOS writes them apart from their letters.
-pub(super) fn tidy(text: &str) -> Cow<'_, str> {
-    let text = text.trim();
-    if text.is_ascii() || is_nfc(text) { text.into() } else { text.nfc().collect() }
-}
-
-/// Whether the cell is in single quotes, which keep its text as it is.
-pub(super) fn is_exact(cell: &[u8]) -> bool {
-    matches!(cell.trim_ascii(), [b'\'', .., b'\''])
-}
-
-/// An id, a label or a name. `None` if the cell is empty.
-pub(super) fn text(cell: &[u8]) -> Result<Option<Cow<'_, str>>> {
-    let cell = str::from_utf8(cell).map_err(|_| not_utf8(cell))?.trim();
-    if let Some(exact) = cell.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')) {
-        return Ok(Some(exact.into()));
-    }
-    if let Some(guarded) = cell.strip_prefix('\'').filter(|rest| spreadsheet::is_formula(rest)) {
-        return Ok(Some(guarded.into()));
-    }
-    // `np.savetxt` writes the class 1 as 1.000000000000000000e+00.
-    let is_savetxt = cell.len() >= 24
-        && cell
-            .split_once('e')
-            .is_some_and(|(digits, _)| digits.trim_start_matches('-').find('.') == Some(1));
-    Ok(match is_savetxt.then(|| cell.parse::<f64>()) {
-        Some(Ok(value)) => Some(value.to_string().into()),
-        _ => (!cell.is_empty()).then(|| tidy(cell)),
-    })
-}
-
-/// A label, group or split. `None` also for the words that R and pandas write for no value.
-pub(super) fn tag(cell: &[u8]) -> Result<Option<Cow<'_, str>>> {
-    match cell.trim_ascii() {
-        b"NA" | b"NaN" | b"nan" | b"<NA>" | b"#N/A" | b"N/A" => Ok(None),
-        _ => text(cell),
-    }
-}
-
-/// A CSV cell from which [`text`] and [`tag`] give back exactly `value`.
-pub(super) fn exact(value: &str) -> Cow<'_, str> {
-    let guarded = spreadsheet::guarded(value);
-    match tag(guarded.as_bytes()) {
-        Ok(Some(read)) if read == value => spreadsheet::cell(value),
-        _ => in_single_quotes(value),
-    }
-}
-
-pub(super) fn in_single_quotes(value: &str) -> Cow<'_, str> {
-    spreadsheet::cell(&format!("'{value}'")).into_owned().into()
 }

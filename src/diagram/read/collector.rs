@@ -2,21 +2,35 @@
 
 use std::iter::repeat_n;
 
-use foldhash::fast::RandomState;
-
-use super::columns::{Role, Tag};
-use super::variables::Gathered;
-use super::{Reader, Reading, case};
+use super::cell::{Cell, Numbers, OrderedSet};
+use super::columns::{Role, naming};
+use super::facts::Facts;
+use super::options::{Met, ReadLog, Reader};
 use crate::diagram::set::{check_diagram_count, check_point_count};
-use crate::{Diagrams, Error, Result};
-
-pub(super) type OrderedSet<T> = indexmap::IndexSet<T, RandomState>;
-pub(super) type OrderedMap<K, V> = indexmap::IndexMap<K, V, RandomState>;
+use crate::{Diagrams, Error, Result, flag, message};
 
 const LARGEST_INTEGERS: [f64; 4] = [i32::MAX as f64, u32::MAX as f64, i64::MAX as f64, u64::MAX as f64];
 
 /// A channel before all are known: a filtration's number, and a dimension.
 type ChannelKey = (Option<usize>, Option<u16>);
+
+/// Where some points go, as far as the structure around them says.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Destination<'a> {
+    /// `None` for a whole table, which may have an id column.
+    pub diagram: Option<usize>,
+    pub filtration: Option<&'a str>,
+    pub dim: Option<u16>,
+}
+
+/// Diagrams whose facts are not yet attached, since other files may add to them.
+pub(super) struct Draft {
+    pub diagrams: Diagrams,
+    pub facts: Facts,
+    pub log: ReadLog,
+    /// Whether any point came with its dimension or its channel's name.
+    pub has_channels: bool,
+}
 
 #[derive(Default)]
 pub(super) struct Collector {
@@ -29,251 +43,218 @@ pub(super) struct Collector {
     owners: Vec<u32>,
     latest_owner: usize,
     sizes: Vec<u32>,
-    ids: OrderedSet<String>,
-    /// The diagram after the one that was last found by its id.
-    next: usize,
-    tags: [Tags; 3],
     filtrations: OrderedSet<String>,
     channel_keys: OrderedSet<ChannelKey>,
-    respelled: Option<f64>,
-    pub variables: Gathered,
+    /// The channels of arrays that hold no points.
+    empty_keys: OrderedSet<ChannelKey>,
+    dies_at_minus_one: bool,
+    pub ids: OrderedSet<String>,
+    pub facts: Facts,
     pub channel_names: Vec<Option<String>>,
     pub origin: Option<String>,
-    /// Whether labels, groups and splits keep their letter case.
-    pub exact_tags: bool,
-    pub padding: usize,
-    pub notes: OrderedSet<String>,
-    /// The roles of unnamed columns, if they were told from their values.
-    pub guessed: Option<Vec<Role>>,
-}
-
-#[derive(Default)]
-struct Tags {
-    values: OrderedSet<String>,
-    of_diagram: Vec<Option<u32>>,
+    pub log: ReadLog,
 }
 
 impl Collector {
     pub fn new(reader: &Reader) -> Self {
-        Self { essential: reader.essential, ..Self::default() }
-    }
-
-    pub fn note(&mut self, note: impl Into<String>) {
-        self.notes.insert(note.into());
+        let mut collector = Self { essential: reader.essential, ..Self::default() };
+        collector.log.is_quiet = reader.in_memory;
+        collector.log.meet(Met::Points);
+        collector
     }
 
     pub fn len(&self) -> usize {
         self.sizes.len()
     }
 
-    /// The diagram called `id`, which is added if it is new; with no id, always a new one.
-    pub fn diagram(&mut self, id: Option<&str>) -> Result<usize> {
-        // A table sorted by another column goes through its ids again and again in one order.
-        // Trying the next id first spares the hash table's cache misses.
-        let find = |id: &str| match self.ids.get_index(self.next) {
-            Some(next) if next == id => Some(self.next),
-            _ => self.ids.get_index_of(id),
-        };
-        if let Some(known) = id.and_then(find) {
-            self.next = known + 1;
-            return Ok(known);
-        }
-        if self.ids.len() != if id.is_some() { self.len() } else { 0 } {
-            return Err(Error::input("some diagrams have an id and some have none")
-                .help("give an id to all or to none"));
-        }
+    pub fn reserve(&mut self, points: usize) {
+        self.points.reserve(points);
+        self.channels.reserve(points);
+    }
+
+    pub fn new_diagram(&mut self) -> Result<usize> {
         check_diagram_count(self.len() + 1)?;
-        self.ids.extend(id.map(str::to_owned));
         self.sizes.push(0);
         Ok(self.len() - 1)
     }
 
-    /// Like [`Self::diagram`], where an id may come only once.
-    pub fn new_diagram(&mut self, id: Option<&str>) -> Result<usize> {
-        match id.filter(|&id| self.ids.contains(id)) {
-            Some(id) => {
-                Err(Error::input(format!("two diagrams have the id {id:?}")).help("give each its own id"))
-            }
-            None => self.diagram(id),
-        }
+    /// The diagram called `id`, which is added if it is new.
+    pub fn diagram(&mut self, id: &str) -> Result<usize> {
+        let add = |this: &mut Self| this.new_diagram().and_then(|new| this.name(new, id).map(|()| new));
+        self.ids.get_index_of(id).map_or_else(|| add(self), Ok)
     }
 
-    pub fn tag(&mut self, diagram: usize, tag: Tag, value: &str) -> Result<()> {
-        let tags = &mut self.tags[tag as usize];
-        if tags.of_diagram.len() <= diagram {
-            tags.of_diagram.resize(diagram + 1, None);
+    /// Gives a diagram its id, and takes away those of the diagrams after it.
+    pub fn name(&mut self, diagram: usize, id: &str) -> Result<()> {
+        self.ids.truncate(diagram);
+        if self.ids.len() < diagram {
+            return Err(some_lack_ids());
         }
-        let Some(known) = tags.of_diagram[diagram].map(|known| &tags.values[known as usize]) else {
-            let code = tags
-                .values
-                .get_index_of(value)
-                .unwrap_or_else(|| tags.values.insert_full(value.to_owned()).0);
-            tags.of_diagram[diagram] = Some(code as u32);
-            return Ok(());
-        };
-        if known == value || case::are_one(known, value) {
-            return Ok(());
+        if !self.ids.insert(id.to_owned()) {
+            return Err(Error::input(format!("two diagrams have the id {id:?}")).help("give each its own id"));
         }
-        let (role, both) = (Role::Tag(tag), format!("{known:?} and {value:?}"));
-        Err(match self.ids.get_index(diagram) {
-            Some(id) => Error::input(format!("diagram {id:?} has two {role}s, {both}")).help(format!(
-                "give each diagram one {role} and its own id; --columns _=NAME leaves a column out"
-            )),
-            None => Error::input(format!(
-                "there is no id column, so this is one diagram, but it has two {role}s, {both}"
-            ))
-            .help("name the column that tells the diagrams apart, as in --columns id=NAME"),
+        Ok(())
+    }
+
+    /// Gives a diagram its value of the fact at `place`.
+    pub fn fact(&mut self, place: usize, diagram: usize, cell: Cell, numbers: &mut Numbers) -> Result<()> {
+        self.facts.0[place].read(diagram, cell, numbers).map_err(|error| match self.ids.get_index(diagram) {
+            Some(id) => error.at(format_args!("diagram {id:?}")),
+            None => error.at(format_args!("diagram {diagram} (there are no ids)")),
         })
     }
 
-    /// What [`Self::point`] takes for a dimension of a named filtration. Either may be unknown.
+    /// Gives a diagram a word that a key or a path stands for.
+    pub fn word(&mut self, role: Role, name: &str, diagram: usize, word: &str) -> Result<()> {
+        let place = self.facts.place(role, name, "columns");
+        self.facts.0[place].set(diagram, Cell::Text(word))
+    }
+
+    fn key(&mut self, filtration: Option<&str>, dim: Option<u16>) -> ChannelKey {
+        let known = &mut self.filtrations;
+        (
+            filtration
+                .map(|name| known.get_index_of(name).unwrap_or_else(|| known.insert_full(name.into()).0)),
+            dim,
+        )
+    }
+
+    /// What [`Self::points`] takes for a dimension of a named filtration. Either may be unknown.
     #[inline]
     pub fn channel(&mut self, filtration: Option<&str>, dim: Option<u16>) -> Result<u16> {
-        let filtration = filtration.map(|name| {
-            self.filtrations
-                .get_index_of(name)
-                .unwrap_or_else(|| self.filtrations.insert_full(name.to_owned()).0)
-        });
-        u16::try_from(self.channel_keys.insert_full((filtration, dim)).0).map_err(|_| {
-            Error::input("there are more than 65536 channels")
-                .help("if a column does not name filtrations, leave it out with --columns _=NAME")
+        let key = self.key(filtration, dim);
+        u16::try_from(self.channel_keys.insert_full(key).0).map_err(|_| {
+            Error::input("there are more than 65536 channels").help(message!(
+                "if a column does not name filtrations, leave it out with {}",
+                naming("_=NAME")
+            ))
         })
+    }
+
+    /// A name that comes with no points is still known, so a model does not miss its channel.
+    pub fn empty_channel(&mut self, to: Destination) {
+        if to.filtration.is_some() || to.dim.is_some() {
+            let key = self.key(to.filtration, to.dim);
+            self.empty_keys.insert(key);
+        }
     }
 
     /// Adds a point whose death may be a stand-in for infinity.
     #[inline]
-    pub fn spelled_point(&mut self, diagram: usize, channel: u16, birth: f64, mut death: f64) -> Result<()> {
+    pub fn spelled_point(&mut self, diagram: usize, channel: u16, birth: f64, mut death: f64) -> Result<f64> {
         if self.essential.is_some_and(|mark| mark == death || (mark.is_nan() && death.is_nan())) {
             death = f64::INFINITY;
         } else if is_largest_of_a_type(death) {
-            self.respelled = Some(death);
+            self.log.note("a death that is the largest number of its type was read as infinite");
             death *= f64::INFINITY;
         }
         if !birth.is_finite() || death.is_nan() {
             return Err(bad_point(birth));
         }
-        self.point(diagram, channel, birth, death)
+        self.dies_at_minus_one |= death == -1.0;
+        self.points(diagram, channel, &[[birth, death]]).map(|()| death)
     }
 
-    #[inline]
-    pub fn point(&mut self, diagram: usize, channel: u16, birth: f64, death: f64) -> Result<()> {
-        self.assign(diagram, 1)?;
-        self.points.push([birth, death]);
-        self.channels.push(channel);
-        Ok(())
-    }
-
-    /// Gives the next `count` points to `diagram`.
-    #[inline]
-    fn assign(&mut self, diagram: usize, count: usize) -> Result<()> {
-        check_point_count(self.sizes[diagram] as usize + count)?;
-        if diagram < self.latest_owner && self.owners.is_empty() {
-            let owners = (0..).zip(&self.sizes).flat_map(|(owner, &size)| repeat_n(owner, size as usize));
-            self.owners = owners.collect();
-        }
-        if !self.owners.is_empty() {
-            self.owners.extend(repeat_n(diagram as u32, count));
-        }
-        self.sizes[diagram] += count as u32;
-        self.latest_owner = diagram;
-        Ok(())
-    }
-
-    /// Whether no point is padding, faulty or spelled, so that [`Self::points`] may take them as they are.
-    pub fn are_plain(&self, points: &[[f64; 2]], padded: bool) -> bool {
+    /// Whether no point is faulty or spelled, so that [`Self::points`] may take them as they are.
+    pub fn are_plain(&self, points: &[[f64; 2]]) -> bool {
         // Without a branch for each point, this is vectorised.
         let is_plain = |&[birth, death]: &[f64; 2]| {
-            birth.is_finite()
-                & ((death.abs() < LARGEST_INTEGERS[0]) | death.is_infinite())
-                & !(padded & (birth == death))
+            birth.is_finite() & (death != -1.0) & ((death.abs() < LARGEST_INTEGERS[0]) | death.is_infinite())
         };
         self.essential.is_none() && points.iter().fold(true, |all, point| all & is_plain(point))
     }
 
     /// Adds one or more points to one channel.
+    #[inline]
     pub fn points(&mut self, diagram: usize, channel: u16, points: &[[f64; 2]]) -> Result<()> {
-        self.assign(diagram, points.len())?;
+        if diagram < self.latest_owner && self.owners.is_empty() {
+            let owners = (0..).zip(&self.sizes).flat_map(|(owner, &size)| repeat_n(owner, size as usize));
+            self.owners = owners.collect();
+        }
+        if self.owners.is_empty() {
+            check_point_count(self.sizes[diagram] as usize + points.len())?;
+            self.sizes[diagram] += points.len() as u32;
+            self.latest_owner = diagram;
+        } else {
+            self.owners.extend(repeat_n(diagram as u32, points.len()));
+        }
         self.points.extend_from_slice(points);
-        self.channels.resize(self.points.len(), channel);
+        self.channels.extend(repeat_n(channel, points.len()));
         Ok(())
     }
 
-    pub fn finish(mut self) -> Result<Reading> {
-        let has_dimensions = self.channel_keys.iter().any(|key| key.1.is_some());
-        if !has_dimensions && self.filtrations.is_empty() && !self.points.is_empty() {
-            self.note("no homology dimension is given, so all points are in channel 0");
+    pub fn finish(mut self) -> Result<Draft> {
+        if !self.ids.is_empty() && self.ids.len() < self.len() {
+            return Err(some_lack_ids());
         }
-        if let Some(death) = self.respelled {
-            self.note(format!(
-                "the death {death:e} is the largest number of its type, and was read as infinite"
-            ));
+        let may_be_essential = |&[birth, death]: &[f64; 2]| birth >= 0.0 && (death >= birth || death == -1.0);
+        if self.dies_at_minus_one && self.essential.is_none() && self.points.iter().all(may_be_essential) {
+            let [never, real] = ["-1", "inf"].map(|death| flag("essential").with(death));
+            return Err(Error::input("the only points under the diagonal die at -1, which may mean never")
+                .help(message!("pass {} if it does, or {} to keep them as they are", never, real)));
         }
-        let names = self.number_channels();
-        let ends = self.sizes.iter().scan(0, |end, &size| {
-            *end += size as usize;
-            Some(*end)
-        });
-        let offsets: Vec<_> = [0].into_iter().chain(ends).collect();
+        let has_channels = self.channel_keys.iter().chain(&self.empty_keys).any(|key| *key != (None, None));
+        let names = self.number_channels()?;
+        if !self.owners.is_empty() {
+            self.sizes.fill(0);
+            self.owners.iter().for_each(|&owner| self.sizes[owner as usize] += 1);
+            check_point_count(self.sizes.iter().max().map_or(0, |&size| size as usize))?;
+        }
+        let mut offsets = Vec::with_capacity(self.len() + 1);
+        offsets.push(0);
+        self.sizes.iter().for_each(|&size| offsets.push(offsets[offsets.len() - 1] + size as usize));
         if !self.owners.is_empty() {
             self.points = by_owner(self.points, &self.owners, &offsets);
             self.channels = by_owner(self.channels, &self.owners, &offsets);
         }
-        drop(self.owners);
-        let mut diagrams = Diagrams::from_packed(self.points, self.channels, offsets)?;
+        // Each point was checked as it came.
+        let mut diagrams = Diagrams::new().with_points(self.points, self.channels, offsets);
         if !self.ids.is_empty() {
             diagrams = diagrams.with_owned_ids(self.ids.into_iter().collect())?;
         }
-        for (tag, tags) in Tag::ALL.into_iter().zip(&self.tags).filter(|(_, tags)| !tags.values.is_empty()) {
-            let value = |row: usize| Some(tags.values[(*tags.of_diagram.get(row)?)? as usize].as_str());
-            if let Some(row) = (0..diagrams.len()).find(|&row| value(row).is_none()) {
-                let role = Role::Tag(tag);
-                return Err(Error::input(format!(
-                    "diagram {:?} has no {role}, but others have",
-                    diagrams.id(row)
-                ))
-                .help(format!("give it a {role}, or leave the column out with --columns _=NAME")));
-            }
-            let rows = 0..diagrams.len();
-            diagrams = tag.attach(diagrams, rows.filter_map(value))?;
-        }
-        diagrams = self.variables.attach(diagrams)?;
-        if let Some(names) = names {
+        if !names.is_empty() {
             diagrams = diagrams.with_channel_names(names)?;
         }
-        if let Some(origin) = self.origin {
-            diagrams = diagrams.with_origin(origin);
-        }
-        let (diagrams, on_case) = case::unify(diagrams, if self.exact_tags { &[] } else { &Tag::ALL })?;
-        let notes = self.notes.into_iter().chain(on_case).collect();
-        Ok(Reading { diagrams, notes, padding: self.padding, has_dimensions, guessed: self.guessed })
+        diagrams = self.origin.into_iter().fold(diagrams, Diagrams::with_origin);
+        Ok(Draft { diagrams, facts: self.facts, log: self.log, has_channels })
     }
 
     /// Dimension k is channel k. Named filtrations are sorted, so the order of rows does not matter.
-    fn number_channels(&mut self) -> Option<Vec<String>> {
+    fn number_channels(&mut self) -> Result<Vec<String>> {
         let (numbers, names): (Vec<u16>, _) = if self.filtrations.is_empty() {
             let named = self.channel_names.iter().enumerate();
             let names = named.map(|(number, name)| name.clone().unwrap_or_else(|| number.to_string()));
-            let numbers = self.channel_keys.iter().map(|key| key.1.unwrap_or(0)).collect();
-            (numbers, Some(names.collect::<Vec<_>>()).filter(|names| !names.is_empty()))
+            (self.channel_keys.iter().map(|key| key.1.unwrap_or(0)).collect(), names.collect())
         } else {
-            let keys =
-                self.channel_keys.iter().map(|&(name, dim)| (name.map(|name| &self.filtrations[name]), dim));
-            let keys: Vec<_> = keys.collect();
-            let mut sorted = keys.clone();
+            let all = || self.channel_keys.union(&self.empty_keys);
+            // GUDHI's empty list is no channel beside the dimensions of its filtration.
+            let is_real = |key: &&ChannelKey| {
+                key.1.is_some()
+                    || self.channel_keys.contains(*key)
+                    || all().all(|own| own.0 != key.0 || own == *key)
+            };
+            let named = |&(name, dim): &ChannelKey| (name.map(|name| &self.filtrations[name]), dim);
+            let mut sorted: Vec<_> = all().filter(is_real).map(named).collect();
             sorted.sort_unstable();
+            u16::try_from(sorted.len() - 1)
+                .map_err(|_| Error::input("there are more than 65536 channels"))?;
             let names = sorted.iter().map(|key| match key {
                 (Some(name), Some(dim)) => format!("{name} H{dim}"),
                 (Some(name), None) => name.to_string(),
                 (None, dim) => format!("H{}", dim.unwrap_or(0)),
             });
-            let numbers = keys.iter().map(|key| sorted.partition_point(|other| other < key) as u16);
-            (numbers.collect(), Some(names.collect()))
+            let number = |key| sorted.partition_point(|other| *other < named(key)) as u16;
+            (self.channel_keys.iter().map(number).collect(), names.collect())
         };
         if numbers.iter().enumerate().any(|(index, &number)| index != usize::from(number)) {
             self.channels.iter_mut().for_each(|channel| *channel = numbers[usize::from(*channel)]);
         }
-        names
+        Ok(names)
     }
+}
+
+fn some_lack_ids() -> Error {
+    Error::input("some diagrams have an id and some have none").help("give an id to all or to none")
 }
 
 /// Programs without an infinity write the largest f64, f32 or integer, often cut to six digits.
@@ -289,12 +270,15 @@ fn is_largest_of_a_type(death: f64) -> bool {
 #[cold]
 fn bad_point(birth: f64) -> Error {
     if birth.is_finite() {
+        let option = flag("essential").with("nan");
         return Error::input("the death is missing (empty or NaN)")
-            .help("fill it in or remove the point; if such points never die, pass --essential nan");
+            .help(message!("fill it in or remove the point; if such points never die, pass {}", option));
     }
     let found = if birth.is_nan() { "missing (empty or NaN)".into() } else { birth.to_string() };
-    Error::input(format!("the birth is {found}"))
-        .help("give the point a finite birth or remove it; if this column is not the births, name the columns with --columns")
+    Error::input(format!("the birth is {found}")).help(message!(
+        "give the point a finite birth or remove it; if this column is not the births, pass {}",
+        flag("columns")
+    ))
 }
 
 /// A stable counting sort.

@@ -1,119 +1,78 @@
-//! One file of any format, told by its contents.
+//! The diagrams of one file.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use flate2::read::MultiGzDecoder;
-use tempfile::NamedTempFile;
+use super::collector::{Collector, Draft};
+use super::contents::{self, Contents};
+use super::facts::Facts;
+use super::guess::DIM_FIRST;
+use super::node::{Floats, Node};
+use super::options::Reader;
+use super::{nested, ripser, text};
+use crate::{Error, Result};
 
-use super::collector::Collector;
-use super::columns::Role;
-use super::node::Node;
-use super::rows::{TextFile, unreadable};
-use super::{Reader, Reading, cloud, foreign, json, nested, numpy, ripser, text};
-use crate::diagram::archive::{Archive, MAX_UNPACKED_BYTES};
-use crate::{Diagrams, Error, Result};
-
-/// What a file holds, opened far enough to tell.
-pub(super) enum Contents<'a> {
-    Native(Box<Diagrams>),
-    Tree(&'static str, Node),
-    Text(TextFile<'a>),
-}
-
-/// `usual` settles the meaning of unnamed columns that could be read in two ways.
-pub(super) fn read(path: &Path, reader: &Reader, usual: Option<&[Role]>) -> Result<Reading> {
-    const GUDHI: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
-    let usual = usual.or(path.extension().filter(|end| end.eq_ignore_ascii_case("pers")).map(|_| &GUDHI[..]));
-    open(path, reader, |contents| {
-        if reader.clouds {
-            return cloud::read(contents, reader);
-        }
+pub(super) fn read(path: &Path, reader: &Reader) -> Result<Draft> {
+    if reader.usual.is_none() && contents::ending(path) == "pers" {
+        return read(path, &Reader { usual: Some(DIM_FIRST.into()), ..reader.clone() });
+    }
+    contents::open(path, reader, |contents, log| {
         let mut into = Collector::new(reader);
         match contents {
-            Contents::Native(diagrams) => return Ok(Reading::from(*diagrams)),
-            Contents::Tree(format, root) => {
-                into.note(format);
-                nested::read(&root, reader, usual, &mut into)?;
+            Contents::Native(_) if reader.columns.of_clouds => {
+                return Err(Error::input("it is ppe's own data file, which needs no further step")
+                    .help("give it to `ppe train` or `ppe inspect`"));
             }
+            Contents::Native(diagrams) => {
+                return Ok(Draft { diagrams: *diagrams, facts: Facts::default(), log, has_channels: true });
+            }
+            _ => into.log.add(&log),
+        }
+        into.log.notes = log.notes;
+        match contents {
             Contents::Text(file) if ripser::is_output(&file.head) => ripser::read(&file, &mut into)?,
-            Contents::Text(file) => text::read(&file, reader, usual, &mut into)?,
+            Contents::Text(file) => text::read(&file, reader, &mut into)?,
+            Contents::Tree(root) if reader.columns.of_clouds => {
+                nested::read(&unpacked(root)?, reader, &mut into)?
+            }
+            Contents::Tree(root) => nested::read(&root, reader, &mut into)?,
+            Contents::Native(_) => {}
         }
         into.finish()
     })
 }
 
-/// Hands the contents of `path` to `take`. Every error names the file.
-pub(super) fn open<T>(path: &Path, reader: &Reader, take: impl FnOnce(Contents) -> Result<T>) -> Result<T> {
-    let copy = plain_copy(path).map_err(|cause| Error::io("read", path, cause))?;
-    let source = copy.as_ref().map_or(path, NamedTempFile::path);
-    let at = |error: Error| error.at(path.display());
-    let mut start = Vec::new();
-    File::open(source)
-        .and_then(|file| file.take(8).read_to_end(&mut start))
-        .map_err(unreadable)
-        .map_err(at)?;
-
-    let contents = if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
-        zipped(Archive::open(source, "a .npz file", "copy or make the file again")?, path, reader)
-    } else if start.starts_with(b"\x93NUMPY") {
-        numpy::npy(source, reader).map(|root| Contents::Tree("a NumPy array", root))
-    } else {
-        foreign::check(path, &start).and_then(|()| textual(source, reader))
+/// Splits clouds that are packed end to end at their `offsets`, and gives `labels` the `class_names` that they count.
+fn unpacked(root: Node) -> Result<Node> {
+    let numbers = |key| {
+        root.get(key)?
+            .cells()?
+            .iter()
+            .map(|cell| cell.text().ok()??.parse().ok())
+            .collect::<Option<Vec<usize>>>()
     };
-    contents.and_then(take).map_err(at)
-}
-
-fn zipped(mut archive: Archive, path: &Path, reader: &Reader) -> Result<Contents<'static>> {
-    let members = archive.names();
-    // Clouds may be packed with offsets too, but have no channels.
-    let native_only = if reader.clouds { "channels.npy" } else { "offsets.npy" };
-    if members.iter().any(|name| name == native_only || name == "format_version.npy") {
-        return Diagrams::from_archive(archive).map(|diagrams| Contents::Native(diagrams.into()));
+    let mut changes = Vec::new();
+    if let (Some(points), Some(_)) = (root.get("points").and_then(Node::as_array), root.get("offsets")) {
+        let (values, rows, width) = (points.values(), points.rows, points.width);
+        let bounds = numbers("offsets")
+            .filter(|bounds| bounds.is_sorted() && (bounds.first(), bounds.last()) == (Some(&0), Some(&rows)))
+            .ok_or_else(|| {
+                Error::input(format!("`offsets` does not rise from 0 to the {rows} points"))
+                    .help("cloud i is points[offsets[i]:offsets[i + 1]]")
+            })?;
+        let cloud = |span: &[usize]| {
+            Node::rows(Floats::Owned(values[span[0] * width..span[1] * width].into()), width, false)
+        };
+        changes.push(("points", "offsets", Node::List(bounds.windows(2).map(cloud).collect())));
     }
-    if !members.iter().any(|name| name.ends_with(".npy")) {
-        return Err(foreign::archive(path, &members));
+    let named =
+        numbers("labels").zip(root.get("class_names").and_then(Node::cells)).and_then(|(codes, names)| {
+            codes.iter().map(|&code| Some(Node::Text(names.get(code)?.text().ok()??.into()))).collect()
+        });
+    changes.extend(named.map(|named| ("labels", "class_names", Node::List(named))));
+    let Node::Map(mut entries) = root else { return Ok(root) };
+    for (key, used, node) in changes {
+        entries.retain(|entry| ![key, used].contains(&&*entry.0));
+        entries.push((key.into(), node));
     }
-    numpy::npz(&mut archive, path, reader).map(|root| Contents::Tree("NumPy arrays", root))
-}
-
-fn textual<'a>(path: &'a Path, reader: &Reader) -> Result<Contents<'a>> {
-    let ends = |endings: &[&str]| {
-        path.extension().is_some_and(|end| endings.iter().any(|ending| end.eq_ignore_ascii_case(ending)))
-    };
-    let file = TextFile::open(path, reader.encoding)?;
-    if ends(&["npy", "npz"]) {
-        return Err(Error::input("it is not a NumPy file, or is cut short")
-            .help("copy or make it again; if it is text, give it another ending"));
-    }
-    // An empty table is an empty diagram, but empty JSON is a failed write.
-    if file.head.trim().is_empty() && ends(&["json"]) {
-        return Err(Error::input("the file is empty").help("copy or make it again"));
-    }
-    if file.head.contains('\0') {
-        return Err(foreign::binary());
-    }
-    if json::is_json(&file.head) && !ripser::is_output(&file.head) {
-        return json::parse(&file).map(|root| Contents::Tree("JSON", root));
-    }
-    Ok(Contents::Text(file))
-}
-
-/// The bytes of a pipe, or of gzip data, as a plain file: some formats take two passes.
-fn plain_copy(path: &Path) -> io::Result<Option<NamedTempFile>> {
-    let mut source = BufReader::new(File::open(path)?);
-    let source: Box<dyn Read> = match source.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(source)),
-        _ if path.is_file() => return Ok(None),
-        _ => Box::new(source),
-    };
-    let mut copy = NamedTempFile::new()?;
-    if io::copy(&mut source.take(MAX_UNPACKED_BYTES + 1), &mut copy)? > MAX_UNPACKED_BYTES {
-        return Err(io::Error::other(format!(
-            "it unpacks to more than the limit of {} GiB",
-            MAX_UNPACKED_BYTES >> 30
-        )));
-    }
-    Ok(Some(copy))
+    Ok(Node::Map(entries))
 }

@@ -2,14 +2,19 @@
 
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::{Error, Result, flag, message};
 
 const SAVE_AS_TEXT: &str = "open it with the program that wrote it, and save a CSV, .npz or JSON file";
+const R_DATA: &str = "load it in R, and save each diagram with write.csv(x$diagram, FILE)";
+const DIPHA: &str = "convert it: np.savetxt(OUT, np.fromfile(FILE, \"<i8,<f8,<f8\", offset=24).tolist(), header=\"dim birth death\")";
 const UNPACK: &str = "unpack it first";
 
 /// A file's first bytes, what it is, and the way out.
-const SIGNATURES: [(&[u8], &str, &str); 9] = [
-    (b"X\n\0\0\0", "an R object", "save it with write.csv"),
+const SIGNATURES: [(&[u8], &str, &str); 12] = [
+    (b"X\n\0\0\0", "an R object (.rds)", R_DATA),
+    (b"RDX3\n", "R's data file (.rda)", R_DATA),
+    (b"RDX2\n", "R's data file (.rda)", R_DATA),
+    (&8_067_171_840_u64.to_le_bytes(), "DIPHA's binary file", DIPHA),
     (b"BZh9", "bzip2 data", UNPACK),
     (b"\xfd7zXZ", "xz data", UNPACK),
     (b"\x28\xb5\x2f\xfd", "zstd data", UNPACK),
@@ -20,21 +25,18 @@ const SIGNATURES: [(&[u8], &str, &str); 9] = [
     (b"\xd0\xcf\x11\xe0", "an Excel workbook", "save the sheet as CSV UTF-8"),
 ];
 
-/// Fails if a file that starts with `start` is of a kind that is known, but not read.
-pub(super) fn check(path: &Path, start: &[u8]) -> Result<()> {
-    let is_pickle = matches!(start, [0x80, 2..=5, ..] | [b'(', b'l' | b'd', b'p', b'0', ..])
-        || path
-            .extension()
-            .is_some_and(|end| ["pkl", "pickle", "joblib"].iter().any(|name| end.eq_ignore_ascii_case(name)));
-    if is_pickle {
+/// Fails if a file with this `ending` and `start` is of a kind that is known, but not read.
+pub(super) fn check(path: &Path, ending: &str, start: &[u8]) -> Result<()> {
+    if matches!(start, [0x80, 2..=5, ..] | [b'(', b'l' | b'd', b'p', b'0', ..])
+        || ["pkl", "pickle", "joblib"].contains(&ending)
+    {
         return Err(pickle("it is a Python pickle", &format!("pickle.load(open({path:?}, \"rb\"))")));
     }
-    match SIGNATURES.iter().find(|entry| start.starts_with(entry.0)) {
-        Some((_, kind, help)) => {
-            Err(Error::input(format!("it is {kind}, which ppe does not read")).help(*help))
-        }
-        None => Ok(()),
-    }
+    // R also packs its files with bzip2 or xz.
+    let start = if ["rda", "rdata"].contains(&ending) { b"RDX3\n" } else { start };
+    SIGNATURES.iter().find(|entry| start.starts_with(entry.0)).map_or(Ok(()), |(_, kind, help)| {
+        Err(Error::input(format!("it is {kind}, which ppe does not read")).help(*help))
+    })
 }
 
 /// `load` is the Python expression that gives the pickle's contents.
@@ -64,6 +66,8 @@ pub(super) fn archive(path: &Path, members: &[String]) -> Error {
 }
 
 pub(super) fn binary() -> Error {
-    Error::input("it is neither text nor a NumPy file: it holds NUL bytes")
-        .help(format!("{SAVE_AS_TEXT}; for UTF-16 with no byte-order mark, pass --encoding utf-16le"))
+    Error::input("it is neither text nor a NumPy file: it holds NUL bytes").help(message!(
+        "{SAVE_AS_TEXT}; for UTF-16 with no byte-order mark, pass {}",
+        flag("encoding").with("utf-16le")
+    ))
 }

@@ -1,102 +1,145 @@
 //! The meaning of columns that have no names, from their values.
 
-use super::columns::{Role, spelled};
-use crate::{Error, Result};
+use super::columns::{Role, naming, not_planar, spelled};
+use super::options::Reader;
+use crate::{Error, Result, flag, message};
 
 /// Whole numbers above this are not taken for homology dimensions unless the column is named.
-pub(super) const HIGHEST_LIKELY_DIMENSION: f64 = 9.0;
+pub(super) const HIGHEST_LIKELY_DIMENSION: u16 = 9;
 /// Fewer rows that count up from 0 may as well be one point in each dimension.
 const SHORTEST_INDEX: usize = 4;
+pub(super) const DIM_FIRST: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
+pub(super) const SHAPES: &str = "a diagram has shape (n, 2), or (n, 3) with the dimension first or last; \
+    a batch has shape (diagrams, n, 2), (diagrams, n, 3) or (diagrams, dimensions, n, 2)";
 
-/// What is known of all the values in each column.
+/// What is known of all the values in each column, over one or more arrays.
+#[derive(Default)]
 pub(super) struct Profile {
-    columns: Vec<Column>,
+    columns: Vec<ColumnProfile>,
     rows: usize,
+    /// Whether the first column exceeds the second in some row, and the second the third.
+    falls: [bool; 2],
+    /// The caller's findings: the first column is a row index; each array's last column ascends from
+    /// 0, as in giotto-tda's; each array would also do as a row of births above a row of deaths.
+    pub has_index: bool,
+    pub is_like_giotto: bool,
+    pub may_be_transposed: bool,
+    /// The rows of the first array, for a message.
+    pub height: Option<usize>,
 }
 
-#[derive(Clone)]
-struct Column {
+#[derive(Clone, Copy)]
+struct ColumnProfile {
     first: f64,
-    empty: bool,
-    whole: bool,
-    small: bool,
-    constant: bool,
+    least: f64,
+    most: f64,
+    is_whole: bool,
     counts_rows: bool,
 }
 
 impl Profile {
     pub fn new(width: usize) -> Self {
-        let column =
-            Column { first: 0.0, empty: true, whole: true, small: true, constant: true, counts_rows: true };
-        Self { columns: vec![column; width], rows: 0 }
+        let (least, most) = (f64::INFINITY, f64::NEG_INFINITY);
+        let column = ColumnProfile { first: f64::NAN, least, most, is_whole: true, counts_rows: true };
+        Self { columns: vec![column; width], ..Self::default() }
     }
 
     /// NaN stands for an empty cell. It says nothing here, and is refused later with its place.
-    pub fn add(&mut self, row: impl IntoIterator<Item = f64>) {
-        for (column, value) in self.columns.iter_mut().zip(row).filter(|(_, value)| !value.is_nan()) {
-            if column.empty {
-                (column.first, column.empty) = (value, false);
-            }
-            column.whole &= value.fract() == 0.0;
-            column.small &= (0.0..=HIGHEST_LIKELY_DIMENSION).contains(&value);
-            column.constant &= value == column.first;
-            column.counts_rows &=
-                value == column.first + self.rows as f64 && matches!(column.first, 0.0 | 1.0);
+    #[inline]
+    pub fn add(&mut self, row: &[f64]) {
+        for (column, &value) in self.columns.iter_mut().zip(row).filter(|(_, value)| !value.is_nan()) {
+            column.first = if column.first.is_nan() { value } else { column.first };
+            column.least = if value < column.least { value } else { column.least };
+            column.most = if value > column.most { value } else { column.most };
+            column.is_whole = column.is_whole && value as i64 as f64 == value;
+            column.counts_rows &= value == column.first + self.rows as f64;
+        }
+        if let [first, second, third, ..] = row[usize::from(self.has_index)..] {
+            self.falls = [self.falls[0] | (first > second), self.falls[1] | (second > third)];
         }
         self.rows += 1;
     }
 
-    /// The one reading that fits. `usual` settles a tie between two.
-    pub fn roles(&self, has_index: bool, usual: Option<&[Role]>) -> Result<Vec<Role>> {
+    /// The one reading that fits.
+    pub fn roles(&self, reader: &Reader) -> Result<Vec<Role>> {
         use Role::{Birth, Death, Dim, Skip};
-        let width = self.columns.len();
-        let mut used: Vec<_> = (usize::from(has_index)..width).collect();
-        if used.iter().filter(|&&at| !self.columns[at].empty).count() >= 2 {
-            used.retain(|&at| !self.columns[at].empty);
+        let (width, usual) =
+            (self.columns.len(), reader.usual.as_ref().filter(|own| own.len() == self.columns.len()));
+        let mut used: Vec<_> = (usize::from(self.has_index)..width).collect();
+        if used.iter().filter(|&&at| !self.columns[at].first.is_nan()).count() >= 2 {
+            used.retain(|&at| !self.columns[at].first.is_nan());
         }
-        let counts = |at: usize| {
-            self.columns[at].counts_rows && self.rows >= if used.len() == 4 { 2 } else { SHORTEST_INDEX }
+        let highest = f64::from(HIGHEST_LIKELY_DIMENSION);
+        let is_dim = |column: ColumnProfile| column.is_whole && column.least >= 0.0 && column.most <= highest;
+        // DIPHA's dimensions may be negative.
+        let is_first_dim = |column: ColumnProfile| {
+            column.is_whole && column.least >= -1.0 - highest && column.most <= highest
         };
-        let is_dim = |column: &Column| column.whole && column.small;
-        let is_index = |at: usize| match (&used[..], usual) {
+        let column = |at: usize| self.columns[used[at]];
+        let is_index = match used.len() {
+            _ if self.has_index || reader.columns.of_clouds => false,
+            0..=2 => false,
+            _ if !column(0).counts_rows || !matches!(column(0).first, 0.0 | 1.0) => false,
             // A short count may be an index or one point in each dimension, as in the other files.
-            ([_, _, _], Some(usual)) if usual.len() == width && is_dim(&self.columns[at]) => {
-                self.columns[at].counts_rows && usual[at] == Skip
-            }
+            3 if usual.is_some() && is_dim(column(0)) => usual.is_some_and(|usual| usual[used[0]] == Skip),
             // Whole births may count up, beside a last column of dimensions.
-            ([_, _, last], _) if is_dim(&self.columns[at]) && is_dim(&self.columns[*last]) => false,
-            _ => counts(at),
+            3 if is_dim(column(0)) && is_dim(column(2)) => false,
+            count => self.rows >= if count == 4 { 2 } else { SHORTEST_INDEX },
         };
-        if !has_index && used.len() > 2 && is_index(used[0]) {
-            used.remove(0);
-        }
+        let used = &used[usize::from(is_index)..];
         let placed = |reading: &[Role]| {
             let mut roles = vec![Skip; width];
             used.iter().zip(reading).for_each(|(&at, &role)| roles[at] = role);
             roles
         };
-        let is_field = |column: &Column| column.constant && column.whole && is_prime(column.first);
-        let columns: Vec<_> = used.iter().map(|&at| &self.columns[at]).collect();
+        let is_field = |column: ColumnProfile| column.least == column.most && is_prime(column.first);
+        let columns: Vec<_> = used.iter().map(|&at| self.columns[at]).collect();
+        let refuse = |fault: &str, help| {
+            Err(Error::input(format!(
+                "the unnamed columns of an array of shape ({}, {width}) {fault}",
+                self.height.unwrap_or(self.rows)
+            ))
+            .help(help))
+        };
         let reading: &[Role] = match columns[..] {
             [_, _] => &[Birth, Death],
-            // Components, all born at 0. The other reading would have only whole deaths.
-            [first, middle, last]
-                if first.constant && first.first == 0.0 && !middle.whole && is_dim(last) =>
+            [_, _, _] if reader.columns.of_clouds => return Err(not_planar("the points have 3 coordinates")),
+            _ if reader.columns.of_clouds => {
+                return Err(Error::input(format!("the points have {} coordinate(s), not 2", columns.len()))
+                    .help(message!(
+                        "put one point in each row, or give a word for each column, as in {}",
+                        naming("id,label,x,y")
+                    )));
+            }
+            _ if self.may_be_transposed && usual.is_none()
+                || width > 4 && matches!(self.rows, 2 | 3) && !is_first_dim(columns[0]) =>
             {
-                &[Birth, Death, Dim]
+                return refuse(
+                    "may be its points",
+                    message!(
+                        "transpose it, or name the columns, as in {}; {SHAPES}",
+                        naming("dim,birth,death")
+                    ),
+                );
             }
-            [first, _, last] if is_dim(first) && is_dim(last) => {
-                let readings = [placed(&[Dim, Birth, Death]), placed(&[Birth, Death, Dim])];
-                if let Some(usual) = usual.filter(|usual| readings.iter().any(|reading| reading == usual)) {
-                    return Ok(usual.to_vec());
+            [_, _, _] if self.rows == 0 => &[Birth, Death, Dim],
+            [first, _, last] if is_first_dim(first) && is_dim(last) => {
+                let readings = [placed(&DIM_FIRST), placed(&[Birth, Death, Dim])];
+                // Components all born at 0, or giotto-tda's order, which the other reading would put under the diagonal.
+                let is_last = self.falls == [false, true]
+                    && (self.is_like_giotto || first.most == 0.0 && last.most == 0.0);
+                if let Some(roles) =
+                    usual.filter(|usual| readings.contains(usual)).or(is_last.then_some(&readings[1]))
+                {
+                    return Ok(roles.clone());
                 }
-                let [first, last] = readings.map(|reading| spelled(&reading));
-                return Err(Error::input(
-                    "the columns have no names, and either the first or the last could be the dimension",
-                )
-                .help(format!("pass --columns {first} or --columns {last}")));
+                let [first, last] = readings.map(|reading| naming(spelled(&reading)));
+                return refuse(
+                    "have two readings: the first or the last could be the dimension",
+                    message!("pass {} or {}", first, last),
+                );
             }
-            [first, _, _] if is_dim(first) => &[Dim, Birth, Death],
+            [first, _, _] if is_first_dim(first) => &DIM_FIRST,
             [_, _, last] if is_dim(last) => &[Birth, Death, Dim],
             // GUDHI's C++ interface starts each line with the field of coefficients.
             [field, dim, _, _] if is_field(field) && is_dim(dim) => &[Skip, Dim, Birth, Death],
@@ -104,31 +147,36 @@ impl Profile {
             [dim, _, _, ref voxels @ ..]
                 if is_dim(dim)
                     && matches!(voxels.len(), 4 | 6 | 8)
-                    && voxels.iter().all(|column| column.whole) =>
+                    && voxels.iter().all(|own| own.is_whole) =>
             {
-                &[Dim, Birth, Death]
+                &DIM_FIRST
             }
-            _ if width > 4 && matches!(self.rows, 2 | 3) && columns.iter().any(|column| !column.whole) => {
-                return Err(Error::input(format!(
-                    "it has {} rows of {width} values, so its points may be its columns",
-                    self.rows
-                ))
-                .help("transpose it; if the points are its rows, name the columns with --columns"));
-            }
-            [_, _, ..] if columns.iter().all(|column| !column.whole) => {
-                return Err(Error::input(format!(
-                    "none of its {width} columns holds homology dimensions: this looks like a point cloud, not a diagram"
-                ))
-                .help("compute its persistence first, with GUDHI, Ripser or `ppe diagrams clouds`; if it is a diagram, name the columns with --columns"));
+            [_, _, ..] if columns.iter().all(|column| !column.is_whole) => {
+                return refuse(
+                    "hold no homology dimensions: this looks like a point cloud, not a diagram",
+                    message!(
+                        "compute its persistence first, with GUDHI, Ripser or `ppe diagrams clouds`, or name the columns with {}; {SHAPES}",
+                        flag("columns")
+                    ),
+                );
             }
             _ => {
-                let example = if width == 4 { "id,dim,birth,death" } else { "id,birth,death" };
-                return Err(Error::input(format!("it has {width} unnamed column(s), which fit no known layout of dimension, birth and death"))
-                    .help(format!("put one point in each row, and give a word for each column, as in --columns {example}")));
+                let example = naming(if width == 4 { "id,dim,birth,death" } else { "id,birth,death" });
+                return refuse(
+                    "fit no known layout",
+                    message!("give a word for each column, as in {}; {SHAPES}", example),
+                );
             }
         };
         Ok(placed(reading))
     }
+}
+
+/// Whether the values are two rows that would also do as births above their deaths.
+pub(super) fn may_be_transposed(values: &[f64], width: usize) -> bool {
+    width > 2
+        && values.len() == 2 * width
+        && (0..width).all(|at| values[at].is_finite() && values[at] < values[width + at])
 }
 
 fn is_prime(value: f64) -> bool {

@@ -5,8 +5,8 @@ use std::io::Read;
 
 use serde::de::{self, Deserialize, DeserializeSeed, MapAccess, SeqAccess};
 
-use super::cell;
-use super::node::{Grid, NULL, Node};
+use super::cell::{self, NULL};
+use super::node::{Floats, Node};
 use super::rows::{TextFile, unreadable};
 use crate::{Error, Result};
 
@@ -14,7 +14,8 @@ const MAX_DEPTH: usize = 32;
 const MAX_BYTES: u64 = 2 << 30;
 
 pub(super) fn is_json(head: &str) -> bool {
-    unfenced(head).starts_with(['[', '{']) || is_printed_tuples(unfenced(head))
+    let mut lines = head.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("//"));
+    lines.next().is_some_and(|first| first.starts_with(['[', '{']) || is_printed_tuples(first))
 }
 
 /// What Python prints for GUDHI's result: `(1, (0.5, inf))`, in a list or one on each line.
@@ -24,8 +25,7 @@ fn is_printed_tuples(text: &str) -> bool {
         .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit() || first == '-'))
 }
 
-pub(super) fn parse(file: &TextFile) -> Result<Node> {
-    let size = file.size()?;
+pub(super) fn parse(file: &TextFile, size: u64) -> Result<Node<'static>> {
     if size > MAX_BYTES {
         return Err(Error::input(format!(
             "it has {size} bytes, and the limit for JSON is {} GiB",
@@ -35,8 +35,7 @@ pub(super) fn parse(file: &TextFile) -> Result<Node> {
     }
     let mut bytes = Vec::new();
     file.bytes()?.read_to_end(&mut bytes).map_err(unreadable)?;
-    let text =
-        unfenced(str::from_utf8(&bytes).map_err(|cause| cell::not_utf8(&bytes[cause.valid_up_to()..]))?);
+    let text = str::from_utf8(&bytes).map_err(|cause| cell::not_utf8(&bytes[cause.valid_up_to()..]))?.trim();
     let respelled =
         is_printed_tuples(text).then(|| text.replace('(', "[").replace(')', "]").replace("inf", "Infinity"));
     let text = respelled.as_deref().unwrap_or(text);
@@ -54,29 +53,22 @@ pub(super) fn parse(file: &TextFile) -> Result<Node> {
     values.collect::<Result<_>>().map(list)
 }
 
-/// Without the comments above it, or a Markdown fence around it.
-fn unfenced(text: &str) -> &str {
-    let mut text = text.trim();
-    while text.starts_with("```") || text.starts_with("//") {
-        text = text.split_once('\n').map_or("", |(_, rest)| rest).trim_end_matches('`').trim();
-    }
-    text
-}
+type Tree = Node<'static>;
 
-struct Document(Node);
+struct Document(Tree);
 
 impl<'de> Deserialize<'de> for Document {
     fn deserialize<D: de::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        Value { depth: 0 }.deserialize(source).map(Self)
+        TreeSeed { depth: 0 }.deserialize(source).map(Self)
     }
 }
 
 #[derive(Clone, Copy)]
-struct Value {
+struct TreeSeed {
     depth: usize,
 }
 
-impl Value {
+impl TreeSeed {
     fn inner<E: de::Error>(self) -> Result<Self, E> {
         if self.depth == MAX_DEPTH {
             return Err(E::custom(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
@@ -85,46 +77,46 @@ impl Value {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Value {
-    type Value = Node;
+impl<'de> DeserializeSeed<'de> for TreeSeed {
+    type Value = Tree;
 
-    fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Node, D::Error> {
+    fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Tree, D::Error> {
         source.deserialize_any(self)
     }
 }
 
-impl<'de> de::Visitor<'de> for Value {
-    type Value = Node;
+impl<'de> de::Visitor<'de> for TreeSeed {
+    type Value = Tree;
 
     fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("a JSON value")
     }
 
-    fn visit_unit<E>(self) -> Result<Node, E> {
+    fn visit_unit<E>(self) -> Result<Tree, E> {
         Ok(Node::Number(NULL))
     }
 
-    fn visit_bool<E>(self, value: bool) -> Result<Node, E> {
+    fn visit_bool<E>(self, value: bool) -> Result<Tree, E> {
         Ok(Node::Text(value.to_string().into()))
     }
 
-    fn visit_i64<E>(self, value: i64) -> Result<Node, E> {
+    fn visit_i64<E>(self, value: i64) -> Result<Tree, E> {
         Ok(Node::integer(value.into()))
     }
 
-    fn visit_u64<E>(self, value: u64) -> Result<Node, E> {
+    fn visit_u64<E>(self, value: u64) -> Result<Tree, E> {
         Ok(Node::integer(value.into()))
     }
 
-    fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
+    fn visit_f64<E>(self, value: f64) -> Result<Tree, E> {
         Ok(Node::Number(value))
     }
 
-    fn visit_str<E>(self, value: &str) -> Result<Node, E> {
+    fn visit_str<E>(self, value: &str) -> Result<Tree, E> {
         Ok(Node::Text(value.into()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut source: A) -> Result<Tree, A::Error> {
         let (inner, mut items) = (self.inner()?, Vec::new());
         while let Some(item) = source.next_element_seed(inner)? {
             items.push(item);
@@ -132,21 +124,21 @@ impl<'de> de::Visitor<'de> for Value {
         Ok(list(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Node, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Tree, A::Error> {
         let (inner, mut entries) = (self.inner()?, Vec::new());
         while let Some(key) = source.next_key::<String>()? {
             entries.push((key.into(), source.next_value_seed(inner)?));
         }
-        Ok(Node::Map(entries.into()))
+        Ok(Node::Map(entries))
     }
 }
 
-/// Rows of numbers become a grid, which takes a fraction of the memory.
-fn list(items: Vec<Node>) -> Node {
-    grid(&items).map_or_else(|| Node::List(items.into()), |grid| Node::Grid(grid.into()))
+/// Rows of numbers become an array, which takes a fraction of the memory.
+fn list(items: Vec<Tree>) -> Tree {
+    array(&items).unwrap_or(Node::List(items))
 }
 
-fn grid(rows: &[Node]) -> Option<Grid> {
+fn array(rows: &[Tree]) -> Option<Tree> {
     let number = |node: &Node| match node {
         Node::Number(number) => Some(*number),
         // Strict JSON has no infinity, so some programs write "inf". Other text may be an id.
@@ -157,8 +149,7 @@ fn grid(rows: &[Node]) -> Option<Grid> {
     };
     let (mut values, mut form) = (Vec::new(), None);
     for row in rows {
-        let Node::List(row) = row else { return None };
-        let (first, rest, is_gudhi) = match &row[..] {
+        let (first, rest, is_gudhi) = match row.items() {
             [dim, Node::List(pair)] if pair.len() == 2 => (dim, &pair[..], true),
             [first, rest @ ..] => (first, rest, false),
             [] => return None,
@@ -171,5 +162,5 @@ fn grid(rows: &[Node]) -> Option<Grid> {
         }
     }
     values.shrink_to_fit();
-    form.map(|(width, is_gudhi)| Grid { shape: vec![rows.len(), width], values, is_gudhi })
+    form.map(|(width, is_gudhi)| Node::rows(Floats::Owned(values), width, is_gudhi))
 }

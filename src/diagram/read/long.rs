@@ -1,17 +1,18 @@
 //! The long CSV: one row for each point, from which the reader gets back the same data set.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::path::Path;
 
 use super::case::has_twins;
-use super::cell::{exact, in_single_quotes};
-use super::columns::{Role, Tag};
-use super::variables::Kind;
+use super::cell::Cell;
+use super::facts;
+use super::table::FEWEST_LONE_POINTS;
 use crate::diagram::Categories;
 use crate::{Diagrams, Result, output, spreadsheet};
 
 impl Diagrams {
-    /// Writes a CSV file with one row for each point, which [`Reader`](super::Reader) reads without loss.
+    /// Writes a CSV file with one row for each point, which [`Reader`](crate::diagram::Reader) reads without loss.
     ///
     /// An empty diagram is a row with no birth or death. Text that a spreadsheet would run as a
     /// formula gets a `'` first.
@@ -32,8 +33,7 @@ impl Diagrams {
     }
 
     fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
-        let tags: Vec<_> =
-            Tag::ALL.into_iter().filter_map(|tag| Some((Role::Tag(tag), tag.of(self)?))).collect();
+        let tags: Vec<_> = facts::categories(self).collect();
         let cells = |column: &Categories| {
             let cell = if has_twins(column) { in_single_quotes } else { exact };
             column.names().iter().map(|name| cell(name).into_owned()).collect::<Vec<_>>()
@@ -42,8 +42,7 @@ impl Diagrams {
         let names: Vec<_> = self.channel_names().unwrap_or_default().iter().map(|name| exact(name)).collect();
         write!(out, "id")?;
         tags.iter().try_for_each(|(role, _)| write!(out, ",{role}"))?;
-        let variables: Vec<_> =
-            Kind::ALL.into_iter().filter_map(|kind| Some((kind.word(), kind.of(self)?))).collect();
+        let variables: Vec<_> = facts::variables(self).collect();
         for (word, own) in &variables {
             own.names()
                 .iter()
@@ -67,8 +66,11 @@ impl Diagrams {
             names.get(number).map_or_else(|| number.to_string(), |name| format!("{number},{name}"))
         };
         let channels: Vec<_> = (0..self.channel_span().max(names.len())).map(channel).collect();
+        // Quotes say that the ids of lone points do not just number the rows.
+        let are_lone = self.len() >= FEWEST_LONE_POINTS && self.iter().all(|diagram| diagram.len() <= 1);
+        let id = if are_lone { in_single_quotes } else { exact };
         for (row, diagram) in self.iter().enumerate() {
-            let mut start = exact(&self.id(row)).into_owned();
+            let mut start = id(&self.id(row)).into_owned();
             tag_cells.iter().for_each(|(codes, cells)| start.extend([",", &cells[codes[row] as usize]]));
             start.extend(
                 variables.iter().flat_map(|(_, own)| own.row(row)).map(|value| format!(",{value:?}")),
@@ -92,4 +94,16 @@ impl Diagrams {
         }
         Ok(())
     }
+}
+
+/// A CSV cell from which the reader gets back exactly `value`.
+fn exact(value: &str) -> Cow<'_, str> {
+    match Cell::Raw(spreadsheet::guarded(value).as_bytes()).category() {
+        Ok(Some(read)) if read == value => spreadsheet::cell(value),
+        _ => in_single_quotes(value),
+    }
+}
+
+fn in_single_quotes(value: &str) -> Cow<'_, str> {
+    spreadsheet::cell(&format!("'{value}'")).into_owned().into()
 }

@@ -1,146 +1,161 @@
-//! Matrices of unnamed columns, read together so that all of a file's get the same meaning.
+//! Arrays of points, read together so that all of a batch get the same meaning.
 
-use super::Reader;
-use super::cell::whole_dimension;
-use super::collector::Collector;
-use super::columns::{Role, Tag, spelled};
-use super::guess::Profile;
-use super::node::{View, is_null, number_text};
-use super::records::NULL_DEATH;
-use super::table::{birth_and_death, not_a_dimension};
+use super::cell::Cell;
+use super::collector::{Collector, Destination};
+use super::columns::{Role, birth_and_death, described};
+use super::guess::{self, DIM_FIRST, Profile};
+use super::node::NumberRows;
+use super::options::{Met, Reader};
+use super::padding::{self, Padding};
+use super::table::{PointTable, named_roles, not_a_dimension};
 use crate::{Error, Result};
 
-pub(super) const DIM_FIRST: [Role; 3] = [Role::Dim, Role::Birth, Role::Death];
-pub(super) const DIM_LAST: [Role; 3] = [Role::Birth, Role::Death, Role::Dim];
+const PROFILED_ARRAYS: usize = 1000;
 
-/// Where some points go, as far as the tree around them says.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Place<'a> {
-    /// `None` for a whole file of one matrix, which may have an id column.
-    pub diagram: Option<usize>,
-    pub filtration: Option<&'a str>,
-    pub dim: Option<u16>,
-    /// In a rectangular batch, points on the diagonal are padding.
-    pub padded: bool,
+/// An array that holds points.
+pub(super) struct Placed<'a> {
+    pub array: &'a NumberRows<'a>,
+    pub to: Destination<'a>,
+    /// Arrays with the same number are padded alike.
+    pub batch: usize,
 }
 
-pub(super) fn read(
-    matrices: &[(View, Place)],
-    reader: &Reader,
-    usual: Option<&[Role]>,
-    into: &mut Collector,
-) -> Result<()> {
-    let mut known: Vec<Vec<Role>> = Vec::new();
-    for &(matrix, place) in matrices {
-        let width = matrix.rows().next().map_or(0, <[f64]>::len);
-        let roles = match (is_gudhi(matrix), known.iter().position(|roles| roles.len() == width)) {
-            _ if width == 0 => &DIM_FIRST[..],
-            (true, _) => &DIM_FIRST[..],
-            (_, Some(at)) => &known[at],
-            (_, None) => {
-                known.push(roles(matrices, width, reader, usual, into)?);
-                &known[known.len() - 1]
+pub(super) fn read(arrays: &[Placed], reader: &Reader, into: &mut Collector) -> Result<()> {
+    let (mut points, mut runs) = (Vec::new(), Vec::new());
+    into.reserve(arrays.iter().map(|own| own.array.rows).sum());
+    let form = |own: &Placed| (own.array.width, own.array.is_gudhi);
+    for alike in arrays.chunk_by(|one, next| form(one) == form(next) && one.array.names == next.array.names) {
+        let roles = roles(alike, reader, into)?;
+        let (birth, death) =
+            birth_and_death(&roles, &alike[0].array.names).map_err(|error| at(error, alike[0].to, None))?;
+        let dim = roles.iter().position(|&role| role == Role::Dim);
+        let has_points_only =
+            roles.iter().all(|role| matches!(role, Role::Birth | Role::Death | Role::Dim | Role::Skip));
+        for batch in alike.chunk_by(|one, next| one.batch == next.batch) {
+            // An array on its own is a table, not a batch.
+            let padding = match reader.keep_diagonal {
+                _ if batch[0].to.diagram.is_none() || reader.columns.of_clouds => Padding::None,
+                Some(keep) => {
+                    if keep {
+                        Padding::None
+                    } else {
+                        Padding::Diagonal
+                    }
+                }
+                None => padding::find(batch.iter().map(|own| own.array), (birth, death), dim)?,
+            };
+            for &Placed { array, to, .. } in batch {
+                let values = array.values();
+                // Plain points are copied in runs of one dimension. All else goes row by row.
+                points.clear();
+                runs.clear();
+                let mut plain: &[[f64; 2]] = values.as_chunks().0;
+                if matches!((&roles[..], padding), ([Role::Birth, Role::Death], Padding::None)) {
+                    runs.push((0.0, array.rows));
+                } else {
+                    for (_, row) in padding.points(&values, array.width, (birth, death)) {
+                        let own = dim.map_or(0.0, |dim| row[dim]);
+                        match runs.last_mut() {
+                            Some((of_run, length)) if *of_run == own => *length += 1,
+                            _ => runs.push((own, 1)),
+                        }
+                        points.push([row[birth], row[death]]);
+                    }
+                    plain = &points;
+                }
+                into.log.padding += array.rows - plain.len();
+                let has_dims = runs.iter().all(|run| Cell::Number(run.0).dimension().is_some());
+                let Some(diagram) =
+                    to.diagram.filter(|_| has_points_only && has_dims && into.are_plain(plain))
+                else {
+                    add_rows(
+                        array,
+                        to,
+                        &roles,
+                        padding.points(&values, array.width, (birth, death)),
+                        reader,
+                        into,
+                    )?;
+                    continue;
+                };
+                for &(own, length) in &runs {
+                    let channel = into.channel(to.filtration, dim.map(|_| own as u16).or(to.dim))?;
+                    into.points(diagram, channel, plain.split_off(..length).unwrap_or_default())?;
+                }
             }
-        };
-        add(matrix, Place { padded: place.padded && !reader.clouds, ..place }, roles, into)?;
-    }
-    if matrices.iter().any(|(matrix, _)| is_gudhi(*matrix)) {
-        into.note("points are GUDHI's (dimension, (birth, death))");
+        }
     }
     Ok(())
 }
 
-fn is_gudhi(matrix: View) -> bool {
-    matches!(matrix, View::Grid { is_gudhi: true, .. })
-}
-
-fn roles(
-    matrices: &[(View, Place)],
-    width: usize,
-    reader: &Reader,
-    usual: Option<&[Role]>,
-    into: &mut Collector,
-) -> Result<Vec<Role>> {
-    if let Some(roles) = reader.columns.in_order(width)? {
-        into.note(format!("columns {}", spelled(&roles)));
-        return Ok(roles);
-    }
-    if reader.clouds {
-        return super::cloud::unnamed_columns(width);
-    }
-    let alike = || {
-        matrices
-            .iter()
-            .filter(|(matrix, _)| !is_gudhi(*matrix) && matrix.matrix().is_some_and(|shape| shape.1 == width))
+fn roles(alike: &[Placed], reader: &Reader, into: &mut Collector) -> Result<Vec<Role>> {
+    let (first, columns) = (alike[0].array, &reader.columns);
+    let roles = match first.width {
+        _ if first.is_gudhi => DIM_FIRST.to_vec(),
+        // pandas numbers the columns that have no names.
+        _ if first.names.iter().enumerate().any(|(at, name)| *name != at.to_string()) => {
+            named_roles(&first.names, &[], reader, into).map_err(|error| at(error, alike[0].to, None))?
+        }
+        width if columns.are_in_order() => {
+            into.log.meet(Met::Table);
+            columns.ordered(width)?
+        }
+        2 => vec![Role::Birth, Role::Death],
+        _ => {
+            // The first arrays mostly decide, and a later dimension that does not fit is refused with its row.
+            let first_arrays = profile(&alike[..alike.len().min(PROFILED_ARRAYS)]).roles(reader);
+            let roles = first_arrays.or_else(|_| profile(alike).roles(reader));
+            let roles = roles.map_err(|error| at(error, alike[0].to, None))?;
+            into.log.guessed.insert(roles).clone()
+        }
     };
-    let mut profile = Profile::new(width);
-    for (matrix, place) in alike() {
-        let is_filler = |row: &[f64]| place.padded && row.iter().all(|&value| value == row[0]);
-        matrix.rows().filter(|row| !is_filler(row)).for_each(|row| profile.add(row.iter().copied()));
+    if !into.log.is_quiet {
+        into.log.note(format!("arrays with {}", described(&first.names, &roles)));
     }
-    // giotto-tda gives every diagram of a batch the same, ascending, last column.
-    fn last<'a>(matrix: View<'a>) -> impl Iterator<Item = Option<&'a f64>> {
-        matrix.rows().map(<[f64]>::last)
-    }
-    let is_giotto = alike().next().is_some_and(|(first, _)| {
-        last(*first).is_sorted()
-            && alike().all(|(matrix, place)| place.padded && last(*matrix).eq(last(*first)))
-    });
-    let roles = profile.roles(false, if is_giotto { Some(&DIM_LAST) } else { usual })?;
-    into.note(format!("columns taken as {} (--columns changes that)", spelled(&roles)));
-    into.guessed = Some(roles.clone());
     Ok(roles)
 }
 
-pub(super) fn add(matrix: View, place: Place, roles: &[Role], into: &mut Collector) -> Result<()> {
-    if let (View::Grid { values, .. }, [Role::Birth, Role::Death], Some(diagram)) =
-        (matrix, roles, place.diagram)
-        && let points @ [_, ..] = values.as_chunks().0
-        && into.are_plain(points, place.padded)
-    {
-        let channel = into.channel(place.filtration, place.dim)?;
-        return into.points(diagram, channel, points);
+fn profile(alike: &[Placed]) -> Profile {
+    let width = alike[0].array.width;
+    let mut profile = Profile::new(width);
+    profile.height = Some(alike[0].array.rows);
+    (profile.is_like_giotto, profile.may_be_transposed) = (alike[0].to.diagram.is_some(), true);
+    for Placed { array, to, .. } in alike {
+        let values = array.values();
+        let is_filler = |row: &&[f64]| to.diagram.is_some() && row.iter().all(|&own| own == row[0].round());
+        values.chunks_exact(width).filter(|row| !is_filler(row)).for_each(|row| profile.add(row));
+        let last = || values.chunks_exact(width).map(|row| row[width - 1]).filter(|value| !value.is_nan());
+        profile.is_like_giotto =
+            profile.is_like_giotto && last().is_sorted() && last().next().is_none_or(|dim| dim == 0.0);
+        profile.may_be_transposed &= guess::may_be_transposed(&values, width);
     }
-    let column = |role| roles.iter().position(|&other| other == role);
-    let ((birth, death), dim, id) =
-        (birth_and_death(roles)?, column(Role::Dim), column(Role::Id).filter(|_| place.diagram.is_none()));
-    let (filtration, tags) = (column(Role::Filtration), Tag::ALL.map(|tag| column(Role::Tag(tag))));
-    let variables = into.variables.columns(roles, &[])?;
-    let only =
-        if place.diagram.is_none() && id.is_none() { Some(into.diagram(None)?) } else { place.diagram };
-    let mut latest_channel = None;
-    let mut add_row = |row: &[f64]| {
-        let diagram = only.map_or_else(|| into.diagram(id.map(|id| number_text(row[id])).as_deref()), Ok)?;
-        let (birth, mut death) = (row[birth], row[death]);
-        if (birth.is_nan() && death.is_nan()) || (place.padded && birth == death) {
-            into.padding += 1;
-            return Ok(());
-        }
-        for (tag, column) in Tag::ALL.into_iter().zip(tags) {
-            column.map_or(Ok(()), |column| into.tag(diagram, tag, &number_text(row[column])))?;
-        }
-        for &(variable, column) in &variables {
-            into.variables.set(variable, diagram, row[column])?;
-        }
-        if is_null(death) {
-            into.note(NULL_DEATH);
-            death = f64::INFINITY;
-        }
-        let dim = dim
-            .map(|dim| whole_dimension(row[dim]).ok_or_else(|| not_a_dimension(&row[dim].to_string())))
-            .transpose()?;
-        let filtration = filtration.map(|column| number_text(row[column]));
-        let channel = match latest_channel {
-            Some((of_dim, channel)) if of_dim == dim && filtration.is_none() => channel,
-            _ => into.channel(filtration.as_deref().or(place.filtration), dim.or(place.dim))?,
+    profile
+}
+
+fn add_rows<'a>(
+    array: &NumberRows,
+    to: Destination,
+    roles: &[Role],
+    rows: impl Iterator<Item = (usize, &'a [f64])>,
+    reader: &Reader,
+    into: &mut Collector,
+) -> Result<()> {
+    let mut table = PointTable::new(roles, &array.names, to, reader, into)?;
+    for (number, row) in rows {
+        // Only DIPHA's dimensions are negative.
+        let added = match array.is_gudhi && row[0] < 0.0 {
+            true => Err(not_a_dimension(Cell::Number(row[0]))),
+            false => table.add(|column| Cell::Number(row[column]), into),
         };
-        latest_channel = Some((dim, channel));
-        into.spelled_point(diagram, channel, birth, death)
-    };
-    let at = |error: Error, row: usize| {
-        let diagram = place.diagram.map(|diagram| format!("diagram {diagram}, ")).unwrap_or_default();
-        let dim = place.dim.map(|dim| format!("dimension {dim}, ")).unwrap_or_default();
-        error.at(format_args!("{diagram}{dim}row {row} (counting from 0)"))
-    };
-    matrix.rows().enumerate().try_for_each(|(number, row)| add_row(row).map_err(|error| at(error, number)))
+        added.map_err(|error| at(error, to, Some(number)))?;
+    }
+    table.finish(into)
+}
+
+#[cold]
+fn at(error: Error, to: Destination, row: Option<usize>) -> Error {
+    let places = [("diagram", to.diagram), ("dimension", to.dim.map(usize::from)), ("row", row)];
+    let places: Vec<_> =
+        places.iter().filter_map(|(name, number)| Some(format!("{name} {}", (*number)?))).collect();
+    if places.is_empty() { error } else { error.at(format_args!("{} (counting from 0)", places.join(", "))) }
 }

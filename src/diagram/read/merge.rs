@@ -4,223 +4,261 @@ use std::path::Path;
 
 use rayon::prelude::*;
 
-use super::cell::dimension_suffix;
-use super::collector::{Collector, OrderedMap, OrderedSet};
-use super::columns::{Role, Tag, spelled};
-use super::folder::{self, Member};
+use super::cell::{OrderedMap, OrderedSet, is_number};
+use super::collector::{Collector, Draft};
+use super::columns::Role;
+use super::facts::Facts;
+use super::file;
+use super::folder::{self, DataFile};
 use super::keys::is_split;
-use super::{Reader, Reading, case, file};
-use crate::{Error, Result};
+use super::nested::two_readings;
+use super::options::{Met, Reader};
+use super::path_channels::{self, ChannelFile};
+use super::spare::{HANDFUL, MOST_SITES};
+use crate::{Error, Result, flag, message};
 
 const MOST_NOTES: usize = 12;
 
-pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Reading> {
-    let mut notes = Vec::new();
-    let mut members = folder::members(paths, reader.labels.as_deref(), &mut notes)?;
-    let readings = read_each(&members, reader)?;
+pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Draft> {
     let mut into = Collector::new(reader);
-    into.note(format!("{} file(s), whose paths give the ids", members.len()));
-    into.notes.extend(notes.into_iter().chain(shared_notes(&members, &readings)));
-
-    let dims = take_dimensions(&mut members, &readings, reader);
-    if dims.is_some() {
-        into.notes.retain(|note| !note.starts_with("no homology dimension"));
-        into.note("the paths give the homology dimensions; files that differ only in that are one diagram");
+    let files = folder::list(paths, reader.labels.as_deref(), &mut into.log)?;
+    let mut drafts = read_each(&files, reader)?;
+    into.log.note(format!("{} file(s), whose paths give the ids", files.len()));
+    add_logs(&files, &drafts, &mut into);
+    let has_same_keys =
+        |draft: &Draft| draft.log.keys_are_ids && draft.diagrams.ids() == drafts[0].diagrams.ids();
+    if reader.parts.is_none() && drafts.len() > 1 && drafts.iter().all(has_same_keys) {
+        return Err(
+            two_readings(drafts[0].diagrams.len(), "keys, which every file has,").at(files[0].path.display())
+        );
     }
-    let channel_names = channel_names(&members, &readings)?;
-    into.origin = origin(&members, &readings)?;
-    let folder_tags = folder_tags(&members, &readings, reader, &mut into)?;
-    let mut own_ids = OrderedSet::default();
-    let ids_differ =
-        readings.iter().filter_map(|reading| reading.diagrams.ids()).flatten().all(|id| own_ids.insert(id));
-    drop(own_ids);
-    if !ids_differ {
-        into.note("some ids occur in several files, so each id starts with its file's name");
+    let parts = reader.parts.filter(|_| !into.log.has_met(Met::Parts) || reader.columns.of_clouds);
+    let cuts = path_channels::find(&files, &drafts, parts, reader)?;
+    let are_joined = cuts.is_some();
+    if are_joined {
+        into.log.meet(Met::Parts);
+        into.log.note("the paths give the channels; files that differ only in that are one diagram");
     }
+    let whole = |file| ChannelFile { file, filtration: None, dim: None };
+    let files = cuts.unwrap_or_else(|| files.into_iter().map(whole).collect());
+    let names = channel_names(&files, &drafts, &mut into)?;
+    for draft in drafts.iter_mut().filter(|draft| !draft.log.has_met(Met::Points)) {
+        draft.facts = Facts::of(&draft.diagrams);
+    }
+    let levels = levels(&files, &drafts, reader, &mut into)?;
+    let mut homes = OrderedMap::default();
+    let ids_differ = files.iter().map(|own| own.file.id()).zip(&drafts).all(|(home, draft)| {
+        draft
+            .diagrams
+            .ids()
+            .into_iter()
+            .flatten()
+            .all(|id| *homes.entry(id).or_insert_with(|| home.clone()) == home)
+    });
+    drop(homes);
 
-    for (index, (member, reading)) in members.iter().zip(readings).enumerate() {
-        let (part, dim) = (&reading.diagrams, dims.as_ref().map(|dims| dims[index]));
-        into.padding += reading.padding;
-        // Spellings that a file kept apart stay apart.
-        into.exact_tags |= Tag::ALL.iter().filter_map(|tag| tag.of(part)).any(case::has_twins);
+    for (index, (ChannelFile { file, filtration, dim }, draft)) in files.iter().zip(drafts).enumerate() {
+        let (part, facts) = (&draft.diagrams, &draft.facts.0);
+        let places: Vec<_> = facts.values().map(|fact| into.facts.merged_place(fact)).collect();
         let number = |channel: u16| match part.channel_names() {
-            Some(names) => {
-                channel_names.get_index_of(&names[usize::from(channel)]).map(|number| number as u16)
-            }
-            None => dim.or(reading.has_dimensions.then_some(channel)),
+            Some(own) => names.get_index_of(&own[usize::from(channel)]).map(|number| number as u16),
+            None => dim.or(draft.has_channels.then_some(channel)),
         };
-        let mut add = |row: usize| {
+        let add = |row: usize| {
             let id = match (part.ids(), part.len()) {
                 (Some(ids), _) if ids_differ => ids[row].clone(),
-                (None, 1) => member.id(),
-                _ => format!("{}/{}", member.id(), part.id(row)),
+                (None, 1) => file.id(),
+                _ => format!("{}/{}", file.id(), part.id(row)),
             };
-            let diagram = if dim.is_some() { into.diagram(Some(&id))? } else { into.new_diagram(Some(&id))? };
-            for tag in Tag::ALL {
-                let own = tag.of(part).map(|column| column.get(row));
-                if let Some(value) = own.or(member.tag(tag).filter(|_| folder_tags.contains(&tag))) {
-                    into.tag(diagram, tag, value)?;
-                }
+            let diagram = if are_joined { into.diagram(&id)? } else { into.new_diagram()? };
+            if !are_joined {
+                into.name(diagram, &id)?;
             }
-            into.variables.copy(part, row, diagram)?;
+            for (fact, &place) in facts.values().zip(&places) {
+                fact.get(row).map_or(Ok(()), |cell| into.facts.0[place].set(diagram, cell))?;
+            }
+            for (role, name, words) in levels.iter().filter(|level| !draft.facts.has_words(level.0)) {
+                words[index].as_ref().map_or(Ok(()), |word| into.word(*role, name, diagram, word))?;
+            }
+            // One name in several files may be one subject on several visits.
+            if part.ids().is_some() && !ids_differ && !is_number(&part.id(row)) {
+                into.log.see(&reader.columns, "own_id");
+                into.word(
+                    reader.columns.given("own_id").unwrap_or(Role::Spare),
+                    "own_id",
+                    diagram,
+                    &part.id(row),
+                )?;
+            }
             part.diagram(row).iter().try_for_each(|(channel, birth, death)| {
-                let channel = into.channel(None, number(channel))?;
-                into.point(diagram, channel, birth, death)
+                let channel = into.channel(filtration.as_deref(), number(channel))?;
+                into.points(diagram, channel, &[[birth, death]])
             })
         };
-        (0..part.len()).try_for_each(&mut add).map_err(|error| error.at(member.path.display()))?;
+        (0..part.len()).try_for_each(add).map_err(|error| error.at(file.path.display()))?;
     }
-    into.channel_names = channel_names.into_iter().map(Some).collect();
+    into.channel_names = names.into_iter().map(Some).collect();
     into.finish().map_err(|error| error.at(paths[0].display()))
 }
 
-/// In a short file, a row index and a column of dimensions look alike.
-fn follow_the_majority(members: &[Member], reader: &Reader, readings: &mut [Result<Reading>]) {
-    let guess = |reading: &Result<Reading>| reading.as_ref().ok()?.guessed.clone();
-    let mut guesses: Vec<_> = readings.iter().filter_map(guess).collect();
-    // A guess that most files share lies in the middle once they are sorted.
-    guesses.sort_by_cached_key(|roles| spelled(roles));
-    let Some(usual) = guesses.get(guesses.len() / 2) else { return };
-    if 2 * guesses.iter().filter(|&other| other == usual).count() <= guesses.len() {
-        return;
-    }
-    for (member, reading) in members.iter().zip(readings) {
-        if guess(reading).is_some_and(|own| own != *usual) {
-            *reading = file::read(&member.path, reader, Some(usual));
-        }
-    }
-}
-
-/// A file whose columns could be read in two ways is read as the others were, if they all agree.
-fn read_each(members: &[Member], reader: &Reader) -> Result<Vec<Reading>> {
-    let mut first: Vec<_> = members.par_iter().map(|member| file::read(&member.path, reader, None)).collect();
-    follow_the_majority(members, reader, &mut first);
-    let mut guesses = first.iter().flatten().filter_map(|reading| reading.guessed.clone());
-    let usual = guesses.next().filter(|usual| guesses.all(|other| other == *usual));
-    let again = |(reading, member): (Result<Reading>, &Member)| match (reading, &usual) {
-        (Err(_), Some(usual)) => file::read(&member.path, reader, Some(usual)),
-        (reading, _) => reading,
+/// Unnamed columns that could be read in two ways are read as in most files; if they were refused, as in all others.
+fn read_each(files: &[DataFile], reader: &Reader) -> Result<Vec<Draft>> {
+    // Perseus writes -1 for a death that never comes.
+    let reader = &Reader {
+        essential: reader.essential.or(files[0].is_by_perseus().then_some(-1.0)),
+        ..reader.clone()
     };
-    first.into_iter().zip(members).map(again).collect()
-}
-
-/// Each note once, with the files that it is about.
-fn shared_notes(members: &[Member], readings: &[Reading]) -> Vec<String> {
-    let mut notes = OrderedMap::default();
-    for (member, reading) in members.iter().zip(readings) {
-        reading.notes.iter().for_each(|note| notes.entry(note).or_insert((member, 0)).1 += 1);
-    }
-    let more = (notes.len() > MOST_NOTES).then(|| {
-        format!("{} more notes; `ppe inspect FILE` shows those of one file", notes.len() - MOST_NOTES)
-    });
-    let notes = notes.into_iter().take(MOST_NOTES).map(|(note, (first, count))| match count {
-        _ if count == members.len() => note.clone(),
-        1 => format!("{note} (in {})", first.path.display()),
-        _ => format!("{note} (in {} and {} more)", first.path.display(), count - 1),
-    });
-    notes.chain(more).collect()
-}
-
-/// The dimensions in names such as `a_H0.txt`, `a/dim1.npy` and `ring/H0/a.txt`, which are then cut from the names.
-fn take_dimensions(members: &mut [Member], readings: &[Reading], reader: &Reader) -> Option<Vec<u16>> {
-    if readings.iter().any(|reading| reading.has_dimensions || reading.diagrams.channel_names().is_some()) {
-        return None;
-    }
-    dimensions_of_files(members).or_else(|| dimensions_of_folders(members, reader))
-}
-
-/// Alone, folders called `H0` and `H1` may be classes: the two hypotheses of a test.
-fn dimensions_of_folders(members: &mut [Member], reader: &Reader) -> Option<Vec<u16>> {
-    let find = |member: &Member| {
-        let has_class =
-            reader.labels.is_some() || member.folders.iter().filter(|name| !is_split(name)).count() > 1;
-        let mut folders = member.folders.iter().enumerate().filter(|_| has_class);
-        folders
-            .find_map(|(at, name)| Some((at, dimension_suffix(name).filter(|(rest, _)| rest.is_empty())?.1)))
-    };
-    let (places, dims): (Vec<_>, Vec<_>) = members.iter().map(find).collect::<Option<_>>()?;
-    if dims.iter().all(|&dim| dim == dims[0]) {
-        return None;
-    }
-    for (member, place) in members.iter_mut().zip(places) {
-        member.folders.remove(place);
-    }
-    Some(dims)
-}
-
-fn dimensions_of_files(members: &mut [Member]) -> Option<Vec<u16>> {
-    let cut =
-        members.iter().map(|member| dimension_suffix(&member.stem).map(|(stem, dim)| (stem.to_owned(), dim)));
-    let (stems, dims): (Vec<_>, Vec<_>) = cut.collect::<Option<_>>()?;
-    if dims.iter().all(|&dim| dim == dims[0]) {
-        return None;
-    }
-    for (member, stem) in members.iter_mut().zip(stems) {
-        member.stem = if stem.is_empty() { member.folders.pop().unwrap_or_else(|| "0".into()) } else { stem };
-    }
-    Some(dims)
-}
-
-fn channel_names(members: &[Member], readings: &[Reading]) -> Result<OrderedSet<String>> {
-    let find = |named: bool| {
-        let fits = |reading: &Reading| {
-            !reading.diagrams.points().is_empty() && reading.diagrams.channel_names().is_some() == named
-        };
-        readings.iter().position(fits).map(|index| members[index].path.display())
-    };
-    if let (Some(named), Some(unnamed)) = (find(true), find(false)) {
-        return Err(Error::input(format!("{named} has named channels, but {unnamed} does not"))
-            .help("give files that were made in the same way"));
-    }
-    let names: OrderedSet<_> =
-        readings.iter().filter_map(|reading| reading.diagrams.channel_names()).flatten().cloned().collect();
-    if names.len() > 1 << 16 {
-        return Err(Error::input(format!("the files name {} channels, and the limit is 65536", names.len())));
-    }
-    Ok(names)
-}
-
-fn origin(members: &[Member], readings: &[Reading]) -> Result<Option<String>> {
-    let mut known = members
+    let first: Vec<_> = files.par_iter().map(|own| file::read(&own.path, reader)).collect();
+    let mut counts = OrderedMap::<_, usize>::default();
+    first
         .iter()
-        .zip(readings)
-        .filter_map(|(member, reading)| Some((member.path.display(), reading.diagrams.origin()?)));
-    let Some((first, origin)) = known.next() else { return Ok(None) };
-    match known.find(|(_, other)| *other != origin) {
-        Some((second, other)) => {
-            Err(Error::input(format!("{first} was made with {origin:?}, but {second} with {other:?}"))
-                .help("make all the files with the same settings"))
+        .flatten()
+        .filter_map(|draft| draft.log.guessed.clone())
+        .for_each(|roles| *counts.entry(roles).or_default() += 1);
+    let all = counts.values().sum();
+    let usual = counts.iter().find(|(_, count)| 2 * **count > all).map(|(roles, _)| roles.clone());
+    let guided = Reader { usual, ..reader.clone() };
+    let again = |(draft, own): (Result<Draft>, &DataFile)| match draft {
+        Err(_) if counts.len() == 1 => file::read(&own.path, &guided),
+        Ok(Draft { log, .. })
+            if guided.usual.is_some() && log.guessed.is_some() && log.guessed != guided.usual =>
+        {
+            file::read(&own.path, &guided)
         }
-        None => Ok(Some(origin.to_owned())),
+        draft => draft,
+    };
+    first.into_iter().zip(files).map(again).collect()
+}
+
+/// Takes each note once, with the files that it is about.
+fn add_logs(files: &[DataFile], drafts: &[Draft], into: &mut Collector) {
+    let mut notes = OrderedMap::default();
+    for (file, draft) in files.iter().zip(drafts) {
+        into.log.add(&draft.log);
+        draft.log.notes.iter().for_each(|(text, note)| notes.entry(text).or_insert((note, file, 0)).2 += 1);
+    }
+    for &(note, first, count) in notes.values().take(MOST_NOTES) {
+        let (first, more) = (first.path.display(), count - 1);
+        into.log.note(if count == files.len() {
+            note.clone()
+        } else {
+            message!("{} (in {first} and {more} more)", note)
+        });
+    }
+    if notes.len() > MOST_NOTES {
+        into.log.note(format!(
+            "{} more notes; `ppe inspect FILE` shows those of one file",
+            notes.len() - MOST_NOTES
+        ));
     }
 }
 
-/// The tags that come from the folders: those that no file gives itself.
-fn folder_tags(
-    members: &[Member],
-    readings: &[Reading],
+/// The names of all the files' channels. Also takes their origin, on which they must agree.
+fn channel_names(
+    files: &[ChannelFile],
+    drafts: &[Draft],
+    into: &mut Collector,
+) -> Result<OrderedSet<String>> {
+    let all =
+        || files.iter().map(|own| own.file.path.display()).zip(drafts.iter().map(|draft| &draft.diagrams));
+    let find =
+        |named| all().find(|(_, own)| !own.points().is_empty() && own.channel_names().is_some() == named);
+    let mut origins = all().filter_map(|(path, own)| Some((path, own.origin()?)));
+    let first = origins.next();
+    let names: OrderedSet<_> = all().filter_map(|(_, own)| own.channel_names()).flatten().cloned().collect();
+    let fault = match (
+        find(true).zip(find(false)),
+        &first,
+        origins.find(|own| first.as_ref().is_some_and(|first| first.1 != own.1)),
+    ) {
+        (Some(((named, _), (unnamed, _))), ..) => {
+            format!("{named} has named channels, but {unnamed} does not")
+        }
+        (_, Some((first, origin)), Some((second, other))) => {
+            format!("{first} was made with {origin:?}, but {second} with {other:?}")
+        }
+        _ if names.len() > 1 << 16 => {
+            format!("the files name {} channels, and the limit is 65536", names.len())
+        }
+        _ => {
+            into.origin = first.map(|(_, origin)| origin.into());
+            return Ok(names);
+        }
+    };
+    Err(Error::input(fault).help("give files that were made in the same way"))
+}
+
+/// A part of the paths: its role, its name, and each file's word.
+type Level = (Role, String, Vec<Option<String>>);
+
+/// The first folder gives the label, and one such as `train` the split. All the others are spare.
+fn levels(
+    files: &[ChannelFile],
+    drafts: &[Draft],
     reader: &Reader,
     into: &mut Collector,
-) -> Result<Vec<Tag>> {
-    let mut tags = Vec::new();
-    for tag in [Tag::Label, Tag::Split] {
-        let Some(inside) = members.iter().find(|member| member.tag(tag).is_some()) else { continue };
-        if readings.iter().all(|reading| tag.of(&reading.diagrams).is_some()) {
-            continue;
-        }
-        let role = Role::Tag(tag);
-        match members.iter().find(|member| member.tag(tag).is_none()) {
-            None => {
-                into.note(format!("the folders give the {role}s"));
-                tags.push(tag);
-            }
-            Some(outside) if tag == Tag::Label && reader.labels.is_none() => {
-                let (inside, outside) = (inside.path.display(), outside.path.display());
-                return Err(Error::input(format!("{inside} lies in the folder of a class, but {outside} in none"))
-                    .help("move it, name the folders of the classes one by one, or give the labels with --labels FILE"));
-            }
-            Some(_) => {}
-        }
+) -> Result<Vec<Level>> {
+    let (files, columns): (Vec<_>, _) = (files.iter().map(|own| &own.file).collect(), &reader.columns);
+    // Beside `control`, a folder called `test` is a class.
+    let are_classes = reader.labels.is_none()
+        && files.iter().all(|file| file.folders.len() == 1)
+        && files.iter().any(|file| !is_split(&file.folders[0]));
+    let is_split = |folder: &&String| !are_classes && is_split(folder);
+    let paths: Vec<Vec<_>> = files
+        .iter()
+        .map(|file| file.folders.iter().filter(|own| !is_split(own)).cloned().collect())
+        .collect();
+    let mut levels = vec![(
+        Role::Split,
+        "split".into(),
+        files.iter().map(|file| file.folders.iter().find(is_split).cloned()).collect::<Vec<_>>(),
+    )];
+    levels.retain(|level| level.2.iter().all(Option::is_some));
+    let mut spare = Vec::new();
+    for depth in 0..paths.iter().map(Vec::len).max().unwrap_or(0) {
+        let words =
+            |start: usize| paths.iter().map(move |path| path.get(start..=depth).map(|own| own.join("/")));
+        let count = |start| words(start).collect::<OrderedSet<_>>().len();
+        // Subjects may be numbered anew in each class.
+        let is_local = count(depth) <= HANDFUL
+            && count(0) > MOST_SITES
+            && columns.given(&format!("folder{}", depth + 1)).is_none();
+        spare.push((
+            format!("folder{}", depth + 1),
+            words(if is_local { 0 } else { depth }).collect::<Vec<_>>(),
+        ));
     }
-    Ok(tags)
+    if drafts.iter().any(|draft| draft.diagrams.len() > 1) || columns.given("stem").is_some() {
+        spare.push(("stem".into(), files.iter().map(|file| Some(file.id())).collect()));
+    }
+    let is_label_chosen = columns.by_name.iter().any(|pair| pair.0 == Role::Label);
+    for (name, words) in spare {
+        into.log.see(columns, &name);
+        let role = columns
+            .given(&name)
+            .filter(|role| role.is_category() || *role == Role::Skip)
+            .unwrap_or(Role::Spare);
+        let is_first = name == "folder1" && role == Role::Spare && !is_label_chosen;
+        if is_first && !drafts.iter().all(|draft| draft.facts.has_words(Role::Label)) {
+            match [true, false].map(|inside| words.iter().position(|word| word.is_some() == inside)) {
+                [_, None] => levels.push((Role::Label, name.clone(), words.clone())),
+                [Some(inside), Some(outside)] if reader.labels.is_none() => {
+                    let (inside, outside) = (files[inside].path.display(), files[outside].path.display());
+                    return Err(Error::input(format!(
+                        "{inside} lies in the folder of a class, but {outside} in none"
+                    ))
+                    .help(message!(
+                        "move it, name the folders of the classes one by one, or give the labels with {}",
+                        flag("labels").with("FILE")
+                    )));
+                }
+                _ => {}
+            }
+        }
+        levels.extend((role != Role::Skip).then_some((role, name, words)));
+    }
+    for (role, ..) in levels.iter().filter(|level| level.0 != Role::Spare) {
+        into.log.note(format!("the folders give the {role}s"));
+    }
+    Ok(levels)
 }

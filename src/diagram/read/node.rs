@@ -1,42 +1,117 @@
-//! The contents of a JSON or NumPy file, as one kind of tree.
+//! The contents of a JSON or NumPy file, or a caller's X, as one kind of tree.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-/// JSON's `null` in a [`Grid`]: a NaN that no program writes.
-pub(super) const NULL: f64 = f64::from_bits(0x7ff8_0000_6e75_6c6c);
+use super::cell::Cell;
 
-pub(super) type Entry = (Box<str>, Node);
-
-pub(super) enum Node {
+/// Lists, objects and arrays in which [`Reader::read_node`](crate::diagram::Reader::read_node) finds diagrams.
+#[doc(hidden)]
+pub enum Node<'a> {
+    /// A number.
     Number(f64),
+    /// A string.
     Text(Box<str>),
-    List(Box<[Node]>),
-    Map(Box<[Entry]>),
-    Grid(Box<Grid>),
+    /// A list.
+    List(Vec<Node<'a>>),
+    /// An object, in the order of its keys.
+    Map(Vec<(Box<str>, Node<'a>)>),
+    /// Rows of numbers.
+    Array(NumberRows<'a>),
 }
 
-/// Numbers along two or more axes, in row-major order.
-pub(super) struct Grid {
-    pub shape: Vec<usize>,
-    pub values: Vec<f64>,
-    /// Whether the rows were GUDHI's `[dim, [birth, death]]`.
-    pub is_gudhi: bool,
+/// Numbers in row-major order. A caller's array is read where it lies.
+#[doc(hidden)]
+pub enum Floats<'a> {
+    /// The tree's own.
+    Owned(Vec<f64>),
+    /// Borrowed, in double precision.
+    Double(&'a [f64]),
+    /// Borrowed, in single precision.
+    Single(&'a [f32]),
 }
 
-/// A borrowed [`Node`], or a part of a [`Grid`].
-#[derive(Clone, Copy)]
-pub(super) enum View<'a> {
-    Scalar(&'a Node),
-    List(&'a [Node]),
-    Map(&'a [Entry]),
-    Grid { shape: &'a [usize], values: &'a [f64], is_gudhi: bool },
+/// An array with two axes.
+pub struct NumberRows<'a> {
+    floats: Floats<'a>,
+    pub(super) rows: usize,
+    pub(super) width: usize,
+    /// The columns' names, if it is a data frame.
+    pub(super) names: Box<[String]>,
+    /// Whether the rows were GUDHI's `(dim, (birth, death))`.
+    pub(super) is_gudhi: bool,
+    /// Whether it is part of an array with more axes.
+    pub(super) is_stacked: bool,
 }
 
-pub(super) fn is_null(value: f64) -> bool {
-    value.to_bits() == NULL.to_bits()
+impl Floats<'_> {
+    fn part(&self, range: Range<usize>) -> Self {
+        match self {
+            Self::Owned(values) => Self::Owned(values[range].to_vec()),
+            Self::Double(values) => Self::Double(&values[range]),
+            Self::Single(values) => Self::Single(&values[range]),
+        }
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Owned(values) => values.len(),
+            Self::Double(values) => values.len(),
+            Self::Single(values) => values.len(),
+        }
+    }
 }
 
-impl Node {
+impl NumberRows<'_> {
+    pub(super) fn values(&self) -> Cow<'_, [f64]> {
+        match &self.floats {
+            Floats::Owned(values) => values.into(),
+            Floats::Double(values) => (*values).into(),
+            Floats::Single(values) => values.iter().copied().map(f64::from).collect(),
+        }
+    }
+}
+
+impl<'a> Node<'a> {
+    /// Whole rows of `width` numbers. GUDHI's are a dimension, a birth and a death.
+    pub fn rows(floats: Floats<'a>, width: usize, is_gudhi: bool) -> Self {
+        let rows = floats.len().checked_div(width).unwrap_or(0);
+        Self::Array(NumberRows { floats, rows, width, names: Box::default(), is_gudhi, is_stacked: false })
+    }
+
+    /// An array of two or more axes.
+    pub fn array(floats: Floats<'a>, shape: &[usize]) -> Self {
+        match *shape {
+            [count, ref inner @ ..] if count > 0 && inner.len() >= 2 => {
+                let size = floats.len() / count;
+                let part = |index: usize| {
+                    Self::array(floats.part(index * size..(index + 1) * size), inner).stacked()
+                };
+                Self::List((0..count).map(part).collect())
+            }
+            [_, _, _, ..] => Self::rows(floats, 0, false).stacked(),
+            _ => Self::rows(floats, shape.last().copied().unwrap_or(0), false),
+        }
+    }
+
+    /// An array with a name for each of its columns.
+    #[must_use]
+    pub fn named(mut self, names: Vec<String>) -> Self {
+        if let Self::Array(array) = &mut self
+            && names.len() == array.width
+        {
+            array.names = names.into();
+        }
+        self
+    }
+
+    fn stacked(mut self) -> Self {
+        if let Self::Array(array) = &mut self {
+            array.is_stacked = true;
+        }
+        self
+    }
+
     /// Integers that an f64 would round stay text: they can only be ids.
     pub fn integer(value: i128) -> Self {
         if value.unsigned_abs() <= 1 << 53 {
@@ -46,91 +121,55 @@ impl Node {
         }
     }
 
-    pub fn view(&self) -> View<'_> {
+    /// A number or a string.
+    pub(super) fn cell(&self) -> Option<Cell<'_>> {
         match self {
-            Self::Number(_) | Self::Text(_) => View::Scalar(self),
-            Self::List(items) => View::List(items),
-            Self::Map(entries) => View::Map(entries),
-            Self::Grid(grid) => {
-                View::Grid { shape: &grid.shape, values: &grid.values, is_gudhi: grid.is_gudhi }
-            }
-        }
-    }
-
-    /// A number or a string as a table's cell would hold it. Null is empty.
-    pub fn text(&self) -> Option<Cow<'_, str>> {
-        match self {
-            Self::Number(number) => Some(number_text(*number).into()),
-            Self::Text(text) => Some(text.as_ref().into()),
+            Self::Number(number) => Some(Cell::Number(*number)),
+            Self::Text(text) => Some(Cell::Text(text)),
             _ => None,
         }
     }
 
-    pub fn is_scalar(&self) -> bool {
-        matches!(self, Self::Number(_) | Self::Text(_))
-    }
-
-    /// The values of a flat list, or of a grid with one column, as text.
-    pub fn texts(&self) -> Option<Vec<Cow<'_, str>>> {
+    /// The values of a flat list, or of an array with one column.
+    pub(super) fn cells(&self) -> Option<Vec<Cell<'_>>> {
         match self {
-            Self::List(items) => items.iter().map(Self::text).collect(),
-            Self::Grid(grid) if grid.shape[1..] == [1] => {
-                Some(grid.values.iter().map(|&value| number_text(value).into()).collect())
+            Self::List(items) => items.iter().map(Self::cell).collect(),
+            Self::Array(array) if array.width == 1 => {
+                Some(array.values().iter().copied().map(Cell::Number).collect())
             }
             _ => None,
         }
     }
-}
 
-pub(super) fn number_text(number: f64) -> String {
-    match number {
-        _ if is_null(number) => String::new(),
-        _ if number.abs() >= 1e16 => format!("{number:e}"),
-        // Adding zero turns -0 into 0, which is the same class.
-        _ => (number + 0.0).to_string(),
+    pub(super) fn items(&self) -> &[Self] {
+        if let Self::List(items) = self { items } else { &[] }
     }
-}
 
-impl<'a> View<'a> {
-    /// The number of items in a list, or of slices along a grid's first axis.
-    pub fn len(self) -> usize {
+    pub(super) fn entries(&self) -> Option<&[(Box<str>, Self)]> {
+        if let Self::Map(entries) = self { Some(entries) } else { None }
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&Self> {
+        self.entries()?.iter().find(|entry| *entry.0 == *key).map(|entry| &entry.1)
+    }
+
+    pub(super) fn as_array(&self) -> Option<&NumberRows<'a>> {
+        if let Self::Array(array) = self { Some(array) } else { None }
+    }
+
+    /// Whether this is an array or a list with nothing in it.
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::List(items) if items.is_empty())
+            || self.as_array().is_some_and(|array| array.rows == 0)
+    }
+
+    /// Whether it holds only numbers and strings, and no rows of them.
+    pub(super) fn is_flat(&self) -> bool {
         match self {
-            Self::List(items) => items.len(),
-            Self::Grid { shape, .. } if shape.len() > 2 => shape[0],
-            _ => 0,
-        }
-    }
-
-    pub fn items(self) -> impl Iterator<Item = View<'a>> + Clone {
-        (0..self.len()).map(move |index| match self {
-            Self::Grid { shape, values, is_gudhi } => {
-                let size = values.len() / shape[0];
-                Self::Grid { shape: &shape[1..], values: &values[index * size..][..size], is_gudhi }
-            }
-            Self::List(items) => items[index].view(),
-            _ => self,
-        })
-    }
-
-    /// The rows and columns of a grid with two axes. An empty list has none of either.
-    pub fn matrix(self) -> Option<(usize, usize)> {
-        match self {
-            Self::Grid { shape: &[rows, width], .. } => Some((rows, width)),
-            Self::List([]) => Some((0, 0)),
-            _ => None,
-        }
-    }
-
-    /// Whether this is a list of `[birth, death]`, which says nothing of its dimension.
-    pub fn is_pairs(self) -> bool {
-        self.matrix().is_some_and(|(rows, width)| rows == 0 || width == 2)
-    }
-
-    /// The rows of a [`Self::matrix`].
-    pub fn rows(self) -> std::slice::ChunksExact<'a, f64> {
-        match self {
-            Self::Grid { shape: &[_, width], values, .. } if width > 0 => values.chunks_exact(width),
-            _ => [].chunks_exact(1),
+            Self::List(items) => !items.is_empty() && items.iter().all(|item| item.cell().is_some()),
+            Self::Map(entries) => entries.iter().all(|entry| entry.1.cell().is_some()),
+            Self::Array(array) => array.width == 1,
+            _ => true,
         }
     }
 }

@@ -1,159 +1,115 @@
-//! Tables in a tree: each orientation of pandas' `to_json`, and a .npz with one array for each column.
+//! Tables in a tree: each orientation of pandas' `to_json`, and one list or array for each column.
 
-use std::borrow::Cow;
-
-use csv::ByteRecord;
-
-use super::cell::{self, Numbers};
-use super::collector::{Collector, OrderedSet};
+use super::cell::{Cell, OrderedSet};
+use super::collector::{Collector, Destination};
 use super::columns::{Columns, Role, described};
-use super::node::{Entry, Node, View, number_text};
-use super::table::Table;
+use super::node::Node;
+use super::options::Reader;
+use super::table::{PointTable, named_roles};
 use crate::{Error, Result};
 
-pub(super) const NULL_DEATH: &str =
-    "a null death was read as infinite, since that is how pandas and strict JSON write infinity";
-
 pub(super) struct Records<'a> {
-    names: Vec<String>,
-    rows: Rows<'a>,
+    pub names: Vec<String>,
+    /// A column of one cell stands for all rows.
+    pub columns: Vec<Vec<Cell<'a>>>,
 }
 
-enum Rows<'a> {
-    Objects(Vec<&'a [Entry]>),
-    Columns(Vec<Vec<&'a Node>>),
-    Lists(&'a [Node]),
-    Grid(View<'a>),
+/// Whether `node` is a table with named births and deaths.
+pub(super) fn holds_points(node: &Node, columns: &Columns) -> bool {
+    let is_column = |node: &Node| node.is_flat() || node.is_empty();
+    let has_header = |node: &Node, is_column: &dyn Fn(&Node) -> bool| {
+        let names = node.entries().unwrap_or_default().iter().filter(|entry| is_column(&entry.1));
+        names.clone().nth(1).is_some() && columns.is_header(names.map(|entry| &entry.0))
+    };
+    let is_record = |node: &Node| has_header(node, &|value| value.cell().is_some());
+    node.items().iter().take(2).any(is_record)
+        || node.entries().is_some_and(|entries| entries.first().is_some_and(|entry| is_record(&entry.1)))
+        || has_header(node, &is_column)
+        || listed_names(node).is_some_and(|names| columns.is_header(names))
+}
+
+/// The header of pandas' `split` orientation.
+fn listed_names(node: &Node) -> Option<Vec<String>> {
+    let names = node.get("data").and(node.get("columns"))?.cells()?;
+    names.into_iter().map(|name| Some(name.text().ok()??.into_owned())).collect()
 }
 
 impl<'a> Records<'a> {
-    /// `None` unless `view` is a table with named births and deaths.
-    pub fn of(view: View<'a>, columns: &Columns) -> Option<Self> {
-        let is_header =
-            |entries: &[Entry]| columns.is_header(&entries.iter().map(|entry| &entry.0).collect::<Vec<_>>());
-        let object = |node: &'a Node| if let Node::Map(entries) = node { Some(&entries[..]) } else { None };
-        let is_birth = |entry: &&Entry| columns.role(&entry.0) == Some(Role::Birth);
-        let is_record = |node: &'a Node| {
-            object(node).is_some_and(|entries| {
-                is_header(entries) && entries.iter().find(is_birth).is_some_and(|entry| entry.1.is_scalar())
-            })
+    /// `is_header` tells the names of columns from those of rows.
+    pub fn of(node: &'a Node, is_header: impl Fn(&[&str]) -> bool) -> Self {
+        let cell = |node: Option<&'a Node>| {
+            node.map_or(Cell::Number(f64::NAN), |node| node.cell().unwrap_or(Cell::Text("[...]")))
         };
-        let objects = |rows: Vec<&'a [Entry]>| {
-            let names: OrderedSet<_> = rows.iter().copied().flatten().map(|entry| &entry.0).collect();
-            Self { names: names.iter().map(ToString::to_string).collect(), rows: Rows::Objects(rows) }
-        };
-        let entries = match view {
-            View::List(items) if items.iter().take(2).any(is_record) => {
-                return items.iter().map(object).collect::<Option<_>>().map(objects);
-            }
-            View::Map(entries) => entries,
-            _ => return None,
-        };
-        if is_record(&entries.first()?.1) {
-            return entries.iter().map(|entry| object(&entry.1)).collect::<Option<_>>().map(objects);
-        }
-        if is_header(entries) {
-            let values = |node: &'a Node| match node {
-                Node::List(items) => items.iter().collect(),
-                Node::Map(entries) => entries.iter().map(|entry| &entry.1).collect(),
-                _ => vec![node],
+        if let (Some(names), Some(data)) = (listed_names(node), node.get("data")) {
+            let column = |at: usize| match data.as_array() {
+                Some(array) => array
+                    .values()
+                    .iter()
+                    .skip(at)
+                    .step_by(array.width.max(1))
+                    .copied()
+                    .map(Cell::Number)
+                    .collect(),
+                None => data.items().iter().map(|row| cell(row.items().get(at))).collect(),
             };
-            if entries.iter().find(is_birth)?.1.is_scalar() {
-                return Some(objects(vec![entries]));
-            }
-            let names = entries.iter().map(|entry| entry.0.to_string()).collect();
-            return Some(Self {
-                names,
-                rows: Rows::Columns(entries.iter().map(|entry| values(&entry.1)).collect()),
-            });
+            return Self { columns: (0..names.len()).map(column).collect(), names };
         }
-        let entry = |key: &str| entries.iter().find(|entry| *entry.0 == *key).map(|entry| &entry.1);
-        let names: Vec<_> = entry("columns")?.texts()?.into_iter().map(Cow::into_owned).collect();
-        let rows = match entry("data")? {
-            Node::List(rows) => Rows::Lists(rows),
-            grid => Rows::Grid(grid.view()),
+        let values = |node: &'a Node<'a>| {
+            node.items().iter().chain(node.entries().into_iter().flatten().map(|entry| &entry.1))
         };
-        columns.is_header(&names).then_some(Self { names, rows })
+        let keys = |node: &'a Node<'a>| node.entries().into_iter().flatten().map(|entry| &*entry.0);
+        let mut names: Vec<_> = keys(node).collect();
+        let columns = if is_header(&names) {
+            let column = |node: &'a Node<'a>| match node.cell() {
+                Some(only) => vec![only],
+                None => node.cells().unwrap_or_else(|| values(node).map(|value| cell(Some(value))).collect()),
+            };
+            values(node).map(column).collect()
+        } else {
+            names = values(node).flat_map(keys).collect::<OrderedSet<_>>().into_iter().collect();
+            names.iter().map(|name| values(node).map(|row| cell(row.get(name))).collect()).collect()
+        };
+        Self { names: names.into_iter().map(String::from).collect(), columns }
     }
 
-    /// See [`Table`] for `diagram` and `channel`.
-    pub fn read(
-        &self,
-        columns: &Columns,
-        diagram: Option<usize>,
-        channel: (Option<&str>, Option<u16>),
-        into: &mut Collector,
-    ) -> Result<()> {
-        let mut roles = columns.roles(&self.names)?;
-        let count = self.len(&roles)?;
-        let sample = (0..count.min(100)).map(|row| {
-            (0..roles.len()).map(|column| self.cell(row, column).unwrap_or_default().into_owned()).collect()
-        });
-        super::text::check_values(&self.names, &sample.collect::<Vec<_>>(), columns, &mut roles)?;
-        into.note(format!("a table with {}", described(&self.names, &roles)));
-        let mut table = Table::new(&roles, &self.names, diagram, Numbers::new(true), into)?;
-        let (birth, _) = super::table::birth_and_death(&roles)?;
-        let mut record = ByteRecord::new();
-        let mut add = |row: usize| {
-            record.clear();
-            for (column, role) in roles.iter().enumerate() {
-                match (role, self.cell(row, column)) {
-                    (Role::Skip, _) => record.push_field(b""),
-                    (Role::Death, Some(null))
-                        if null.is_empty()
-                            && self.cell(row, birth).is_some_and(|birth| cell::is_number(&birth)) =>
-                    {
-                        into.note(NULL_DEATH);
-                        record.push_field(b"inf");
-                    }
-                    (Role::Birth | Role::Death, None) => {
-                        return Err(Error::input(format!("the {role} is missing, or is not a number"))
-                            .help("give each record one birth and one death"));
-                    }
-                    (_, text) => record.push_field(text.unwrap_or_default().as_bytes()),
-                }
-            }
-            table.add(&record, channel, into)
-        };
-        (0..count).try_for_each(|row| {
-            add(row).map_err(|error| error.at(format_args!("record {row} (counting from 0)")))
-        })
+    pub fn cell(&self, row: usize, column: usize) -> Cell<'a> {
+        let cells = &self.columns[column];
+        cells.get(if cells.len() == 1 { 0 } else { row }).copied().unwrap_or(Cell::Number(f64::NAN))
     }
 
-    fn len(&self, roles: &[Role]) -> Result<usize> {
-        let columns = match &self.rows {
-            Rows::Objects(rows) => return Ok(rows.len()),
-            Rows::Lists(rows) => return Ok(rows.len()),
-            Rows::Grid(grid) => return Ok(grid.rows().len()),
-            Rows::Columns(columns) => columns,
-        };
-        let count = columns[super::table::birth_and_death(roles)?.0].len();
-        // One id, label or dimension may stand for all the rows.
-        let fits =
-            |at: usize| columns[at].len() == count || (columns[at].len() == 1 && roles[at] != Role::Death);
-        match (0..roles.len()).find(|&at| roles[at] != Role::Skip && !fits(at)) {
-            Some(at) => Err(Error::input(format!(
-                "`{}` has {} entries for {count} births",
-                self.names[at],
-                columns[at].len()
-            ))
-            .help("give one entry for each point")),
-            None => Ok(count),
-        }
+    pub fn texts(&self, row: usize) -> Vec<String> {
+        (0..self.names.len())
+            .map(|column| self.cell(row, column).text().ok().flatten().unwrap_or_default().into())
+            .collect()
     }
+}
 
-    fn cell(&self, row: usize, column: usize) -> Option<Cow<'a, str>> {
-        match &self.rows {
-            Rows::Objects(rows) => rows[row].iter().find(|entry| *entry.0 == self.names[column])?.1.text(),
-            Rows::Columns(columns) => columns[column].get(row).or(columns[column].first())?.text(),
-            Rows::Lists(rows) => {
-                if let Node::List(cells) = &rows[row] {
-                    cells.get(column)?.text()
-                } else {
-                    None
-                }
+pub(super) fn read(node: &Node, to: Destination, reader: &Reader, into: &mut Collector) -> Result<()> {
+    let records = Records::of(node, |names| reader.columns.is_header(names));
+    let Records { names, columns } = &records;
+    let birth = names.iter().position(|name| reader.columns.role(name) == Some(Role::Birth));
+    let count = birth.map_or(0, |birth| columns[birth].len());
+    let mut roles = named_roles(
+        names,
+        &(0..count.min(100)).map(|row| records.texts(row)).collect::<Vec<_>>(),
+        reader,
+        into,
+    )?;
+    for ((name, cells), role) in names.iter().zip(columns).zip(&mut roles) {
+        match (*role, cells.len()) {
+            (_, length) if length == count || (length == 1 && *role != Role::Death) => {}
+            (Role::Skip | Role::Spare, _) => *role = Role::Skip,
+            (_, length) => {
+                return Err(Error::input(format!("`{name}` has {length} entries for {count} births"))
+                    .help("give one entry for each point"));
             }
-            Rows::Grid(grid) => Some(number_text(*grid.rows().nth(row)?.get(column)?).into()),
         }
     }
+    into.log.note(format!("a table with {}", described(names, &roles)));
+    let mut table = PointTable::new(&roles, names, to, reader, into)?;
+    for row in 0..count {
+        let added = table.add(|column| records.cell(row, column), into);
+        added.map_err(|error| error.at(format_args!("record {row} (counting from 0)")))?;
+    }
+    table.finish(into)
 }

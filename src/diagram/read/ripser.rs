@@ -14,8 +14,8 @@ pub(super) fn is_output(head: &str) -> bool {
 }
 
 pub(super) fn read(file: &TextFile, into: &mut Collector) -> Result<()> {
-    into.note("Ripser's output; an interval with no end is essential");
-    let diagram = into.diagram(None)?;
+    into.log.note("Ripser's output; an interval with no end is essential");
+    let diagram = into.new_diagram()?;
     let (mut channel, mut seen) = (None, Vec::new());
     let mut take = |line: &str| {
         let line = line.trim();
@@ -26,13 +26,10 @@ pub(super) fn read(file: &TextFile, into: &mut Collector) -> Result<()> {
             }
             seen.push(dim);
             channel = Some(into.channel(None, Some(dim))?);
-        } else if let Some(channel) = channel.filter(|_| !line.is_empty() && !line.starts_with(['#', '`'])) {
+        } else if let Some(channel) = channel.filter(|_| !line.is_empty() && !line.starts_with('#')) {
             let (birth, death) = interval(line).ok_or_else(|| {
-                Error::input(format!(
-                    "{} is not an interval such as [0.5,1.25) or [0, )",
-                    quoted(line.as_bytes())
-                ))
-                .help("save Ripser's standard output alone, and whole")
+                Error::input(format!("{} is not an interval such as [0.5,1.25) or [0, )", quoted(line)))
+                    .help("save Ripser's standard output alone, and whole")
             })?;
             into.spelled_point(diagram, channel, birth, death)?;
         }

@@ -49,10 +49,6 @@ impl<'a> TextFile<'a> {
             .build(file))
     }
 
-    pub fn size(&self) -> Result<u64> {
-        Ok(self.path.metadata().map_err(unreadable)?.len())
-    }
-
     /// The first rows that are not blank, with trimmed cells.
     pub fn head_rows(&self, separator: u8) -> Vec<Vec<String>> {
         split(&self.head, separator)
@@ -66,7 +62,7 @@ impl<'a> TextFile<'a> {
         skip: usize,
         mut visit: impl FnMut(&ByteRecord) -> Result<()>,
     ) -> Result<()> {
-        let (mut rows, mut skip) = (Rows::new(self.bytes()?, separator), skip);
+        let (mut rows, mut skip) = (RowReader::new(self.bytes()?, separator), skip);
         while let Some((start, row)) = rows.next()? {
             if skip > 0 {
                 skip -= 1;
@@ -94,7 +90,7 @@ impl<'a> TextFile<'a> {
 
 /// The first rows of `text` that are not blank. Comments are kept, and do not count.
 pub(super) fn split(text: &str, separator: u8) -> Vec<Vec<String>> {
-    let (mut rows, mut found, mut counted) = (Rows::new(text.as_bytes(), separator), Vec::new(), 0);
+    let (mut rows, mut found, mut counted) = (RowReader::new(text.as_bytes(), separator), Vec::new(), 0);
     while let Ok(Some((_, row))) = rows.next()
         && counted < HEAD_ROWS
     {
@@ -110,7 +106,7 @@ pub(super) fn is_comment(cell: &[u8]) -> bool {
     match cell.trim_ascii() {
         // A spreadsheet's errors, such as #DIV/0!, stand in rows of data.
         b"#N/A" | [b'#', b'A'..=b'Z', .., b'!' | b'?'] => false,
-        cell => matches!(cell, [b'#' | b'%', ..] | [b'/', b'/', ..] | [b'`', b'`', b'`', ..]),
+        cell => matches!(cell, [b'#' | b'%', ..] | [b'/', b'/', ..]),
     }
 }
 
@@ -128,14 +124,14 @@ pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, format!("cannot read it: {cause}"))
 }
 
-struct Rows<R> {
+struct RowReader<R> {
     csv: csv::Reader<Feed<R>>,
     raw: ByteRecord,
     /// `raw` without the empty cells that a run of blanks leaves.
     squeezed: Option<ByteRecord>,
 }
 
-impl<R: Read> Rows<R> {
+impl<R: Read> RowReader<R> {
     fn new(bytes: R, separator: u8) -> Self {
         let csv = csv::ReaderBuilder::new()
             .delimiter(separator)

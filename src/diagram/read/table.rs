@@ -1,169 +1,244 @@
-//! Rows of text cells, with known roles, as points of diagrams.
+//! Rows with known roles, from text, records or an array, as points of diagrams.
 
-use csv::ByteRecord;
+use super::cell::{self, Cell, Numbers, plain};
+use super::collector::{Collector, Destination};
+use super::columns::{Role, birth_and_death, naming};
+use super::options::{Met, Reader};
+use super::owners::{RowOwners, required};
+use super::visits::{ColumnSample, SAMPLED_DIAGRAMS};
+use crate::{Error, Result, flag, message};
 
-use super::cell::{self, Numbers, quoted};
-use super::collector::Collector;
-use super::columns::{Role, Tag, spelled};
-use crate::{Error, Result};
+/// So many diagrams of one point each are no chance.
+pub(super) const FEWEST_LONE_POINTS: usize = 8;
 
-pub(super) struct Table {
+pub(super) struct PointTable<'a> {
     birth: usize,
     death: usize,
     dim: Option<usize>,
-    id: Option<usize>,
     filtration: Option<usize>,
     channel_name: Option<usize>,
     origin: Option<usize>,
-    tags: Vec<(Tag, usize)>,
-    /// Each target's or covariate's number, and its column.
-    variables: Vec<(usize, usize)>,
-    /// The diagram of the row before, or of all rows if there is no id column.
-    diagram: usize,
-    /// The id and tags of the row before. Most rows repeat them, and need no look-up.
-    previous: Option<Vec<Vec<u8>>>,
-    about_diagram: Vec<usize>,
+    to: Destination<'a>,
+    owners: RowOwners,
+    /// Each spare column's fact, its place in a row, and its first values.
+    spare: Vec<(usize, usize, ColumnSample)>,
+    /// The dimension of the row before, and its channel.
+    latest: Option<(Option<u16>, u16)>,
+    first_diagram: usize,
+    rows: usize,
+    /// The column that was taken for the id unasked, and its name.
+    guessed_id: Option<(usize, &'a str)>,
     pub numbers: Numbers,
 }
 
-impl Table {
-    /// The rows belong to `diagram` if one is given, else to their ids, else to one new diagram.
+impl<'a> PointTable<'a> {
+    /// The rows belong to the diagram in `to` if there is one, else to their ids, else to one new diagram.
     pub fn new(
         roles: &[Role],
-        headers: &[String],
-        diagram: Option<usize>,
-        numbers: Numbers,
+        names: &'a [String],
+        mut to: Destination<'a>,
+        reader: &Reader,
         into: &mut Collector,
     ) -> Result<Self> {
         let column = |role| roles.iter().position(|&other| other == role);
-        let (birth, death) = birth_and_death(roles)?;
-        let id = column(Role::Id).filter(|_| diagram.is_none());
-        let tags: Vec<_> =
-            Tag::ALL.into_iter().filter_map(|tag| Some((tag, column(Role::Tag(tag))?))).collect();
-        let variables = into.variables.columns(roles, headers)?;
-        let facts = tags.iter().map(|tag| tag.1).chain(variables.iter().map(|variable| variable.1));
+        let (birth, death) = birth_and_death(roles, names)?;
+        // Inside one diagram, an id is one more column that must not divide it.
+        let inner = |&role: &Role| if role == Role::Id && to.diagram.is_some() { Role::Spare } else { role };
+        let owners = RowOwners::new(&roles.iter().map(inner).collect::<Vec<_>>(), names, "columns", into)?;
+        let first_diagram = to.diagram.unwrap_or(into.len());
+        if to.diagram.is_none() && !owners.has_ids() {
+            to.diagram = Some(into.new_diagram()?);
+        }
+        let may_guess = to.diagram.is_none() && !reader.columns.are_in_order() && reader.labels.is_none();
+        let id = column(Role::Id).filter(|_| may_guess).and_then(|id| Some((id, names.get(id)?.as_str())));
         Ok(Self {
             birth,
             death,
             dim: column(Role::Dim),
-            id,
             filtration: column(Role::Filtration),
             channel_name: column(Role::ChannelName),
-            origin: column(Role::Origin).filter(|_| column(Role::ChannelName).is_some() || id.is_some()),
-            diagram: match (diagram, id) {
-                (None, None) => into.diagram(None)?,
-                _ => diagram.unwrap_or_default(),
-            },
-            previous: None,
-            about_diagram: id.into_iter().chain(facts).collect(),
-            tags,
-            variables,
-            numbers,
+            origin: column(Role::Origin),
+            to,
+            spare: owners
+                .spare(into)
+                .map(|(place, column)| (place, column, ColumnSample::default()))
+                .collect(),
+            owners,
+            latest: None,
+            first_diagram,
+            rows: 0,
+            guessed_id: id.filter(|(_, name)| reader.columns.given(name).is_none()),
+            numbers: Numbers::default(),
         })
     }
 
-    pub fn has_ids(&self) -> bool {
-        self.id.is_some()
-    }
-
-    /// `channel` is the filtration and dimension of rows that give none.
     #[inline]
-    pub fn add(
-        &mut self,
-        row: &ByteRecord,
-        channel: (Option<&str>, Option<u16>),
-        into: &mut Collector,
-    ) -> Result<()> {
-        let at = |column: usize| row.get(column).unwrap_or_default();
-        let repeats = |previous: &Vec<Vec<u8>>| {
-            previous.iter().zip(&self.about_diagram).all(|(cell, &column)| cell == at(column))
-        };
-        if !self.previous.as_ref().is_some_and(repeats) {
-            self.change_diagram(row, into)?;
+    pub fn add<'b>(&mut self, at: impl Fn(usize) -> Cell<'b>, into: &mut Collector) -> Result<()> {
+        let diagram = self.owners.find(&at, self.to.diagram, &mut self.numbers, into)?;
+        if self.rows == 0 {
+            self.guessed_id.take_if(|id| at(id.0).is_exact());
+            into.origin = self
+                .origin
+                .map(|column| at(column).text())
+                .transpose()?
+                .flatten()
+                .map(String::from)
+                .or(into.origin.take());
         }
-        let mut number = |role: Role, column: usize| {
-            self.numbers.read(at(column)).ok_or_else(|| not_a_number(role, at(column)))
-        };
-        let (birth, death) = (number(Role::Birth, self.birth)?, number(Role::Death, self.death)?);
+        self.rows += 1;
+        let mut number =
+            |role, column| self.numbers.read(at(column)).ok_or_else(|| not_a_number(role, at(column)));
+        let (birth, mut death) = (number(Role::Birth, self.birth)?, number(Role::Death, self.death)?);
         // A row with an id and no point stands for an empty diagram.
         let is_point = !(birth.is_nan() && death.is_nan());
-        let dim = match self.dim.map(|column| cell::dimension(at(column)).ok_or(column)).transpose() {
-            Err(column) if is_point => return Err(not_a_dimension(&quoted(at(column)))),
-            dim => dim.unwrap_or_default().or(channel.1),
-        };
+        let mut dim = self.dim.and_then(|column| at(column).dimension());
+        if let (Some(column), None, true) = (self.dim, dim, is_point) {
+            // DIPHA gives an essential point of dimension k the dimension -k-1.
+            let own = at(column)
+                .number()
+                .filter(|_| birth != death)
+                .and_then(|own| Cell::Number(-own - 1.0).dimension());
+            (dim, death) = (Some(own.ok_or_else(|| not_a_dimension(at(column)))?), f64::INFINITY);
+            into.log.note("a negative dimension -k-1 marks an essential point of dimension k, as in DIPHA");
+        }
         if let (Some(column), Some(dim)) = (self.channel_name, dim) {
             name_channel(dim.into(), at(column), into)?;
         }
         if !is_point {
-            into.padding += usize::from(!at(self.birth).trim_ascii().is_empty());
+            into.log.padding +=
+                usize::from(!at(self.birth).is_null() && !at(self.birth).bytes().trim_ascii().is_empty());
             return Ok(());
         }
-        let filtration = self.filtration.map(|column| required(Role::Filtration, at(column))).transpose()?;
-        let channel = into.channel(filtration.as_deref().or(channel.0), dim)?;
-        into.spelled_point(self.diagram, channel, birth, death)
-    }
-
-    fn change_diagram(&mut self, row: &ByteRecord, into: &mut Collector) -> Result<()> {
-        let at = |column: usize| row.get(column).unwrap_or_default();
-        if let Some(column) = self.id {
-            self.diagram = into.diagram(Some(&required(Role::Id, at(column))?))?;
+        if death.is_nan() && at(self.death).is_null() {
+            into.log.note(
+                "a null death was read as infinite, since that is how pandas and strict JSON write infinity",
+            );
+            death = f64::INFINITY;
         }
-        for &(tag, column) in &self.tags {
-            if let Some(value) = cell::tag(at(column))? {
-                into.exact_tags |= cell::is_exact(at(column));
-                into.tag(self.diagram, tag, &value)?;
+        let channel = match (self.latest, self.filtration) {
+            (Some((of_dim, channel)), None) if of_dim == dim => channel,
+            (_, column) => {
+                let filtration = column.map(|column| required(Role::Filtration, at(column))).transpose()?;
+                into.channel(filtration.as_deref().or(self.to.filtration), dim.or(self.to.dim))?
             }
+        };
+        self.latest = Some((dim, channel));
+        let point = [birth, into.spelled_point(diagram, channel, birth, death)?];
+        if let Some(own) = diagram.checked_sub(self.first_diagram).filter(|&own| own < SAMPLED_DIAGRAMS) {
+            self.spare
+                .iter_mut()
+                .for_each(|(_, column, sample)| sample.add(own, channel, point, at(*column)));
         }
-        for &(variable, column) in &self.variables {
-            into.variables.read(variable, self.diagram, at(column), self.numbers.read(at(column)))?;
-        }
-        // `ppe convert` fills this column in the first row alone. Another tool's `origin` is data.
-        if let Some(origin) = self.origin.map(|column| cell::text(at(column))).transpose()?.flatten() {
-            into.origin = self.previous.is_none().then(|| origin.into_owned());
-        }
-        let previous = self.previous.get_or_insert_with(|| vec![Vec::new(); self.about_diagram.len()]);
-        previous.iter_mut().zip(&self.about_diagram).for_each(|(cell, &column)| at(column).clone_into(cell));
         Ok(())
     }
-}
 
-pub(super) fn birth_and_death(roles: &[Role]) -> Result<(usize, usize)> {
-    let column = |role| {
-        roles.iter().position(|&other| other == role).ok_or_else(|| {
-            Error::input(format!("none of the columns ({}) is the {role}", spelled(roles)))
-                .help("name a birth and a death column with --columns")
-        })
-    };
-    Ok((column(Role::Birth)?, column(Role::Death)?))
-}
-
-fn required(role: Role, cell: &[u8]) -> Result<std::borrow::Cow<'_, str>> {
-    cell::text(cell)?.ok_or_else(|| {
-        Error::input(format!("the {role} is empty")).help(format!("give every row its {role}"))
-    })
-}
-
-fn name_channel(number: usize, cell: &[u8], into: &mut Collector) -> Result<()> {
-    let name = required(Role::ChannelName, cell)?;
-    if into.channel_names.len() <= number {
-        into.channel_names.resize(number + 1, None);
+    pub fn finish(self, into: &mut Collector) -> Result<()> {
+        for (place, _, sample) in self.spare {
+            if let Some(division) = &mut into.facts.0[place].division {
+                division.add(sample.division());
+            }
+        }
+        let has_answers =
+            into.facts.all(Role::Label).any(|own| own.words.len() > 1) || into.facts.has(Role::Target);
+        match self.guessed_id {
+            Some((_, name))
+                if self.rows >= FEWEST_LONE_POINTS
+                    && self.rows == into.len() - self.first_diagram
+                    && !has_answers =>
+            {
+                let [diagrams, points] = ["id", "_"].map(|role| naming(format!("{role}={name}")));
+                Err(Error::input(format!(
+                    "no value of column {name:?} comes twice, so it may number the points"
+                ))
+                .help(message!(
+                    "pass {} if it does, or {} if each row is a diagram",
+                    points,
+                    diagrams
+                )))
+            }
+            _ => Ok(()),
+        }
     }
+}
+
+/// The roles of named columns. Where the `sample` of their first rows speaks against a name, the values decide.
+pub(super) fn named_roles(
+    names: &[String],
+    sample: &[Vec<String>],
+    reader: &Reader,
+    into: &mut Collector,
+) -> Result<Vec<Role>> {
+    let mut roles = reader.columns.roles(names)?;
+    into.log.meet(Met::Table);
+    names.iter().for_each(|name| into.log.see(&reader.columns, name));
+    let unnamed =
+        |(_, name): &(usize, &String)| !reader.columns.are_in_order() && reader.columns.given(name).is_none();
+    for (at, name) in names.iter().enumerate().filter(unnamed) {
+        let values = |skip| {
+            sample.iter().skip(skip).filter_map(move |row| row.get(at)).filter(|cell| !cell.is_empty())
+        };
+        let is_word = |cell: &String| cell::number(cell).is_none();
+        let is_dimension = |cell: &String| Cell::Text(cell).dimension().is_some();
+        match roles[at] {
+            Role::Dim
+                if plain(name).starts_with("channel")
+                    && values(0).any(|cell| is_word(cell) && !is_dimension(cell)) =>
+            {
+                roles[at] = Role::Filtration;
+            }
+            // `ppe convert` fills this column in the first row alone. Another tool's is data.
+            Role::Origin if values(1).next().is_some() || !roles.contains(&Role::Id) => {
+                roles[at] = Role::Spare
+            }
+            // Under any name, H0 and H1 are dimensions.
+            Role::Spare
+                if !roles.contains(&Role::Dim)
+                    && values(0).next().is_some()
+                    && values(0).all(|cell| is_word(cell) && is_dimension(cell)) =>
+            {
+                roles[at] = Role::Dim;
+            }
+            // pandas and R number the columns that repeat a name.
+            Role::Spare if plain(name).trim_end_matches(char::is_numeric) == "birth" => {
+                return Err(Error::input(format!(
+                    "column {name:?} holds births too, so diagrams may stand side by side"
+                ))
+                .help(message!(
+                    "put them one below another, with an id or dim column; or pass {}",
+                    naming(format!("_={name}"))
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(roles)
+}
+
+fn name_channel(number: usize, cell: Cell, into: &mut Collector) -> Result<()> {
+    let name = required(Role::ChannelName, cell)?;
+    into.channel_names.resize(into.channel_names.len().max(number + 1), None);
     let known = into.channel_names[number].get_or_insert_with(|| name.to_string());
     if *known == name {
         return Ok(());
     }
     Err(Error::input(format!("channel {number} has two names, {known:?} and {name:?}"))
-        .help("if the column names filtrations, pass --columns filtration=channel_name"))
+        .help(message!("if the column names filtrations, pass {}", naming("filtration=channel_name"))))
 }
 
 #[cold]
-fn not_a_number(role: Role, cell: &[u8]) -> Error {
-    Error::input(format!("the {role} {} is not a number", quoted(cell)))
-        .help(format!("correct it; if this column is not the {role}s, name the columns with --columns"))
+fn not_a_number(role: Role, cell: Cell) -> Error {
+    Error::input(format!("the {role} {} is not a number", cell.quoted())).help(message!(
+        "correct it; if this column is not the {role}s, name the columns with {}",
+        flag("columns")
+    ))
 }
 
 #[cold]
-pub(super) fn not_a_dimension(value: &str) -> Error {
-    Error::input(format!("the dimension {value} is not a whole number from 0 to 65535"))
-        .help("correct it, or name the columns with --columns; a column of names is a `filtration`")
+pub(super) fn not_a_dimension(cell: Cell) -> Error {
+    Error::input(format!("the dimension {} is not a whole number from 0 to 65535", cell.quoted())).help(
+        message!(
+            "correct it, or name the columns with {}; a column of names is a `filtration`",
+            flag("columns")
+        ),
+    )
 }

@@ -1,0 +1,137 @@
+//! Spare columns, keys and folder levels: none that tells samples apart is dropped.
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use super::cell::{OrderedMap, listing};
+use super::columns::Role;
+use super::facts::{Fact, Facts};
+use super::options::ReadLog;
+use crate::diagram::Categories;
+use crate::{Diagrams, Error, Result, flag, message};
+
+/// So few values are sites or scanners, not subjects.
+pub(super) const HANDFUL: usize = 5;
+/// Up to so many are sites too, if each has more than [`MOST_OF_A_SUBJECT`] diagrams.
+pub(super) const MOST_SITES: usize = 10;
+const MOST_OF_A_SUBJECT: usize = 50;
+
+/// Makes the groups of a column whose values each gather a few diagrams, or refuses it.
+/// `named_as_amounts` is whether the labels' column has a name such as `target`.
+pub(super) fn settle(
+    diagrams: Diagrams,
+    facts: &Facts,
+    named_as_amounts: bool,
+    log: &mut ReadLog,
+) -> Result<Diagrams> {
+    let spare = facts.all(Role::Spare);
+    if let Some(fact) = spare.clone().find(|fact| fact.division.is_some_and(|own| own.tells_samples_apart()))
+    {
+        return Err(divides_diagrams(fact, diagrams.ids().is_some()));
+    }
+    let mut candidates = Vec::new();
+    for fact in spare.clone().filter(|fact| fact.division.is_none() && gathers_a_few(fact, diagrams.len())) {
+        let word = |row| fact.word(row).map_or_else(|| format!("only {}", diagrams.id(row)), str::to_owned);
+        let column = Categories::new((0..diagrams.len()).map(word));
+        let is_folder_of_targets =
+            diagrams.targets().is_some() && facts.all(Role::Label).any(|own| own.name == fact.name);
+        match diagrams.labels().map(|labels| is_label(&column, labels, named_as_amounts)) {
+            Some(Some(true)) if !is_folder_of_targets => {}
+            verdict => candidates.push((fact, column, verdict.is_none_or(|own| own == Some(false)))),
+        }
+    }
+    candidates.sort_by_key(|(_, column, _)| Reverse(column.names().len()));
+    let unsettled =
+        |groups: &Categories| candidates.iter().find(|own| !is_settled(&own.1, groups, &diagrams));
+    let (chosen, refused) = match diagrams.groups() {
+        Some(groups) => (None, unsettled(groups)),
+        None => {
+            match candidates.iter().find(|(_, column, is_clear)| *is_clear && unsettled(column).is_none()) {
+                None => (None, candidates.first()),
+                chosen => (chosen, None),
+            }
+        }
+    };
+    if let Some((fact, column, _)) = refused {
+        let (name, count) = (&fact.name, column.names().len());
+        let names: Vec<_> = candidates.iter().map(|own| &own.0.name).collect();
+        return Err(Error::input(format!("{name:?} has {count} values that each gather a few diagrams, as subjects do, and no groups keep them together"))
+            .help(message!(
+                "pass {} to keep each in one fold, or {} to leave it out; settle each of {}",
+                flag(fact.option).with(format!("group={name}")),
+                flag(fact.option).with(format!("_={name}")),
+                listing(&names)
+            )));
+    }
+    let is_used = |fact: &Fact| {
+        chosen.is_some_and(|own| own.0.name == fact.name)
+            || facts.all(Role::Label).any(|own| own.name == fact.name)
+    };
+    let unused: Vec<_> =
+        spare.filter(|fact| !fact.name.is_empty() && !is_used(fact)).map(|fact| &fact.name).collect();
+    if !unused.is_empty() {
+        log.note(format!("left out {}, whose values do not tell samples apart", listing(&unused)));
+    }
+    let Some((fact, column, _)) = chosen else { return Ok(diagrams) };
+    let (name, dismissal) = (&fact.name, flag(fact.option).with(format!("_={}", fact.name)));
+    log.note(message!(
+        "{name:?} gives the groups, since each of its values gathers a few diagrams; {} leaves it out",
+        dismissal
+    ));
+    diagrams.with_groups(column.iter())
+}
+
+fn divides_diagrams(fact: &Fact, has_ids: bool) -> Error {
+    let (name, option) = (&fact.name, |value: String| flag(fact.option).with(value));
+    let title = if name.is_empty() { "the column with no name".into() } else { format!("column {name:?}") };
+    Error::input(format!("{title} divides the rows of a diagram, so they may be those of several samples"))
+        .help(message!(
+            "pass {} if each part is a diagram, {} if the parts are channels of one, or {} to leave it out",
+            option(format!("{}id={name}", if has_ids { "id=NAME," } else { "" })),
+            option(format!("filtration={name}")),
+            option(format!("_={name}"))
+        ))
+}
+
+/// Whether there are many values, and more of them are shared than chance would have it.
+fn gathers_a_few(fact: &Fact, diagrams: usize) -> bool {
+    let (values, known) = (fact.words.len(), fact.values.iter().filter(|value| !value.is_nan()).count());
+    let are_many = values > MOST_SITES || (values > HANDFUL && diagrams <= MOST_OF_A_SUBJECT * values);
+    are_many && known > values && 20 * (known - values) >= diagrams
+}
+
+/// Whether `column` is the label under another name. With amounts that may be classes, nothing tells.
+fn is_label(column: &Categories, labels: &Categories, named_as_amounts: bool) -> Option<bool> {
+    if !determines(labels, column.codes()) {
+        return Some(false);
+    }
+    let Ok(numbers) = labels.names().iter().map(|name| name.parse()).collect::<Result<Vec<f64>, _>>() else {
+        return Some(true);
+    };
+    let are_whole = numbers.iter().all(|number| number.fract() == 0.0);
+    let count_up = numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0) && numbers[0] <= 1.0;
+    if column == labels || are_whole && (numbers.len() <= MOST_SITES || count_up && !named_as_amounts) {
+        return Some(true);
+    }
+    (!are_whole || !determines(column, labels.codes())).then_some(false)
+}
+
+/// Whether folds that keep `groups` whole leave nothing to be learnt from `column`.
+/// A subject's age or a slice's number crosses the groups, but tells less than they do.
+fn is_settled(column: &Categories, groups: &Categories, diagrams: &Diagrams) -> bool {
+    let gives_answers = |own: &Categories| match (diagrams.targets(), diagrams.labels()) {
+        (Some(targets), _) => determines(own, (0..targets.rows()).map(|row| targets.row(row)[0].to_bits())),
+        (None, labels) => {
+            labels.is_some_and(|labels| labels.names().len() > 1 && determines(own, labels.codes()))
+        }
+    };
+    let count = groups.names().len();
+    let are_subjects = count > HANDFUL && (count >= column.names().len() || gives_answers(groups));
+    determines(column, groups.codes()) || are_subjects && !gives_answers(column)
+}
+
+/// Whether rows with the same value in `column` have the same of `values`.
+fn determines<T: Copy + Eq + Hash>(column: &Categories, values: impl IntoIterator<Item = T>) -> bool {
+    let mut first = OrderedMap::default();
+    column.codes().iter().zip(values).all(|(code, value)| *first.entry(code).or_insert(value) == value)
+}
