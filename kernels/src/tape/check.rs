@@ -13,7 +13,7 @@ use crate::{Device, Error, Result};
 /// each kind takes two of attention's spans.
 const SET_ROWS: [&[usize]; 2] = [&[1, 3, 6, 13, 37], &[2 * SHORT_SET + 7]];
 /// A GPU's error may be this share of the norm of an op's result, and of any other result. On the
-/// emulator a sound card reaches about a sixth of these, and a wrong instruction several times them.
+/// emulator a sound card stays near a tenth of these, and a wrong instruction mostly passes twice them.
 const FORWARD_TOLERANCE: f64 = 0.02;
 const BACKWARD_TOLERANCE: f64 = 0.06;
 /// For a result that magnifies rounding, this many times the noise is added: the change that a
@@ -23,8 +23,9 @@ const SHAKE: f32 = 1.0 / 256.0;
 const SHAKES: u64 = 3;
 /// A result with more noise says nothing about a card, so smaller weights are tried.
 const MOST_NOISE: f64 = 0.03;
-/// Each scales the weights. The first is large enough for attention to tell its keys apart.
-const GAINS: [f32; 3] = [1.0, 0.5, 0.25];
+/// The scale of the weights: at first large enough for attention to tell its keys apart.
+const FIRST_GAIN: f32 = 1.25;
+const LEAST_GAIN: f32 = 0.25;
 
 /// Fails unless the kernels that `schedule` has at this capacity agree with the CPU.
 pub(super) fn check(schedule: &Schedule, weights: &Weights, capacity: &Extent) -> Result<()> {
@@ -99,12 +100,13 @@ struct Trial<'a> {
 
 impl Trial<'_> {
     fn judge(&self, gpu: &Device) -> Result<()> {
-        for gain in GAINS {
-            let wanted = self.results(&Device::cpu(), gain, 0)?;
+        let (mut gain, mut has_failed) = (FIRST_GAIN, false);
+        for draw in 0.. {
+            let wanted = self.results(&Device::cpu(), (draw, gain), 0)?;
             let distances = |device: &Device, shake| -> Result<Vec<_>> {
                 Ok(wanted
                     .iter()
-                    .zip(self.results(device, gain, shake)?)
+                    .zip(self.results(device, (draw, gain), shake)?)
                     .map(|(own, other)| own.distance(&other))
                     .collect())
             };
@@ -123,10 +125,15 @@ impl Trial<'_> {
                         .for_each(|(most, new)| *most = most.max(new));
                 }
             }
-            if noises.iter().any(|&noise| noise > MOST_NOISE) && Some(&gain) != GAINS.last() {
+            if noises.iter().any(|&noise| noise > MOST_NOISE) && gain > LEAST_GAIN {
+                gain *= 0.4;
                 continue;
             }
             let Some(place) = excess(&noises) else { break };
+            // Rounding may tip a near tie that no shake did. A fault shows with other weights too.
+            if !std::mem::replace(&mut has_failed, true) {
+                continue;
+            }
             let [error, limit] = [errors[place], limit(place, &noises)].map(|share| 100.0 * share);
             let has_custom_op = self.schedule.results.iter().any(|(_, op)| !op.starts_with("ppe_kernels::"));
             let hint = if has_custom_op { "; a custom op's CUDA and CPU bodies may differ" } else { "" };
@@ -139,9 +146,9 @@ impl Trial<'_> {
     }
 
     /// All that the program gives on `device`. Each `shake` but 0 changes the weights and inputs a little.
-    fn results(&self, device: &Device, gain: f32, shake: u64) -> Result<Vec<Values>> {
+    fn results(&self, device: &Device, (draw, gain): (u64, f32), shake: u64) -> Result<Vec<Values>> {
         let Self { schedule, parameters, capacity, batch } = self;
-        let (mut random, mut noise) = (Random(2), Random(2 + shake));
+        let (mut random, mut noise) = (Random(2 + draw), Random(!shake));
         let mut shaken = |value: f32| value * (1.0 + if shake > 0 { SHAKE * noise.next() } else { 0.0 });
         let mut first = vec![0.0; parameters.len()];
         for param in parameters.all() {
