@@ -332,8 +332,8 @@ fn a_missing_or_unfit_cuda_body_is_refused_only_on_a_gpu() -> Result<()> {
 
 #[test]
 fn a_gpu_refuses_only_the_op_whose_two_bodies_differ() -> Result<()> {
-    // SAFETY: each thread writes within the view.
     let body = |value| {
+        // SAFETY: each thread writes within the view.
         Some(unsafe {
             CudaBody::new(format!(
                 "__device__ void forward(const View*, ViewMut y) {{ if (threadIdx.x < y.rows) y(threadIdx.x, 0) = {value}; }}"

@@ -1,8 +1,10 @@
 //! What an op may do while it is recorded: make tensors, queue work, and leave a backward rule.
 
+use std::ops::Range;
+
 use super::add::Sum;
 use super::dropout::Site;
-use super::gradient::GradientJob;
+use super::gradient::{GradientJob, Operand};
 use super::norm::BAND_ROWS;
 use super::work::{Chain, Pass, Stage, Target, Work};
 use super::{Affine, Batch, Param, Parameters, Precision, Rows, Var};
@@ -124,6 +126,12 @@ impl Recording {
         bands
     }
 
+    /// Adds the gradients of `x weightᵀ + bias`, given `dy`. Both tensors are in half precision.
+    pub(crate) fn affine_gradient(&mut self, dy: Var, x: Var, affine: Affine, frozen_bias: Range<usize>) {
+        let (x, bias) = (Operand::Tensor(x), Some((affine.bias, frozen_bias)));
+        self.jobs.push(GradientJob::Product { dy, x, weight: affine.weight, bias });
+    }
+
     /// The next dropout site, if `wanted`; an inference tape has none.
     pub(crate) fn site(&mut self, wanted: bool) -> Option<Site> {
         (wanted && self.training).then(|| {
@@ -197,6 +205,13 @@ impl Recording {
             return Ok(());
         }
         Err(Error::input(format!("{role} was given a tensor of another tape")))
+    }
+
+    /// Refuses an input that is another tape's, or is not whole slabs with these rows and this precision.
+    pub(crate) fn expect_input(&self, op: &str, x: Var, rows: Rows, precision: Precision) -> Result<()> {
+        self.expect_own(op, [x])?;
+        let role = format!("the input of {op}");
+        x.expect(&role, rows, x.cols, precision).and_then(|()| x.expect_slabs(&role))
     }
 
     /// Refuses a parameter that is not this tape's, or not a table of this shape.

@@ -1,4 +1,4 @@
-//! A study's results as one self-contained HTML page, and as JSON. See `docs/report.md`.
+//! A study's results as one self-contained HTML page, and as JSON. See `docs/formats.md`.
 
 mod chart;
 mod evaluation;

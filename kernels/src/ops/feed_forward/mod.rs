@@ -4,7 +4,6 @@ mod cpu;
 mod cuda;
 
 use super::dropout::Site;
-use super::gradient::{GradientJob, Operand};
 use super::norm::{Norm, NormGradient};
 use super::work::{Holds, Target, stage};
 use super::{Affine, Op, Param, Precision, Recording, Var};
@@ -102,26 +101,12 @@ impl Op for FeedForward {
                 return;
             };
             let d_down = recording.like(operand);
-            for (dy, x, Affine { weight, bias }) in [(d_down, hidden, down), (slope, operand, up)] {
-                recording.jobs.push(GradientJob::Product {
-                    dy,
-                    x: Operand::Tensor(x),
-                    weight,
-                    bias: Some((bias, 0..0)),
-                });
-            }
+            recording.affine_gradient(d_down, hidden, down, 0..0);
+            recording.affine_gradient(slope, operand, up, 0..0);
             recording.hand_over(x, dy);
             let dx = recording.target(x);
-            recording.stage(Backward {
-                dy,
-                outer_site,
-                d_down,
-                slope,
-                up: up.weight,
-                down: down.weight,
-                norm,
-                dx,
-            });
+            let (up, down) = (up.weight, down.weight);
+            recording.stage(Backward { dy, outer_site, d_down, slope, up, down, norm, dx });
         }))
     }
 }

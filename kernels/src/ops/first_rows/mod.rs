@@ -48,9 +48,7 @@ struct Backward {
 impl Op for FirstRows {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self(x) = self;
-        recording.expect_own("first rows", [x])?;
-        x.expect("the input of first rows", Rows::Tokens, x.cols, Precision::Full)?;
-        x.expect_slabs("the input of first rows")?;
+        recording.expect_input("first rows", x, Rows::Tokens, Precision::Full)?;
         recording.check(|batch| match batch.sets.iter().position(|set| set.rows == 0) {
             Some(set) => Err(Error::input(format!("set {set} has no rows, so it has no first row"))),
             None => Ok(()),

@@ -7,7 +7,6 @@ use std::ops::Range;
 
 use super::add::half_copy;
 use super::dropout::Site;
-use super::gradient::{GradientJob, Operand};
 use super::norm::{Norm, NormGradient};
 use super::work::{Target, stage};
 use super::{Affine, Op, Param, Precision, Recording, Var};
@@ -136,19 +135,13 @@ impl Op for Linear {
 
         Ok(recording.rule(y, move |recording, dy| {
             if recording.is_constant(x) && norm.is_none() && site.is_none() {
-                let (copy, x) = (half_copy(recording, dy), Operand::Tensor(operand.unwrap_or(x)));
-                let bias = Some((affine.bias, frozen_bias));
-                recording.jobs.push(GradientJob::Product { dy: copy, x, weight: affine.weight, bias });
+                let copy = half_copy(recording, dy);
+                recording.affine_gradient(copy, operand.unwrap_or(x), affine, frozen_bias);
                 return residual.into_iter().for_each(|residual| recording.hand_over(residual, dy));
             }
             let d_product = (site.is_some() || dy.precision == Precision::Full)
                 .then(|| recording.tensor(dy.rows, outputs, Precision::Half));
-            recording.jobs.push(GradientJob::Product {
-                dy: d_product.unwrap_or(dy),
-                x: Operand::Tensor(operand.unwrap_or(x)),
-                weight: affine.weight,
-                bias: Some((affine.bias, frozen_bias)),
-            });
+            recording.affine_gradient(d_product.unwrap_or(dy), operand.unwrap_or(x), affine, frozen_bias);
             if let Some(residual) = residual {
                 recording.hand_over(residual, dy);
             }

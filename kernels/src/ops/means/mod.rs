@@ -65,9 +65,7 @@ struct Backward {
 impl Op for Means {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { sums: x, with_sums, channels, channel_cols } = self;
-        recording.expect_own("means", [x])?;
-        x.expect("the input of means", Rows::Sets, x.cols, Precision::Full)?;
-        x.expect_slabs("the input of means")?;
+        recording.expect_input("means", x, Rows::Sets, Precision::Full)?;
         if channel_cols == 0
             || !channel_cols.is_multiple_of(COLUMN_MULTIPLE)
             || channels.saturating_mul(channel_cols + 1) >= x.cols

@@ -76,9 +76,7 @@ struct Backward {
 impl Op for TokenSums {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { x, skipped, counted, channels } = self;
-        recording.expect_own("token sums", [x])?;
-        x.expect("the input of token sums", Rows::Tokens, x.cols, x.precision)?;
-        x.expect_slabs("the input of token sums")?;
+        recording.expect_input("token sums", x, Rows::Tokens, x.precision)?;
         if let Some(channels) = channels {
             if !(1..=MAX_COLUMNS / (x.cols + 1)).contains(&channels) {
                 return Err(Error::input(format!("cannot sum {} columns in {channels} channels", x.cols))
