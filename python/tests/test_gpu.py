@@ -126,7 +126,8 @@ def test_on_a_wrong_card_auto_gives_the_cpus_model_and_cuda_refuses(fault, emula
         make = lambda device: ppe.PPEClassifier(**TINY | {"epochs": 2, "device": device})
         on_cpu = make("cpu").fit(X, y)
         on_cpu.save(sys.argv[1])
-        for get in [lambda device: make(device).fit(X, y), lambda device: ppe.load(sys.argv[1], device=device)]:
+        load = lambda device: ppe.load(sys.argv[1], device=device)
+        for get in [lambda device: make(device).fit(X, y), load]:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always")
                 model = get("auto")

@@ -75,8 +75,11 @@ fn an_unknown_instruction_is_named_with_its_place() {
     assert!(printed.is_none_or(|printed| printed.contains(message)));
 }
 
+/// What a lane must give, from its number and all the lanes' inputs.
+type Expected = fn(usize, &[u32; 32]) -> u32;
+
 /// Each expression of `x`, this lane's input, must give what its function of the lane and all inputs does.
-fn check(input: [u32; 32], cases: &[(&str, fn(usize, &[u32; 32]) -> u32)]) {
+fn check(input: [u32; 32], cases: &[(&str, Expected)]) {
     let stores = cases.iter().enumerate().map(|(case, (code, _))| format!("out[{case} * 32 + i] = {code};"));
     let body = format!("const unsigned x = in[i], y = in[31 - i]; {}", stores.collect::<String>());
     let found = Probe::new(&body, &input, 32 * cases.len()).run().unwrap();
