@@ -82,6 +82,10 @@ fn every_cuda_file_runs_without_a_race() {
     for test in OTHER_LAUNCHES {
         run_tests(&[test, "--exact"], &variables);
     }
+    // The check of a GPU's instructions runs only while its verdict is not cached.
+    let cache = tempfile::tempdir().unwrap();
+    let mut doctor = emulator::command(crate::program::binary());
+    succeeds(doctor.args(["doctor", "--quick"]).envs(variables).env("PPE_CACHE_DIR", cache.path()));
 
     let paths = ["kernels", "src"].into_iter().flat_map(WalkDir::new).map(|file| file.unwrap().into_path());
     let with_code = paths
