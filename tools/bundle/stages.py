@@ -57,7 +57,8 @@ def doctor(site: Site) -> list[Step]:
         faults = [f"{own['detail']}; {own['help']}" for own in report["findings"] if not own["ok"]]
         return None if report["auto"].startswith("cuda") else "; ".join(faults) or "no GPU is usable"
 
-    return [Step("doctor", [site.program("ppe"), "doctor", "--json"], objection, reports=True)]
+    command = [site.program("ppe"), "doctor", "--json", *["--quick"] * bool(site.emulator)]
+    return [Step("doctor", command, objection, reports=True)]
 
 
 def wrappers(site: Site) -> list[Step]:
@@ -202,11 +203,11 @@ def sweep(site: Site) -> list[Step]:
 
 # The seconds add up to the default deadline. They are estimates, for 16 cores and an empty kernel cache.
 STAGES = [
-    Stage("doctor", 20, doctor),
+    Stage("doctor", 30, doctor),
     Stage("wrappers", 15, wrappers, parallel=True),
     Stage("ops", 100, ops, parallel=True),
     Stage("demo", 15, demo),
-    Stage("protocol", 45, protocol),
+    Stage("protocol", 35, protocol),
     Stage("bench", 40, bench),
     Stage("side-by-side", 150, side_by_side),
     Stage("sanitizer", 60, sanitizer, parallel=True),
