@@ -14,10 +14,10 @@ use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::data::Data;
-use crate::errors::{OrRaise, in_python_terms, warn};
+use crate::errors::OrRaise;
 use crate::job::Job;
-use crate::settings::{self, to_python};
-use crate::study::{FoldChoice, folds_of, folds_to_python, parsed};
+use crate::settings::to_python;
+use crate::study::{FoldChoice, folds_of, folds_to_python, inputs, parsed, with_words};
 
 /// A method's name, the text that [`Method::parse`] reads, and its trials.
 type Named = (String, String, Option<usize>);
@@ -49,7 +49,7 @@ impl Comparison {
         let mut compare = Compare::default();
         (compare.folds, compare.seeds) = (folds_of(folds)?, seeds);
         (compare.strategy, compare.selection) = (parsed(search.0)?, parsed(search.1)?);
-        let (data, config) = (Arc::clone(&data.0), settings::config(settings)?);
+        let (data, config) = inputs(data, settings)?;
         Call { is_deaf: true, ..Call::default() }.run(settings.py(), move |_| {
             let scored = compare.begin(&data, &config)?;
             Ok(Self { truth: Truth::of(&data, scored.task)?, scored, data, config, place: None })
@@ -106,11 +106,11 @@ impl Comparison {
 
     fn train(&mut self, py: Python, method: Named, job: Job) -> PyResult<()> {
         let (method, mut scored) = (self.method(method)?, self.scored.clone());
-        let (data, reported) = (Arc::clone(&self.data), Arc::clone(&self.data));
-        let (scored, place) = job.train_placed(
+        let (scored, place) = job.train(
             py,
-            move |trainer| scored.train(trainer, &data, &method).map(|()| scored),
-            move |scored| Report::of_comparison(scored, &reported),
+            (Arc::clone(&self.data), self.config.clone()),
+            move |trainer, data, _| scored.train(trainer, data, &method).map(|()| scored),
+            |scored, data, _| Report::of_comparison(scored, data),
         )?;
         (self.scored, self.place) = (scored, Some(place));
         Ok(())
@@ -135,10 +135,7 @@ impl Comparison {
 
     /// The JSON of `ppe compare`, and its table. It issues the warnings.
     fn finish<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        let (result, warnings) = (to_python(py, &self.scored)?, &self.scored.warnings);
-        result.set_item("table", self.scored.to_string())?;
-        result.set_item("warnings", warnings.iter().map(in_python_terms).collect::<Vec<_>>())?;
-        warn(py, warnings).map(|()| result)
+        with_words(to_python(py, &self.scored)?, self.scored.to_string(), &self.scored.warnings)
     }
 }
 

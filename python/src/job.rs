@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ppe::study::Report;
 use ppe::train::{Checkpoints, Executor, Notice};
-use ppe::{Device, DeviceChoice, Error, ErrorKind, Trainer, message};
+use ppe::{Config, Device, DeviceChoice, Diagrams, Error, ErrorKind, Trainer, message};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
@@ -65,22 +65,13 @@ pub struct Job {
 }
 
 impl Job {
-    /// Gives `work` a trainer, and writes the `report` of its result if one is asked for.
+    /// The result of `work`, and where it ran. Its `report` is written if one is asked for.
     pub fn train<T: Send + 'static>(
         self,
         py: Python,
-        work: impl FnOnce(&mut Trainer) -> ppe::Result<T> + Send + 'static,
-        report: impl FnOnce(&T) -> ppe::Result<Report> + Send + 'static,
-    ) -> PyResult<T> {
-        self.train_placed(py, work, report).map(|(result, _)| result)
-    }
-
-    /// As [`Self::train`], with where it ran.
-    pub fn train_placed<T: Send + 'static>(
-        self,
-        py: Python,
-        work: impl FnOnce(&mut Trainer) -> ppe::Result<T> + Send + 'static,
-        report: impl FnOnce(&T) -> ppe::Result<Report> + Send + 'static,
+        (data, config): (Arc<Diagrams>, Config),
+        work: impl FnOnce(&mut Trainer, &Diagrams, &Config) -> ppe::Result<T> + Send + 'static,
+        report: fn(&T, &Diagrams, &Config) -> ppe::Result<Report>,
     ) -> PyResult<(T, String)> {
         let Self { placement, progress, checkpoint, report: folder, executor } = self;
         folder.as_deref().map(Report::check).transpose().or_raise()?;
@@ -99,14 +90,15 @@ impl Job {
                 .map(|own| checkpoints(own, caller))
                 .into_iter()
                 .fold(trainer, Trainer::with_checkpoints);
-            let result = work(&mut remote.into_iter().fold(trainer, Trainer::with_executor))?;
+            let result = work(&mut remote.into_iter().fold(trainer, Trainer::with_executor), &data, &config)?;
             // By now `auto` may have gone over to the CPU.
             let place = match is_remote {
                 true => format!("{} on an executor's workers", placement.devices.join("; ")),
                 false => devices.iter().map(Device::to_string).collect::<Vec<_>>().join("; "),
             };
             // A report that cannot be written must not cost the result.
-            let save = |folder| report(&result)?.device(&place).time(start.elapsed()).save(folder);
+            let save =
+                |folder| report(&result, &data, &config)?.device(&place).time(start.elapsed()).save(folder);
             if let Some(Err(error)) = folder.map(save) {
                 caller.warn(message!("the report was not written: {}", &error));
             }

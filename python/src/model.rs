@@ -18,7 +18,8 @@ use crate::call::{self, Call, within};
 use crate::data::{Data, diagrams_of, matrix};
 use crate::errors::{OrRaise, input, warn};
 use crate::job::{Job, Placement};
-use crate::settings::{self, to_python};
+use crate::settings::to_python;
+use crate::study::inputs;
 
 /// A call with up to this many points and diagrams ends too soon to need Ctrl-C, or a thread for it.
 const BRIEF_TOKENS: usize = 1 << 11;
@@ -154,15 +155,14 @@ impl Model {
     #[staticmethod]
     fn fit<'py>(data: &Data, settings: &Bound<'py, PyDict>, job: Job) -> PyResult<(Self, Bound<'py, PyAny>)> {
         let (py, placement) = (settings.py(), job.placement.clone());
-        let (data, config) = (Arc::clone(&data.0), settings::config(settings)?);
-        let own = (Arc::clone(&data), config.clone());
-        let (bytes, fitted) = job.train(
+        let (fitted, _) = job.train(
             py,
-            move |trainer| {
-                trainer.fit(&own.0, &own.1).and_then(|fitted| Ok((fitted.model.to_bytes()?, fitted)))
-            },
-            move |(_, fitted)| Report::of_training(fitted, &data, &config),
+            inputs(data, settings)?,
+            |own, data, config| own.fit(data, config),
+            Report::of_training,
         )?;
+        let pool = call::pool(placement.threads)?;
+        let bytes = py.detach(|| within(pool.as_ref(), || fitted.model.to_bytes())).or_raise()?;
         warn(py, &fitted.warnings)?;
         let history: Vec<_> = fitted.outcomes.iter().map(|run| &run.history).collect();
         let summary = json!({ "validation": fitted.validation_score(), "history": history });
@@ -282,8 +282,7 @@ impl Pooled {
 
     #[staticmethod]
     fn fit(data: &Data, settings: &Bound<PyDict>, pooling: &str, threads: Option<usize>) -> PyResult<Self> {
-        let (data, config, mut own) =
-            (Arc::clone(&data.0), settings::config(settings)?, PooledSettings::default());
+        let ((data, config), mut own) = (inputs(data, settings)?, PooledSettings::default());
         let unknown = |cause| input(format!("`pool`: {cause}"));
         own.pooling = serde_json::from_value(pooling.into()).map_err(unknown).or_raise()?;
         own.frequencies = config.frequencies.unwrap_or(own.frequencies);

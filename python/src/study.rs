@@ -6,7 +6,7 @@ use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use ppe::study::{Folds, Partition, Report, Scores, Search};
 use ppe::task::{Metric, Task, Truth};
 use ppe::train::Split;
-use ppe::{CrossValidation, Diagrams};
+use ppe::{Config, CrossValidation, Diagrams, Message, Trainer};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -23,6 +23,11 @@ pub fn folds_of((count, scheme): FoldChoice) -> PyResult<Folds> {
     Ok(Folds { count, scheme: parsed(scheme)? })
 }
 
+/// What a thread of its own needs of a call.
+pub fn inputs(data: &Data, settings: &Bound<PyDict>) -> PyResult<(Arc<Diagrams>, Config)> {
+    Ok((Arc::clone(&data.0), settings::config(settings)?))
+}
+
 pub fn parsed<T: std::str::FromStr<Err = ppe::Error>>(name: Option<String>) -> PyResult<Option<T>> {
     name.map(|name| name.parse()).transpose().or_raise()
 }
@@ -36,13 +41,8 @@ pub fn cross_validate<'py>(
     job: Job,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, study) = (settings.py(), CrossValidation::over(folds_of(folds)?, seeds));
-    let (data, config) = (Arc::clone(&data.0), settings::config(settings)?);
-    let own = (Arc::clone(&data), config.clone());
-    let scores = job.train(
-        py,
-        move |trainer| study.run(trainer, &own.0, &own.1),
-        move |scores| Report::of_cross_validation(scores, &data, &config),
-    )?;
+    let work = move |trainer: &mut Trainer, data: &_, config: &_| study.run(trainer, data, config);
+    let (scores, _) = job.train(py, inputs(data, settings)?, work, Report::of_cross_validation)?;
     with_predictions(to_python(py, &scores)?, &scores, scores.to_string())
 }
 
@@ -69,31 +69,35 @@ pub fn search<'py>(
     (search.trials, search.folds, search.seeds) = (trials.trials, folds_of(folds)?, seeds);
     (search.strategy, search.selection) = (parsed(trials.strategy)?, parsed(trials.selection)?);
     search.space = trials.space.as_ref().map(settings::space).transpose()?;
-    let (data, config) = (Arc::clone(&data.0), settings::config(settings)?);
-    let own = (Arc::clone(&data), config.clone());
-    let findings = job.train(
-        py,
-        move |trainer| search.run(trainer, &own.0, &own.1),
-        move |findings| Report::of_search(findings, &data, &config),
-    )?;
+    let work = move |trainer: &mut Trainer, data: &_, config: &_| search.run(trainer, data, config);
+    let (findings, _) = job.train(py, inputs(data, settings)?, work, Report::of_search)?;
     with_predictions(to_python(py, &findings)?, &findings.scores, findings.to_string())
 }
 
-/// Adds to the JSON of a study what it leaves out, and issues its warnings.
+/// Adds to the JSON of a study what it leaves out.
 fn with_predictions<'py>(
     result: Bound<'py, PyAny>,
     scores: &Scores,
     table: String,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, tested) = (result.py(), &scores.out_of_fold);
-    result.set_item("table", table)?;
     result.set_item("outputs", tested.truth().names())?;
     result.set_item("rows", row_array(py, tested.rows()))?;
     result.set_item("row_folds", row_array(py, tested.folds()))?;
     result
         .set_item("predictions", matrix(py, tested.values().values().into(), tested.values().columns())?)?;
-    result.set_item("warnings", scores.warnings.iter().map(in_python_terms).collect::<Vec<_>>())?;
-    warn(py, &scores.warnings).map(|()| result)
+    with_words(result, table, &scores.warnings)
+}
+
+/// Adds the `table` and the `warnings` to the JSON of a study, and issues those.
+pub fn with_words<'py>(
+    result: Bound<'py, PyAny>,
+    table: String,
+    warnings: &[Message],
+) -> PyResult<Bound<'py, PyAny>> {
+    result.set_item("table", table)?;
+    result.set_item("warnings", warnings.iter().map(in_python_terms).collect::<Vec<_>>())?;
+    warn(result.py(), warnings).map(|()| result)
 }
 
 fn row_array<'py>(py: Python<'py>, rows: &[usize]) -> Bound<'py, PyArray1<isize>> {
@@ -108,7 +112,7 @@ pub fn folds<'py>(
     folds: FoldChoice,
 ) -> PyResult<Bound<'py, PyDict>> {
     let (py, folds) = (settings.py(), folds_of(folds)?);
-    let (data, config) = (Arc::clone(&data.0), settings::config(settings)?);
+    let (data, config) = inputs(data, settings)?;
     let (settings, truth, partition) = Call { is_deaf: true, ..Call::default() }.run(py, move |_| {
         let settings = config.settings(&data)?;
         Ok((settings, Truth::of(&data, settings.task)?, folds.partition(&data, &settings, config.seed)?))
