@@ -8,7 +8,7 @@ use ppe::train::Shard;
 use serde_json::json;
 
 use super::data::Data;
-use super::options::{check_ending, check_output};
+use super::options::check_ending;
 use super::study::StudyOptions;
 use super::work::WorkOptions;
 
@@ -44,7 +44,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let outputs: Vec<_> = [&args.output].into_iter().chain(args.study.output()?).collect();
-    outputs.iter().try_for_each(|output| check_output(output, args.space.as_deref()))?;
+    outputs.iter().try_for_each(|output| args.data.check_output(output, args.space.as_deref()))?;
     check_ending(&args.output, "toml")?;
     let mut search = Search::default();
     (search.trials, search.folds, search.seeds) =

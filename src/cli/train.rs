@@ -25,6 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    args.data.check_output(&args.output, None)?;
     check_ending(&args.output, "safetensors")?;
     let mut work = args.work.begin(&args.data, &[&args.output])?;
     if args.ignore_splits {
