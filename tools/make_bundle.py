@@ -75,6 +75,7 @@ def make(folder: Path, archives: list[Path], wheel: Path | None, with_package: b
         if (ROOT / name).is_dir():
             shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
         else:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, folder / name)
     digest = hashlib.sha256((folder / ARCHIVE).read_bytes()).hexdigest()[:12]
     (folder / IDENTITY).write_text(f"{commit()} {digest}\n")
