@@ -178,6 +178,8 @@ impl<'py> Converter<'py> {
     fn array(&self, array: &Bound<'py, PyUntypedArray>, at: Position) -> PyResult<Node<'_>> {
         let (py, shape) = (array.py(), array.shape());
         let floats = match (array.dtype().kind(), shape) {
+            // The fields of a structured array would lose their names.
+            (b'V', _) => return Err(refusal(array, at)),
             (b'O', [_, ..]) => return self.list(array, at),
             (_, [] | [_]) => {
                 return self.node(

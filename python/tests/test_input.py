@@ -206,7 +206,7 @@ def test_empty_diagrams(empty, data, classifier):
 
 
 def test_an_empty_batch_has_no_rows(classifier):
-    assert classifier.predict([]).shape == (0,)
+    assert classifier.predict([]).shape == classifier.predict({"H0": [], "H1": []}).shape == (0,)
     assert classifier.predict_proba(np.empty((0, 5, 3))).shape == (0, 2)
 
 
@@ -370,6 +370,7 @@ def holding_itself():
         ([[(0, 1), (0, (1, 2))]], "list of shape (2,"),
         ([[(0, 1), PAIRS]], "list of shape (2,)"),
         ([[(0, None)]], "X[0] is or holds the NoneType"),
+        ([np.zeros(3, [("death", "f8"), ("birth", "f8")])], "shape (3,) and dtype"),
         ([None], "NoneType"),
         ([{"label": "ring"}], 'holds points; it has ["label"]'),
         ("data.npz", "the str 'data.npz'"),

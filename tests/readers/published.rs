@@ -41,9 +41,14 @@ fn births_at_zero_tell_dimensions_from_samples() {
 
 #[test]
 fn numbered_samples_need_no_option() {
-    for (name, numbers) in
-        [("@/s#.txt", 0..2), ("@/#.txt", 0..3), ("@_#.txt", 1..4), ("@/scan_#.txt", 0..5), ("@/H#.txt", 1..7)]
-    {
+    for (name, numbers) in [
+        ("@/s#.txt", 0..2),
+        ("@/#.txt", 0..3),
+        ("@_#.txt", 1..4),
+        ("@/a_#.txt", 0..5),
+        ("@/slice_#.txt", 0..2),
+        ("@/H#.txt", 1..7),
+    ] {
         let file =
             |sample, number: usize| (name.replace('@', sample).replace('#', &number.to_string()), "0.5 1.5");
         let files: Vec<_> =

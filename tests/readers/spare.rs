@@ -92,7 +92,7 @@ fn a_column_that_divides_an_id_must_be_settled() {
         points_with("t", |row, _| ["pre", "mid", "post"][row / 2].into()),
     ];
     for file in visits {
-        assert_refused(read(&file), &["column \"t\" divides", "id=NAME,id=t", "filtration=t", "_=t"]);
+        assert_refused(read(&file), &["column \"t\" divides", "id=patient,id=t", "filtration=t", "_=t"]);
         let diagrams = read_with(&columns("id=patient,id=t"), &file).unwrap().diagrams;
         assert_eq!(values(diagrams.groups()), ["p0", "p0", "p0", "p1", "p1", "p1"]);
         assert!(diagrams.id(5).starts_with("p1/") && diagrams.iter().all(|own| own.len() == 2));
@@ -116,6 +116,7 @@ fn a_visit_is_found_however_late_it_comes() {
 #[test]
 fn what_belongs_to_single_points_needs_no_option() {
     let files = [
+        points_with("x1,y1,x2,y2", |row, _| format!("{0},{1},{1},{0}", row % 2, row % 3)),
         points_with("n", |row, _| row.to_string()),
         points_with("life", |_, [birth, death]| (death - birth).to_string()),
         points_with("kind", |row, _| ["Ord", "Ext+"][row / 3].into()),

@@ -127,7 +127,8 @@ fn profile(alike: &[Placed]) -> Profile {
         let last = || values.chunks_exact(width).map(|row| row[width - 1]).filter(|value| !value.is_nan());
         profile.is_like_giotto =
             profile.is_like_giotto && last().is_sorted() && last().next().is_none_or(|dim| dim == 0.0);
-        profile.may_be_transposed &= guess::may_be_transposed(&values, width);
+        profile.may_be_transposed &=
+            guess::may_be_transposed(&values, width) && !(array.is_stacked && profile.is_like_giotto);
     }
     profile
 }

@@ -257,9 +257,9 @@ impl<'a> TreeWalk<'a, '_> {
                 && self.reader.parts != Some(Parts::Diagrams)
                 && count != Some(content.len());
             (count != Some(1) || length == 1)
-                && items
-                    .first()
-                    .is_some_and(|first| is_x || is_listed || is_stacked(first) || own.dim.is_some())
+                && items.first().map_or(is_x && own.node.is_empty(), |first| {
+                    is_x || is_listed || is_stacked(first) || own.dim.is_some()
+                })
                 && !records::holds_points(own.node, &self.reader.columns)
         };
         content.iter().all(is_batch)
@@ -269,7 +269,8 @@ impl<'a> TreeWalk<'a, '_> {
     /// Several lists of diagrams: one for each channel, or one for each class.
     fn lists(&mut self, lists: &[Content<'a>], count: Option<usize>, to: Destination<'a>) -> Result<()> {
         let length = lists[0].node.items().len();
-        let is_one_diagram = |own: &Content<'a>| self.evidence(own.node.items().iter()) == Some(true);
+        let is_one_diagram =
+            |own: &Content<'a>| length > 0 && self.evidence(own.node.items().iter()) == Some(true);
         let is_x = self.reader.in_memory && (lists.len() == 1 || !lists.iter().all(is_one_diagram));
         let are_channels = match self.chosen() {
             _ if lists.len() == 1 && lists[0].dim.is_none() && !is_x => {

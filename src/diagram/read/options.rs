@@ -196,6 +196,8 @@ pub(super) struct ReadLog {
     /// The roles of unnamed columns, if they were told from their values.
     pub guessed: Option<Vec<Role>>,
     pub keys_are_ids: bool,
+    /// The columns of the id, as the start of a list of columns: `id=patient,`.
+    pub id_columns: String,
 }
 
 impl ReadLog {
@@ -222,6 +224,7 @@ impl ReadLog {
     /// Adds all but the notes of another file.
     pub fn add(&mut self, other: &Self) {
         self.padding += other.padding;
+        self.id_columns = other.id_columns.clone().max(std::mem::take(&mut self.id_columns));
         self.met = std::array::from_fn(|at| self.met[at] | other.met[at]);
         self.names.extend(other.names.iter().cloned());
     }

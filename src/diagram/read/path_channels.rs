@@ -26,7 +26,7 @@ enum Sign {
     Likely,
     /// `a_1`
     Alone,
-    /// `s1`
+    /// `s1`, `slice_1`
     None,
 }
 
@@ -129,6 +129,9 @@ fn numbers(file: &DataFile, is_asked: bool, reader: &Reader) -> Vec<(Sign, Chann
                 "h" if is_folder && !has_class => (Sign::Likely, start),
                 "h" | "dim" | "dimension" | "degree" => (Sign::Certain, start),
                 "ph" | "pd" | "dgm" | "dgms" | "deg" | "hom" | "homology" | "betti" => (Sign::Likely, start),
+                "sample" | "slice" | "scan" | "image" | "img" | "frame" | "run" | "trial" => {
+                    (Sign::None, before)
+                }
                 _ => (
                     if before.ends_with(char::is_alphabetic) || is_folder { Sign::None } else { Sign::Alone },
                     before,

@@ -25,9 +25,10 @@ pub(super) fn settle(
     log: &mut ReadLog,
 ) -> Result<Diagrams> {
     let spare = facts.all(Role::Spare);
-    if let Some(fact) = spare.clone().find(|fact| fact.division.is_some_and(|own| own.tells_samples_apart()))
-    {
-        return Err(divides_diagrams(fact, diagrams.ids().is_some()));
+    let varying =
+        || spare.clone().filter_map(|fact| Some((fact, fact.division.filter(|own| own.is_found())?)));
+    if let Some((fact, _)) = varying().find(|own| own.1.tells_samples_apart(varying().count())) {
+        return Err(divides_diagrams(fact, &log.id_columns));
     }
     let mut candidates = Vec::new();
     for fact in spare.clone().filter(|fact| fact.division.is_none() && gathers_a_few(fact, diagrams.len())) {
@@ -81,13 +82,13 @@ pub(super) fn settle(
     diagrams.with_groups(column.iter())
 }
 
-fn divides_diagrams(fact: &Fact, has_ids: bool) -> Error {
+fn divides_diagrams(fact: &Fact, id_columns: &str) -> Error {
     let (name, option) = (&fact.name, |value: String| flag(fact.option).with(value));
     let title = if name.is_empty() { "the column with no name".into() } else { format!("column {name:?}") };
     Error::input(format!("{title} divides the rows of a diagram, so they may be those of several samples"))
         .help(message!(
             "pass {} if each part is a diagram, {} if the parts are channels of one, or {} to leave it out",
-            option(format!("{}id={name}", if has_ids { "id=NAME," } else { "" })),
+            option(format!("{id_columns}id={name}")),
             option(format!("filtration={name}")),
             option(format!("_={name}"))
         ))

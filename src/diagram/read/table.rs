@@ -211,6 +211,8 @@ pub(super) fn named_roles(
             _ => {}
         }
     }
+    let ids = names.iter().zip(&roles).filter(|own| *own.1 == Role::Id);
+    into.log.id_columns = ids.map(|(name, _)| format!("id={name},")).collect();
     Ok(roles)
 }
 

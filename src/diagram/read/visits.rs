@@ -104,10 +104,15 @@ impl Division {
         self.rows_in_runs += other.rows_in_runs;
     }
 
+    /// Whether any block holds several values.
+    pub fn is_found(self) -> bool {
+        self.rows > 0
+    }
+
     /// The rows of a visit follow one another; if they are shuffled, its few values still repeat.
-    /// An index or a voxel's position does neither.
-    pub fn tells_samples_apart(self) -> bool {
+    /// An index does neither. The positions of voxels may repeat, but fill at least four `columns`.
+    pub fn tells_samples_apart(self, columns: usize) -> bool {
         let few_repeat = 2 * self.values <= self.rows && self.values <= FEW_VALUES * self.blocks;
-        self.rows > 0 && (3 * self.rows_in_runs >= self.rows || few_repeat)
+        self.is_found() && (3 * self.rows_in_runs >= self.rows || few_repeat && columns < 4)
     }
 }
