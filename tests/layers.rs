@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 /// From the top down. A module may use those after it.
-const LAYERS: [&str; 9] = ["cli", "bench", "study", "train", "config", "model", "task", "diagram", ""];
+const LAYERS: [&str; 10] =
+    ["cli", "doctor", "bench", "study", "train", "config", "model", "task", "diagram", ""];
 /// Folders in which no file may depend on itself through others.
 const WITHOUT_CYCLES: [&str; 1] = ["diagram/read"];
 
