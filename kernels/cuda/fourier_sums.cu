@@ -40,10 +40,16 @@ template <int FREQUENCIES, int CHANNELS, bool APART, bool LIFETIMES, class Sums>
         hand_in();
     }
 
+    // The points that the pieces before a row take. A summary's pieces share the set's further points evenly.
+    DEVICE static unsigned points_before(const SetPlan& set, int place) {
+        return max(place, 1) - 1 + (LIFETIMES ? unsigned((Word)set.further_points * place / set.rows) : 0u);
+    }
+
     template <class Tile> DEVICE void run(const Tile& tile) const {
         pieces.each(tile, [&](const SetPlan& set, int start, int end, float* sums) {
-            const int first = max(start, 1), count = end - first;
-            const Point* points = *tile.points + set.first_point + (first - 1);
+            const unsigned first = points_before(set, start);
+            const int count = points_before(set, end) - first;
+            const Point* points = *tile.points + set.first_point + first;
             KEEP_LOOP for (int j = threadIdx.x; j < FEATURES / 2; j += Tile::THREADS) {
                 KEEP_LOOP for (int at = 2 * j; at < COUNTS; at += FEATURES) sums[at] = sums[at + 1] = 0.0f;
                 if (j < FREQUENCIES) add_features(points, count, ((const float2*)(tile.values + frequencies))[j], sums + 2 * j);

@@ -21,7 +21,7 @@ struct alignas(16) TilePlan {
 
 struct SetPlan {
     int first_row, rows;
-    unsigned first_point;
+    unsigned first_point, further_points;
     int label;
     float share;
 };

@@ -23,4 +23,5 @@ mod reference;
 mod row_ops;
 mod set_values;
 mod sparse;
+mod summary;
 mod sweep;

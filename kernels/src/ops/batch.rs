@@ -100,6 +100,8 @@ impl Points {
 pub struct Set {
     pub(crate) rows: usize,
     pub(crate) first_point: usize,
+    /// The points after those of its tokens, which only a summary reads.
+    pub(crate) further_points: usize,
     pub(crate) label: u32,
     pub(crate) weight: f32,
 }
@@ -107,7 +109,7 @@ pub struct Set {
 impl Set {
     /// A set of `rows` tokens, for tapes that start from an input.
     pub fn of_rows(rows: usize) -> Self {
-        Self { rows, first_point: 0, label: 0, weight: 1.0 }
+        Self { rows, first_point: 0, further_points: 0, label: 0, weight: 1.0 }
     }
 
     /// A diagram for [`Embed`](super::Embed): a CLS token, then these of the batch's points.
@@ -118,6 +120,14 @@ impl Set {
     /// Its number of tokens.
     pub fn rows(self) -> usize {
         self.rows
+    }
+
+    /// Leaves at most the first `points` of a set of points as tokens. A [`Summary`](super::Summary)
+    /// still reads them all.
+    #[must_use]
+    pub fn with_tokens(self, points: usize) -> Self {
+        let rows = self.rows.min(points.saturating_add(1));
+        Self { rows, further_points: self.further_points + (self.rows - rows), ..self }
     }
 
     /// Sets its class. The default is 0.

@@ -65,6 +65,7 @@ pub(crate) struct SetPlan {
     pub first_row: u32,
     pub rows: u32,
     pub first_point: u32,
+    pub further_points: u32,
     pub label: u32,
     /// Its weight over the sum of the run's weights.
     pub share: f32,
@@ -285,6 +286,7 @@ impl Plan {
                 first_row: (first_row[0] + row) as u32,
                 rows: set.rows as u32,
                 first_point: u32::try_from(set.first_point).unwrap_or(u32::MAX),
+                further_points: u32::try_from(set.further_points).unwrap_or(u32::MAX),
                 label: set.label,
                 share: set.weight / total_weight,
             };

@@ -73,7 +73,8 @@ fn batch(kinds: [bool; 2], values_per_set: usize) -> Batch {
     for &rows in rows {
         let first = batch.carried.len();
         batch.carried.extend((0..rows).map(&mut point));
-        sets.push(Set::of_points(first..first + rows - 1));
+        // The last point has no token, so only a summary reads it.
+        sets.push(Set::of_points(first..first + rows).with_tokens(rows - 1));
     }
     batch.values.extend((0..sets.len() * values_per_set).map(|_| random.next()));
     let step = Step {

@@ -141,11 +141,9 @@ pub(crate) fn token_tensor(recording: &mut Recording) -> Var {
 pub(crate) fn expect_points(recording: &mut Recording) {
     recording.check(|batch| {
         let points = batch.point_count();
-        match batch
-            .sets
-            .iter()
-            .position(|set| set.rows == 0 || set.first_point.saturating_add(set.rows - 1) > points)
-        {
+        match batch.sets.iter().position(|set| {
+            set.rows == 0 || set.first_point.saturating_add(set.rows - 1 + set.further_points) > points
+        }) {
             Some(set) => {
                 Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))
                     .help("make the sets of an embedding with Set::of_points"))

@@ -30,13 +30,22 @@ fn add_features<const LIFETIMES: bool>(sums: Block, frequencies: &[Lanes], point
     });
 }
 
+/// The points that the pieces before a set's row `place` take. They share any further ones evenly.
+fn points_before(rows: u32, further: u32, place: usize) -> usize {
+    let (rows, further) = (rows as usize, further as usize);
+    place.saturating_sub(1) + further * place / rows
+}
+
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (op, width) = (self.op, self.op.group_cols());
         let add_features = if op.lifetimes { add_features::<true> } else { add_features::<false> };
         let frequencies = tile.weights.padded(op.frequencies).as_chunks().0;
         for piece in self.pieces.starting_in(tile) {
-            let points = tile.run.points_at(piece.set, piece.places);
+            let further = if op.lifetimes { piece.set.further_points } else { 0 };
+            let [first, end] = [piece.places.start, piece.places.end]
+                .map(|place| points_before(piece.set.rows, further, place));
+            let points = &tile.run.points[piece.set.first_point as usize..][first..end];
             let add = |group: usize, points: &[Point]| {
                 let sums = piece.sum.sub_cols(group * width..(group + 1) * width);
                 add_features(sums, frequencies, points);
