@@ -41,8 +41,8 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
     ) -> "Self":
         """Trains on all of X, and forgets any earlier fit.
 
-        Without y, a `Diagrams` gives its own labels or targets. `groups` are kept whole if the settings
-        hold out validation rows. `covariates` are numbers that the model reads beside the points.
+        Without y, a `Diagrams` gives its own labels or targets. `groups` are kept whole wherever rows are
+        held out. `covariates` are numbers that the model reads beside the points.
         `checkpoint` is a folder to save the work in and resume it from, and `report` one for an HTML report.
         A `Diagrams` whose splits mark some rows as `test` is refused, unless `ignore_splits` is True.
         """
@@ -111,6 +111,8 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         if len(data) == 1:
             raise ValueError("X has 1 sample\nhelp: give a list with one entry for each diagram")
         config = self._config() | {"task": task}
+        if isinstance(self, PPEEncoder) and self.ridge is None:
+            config["ridge"] = False  # Encodings do not read the head.
         model, summary = _native.Model.fit(data_of(data, splits=None, **columns), config, job)
         self._keep(model)
         self.validation_score_: float | None = summary["validation"]

@@ -30,6 +30,7 @@ class Settings:
     frequencies: int | None = None
     channel_embedding: bool | None = None
     summary: int | None = None
+    attended_points: int | None = None
     coordinates: str | None = None
     essential_points: str | None = None
     max_points: int | None = None
@@ -48,6 +49,8 @@ class Settings:
     ties: str | None = None
     validation: float | None = None
     members: int | None = None
+    calibrate: bool | None = None
+    ridge: bool | None = None
     member_ratio: float | None = None
     member_dropout: float | None = None
     grid: int | None = None
@@ -83,8 +86,8 @@ DOCUMENTATION = """
         Gives every setting that is left at None.
     random_state : int, RandomState or None
         Decides the first weights, the batches and the dropout. It is the command line's `--seed`.
-    method : {"ppe", "xpert", "persformer"}
-        The network. docs/methods.md has the last two's defaults and their own keys.
+    method : {"ppe", "ridge", "xpert", "persformer"}
+        "ridge" is PPE's ridge head without its network. docs/methods.md has the last two's defaults and their own keys.
     epochs, batch, rate, width, heads, layers, members, max_points, ...
         The keys of a configuration file: see docs/training.md. `use_covariates` is its `covariates`.
     device : str or list of str

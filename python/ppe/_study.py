@@ -39,6 +39,10 @@ class Scores:
     """The mean validation score. Choose settings by this, never by `mean`."""
     metrics: dict[str, dict[str, float | None]]
     """`mean`, `std`, `baseline` and `pooled` for every metric that suits the task."""
+    network_alone: dict[str, Any] | None
+    """The network's `mean`, `validation`, `folds` and `metrics` without the ridge head, if the model has both."""
+    ridge_alone: dict[str, Any] | None
+    """The same for the ridge head without the network."""
     scheme: str
     folds: list[dict[str, Any]]
     """Each fold's `name`, `score`, the scores of its `seeds`, its `metrics` and its `runs`."""

@@ -123,6 +123,8 @@ impl Sample {
             covariates: Vec::new(),
             origin: None,
             range: None,
+            ridge: None,
+            blend: None,
             members: vec![Member { preparation: self.preparation.clone(), scaling: Default::default() }],
             training: serde_json::Value::Null,
         };

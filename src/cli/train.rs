@@ -1,9 +1,11 @@
 //! `ppe train`: from labelled diagrams to a model file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ppe::Result;
 use ppe::study::Report;
+use ppe::task::Metric;
 use serde_json::json;
 
 use super::data::Data;
@@ -46,6 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
         "task": fitted.settings.task,
         "metric": metric,
         "validation": fitted.validation_score(),
+        "validation_alone": fitted.validation_alone.map(|[network, ridge]| json!({ "network": network, "ridge": ridge })),
         "test": fitted.test_score,
         "training_diagrams": trained,
         "validation_diagrams": held_out,
@@ -66,18 +69,25 @@ pub fn run(args: &Args) -> Result<()> {
         [first, others @ ..] if others.iter().all(|other| other == first) => first.clone(),
         _ => kept.join(", "),
     };
-    let line = |part: &str, score: Option<f64>, rows: String| {
+    let kept = if kept.is_empty() { kept } else { format!("; kept epoch {kept}") };
+    let labels = data.labels().map_or(&[][..], |labels| labels.codes());
+    let line = |part: &str, score: Option<f64>, rows: String, metrics: &BTreeMap<Metric, f64>| {
         score.map_or_else(String::new, |score| {
-            format!("\n{part} {}: {} on the {rows}", metric.title(), metric.show(score))
+            let others = metric.companions(labels, |other| metrics.get(&other).copied());
+            format!("\n{part} {}: {} on {rows}{others}", metric.title(), metric.show(score))
         })
     };
-    let validation =
-        line("validation", fitted.validation_score(), format!("{held_out} diagrams that chose the epoch"));
-    let test = line("test", fitted.test_score, format!("{tested} diagrams of the data's test split"));
-    let labels = data.labels().map_or(&[][..], |labels| labels.codes());
-    let others = metric.companions(labels, |other| fitted.test_metrics.get(&other).copied());
-    let text = format!(
-        "{path}: trained on {trained} diagrams in {seconds:.1} s; kept epoch {kept}{validation}{test}{others}"
-    );
+    let mut judges = match held_out {
+        0 => "training diagrams, each predicted by what left it out".into(),
+        _ if fitted.outcomes.is_empty() => format!("the {held_out} validation diagrams"),
+        _ => format!("the {held_out} diagrams that chose the epoch"),
+    };
+    if let Some([network, ridge]) = fitted.validation_alone.map(|scores| scores.map(|own| metric.show(own))) {
+        judges += &format!(" (the network alone {network}, the ridge head alone {ridge})");
+    }
+    let validation = line("validation", fitted.validation_score(), judges, &fitted.validation_metrics);
+    let testers = format!("the {tested} diagrams of the data's test split");
+    let test = line("test", fitted.test_score, testers, &fitted.test_metrics);
+    let text = format!("{path}: trained on {trained} diagrams in {seconds:.1} s{kept}{validation}{test}");
     work.finish(&fitted.warnings, Ok(()), || Report::of_training(&fitted, data, config), (summary, text))
 }

@@ -8,9 +8,8 @@ const LARGE_DIAGRAM_POINTS: usize = 500;
 /// So do data sets with fewer diagrams than this, under the default recipe.
 const SMALL_DATA_DIAGRAMS: usize = 500;
 /// The default recipe trains for about this many steps, within its bounds on the epochs.
-const DEFAULT_STEPS: usize = 600;
-/// On more data it goes on until it has seen this many diagrams, within 8 to 20 epochs.
-const LEAST_DIAGRAMS_SEEN: usize = 100_000;
+const DEFAULT_STEPS: usize = 300;
+const DEFAULT_EPOCHS: [usize; 2] = [10, 100];
 /// Its batches grow once an epoch would have more steps than this.
 const STEPS_IN_LARGE_EPOCH: usize = 256;
 
@@ -30,7 +29,5 @@ pub(super) fn batch(data: &Diagrams, max_points: Option<usize>, paper: bool) -> 
 }
 
 pub(super) fn epochs(data: &Diagrams, batch: usize) -> usize {
-    let count = data.len().max(1);
-    let least = (LEAST_DIAGRAMS_SEEN / count).clamp(8, 20);
-    (DEFAULT_STEPS / count.div_ceil(batch.max(1))).clamp(least, 100)
+    (DEFAULT_STEPS / data.len().max(1).div_ceil(batch.max(1))).clamp(DEFAULT_EPOCHS[0], DEFAULT_EPOCHS[1])
 }

@@ -3,8 +3,25 @@
 use serde_json::json;
 
 use super::{Config, KEYS, Settings};
+use crate::model::rivals::Method;
 use crate::task::Task;
 use crate::{Diagrams, Message};
+
+/// The settings that a ridge head reads.
+const OF_RIDGE: [&str; 12] = [
+    "method",
+    "task",
+    "metric",
+    "covariates",
+    "essential_points",
+    "max_points",
+    "class_weights",
+    "coordinates",
+    "validation",
+    "members",
+    "calibrate",
+    "ridge",
+];
 
 impl Config {
     /// What may surprise its author in the settings that it came to: one, or each trial's.
@@ -14,10 +31,13 @@ impl Config {
         let mut doubts =
             Vec::from_iter(task.doubt(data).filter(|_| self.task.is_none() && !follows_from_metric));
         // The recipe's own value is no surprise, and a loaded model's configuration spells it out.
-        let plain = Self { recipe: self.recipe, task: Some(task), ..Self::default() };
+        let method = self.method.filter(|&method| method == Method::Ridge);
+        let plain = Self { recipe: self.recipe, task: Some(task), method, ..Self::default() };
         let usual = json!(plain.settings(data).ok());
         let is_wasted = |&key: &&str| {
-            tried.iter().all(|own| own.architecture.ignores(key))
+            tried
+                .iter()
+                .all(|own| own.architecture.ignores(key) || (own.members == 0 && !OF_RIDGE.contains(&key)))
                 && tried.iter().any(|own| json!(own)[key] != usual[key])
         };
         doubts
@@ -33,5 +53,5 @@ impl Config {
 }
 
 fn unread_warning(key: &str) -> String {
-    format!("the setting `{key}` has no effect with this encoder and body")
+    format!("the setting `{key}` has no effect with this method, encoder and body")
 }

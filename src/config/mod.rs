@@ -29,8 +29,8 @@ use crate::{Diagrams, Error, Result, flag, message, output};
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Recipe {
-    /// Six small members that differ in scale and dropout. It does not depend on the data's units, and fits its
-    /// schedule to the data's size.
+    /// A ridge head and three small networks, blended and calibrated. It does not depend on the data's units,
+    /// and fits its schedule to the data's size.
     #[default]
     Default,
     /// The paper's: raw coordinates, no essential points, 50 epochs of warm-up in at most 300.
@@ -78,7 +78,7 @@ impl Config {
     pub fn settings(&self, data: &Diagrams) -> Result<Settings> {
         self.check_keys()?;
         let paper = self.recipe == Recipe::Paper;
-        let of_recipe = if paper { Architecture::default() } else { Architecture::new(64, 8, 1) };
+        let of_recipe = if paper { Architecture::default() } else { Architecture::new(32, 4, 1) };
         let usual = self.method.and_then(Architecture::of_rival).unwrap_or(of_recipe);
         let xpert = if self.orbit == Some(true) { Xpert::for_orbits() } else { Xpert::default() };
         let settings = table::complete(self, data, paper, usual, xpert)?;

@@ -6,7 +6,7 @@ use super::{GroupSettings, Settings};
 use crate::diagram::{Coordinates, Variables};
 use crate::model::check_range;
 use crate::task::{ClassWeights, Metric, Task};
-use crate::{Diagrams, Error, Result};
+use crate::{Diagrams, Error, Result, flag, message};
 
 impl Settings {
     /// Refuses values that cannot be trained with.
@@ -29,6 +29,16 @@ impl Settings {
                 self.architecture.encoder
             ))
             .help("leave out the frequency rate, or use the encoder fourier"));
+        }
+        if self.members == 0 && !self.ridge {
+            return Err(Error::input(
+                "a model without members and without a ridge head has nothing to predict with",
+            )
+            .help(message!("set {} to 1 or more, or leave the head on", flag("members"))));
+        }
+        if self.ridge && !self.calibrate {
+            return Err(Error::input("the ridge head cannot be blended without held-out predictions")
+                .help(message!("leave out {} or {}", flag("calibrate"), flag("ridge"))));
         }
         self.check_ranges()?;
         check_range("warmup", self.warmup, 0.0..=self.epochs as f64)

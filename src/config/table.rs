@@ -11,7 +11,7 @@
 //! Its section says who reads it. `network` makes up the [`Architecture`]. Runs that differ in a
 //! `per_group` setting never share a tape. The code that builds a tape cannot see `per_run` settings.
 //!
-//! A new setting is left out of the JSON, by `skip_serializing_if`, whenever its value means what was done
+//! A new setting is false, null or left out of the JSON whenever its value means what was done
 //! before it existed. Checkpoints are keyed on that JSON, so those of earlier releases still match.
 
 use serde::{Deserialize, Serialize};
@@ -34,7 +34,7 @@ settings! {
     network {
         /// The network. A rival brings its own sizes, rate and dropout, and one member.
         method: Method = Method::Ppe, search(Fixed),
-            flag("METHOD", "The network: ppe, xpert or persformer. The last two have their own default sizes and rate [default: ppe]");
+            flag("METHOD", "ppe; ridge for its ridge head alone, in seconds; or the networks xpert or persformer, which have their own default sizes and rate [default: ppe]");
         /// See [`Architecture::encoder`].
         encoder: Encoder = usual.encoder, only(Ppe),
             flag("ENCODER", "What turns a point into a token: fourier, mlp or raw [default: fourier]");
@@ -43,20 +43,15 @@ settings! {
             flag("BODY", "What turns the tokens into one vector: transformer, deepsets, query, mean, sum or mean-sum. The last three are the fastest [default: transformer]");
         /// See [`Architecture::width`].
         width: usize = usual.width,
-            flag("N", "The model's width: a multiple of 32 up to 512 [default: 64; the paper's: 128]");
+            flag("N", "The model's width: a multiple of 32 up to 512 [default: 32; the paper's: 128]");
         /// See [`Architecture::layers`].
         layers: usize = usual.layers, flag("N", "Transformer layers [default: 1; the paper's: 3]");
         /// See [`Architecture::heads`].
-        heads: usize = usual.heads, flag("N", "Attention heads; they divide the width [default: 8; the paper's: 4]");
+        heads: usize = usual.heads, flag("N", "Attention heads; they divide the width [default: 4]");
         /// See [`Architecture::feed_forward`].
         feed_forward: Option<usize> = usual.feed_forward;
         /// See [`Architecture::frequencies`].
-        frequencies: usize = match (encoder, config.channel_embedding) {
-            _ if paper => 128,
-            // Channels that are pooled apart each have weights for every frequency.
-            (Encoder::Fourier, None | Some(true)) if body.is_pooled() => 32,
-            _ => 64,
-        }, only(Ppe);
+        frequencies: usize = if paper { 128 } else { 32 }, only(Ppe);
         /// See [`Architecture::channel_embedding`].
         channel_embedding: bool = true, only(Ppe),
             flag("on|off", "Whether each channel has a learned vector [default: on]", clap::builder::BoolishValueParser::new());
@@ -65,6 +60,9 @@ settings! {
             (Encoder::Fourier, Body::Transformer) if !paper && data.channel_span() <= MAX_SUMMARISED_CHANNELS => 32,
             _ => 0,
         }, only(Ppe);
+        /// See [`Architecture::attended_points`].
+        attended_points: usize = if method == Method::Ppe && summary > 0 { 16 } else { 0 }, only(Ppe),
+            flag("N", "Attention reads each channel's N longest-lived points, or all if N is 0. The summary and the ridge head read all [default: 16; the paper's: 0]");
         /// xPerT: the cells along each side of the grid.
         grid: usize = xpert.grid, only(Xpert);
         /// xPerT: the cells along each side of a patch. It divides the grid.
@@ -87,10 +85,10 @@ settings! {
     }
 
     architecture = Architecture {
-        encoder, body, width, heads, layers, feed_forward, frequencies, channel_embedding, summary,
+        encoder, body, width, heads, layers, feed_forward, frequencies, channel_embedding, summary, attended_points,
         channels_apart: !paper && channel_embedding && body.is_pooled(),
         rival: match method {
-            Method::Ppe => None,
+            Method::Ppe | Method::Ridge => None,
             Method::Xpert => Some(Rival::Xpert(Xpert {
                 grid, patch, feed_forward_ratio, orbit, attention_dropout, drop_path, head_dropout,
             })),
@@ -137,9 +135,9 @@ settings! {
         }, range(0.0, 0.99);
         /// The highest learning rate.
         rate: f64 = match method {
-            Method::Ppe => if paper { 5e-4 } else { 2e-3 },
+            Method::Ppe => if paper { 5e-4 } else if width > 32 { 2e-3 } else { 4e-3 },
             _ => if orbit { 1e-4 } else { 1e-3 },
-        }, range(0.0, 1e30), flag("RATE", "The highest learning rate [default: 0.002; the paper's: 0.0005]");
+        }, range(0.0, 1e30), flag("RATE", "The highest learning rate [default: 0.004, or 0.002 if the width is over 32; the paper's: 0.0005]");
         /// AdamW's weight decay.
         decay: f64 = if paper { 1e-4 } else { 1e-2 }, range(0.0, 1e30);
         /// The largest norm of the gradient.
@@ -147,7 +145,7 @@ settings! {
         /// The label smoothing.
         smoothing: f64 = if paper { 0.0 } else { 0.1 }, range(0.0, 1.0);
         /// The diagrams in a step. An epoch's last step may have fewer.
-        batch: usize = by_size::batch(data, max_points, paper), range(1.0, 1e9),
+        batch: usize = by_size::batch(data, max_points.or((attended_points > 0).then_some(attended_points)), paper), range(1.0, 1e9),
             flag("N", "Diagrams in each step [default: 16 to 128, by the recipe and the data's size]");
         /// The most epochs; the learning rate reaches zero at their end.
         epochs: usize = if paper { 300 } else { by_size::epochs(data, batch) }, range(1.0, 1e6),
@@ -163,17 +161,28 @@ settings! {
         validation: f64 = if paper { 0.1 } else { 0.0 }, range(0.0, 0.5), search(Fixed),
             flag("SHARE", "The share of the training diagrams that is held out to choose the epoch and give a validation score [default: 0; the paper's: 0.1]");
         /// The runs, each with its own seed, that make up one model.
-        members: usize = if paper || method != Method::Ppe { 1 } else { 6 }, range(1.0, 1000.0), search(Fixed),
-            flag("N", "Runs that are averaged in one model [default: 6; the paper's: 1]");
+        members: usize = match method {
+            Method::Ridge => 0,
+            Method::Ppe if !paper => 3,
+            _ => 1,
+        }, range(0.0, 1000.0), search(Fixed), flag("N", "The networks in one model [default: 3; the paper's: 1]");
+        /// Whether each member leaves out a share of the training rows, whose predictions calibrate the
+        /// model and give it a validation score. Otherwise the members are simply averaged.
+        #[serde(default)]
+        calibrate: bool = !paper || members == 0 || config.ridge == Some(true), search(Fixed),
+            flag("on|off", "Whether held-out predictions calibrate the model and give a validation score [default: on; the paper's: off]", clap::builder::BoolishValueParser::new());
+        /// Whether the model has a ridge head, which is blended with its members.
+        #[serde(default)]
+        ridge: bool = members == 0
+            || (!paper && calibrate && (method, encoder, body) == (Method::Ppe, Encoder::Fourier, Body::Transformer)),
+            search(Fixed),
+            flag("on|off", "Whether a ridge head is blended with the network; off gives the smallest and quickest model [default: on; off with another method, encoder or body, and in the paper's]", clap::builder::BoolishValueParser::new());
         /// The ratio between the frequency scales of neighbouring members: see [`Settings::of_member`].
         member_ratio: f64 = if paper || method != Method::Ppe { 1.0 } else { 2.0 },
             range(1.0, 10.0), only(Ppe), search(LaterMembers);
-        /// The dropout of every second member, in place of `dropout`. The default recipe has none for
-        /// whoever sets the dropout or asks for like members.
+        /// The dropout of every second member, in place of `dropout`.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        member_dropout: Option<f64> =
-            (!paper && task != Task::Regression && config.dropout.is_none() && member_ratio != 1.0).then_some(0.6),
-            range(0.0, 0.99), search(LaterMembers);
+        member_dropout: Option<f64> = None, range(0.0, 0.99), search(LaterMembers);
     }
 }
 

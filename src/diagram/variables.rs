@@ -65,6 +65,10 @@ impl Variables {
         &self.values[row * self.names.len()..][..self.names.len()]
     }
 
+    pub(crate) fn row_mut(&mut self, row: usize) -> &mut [f64] {
+        &mut self.values[row * self.names.len()..][..self.names.len()]
+    }
+
     /// All values, row after row.
     pub fn values(&self) -> &[f64] {
         &self.values

@@ -100,6 +100,10 @@ pub struct Architecture {
     /// from. With 0 it starts from a learned vector alone, as in the paper.
     #[serde(default, skip_serializing_if = "is_default")]
     pub summary: usize,
+    /// The most points of each channel that become a Transformer's tokens: the longest-lived. The
+    /// summary reads all points. With 0, all are tokens.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attended_points: usize,
     /// Present if the network is not PPE's.
     #[doc(hidden)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,6 +130,7 @@ impl Architecture {
             channel_embedding: true,
             channels_apart: false,
             summary: 0,
+            attended_points: 0,
             rival: None,
         }
     }
@@ -134,7 +139,7 @@ impl Architecture {
     #[doc(hidden)]
     pub fn of_rival(method: Method) -> Option<Self> {
         let (sizes, feed_forward, rival) = match method {
-            Method::Ppe => return None,
+            Method::Ppe | Method::Ridge => return None,
             Method::Xpert => (Self::new(192, 8, 5), None, Rival::Xpert(Default::default())),
             Method::Persformer => (Self::new(32, 4, 2), Some(32), Rival::Persformer(Default::default())),
         };
@@ -151,6 +156,11 @@ impl Architecture {
     /// Whose network it is.
     pub fn method(&self) -> Method {
         self.rival.map_or(Method::Ppe, |rival| rival.method())
+    }
+
+    /// The tighter of its own cap on each channel's tokens and `max_points`.
+    pub(crate) fn token_cap(&self, max_points: Option<usize>) -> Option<usize> {
+        max_points.into_iter().chain((self.attended_points > 0).then_some(self.attended_points)).min()
     }
 
     /// The most tokens of a diagram with this many points, CLS included.
@@ -210,6 +220,10 @@ impl Architecture {
         if self.summary > 0 && self.body != Body::Transformer {
             return Err(Error::input(format!("the body {} has no CLS to read a summary", self.body))
                 .help("leave out the summary, or use the body transformer"));
+        }
+        if self.attended_points > 0 && (self.body != Body::Transformer || self.rival.is_some()) {
+            return Err(Error::input("only PPE's Transformer attends to some of the points")
+                .help("leave out `attended_points`; `max_points` caps the points of any network"));
         }
         if self.channels_apart && !self.body.is_pooled() {
             return Err(Error::input(format!("the body {} cannot pool channels apart", self.body))

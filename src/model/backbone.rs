@@ -49,7 +49,9 @@ pub enum Mode {
 
 impl Backbone {
     /// Of a model on any device.
-    pub fn of(model: Model) -> Result<Self> {
+    pub fn of(mut model: Model) -> Result<Self> {
+        model.check_output(super::inference::Output::Encoding)?;
+        (model.description.ridge, model.description.blend) = (None, None);
         let network = model.network();
         let learned = record(network, &Device::cpu(), Mode::Weights, false)?.0.learned();
         let offsets: Vec<f32> = (0..network.parameters().len() as u32).map(f32::from_bits).collect();

@@ -9,7 +9,7 @@ use crate::ops::{Batch, Set, Step};
 use crate::{Diagrams, Result};
 
 /// Room for the channel numbers of an input that has more channels than the model.
-const SPARE_CHANNELS: usize = 256;
+pub(super) const SPARE_CHANNELS: usize = 256;
 
 /// A batch, and the host buffers that filling it reuses.
 pub(super) struct Batcher {
@@ -29,7 +29,7 @@ impl Model {
     /// Refuses diagrams of another origin, or too large ones.
     pub(super) fn check_input(&self, diagrams: &Diagrams) -> Result<()> {
         input::check_origin(self.origin(), diagrams)?;
-        self.description.members.iter().try_for_each(|member| member.preparation.check_sizes(diagrams))
+        self.description.inputs().try_for_each(|member| member.preparation.check_sizes(diagrams))
     }
 }
 

@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Description, Model, Tensor};
+use super::{Description, Model, Ridge, Tensor};
 use crate::{Device, Diagrams, Error, ErrorKind, Result, output};
 
 const FORMAT_VERSION: u64 = 2;
@@ -66,9 +66,14 @@ impl Model {
     /// As [`Self::load`], from the contents of a model file.
     pub fn from_bytes(bytes: &[u8], device: Device) -> Result<Self> {
         let (text, version) = metadata(bytes)?;
-        let tensors = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();
+        let mut tensors = SafeTensors::deserialize(bytes).map_err(damaged)?.tensors();
         check_contents(&text, version, &tensors)?;
-        let description = description(&text)?;
+        let mut description = description(&text)?;
+        let outputs = description.outputs().len();
+        if let Some(ridge) = &mut description.ridge {
+            ridge.read_tensors(&tensors, outputs).map_err(|error| error.help(REPLACE))?;
+            tensors.retain(|(name, _)| !Ridge::TENSORS.contains(&name.as_str()));
+        }
         let members = flat_members(&tensors, &description).map_err(|error| error.help(REPLACE))?;
         let model = Self::new(description, &members, &device)?;
         // This checks the coordinate maps now, not at the first call.
@@ -111,6 +116,9 @@ impl Model {
                 views.push((name.clone(), TensorView::new(Dtype::F32, shape.clone(), bytes)?));
             }
             let description = &self.description;
+            for (name, dtype, shape, bytes) in description.ridge.iter().flat_map(Ridge::tensors) {
+                views.push((name.into(), TensorView::new(dtype, shape, bytes)?));
+            }
             let text = |checksum: &str| {
                 serde_json::to_string(&Metadata { format_version: FORMAT_VERSION, checksum, description })
             };
@@ -134,10 +142,11 @@ fn header_end(bytes: &[u8]) -> Result<usize> {
     }
 }
 
-/// The tensors are the flat weights without their padding.
+/// A member's tensors are its flat weights without their padding.
 fn most_weight_bytes(description: &Description) -> Result<u64> {
     let values = description.network().map_err(|error| error.help(REPLACE))?.parameters().len();
-    Ok(size_of::<f32>() as u64 * values as u64 * description.members.len() as u64)
+    let of_head = description.ridge.as_ref().map_or(0, |_| Ridge::MAX_BYTES as u64);
+    Ok(size_of::<f32>() as u64 * values as u64 * description.members.len() as u64 + of_head)
 }
 
 fn foreign(reason: &str) -> Error {
@@ -202,9 +211,6 @@ fn check_contents(metadata: &str, version: Version, tensors: &[(String, TensorVi
 fn flat_members(tensors: &[(String, TensorView)], description: &Description) -> Result<Vec<Vec<f32>>> {
     let network = description.network()?;
     let mut members = vec![BTreeMap::new(); description.members.len()];
-    if members.is_empty() {
-        return Err(Error::input("the model has no members"));
-    }
     for (full_name, view) in tensors {
         let (member, name) = full_name
             .strip_prefix("members.")

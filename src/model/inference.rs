@@ -3,8 +3,9 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::Mutex;
 
-use super::Model;
-use super::batching::Batcher;
+use super::batching::{Batcher, SPARE_CHANNELS};
+use super::blending::Blender;
+use super::{Blend, Model};
 use crate::ops::{Point, Set, Step, TILE_ROWS, Var};
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
@@ -30,6 +31,7 @@ pub(super) type Observer<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 #[derive(Default)]
 pub(super) struct Runners {
     idle: Mutex<Vec<Runner>>,
+    blenders: Mutex<Vec<Blender>>,
     /// Handing work to other threads allocates now and then, so a workspace does not.
     on_calling_thread: bool,
 }
@@ -59,6 +61,10 @@ struct Call<'a> {
     /// For each member.
     chunk_tokens: usize,
     delivered: usize,
+    /// Present if the members' mean is not yet the prediction.
+    blender: Option<Blender>,
+    /// The diagrams that it has finished.
+    blended: usize,
 }
 
 impl Model {
@@ -67,7 +73,7 @@ impl Model {
         let network = self.network();
         let mut tape = Tape::inference(network.parameters()).for_device(self.device());
         let (result, columns) = match output {
-            Output::Encoding => (network.encoding(&mut tape, false)?, self.encoding_width() / self.members()),
+            Output::Encoding => (network.encoding(&mut tape, false)?, network.architecture().width),
             Output::Logits => (network.logits(&mut tape, false)?, network.outputs()),
         };
         tape.output(result)?;
@@ -75,6 +81,14 @@ impl Model {
     }
 
     /// The length of a row of the encodings, or of the predictions.
+    pub(super) fn check_output(&self, output: Output) -> Result<()> {
+        if output == Output::Encoding && self.members() == 0 {
+            return Err(Error::input("the model is a ridge head alone, so it has no network to encode with")
+                .help(message!("train it with another {}, or encode without a model", flag("method"))));
+        }
+        Ok(())
+    }
+
     pub(super) fn columns(&self, output: Output) -> usize {
         match output {
             Output::Encoding => self.encoding_width(),
@@ -92,9 +106,10 @@ impl Model {
 impl Runners {
     /// With room for any call on up to `diagrams` of `points` each, on the calling thread.
     pub fn reserved(model: &Model, diagrams: usize, points: usize) -> Result<Self> {
-        let runners = Self { idle: Mutex::default(), on_calling_thread: true };
+        let runners = Self { on_calling_thread: true, ..Self::default() };
+        lock(&runners.blenders).push(runners.blender(model, points));
         let most = runners.chunk_tokens(model).max(points + 1);
-        for output in [Output::Encoding, Output::Logits] {
+        for output in [Output::Encoding, Output::Logits].into_iter().filter(|_| model.members() > 0) {
             let mut runner = runners.take(model, output, false)?;
             runner.reserve(
                 model,
@@ -126,15 +141,33 @@ impl Runners {
         observer: Observer,
     ) -> Result<()> {
         model.check_input(diagrams)?;
+        model.check_output(output)?;
         let tokens = diagrams.points().len() + diagrams.len();
         let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
         let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
         values.clear();
         values.resize(diagrams.len() * model.columns(output), 0.0);
-        let mut call = Call { model, diagrams, values, observer, chunk_tokens, delivered: 0 };
-        while call.delivered < diagrams.len() {
-            let mut runner = self.take(model, output, small)?;
-            match runner.run(&mut call) {
+        let blends = output == Output::Logits && model.description.blend.is_some();
+        let blender = blends.then(|| lock(&self.blenders).pop().unwrap_or_else(|| self.blender(model, 0)));
+        let mut call =
+            Call { model, diagrams, values, observer, chunk_tokens, delivered: 0, blender, blended: 0 };
+        let result = self.complete(&mut call, output, small);
+        lock(&self.blenders).extend(call.blender);
+        result
+    }
+
+    fn blender(&self, model: &Model, points: usize) -> Blender {
+        Blender::new(model, (points, model.channels().span() + SPARE_CHANNELS), self.on_calling_thread)
+    }
+
+    fn complete(&self, call: &mut Call, output: Output, small: bool) -> Result<()> {
+        while call.delivered < call.diagrams.len() {
+            if let Some(blender) = call.blender.as_ref().filter(|_| call.model.members() == 0) {
+                call.advance(call.diagrams.len().min(call.delivered + blender.round()))?;
+                continue;
+            }
+            let mut runner = self.take(call.model, output, small)?;
+            match runner.run(call) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && call.chunk_tokens > 1 => {
                     lock(&self.idle).clear();
                     call.chunk_tokens /= 2;
@@ -160,7 +193,7 @@ impl Runners {
             false if self.on_calling_thread => CORE_CHUNK_TOKENS,
             false => CORE_CHUNK_TOKENS * rayon::current_num_threads(),
         };
-        (tokens / model.members()).max(1)
+        (tokens / model.members().max(1)).max(1)
     }
 
     fn take(&self, model: &Model, output: Output, small: bool) -> Result<Runner> {
@@ -187,6 +220,28 @@ impl Runners {
 }
 
 impl Call<'_> {
+    /// Takes note that the network has delivered the diagrams before `end`, and tells the observer.
+    fn advance(&mut self, end: usize) -> Result<()> {
+        let (diagrams, first, columns) = (self.diagrams, self.blended, self.model.columns(Output::Logits));
+        self.delivered = end;
+        if let Some(blender) =
+            self.blender.as_mut().filter(|own| end == diagrams.len() || end - first >= own.round())
+        {
+            blender.finish(
+                self.model,
+                diagrams,
+                first..end,
+                &mut self.values[first * columns..end * columns],
+            )?;
+            self.blended = end;
+        }
+        let done = |rows: usize| (diagrams.offsets()[rows] + rows) as f64;
+        if (self.observer)(done(end) / done(diagrams.len())).is_break() {
+            return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
+        }
+        Ok(())
+    }
+
     /// The chunk that starts at row `first`. A diagram that is larger than a chunk goes alone.
     fn chunk(&self, first: usize) -> Range<usize> {
         let offsets = self.diagrams.offsets();
@@ -258,17 +313,17 @@ impl Runner {
             } else {
                 self.prediction.clear();
                 members[member].scaling.predict(own, &mut self.prediction);
+                if let Some(blend) = &call.model.description.blend {
+                    self.prediction
+                        .iter_mut()
+                        .for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
+                }
                 values
                     .iter_mut()
                     .zip(&self.prediction)
                     .for_each(|(mean, own)| *mean += own / members.len() as f32);
             }
         }
-        call.delivered = rows.end;
-        let done = |rows: usize| (call.diagrams.offsets()[rows] + rows) as f64;
-        if !rows.is_empty() && (call.observer)(done(rows.end) / done(call.diagrams.len())).is_break() {
-            return Err(Error::new(ErrorKind::Cancelled, "the call was cancelled"));
-        }
-        Ok(())
+        if rows.is_empty() { Ok(()) } else { call.advance(rows.end) }
     }
 }

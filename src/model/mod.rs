@@ -1,9 +1,12 @@
 //! The PPE network, and trained models: their file and their inference.
 
 mod architecture;
+mod attended;
 #[doc(hidden)]
 pub mod backbone;
 mod batching;
+mod blend;
+mod blending;
 mod builder;
 mod encoder;
 mod explain;
@@ -18,6 +21,7 @@ mod pooled;
 mod range;
 mod readout;
 mod results;
+mod ridge;
 pub mod rivals;
 mod set_bodies;
 mod summary;
@@ -30,6 +34,7 @@ use std::fmt;
 use std::ops::{ControlFlow, Range};
 
 pub use architecture::{Architecture, Body, Encoder};
+pub(crate) use blend::{Blend, Parts, Term};
 pub use explain::{Contribution, Explainer, Explanation, Explanations};
 pub use gpu::{GpuDiagrams, GpuWorkspace};
 use inference::{Observer, Output, Runners};
@@ -40,6 +45,7 @@ use points::append_points_here;
 pub use pooled::{PooledEncoder, PooledSettings, Pooling};
 pub(crate) use range::check_range;
 pub use results::{Matrix, Predictions};
+pub(crate) use ridge::{Examples, Ridge, Source};
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::Moments;
 use weights::MemberWeights;
@@ -50,7 +56,7 @@ use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
 use crate::task::Scaling;
 use crate::{Device, Diagrams, Error, Result};
 
-/// A trained model on one device: one or more members of one shape, whose predictions are averaged.
+/// A trained model on one device: members of one shape and a ridge head, whose predictions are blended.
 ///
 /// One model serves any number of threads. It keeps its compiled programs between calls.
 ///
@@ -76,7 +82,7 @@ pub struct Model {
     runners: Runners,
 }
 
-/// All of a model but its weights.
+/// All of a model but its members' weights.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Description {
     pub architecture: Architecture,
@@ -92,6 +98,11 @@ pub(crate) struct Description {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub range: Option<TrainingRange>,
     pub members: Vec<Member>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ridge: Option<Ridge>,
+    /// Absent if the members' predictions are simply averaged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blend: Option<Blend>,
     /// A record of the settings; inference does not read it.
     pub training: serde_json::Value,
 }
@@ -126,14 +137,22 @@ impl Description {
         if targets > 0 && !self.classes.is_empty() {
             return Err(Error::input("the model has both classes and targets"));
         }
-        if let Some(member) =
-            self.members.iter().position(|member| !member.scaling.suits(covariates, targets))
-        {
+        if let Some(member) = self.inputs().position(|member| !member.scaling.suits(covariates, targets)) {
             return Err(Error::input(format!(
                 "member {member} has no sound scaling for {covariates} covariates and {targets} targets"
             )));
         }
+        let suits =
+            |blend: &Blend| blend.terms.len() == self.outputs().len() && blend.of_classes == (targets == 0);
+        if self.inputs().next().is_none() || !self.blend.as_ref().map_or(self.ridge.is_none(), suits) {
+            return Err(Error::input("the model has no members, or no blend that suits them"));
+        }
         Network::with_covariates(&self.architecture, self.channels.len(), self.outputs().len(), covariates)
+    }
+
+    /// How each member sees a diagram, and then how the head does.
+    fn inputs(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().chain(self.ridge.as_ref().map(|ridge| &ridge.input))
     }
 
     fn outputs(&self) -> &[String] {
@@ -209,7 +228,8 @@ impl Model {
         let range = self.description.range.as_ref();
         let mut warnings = input::input_warnings(&self.prepare(diagrams)?, self.channels(), range, diagrams)?;
         if let Some(covariates) = self.covariates_in(diagrams)? {
-            warnings.extend(self.description.members[0].scaling.warnings(&covariates));
+            let first = self.description.inputs().take(1);
+            warnings.extend(first.flat_map(|own| own.scaling.warnings(&covariates)));
         }
         Ok(warnings)
     }
@@ -256,7 +276,7 @@ impl Model {
         &self.network
     }
 
-    /// The number of members.
+    /// The number of members. It is 0 if the model is a ridge head alone.
     pub fn members(&self) -> usize {
         self.description.members.len()
     }
@@ -298,11 +318,10 @@ impl Model {
         Ok(())
     }
 
-    /// `diagrams` as each member sees them.
+    /// `diagrams` as each member and the head see them.
     fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Vec<Prepared<'a>>> {
         input::check_origin(self.origin(), diagrams)?;
-        let members = self.description.members.iter();
-        members.map(|member| member.preparation.apply(self.channels(), diagrams)).collect()
+        self.description.inputs().map(|member| member.preparation.apply(self.channels(), diagrams)).collect()
     }
 }
 

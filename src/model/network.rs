@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
+use super::attended;
 use super::builder::{Builder, Covariates};
 use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
 use super::layout::{Start, Tensor, TensorLayout};
@@ -206,7 +207,8 @@ impl Network {
     }
 
     /// Appends the set of each diagram that lies between `bounds`, which end with `points`. Those
-    /// are [`Set::of_points`], except that xPerT replaces the points by its patches.
+    /// are [`Set::of_points`]. Points that attention reads may move to the front of their diagram, and
+    /// xPerT replaces the points by its patches.
     ///
     /// # Panics
     /// If `bounds` are not ascending places in `points`.
@@ -234,9 +236,10 @@ impl Network {
         scratch: &mut PatchScratch,
         may_share: bool,
     ) {
-        match self.patches() {
-            None => sets.extend(bounds.windows(2).map(|pair| Set::of_points(pair[0]..pair[1]))),
-            Some(patches) => patches.tokenise(points, bounds, sets, scratch, may_share),
+        match (self.patches(), self.architecture.attended_points) {
+            (None, 0) => sets.extend(bounds.windows(2).map(|pair| Set::of_points(pair[0]..pair[1]))),
+            (None, most) => attended::tokenise(most, points, bounds, sets, may_share),
+            (Some(patches), _) => patches.tokenise(points, bounds, sets, scratch, may_share),
         }
     }
 

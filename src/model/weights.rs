@@ -33,7 +33,7 @@ impl MemberWeights {
 }
 
 fn place(device: &Device, parameters: &Parameters, members: &[Vec<f32>]) -> Result<Weights> {
-    let weights = Weights::frozen(device, parameters, members.len())?;
+    let weights = Weights::frozen(device, parameters, members.len().max(1))?;
     members.iter().enumerate().try_for_each(|(member, flat)| weights.write(member, flat))?;
     Ok(weights)
 }

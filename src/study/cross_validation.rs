@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Folds, Partition, Scores};
 use crate::config::Settings;
 use crate::seed::Seed;
-use crate::train::Run;
+use crate::task::Truth;
+use crate::train::{Ensemble, Run};
 use crate::{Config, Diagrams, Error, Result, Trainer};
 
 const MAX_RUNS: usize = 100_000;
@@ -66,14 +67,11 @@ impl CrossValidation {
     pub fn run(&self, trainer: &mut Trainer, data: &Diagrams, config: &Config) -> Result<Scores> {
         let settings = config.settings(data)?;
         let partition = self.folds.partition(data, &settings, config.seed)?;
-        check_seeds(self.seeds, partition.splits.len() * settings.members)?;
-        let runs_of = |fold| fold_runs(settings, &partition, config.seed, fold, self.seeds);
-        let runs: Vec<_> = (0..partition.splits.len()).flat_map(runs_of).collect();
-        let outcomes = trainer.train(data, &runs)?;
-
-        let folds = outcomes.chunks(self.seeds * settings.members);
-        let models: Vec<_> = folds.map(|fold| fold.chunks(settings.members).collect()).collect();
-        let mut scores = Scores::new(data, &partition, settings, &models)?;
+        check_seeds(self.seeds, partition.splits.len() * settings.members.max(1))?;
+        let truth = Truth::of(data, settings.task)?;
+        let plan = FoldModels::new(data, &truth, &partition, (config.seed, self.seeds), |_| settings);
+        let outcomes = trainer.train(data, &plan.runs())?;
+        let mut scores = Scores::new(trainer, &plan, settings, &outcomes)?;
         scores.warnings.splice(..0, config.doubts(data, &[settings]));
         Ok(scores)
     }
@@ -88,18 +86,54 @@ pub(super) fn check_seeds(seeds: usize, runs: usize) -> Result<()> {
         .help(format!("use at least one seed, and at most {MAX_RUNS} runs in all; each seed makes {runs}")))
 }
 
-/// The runs of one fold: seed after seed, one for each member.
-pub(super) fn fold_runs(
-    settings: Settings,
-    partition: &Partition,
+/// The seed of the model number `model` on a fold. Its members' seeds are numbered from it.
+pub(super) fn model_seed(seed: u64, fold: usize, model: usize) -> Seed {
+    Seed(seed).named("runs").numbered(fold).numbered(model)
+}
+
+/// The models to test: `seeds` on each fold.
+pub(super) struct FoldModels<'a> {
+    pub data: &'a Diagrams,
+    pub truth: &'a Truth,
+    pub partition: &'a Partition,
+    pub ensembles: Vec<Ensemble<'a>>,
+    pub seeds: usize,
     seed: u64,
-    fold: usize,
-    seeds: usize,
-) -> impl Iterator<Item = Run> {
-    let of_fold = Seed(seed).named("runs").numbered(fold);
-    let run = move |seed, member| {
-        let seed = of_fold.numbered(seed).numbered(member);
-        Run::new(settings.of_member(member), Arc::clone(&partition.splits[fold]), seed.0)
-    };
-    (0..seeds).flat_map(move |seed| (0..settings.members).map(move |member| run(seed, member)))
+}
+
+impl<'a> FoldModels<'a> {
+    pub fn new(
+        data: &'a Diagrams,
+        truth: &'a Truth,
+        partition: &'a Partition,
+        (seed, seeds): (u64, usize),
+        settings_of: impl Fn(usize) -> Settings,
+    ) -> Self {
+        let ensemble = |(fold, split)| {
+            Ensemble::new(
+                data,
+                truth,
+                settings_of(fold),
+                Arc::clone(split),
+                Seed(seed).named("folds").numbered(fold),
+            )
+        };
+        Self {
+            data,
+            truth,
+            partition,
+            ensembles: partition.splits.iter().enumerate().map(ensemble).collect(),
+            seeds,
+            seed,
+        }
+    }
+
+    /// Fold after fold and seed after seed, one for each member.
+    pub fn runs(&self) -> Vec<Run> {
+        let models =
+            (0..self.ensembles.len()).flat_map(|fold| (0..self.seeds).map(move |model| (fold, model)));
+        models
+            .flat_map(|(fold, model)| self.ensembles[fold].runs(model_seed(self.seed, fold, model)))
+            .collect()
+    }
 }

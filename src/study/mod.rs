@@ -16,5 +16,5 @@ pub use folds::{Folds, Partition, Scheme, stratified_folds};
 pub use out_of_fold::OutOfFold;
 #[cfg(feature = "plot")]
 pub use report::Report;
-pub use scores::{FoldScore, RunSummary, Scores, Summary};
+pub use scores::{FoldScore, PartScores, RunSummary, Scores, Summary};
 pub use search::{Findings, Search, Selection, Space, Stage, Standing, Strategy, Trial};

@@ -5,13 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{OutOfFold, Partition, Scheme};
+use super::cross_validation::FoldModels;
+use super::{OutOfFold, Scheme};
 use crate::config::Settings;
-use crate::diagram::Channels;
+use crate::diagram::{Channels, Prepared};
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth, mean};
-use crate::train::{Epoch, Outcome, Split, all_diverged, data_warnings, duplicate_warnings};
-use crate::{Diagrams, Message, Result, message};
+use crate::train::{
+    Ensemble, Epoch, Outcome, Outputs, Split, all_diverged, data_warnings, duplicate_warnings,
+};
+use crate::{Message, Result, Trainer, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
 /// is absent, and is left out of every mean.
@@ -32,6 +35,10 @@ pub struct Scores {
     pub validation: Option<f64>,
     /// Every metric that suits the task.
     pub metrics: BTreeMap<Metric, Summary>,
+    /// The scores of the network without the ridge head, if the model has both.
+    pub network_alone: Option<PartScores>,
+    /// The same for the ridge head without the network.
+    pub ridge_alone: Option<PartScores>,
     /// How the folds were made.
     pub scheme: Scheme,
     /// Each fold's scores.
@@ -43,6 +50,20 @@ pub struct Scores {
     pub settings: Settings,
     /// What the user should know, such as a run that diverged.
     pub warnings: Vec<Message>,
+}
+
+/// The scores of one part of a blended model, calibrated by itself.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct PartScores {
+    /// As [`Scores::mean`].
+    pub mean: Option<f64>,
+    /// As [`Scores::validation`].
+    pub validation: Option<f64>,
+    /// Each fold's test score.
+    pub folds: Vec<Option<f64>>,
+    /// As [`Scores::metrics`].
+    pub metrics: BTreeMap<Metric, Summary>,
 }
 
 /// One metric over all folds.
@@ -74,7 +95,7 @@ pub struct FoldScore {
     /// The test score of always predicting the data's majority class, or the mean of the other rows.
     /// If several classes are the commonest, the mean of their scores.
     pub baseline: Option<f64>,
-    /// The mean of its runs' best validation scores.
+    /// The mean of its models' [validation scores](crate::train::Fitted::validation_score).
     pub validation: Option<f64>,
     /// As `score`, for every metric that suits the task.
     pub metrics: BTreeMap<Metric, Option<f64>>,
@@ -108,13 +129,6 @@ pub(super) struct FoldPredictions<'a> {
 }
 
 impl<'a> FoldPredictions<'a> {
-    fn of_models(truth: &'a Truth, split: &'a Split, models: &[&[Outcome]]) -> Self {
-        let pooled = |members: &&[Outcome]| {
-            Matrix::mean(members.iter().filter_map(|member| member.test_predictions.as_ref()))
-        };
-        Self::new(truth, split, models.iter().map(pooled).collect())
-    }
-
     /// `seeds` has each model's predictions, unless it failed.
     pub fn new(truth: &'a Truth, split: &'a Split, seeds: Vec<Option<Matrix>>) -> Self {
         let blind = truth.blind_guesses(&[split.train(), split.validation()].concat());
@@ -136,43 +150,68 @@ impl<'a> FoldPredictions<'a> {
 }
 
 impl Scores {
-    /// Scores `models`, which holds for each fold of `partition`, for each seed, the outcomes of
-    /// one model's members.
-    pub(crate) fn new(
-        data: &Diagrams,
-        partition: &Partition,
+    /// Solves the ridge heads, and scores the models whose runs had these `outcomes`.
+    pub(super) fn new(
+        trainer: &mut Trainer,
+        plan: &FoldModels,
         settings: Settings,
-        models: &[Vec<&[Outcome]>],
+        outcomes: &[Outcome],
     ) -> Result<Self> {
-        let (Settings { task, metric, .. }, truth) = (settings, Truth::of(data, settings.task)?);
-        let by_fold = || partition.splits.iter().zip(models);
-        let tested: Vec<_> =
-            by_fold().map(|(split, models)| FoldPredictions::of_models(&truth, split, models)).collect();
+        let (&FoldModels { data, truth, partition, seeds, .. }, Settings { task, metric, members, .. }) =
+            (plan, settings);
+        let heads = trainer.fit_ridges(&plan.ensembles, |ridge| ridge.input.preparation)?;
+        let outcomes_of = |fold: usize| &outcomes[fold * seeds * members..][..seeds * members];
+        // Each fold's predictions and validation score, by the parts that are asked for.
+        let judge = |with_network: bool, with_head: bool| -> (Vec<_>, Vec<_>) {
+            let of_fold = |(fold, (ensemble, head)): (usize, (&Ensemble, &Option<(_, Outputs)>))| {
+                let head = head.as_ref().map(|(_, outputs)| outputs).filter(|_| with_head);
+                let network =
+                    |seed: usize| &outcomes_of(fold)[seed * members..][..usize::from(with_network) * members];
+                let models = Vec::from_iter((0..seeds).map(|seed| ensemble.combine(network(seed), head)));
+                let validation = mean(models.iter().flatten().filter_map(|model| model.validation));
+                let tests = models.into_iter().map(|model| model.map(|own| own.test)).collect();
+                (FoldPredictions::new(truth, &partition.splits[fold], tests), validation)
+            };
+            plan.ensembles.par_iter().zip(&heads).enumerate().map(of_fold).unzip()
+        };
+        let (tested, validations) = judge(true, true);
         let of_folds = tested.iter().map(|fold| (fold.rows, Matrix::mean(fold.seeds.iter().flatten())));
         let out_of_fold = OutOfFold::new(truth.clone(), partition.names.clone(), of_folds);
         if out_of_fold.rows().is_empty() {
             return Err(all_diverged(&settings));
         }
         let suited = || Metric::all_for(task).iter().copied();
-        let fold_score = |((name, fold), models): ((&String, &FoldPredictions), &Vec<&[Outcome]>)| {
-            let outcomes = || models.iter().copied().flatten();
-            FoldScore {
-                name: name.clone(),
-                score: fold.score(metric),
-                seeds: fold.seed_scores(metric).collect(),
-                baseline: fold.baseline(metric),
-                validation: mean(outcomes().filter_map(Outcome::validation_score)),
-                metrics: suited().map(|metric| (metric, fold.score(metric))).collect(),
-                test_diagrams: fold.rows.len(),
-                runs: outcomes().map(RunSummary::of).collect(),
-            }
+        let fold_score = |(place, fold): (usize, &FoldPredictions)| FoldScore {
+            name: partition.names[place].clone(),
+            score: fold.score(metric),
+            seeds: fold.seed_scores(metric).collect(),
+            baseline: fold.baseline(metric),
+            validation: validations[place],
+            metrics: suited().map(|metric| (metric, fold.score(metric))).collect(),
+            test_diagrams: fold.rows.len(),
+            runs: outcomes_of(place).iter().map(RunSummary::of).collect(),
         };
-        let folds: Vec<_> = partition.names.iter().zip(&tested).zip(models).map(fold_score).collect();
-        let metrics: BTreeMap<_, _> = suited().map(|metric| (metric, Summary::of(metric, &tested))).collect();
+        let folds: Vec<_> = tested.iter().enumerate().map(fold_score).collect();
+        let summaries = |tested: &[FoldPredictions]| -> BTreeMap<_, _> {
+            suited().map(|metric| (metric, Summary::of(metric, tested))).collect()
+        };
+        let metrics = summaries(&tested);
+        let [network_alone, ridge_alone] = [true, false].map(|is_network| {
+            let (tested, validations) =
+                (settings.ridge && members > 0).then(|| judge(is_network, !is_network))?;
+            let (metrics, folds) =
+                (summaries(&tested), tested.iter().map(|fold| fold.score(metric)).collect());
+            Some(PartScores {
+                mean: metrics[&metric].mean,
+                validation: mean(validations.into_iter().flatten()),
+                folds,
+                metrics,
+            })
+        });
 
         let mut warnings = data_warnings(data, &settings);
         warnings.extend(partition.warnings.iter().cloned());
-        warnings.extend(duplicate_warnings(data, settings.covariates_of(data), &truth, &partition.splits));
+        warnings.extend(duplicate_warnings(data, settings.covariates_of(data), truth, &partition.splits));
         if let undefined @ 1.. =
             folds.iter().filter(|fold| fold.baseline.is_none() && fold.score.is_none()).count()
         {
@@ -182,8 +221,16 @@ impl Scores {
             ));
         }
         let channels = Channels::of(data, settings.essential_points)?;
-        let of_folds = partition.splits.par_iter().zip(models);
-        let of_folds = of_folds.map(|(split, models)| fold_warnings(data, &truth, &channels, split, models));
+        let of_folds = partition.splits.par_iter().enumerate().map(|(fold, split)| {
+            let preparation =
+                heads[fold].as_ref().map_or_else(|| &outcomes_of(fold)[0].preparation, |(own, _)| own);
+            Ok(fold_warnings(&preparation.apply(&channels, data)?, truth, split, outcomes_of(fold)))
+        });
+        warnings.extend(
+            BTreeSet::from_iter(plan.ensembles.iter().flat_map(Ensemble::warnings))
+                .into_iter()
+                .map(Message::from),
+        );
         for (name, own) in partition.names.iter().zip(of_folds.collect::<Result<Vec<_>>>()?) {
             warnings.extend(
                 own.iter().map(|warning| message!("fold {}: {warning}", name.escape_debug().to_string())),
@@ -200,6 +247,8 @@ impl Scores {
             baseline,
             validation,
             metrics,
+            network_alone,
+            ridge_alone,
             scheme,
             folds,
             out_of_fold,
@@ -238,28 +287,22 @@ impl RunSummary {
     }
 }
 
-fn fold_warnings(
-    data: &Diagrams,
-    truth: &Truth,
-    channels: &Channels,
-    split: &Split,
-    models: &[&[Outcome]],
-) -> Result<Vec<String>> {
+fn fold_warnings(prepared: &Prepared, truth: &Truth, split: &Split, outcomes: &[Outcome]) -> Vec<String> {
     let classes = |rows: &[usize]| rows.iter().filter_map(|&row| truth.class(row)).collect::<BTreeSet<_>>();
     let mut warnings = Vec::new();
     for &class in classes(split.test()).difference(&classes(split.train())) {
         let name = &truth.names()[class as usize];
         warnings.push(format!("class {name:?} is only in the test rows, so it cannot be predicted"));
     }
-    let dropped = models[0][0].preparation.apply(channels, data)?.dropped(split.test().iter().copied());
+    let dropped = prepared.dropped(split.test().iter().copied());
     if dropped.unseen > 0 {
         let (names, count) = (dropped.unseen_channels.join("\", \""), dropped.unseen);
         warnings.push(format!(
             "channel \"{names}\" is only in the test rows, so its points are left out ({count} here)"
         ));
     }
-    for (run, outcome) in models.iter().copied().flatten().enumerate() {
+    for (run, outcome) in outcomes.iter().enumerate() {
         warnings.extend(outcome.divergence().map(|fate| format!("run {run} {fate}")));
     }
-    Ok(warnings)
+    warnings
 }

@@ -19,6 +19,11 @@ impl fmt::Display for Scores {
             table += &line(&name, [fold.validation, fold.score, fold.baseline].map(show));
         }
         table += &line("mean", [self.validation, self.mean, self.baseline].map(show));
+        for (name, own) in [("network alone", &self.network_alone), ("ridge head alone", &self.ridge_alone)] {
+            table.extend(
+                own.iter().map(|own| line(name, [own.validation, own.mean, self.baseline].map(show))),
+            );
+        }
         table += "\n";
         table += &line("metric", ["test", "pooled", blind].map(Into::into));
         for (metric, own) in &self.metrics {

@@ -5,6 +5,7 @@ mod metric;
 mod regression;
 mod scaling;
 mod truth;
+mod wild;
 
 pub(crate) use classification::largest;
 pub use metric::Metric;

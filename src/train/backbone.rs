@@ -48,6 +48,8 @@ pub fn fresh_backbone(data: &Diagrams, config: &Config) -> Result<Backbone> {
     let description = Description {
         architecture: settings.architecture,
         members: runs.iter().map(member).collect::<Result<_>>()?,
+        ridge: None,
+        blend: None,
         range: Some(TrainingRange::of(&channels, data)),
         channels,
         classes: truth.names().into(),

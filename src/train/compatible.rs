@@ -41,15 +41,14 @@ impl<'a> CompatibleRuns<'a> {
         let input_of = |Run { settings, split, .. }: &Run| (settings.coordinates, split.clone());
         let (inputs, input_places) = distinct(runs.iter().map(|own| input_of(own.run)));
         let fitted = inputs.into_par_iter().map(|(coordinates, split)| {
-            let rows = [split.train(), split.validation()].concat();
-            Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &rows)
+            Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &split.mapped())
         });
         let (maps, map_places) = distinct(fitted.collect::<Result<Vec<_>>>()?);
         runs.iter_mut().zip(input_places).for_each(|(own, input)| own.map = map_places[input]);
 
-        let sizes: Vec<_> = capped_sizes(data, settings.max_points).collect();
-        let tokens = sizes.iter().map(|&points| settings.architecture.most_tokens(points)).collect();
-        let points = sizes.iter().map(|&points| network.most_points(points)).sum();
+        let attended = capped_sizes(data, settings.architecture.token_cap(settings.max_points));
+        let tokens = attended.map(|points| settings.architecture.most_tokens(points)).collect();
+        let points = capped_sizes(data, settings.max_points).map(|points| network.most_points(points)).sum();
         Ok(Self { settings, data, truth, covariates, device, channels, network, maps, tokens, points })
     }
 

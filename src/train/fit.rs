@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{
-    Outcome, Run, Split, Strata, Trainer, all_diverged, check_covariates, data_warnings, duplicate_warnings,
-    group_warning, mean,
+    Combined, Ensemble, Outcome, Run, Split, Strata, Trainer, all_diverged, check_covariates, data_warnings,
+    duplicate_warnings, group_warning,
 };
 use crate::config::{Config, Settings};
 use crate::diagram::{Channels, TrainingRange};
@@ -28,17 +28,27 @@ pub struct Fitted {
     pub test_score: Option<f64>,
     /// The same for every metric that suits the task and is defined.
     pub test_metrics: BTreeMap<Metric, f64>,
+    /// As [`Self::validation_score`], for every metric that suits the task. Empty unless the model is calibrated.
+    pub validation_metrics: BTreeMap<Metric, f64>,
+    /// The validation scores of the network alone and of the ridge head alone, if the model has both.
+    pub validation_alone: Option<[Option<f64>; 2]>,
     /// One for each run. Their weights have moved into the model.
     pub outcomes: Vec<Outcome>,
     /// What the user should know, such as a run that diverged.
     pub warnings: Vec<Message>,
+    validation: Option<f64>,
+    /// Its predictions for the test rows.
+    pub(crate) test: Matrix,
+    /// The rows of a calibrated model's validation score, and its predictions for them.
+    pub(crate) judged: Option<(Vec<usize>, Matrix)>,
 }
 
 impl Fitted {
-    /// The members' mean score on the validation rows. Those rows chose the epoch, so new data
-    /// will score a little lower.
+    /// The score on the validation rows, which chose the epoch, so that new data will score a little
+    /// lower. Without any, a calibrated model's score on its training rows, each as predicted by the
+    /// member and the ridge head that left it out.
     pub fn validation_score(&self) -> Option<f64> {
-        mean(self.outcomes.iter().filter_map(Outcome::validation_score))
+        self.validation
     }
 }
 
@@ -54,18 +64,20 @@ impl Trainer<'_> {
             Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
             None => Split::holding_out(&strata, Vec::new(), share, seed.named("validation"))?,
         });
-        let run = |member| Run {
-            keep_weights: true,
-            ..Run::new(
-                settings.of_member(member),
-                Arc::clone(&split),
-                seed.named("members").numbered(member).0,
-            )
-        };
-        let mut outcomes = self.train(data, &(0..settings.members).map(run).collect::<Vec<_>>())?;
+        let ensemble = Ensemble::new(data, &truth, settings, Arc::clone(&split), seed);
+        let runs = ensemble.runs(seed.named("members")).map(|run| Run { keep_weights: true, ..run });
+        let mut outcomes = self.train(data, &runs.collect::<Vec<_>>())?;
+        let (ridge, head) =
+            self.fit_ridges(std::slice::from_ref(&ensemble), |ridge| ridge)?.pop().flatten().unzip();
+        let Combined { blend, test, validation, judged } =
+            ensemble.combine(&outcomes, head.as_ref()).ok_or_else(|| all_diverged(&settings))?;
+        let alone = |members, head| ensemble.combine(members, head)?.validation;
+        let validation_alone = (settings.ridge && settings.members > 0)
+            .then(|| [alone(&outcomes, None), alone(&[], head.as_ref())]);
 
         let mut warnings = config.doubts(data, &[settings]);
         warnings.extend(data_warnings(data, &settings));
+        warnings.extend(ensemble.warnings().into_iter().map(Message::from));
         let splits = std::slice::from_ref(&split);
         warnings.extend(group_warning(data, splits, "give all diagrams of a group the same split".into()));
         if let held_out @ 1.. = split.test().len() {
@@ -75,10 +87,12 @@ impl Trainer<'_> {
             ));
             warnings.extend(duplicate_warnings(data, settings.covariates_of(data), &truth, splits));
         }
-        let tested = Matrix::mean(outcomes.iter().filter_map(|outcome| outcome.test_predictions.as_ref()));
-        let score =
-            |&metric: &Metric| Some((metric, metric.score(&truth, split.test(), tested.as_ref()?.values())?));
-        let test_metrics: BTreeMap<_, _> = Metric::all_for(settings.task).iter().filter_map(score).collect();
+        let scores = |rows: &[usize], predictions: &Matrix| -> BTreeMap<_, _> {
+            let score = |&metric: &Metric| Some((metric, metric.score(&truth, rows, predictions.values())?));
+            Metric::all_for(settings.task).iter().filter_map(score).collect()
+        };
+        let (test_metrics, judged) = (scores(split.test(), &test), judged.filter(|_| validation.is_some()));
+        let validation_metrics = judged.as_ref().map(|(rows, own)| scores(rows, own)).unwrap_or_default();
         let test_score = test_metrics.get(&settings.metric).copied();
         let (mut members, mut weights) = (Vec::new(), Vec::new());
         for (member, outcome) in outcomes.iter_mut().enumerate() {
@@ -90,9 +104,6 @@ impl Trainer<'_> {
                 });
                 weights.push(flat);
             }
-        }
-        if members.is_empty() {
-            return Err(all_diverged(&settings));
         }
         let channels = Channels::of(data, settings.essential_points)?;
         let (classes, targets) = match truth {
@@ -108,9 +119,24 @@ impl Trainer<'_> {
             covariates: settings.covariates_of(data).map_or_else(Vec::new, |own| own.names().into()),
             origin: data.origin().map(str::to_owned),
             members,
+            ridge,
+            blend,
             training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
         };
         let model = Model::new(description, &weights, &self.devices[0])?;
-        Ok(Fitted { model, settings, split, test_score, test_metrics, outcomes, warnings })
+        Ok(Fitted {
+            model,
+            settings,
+            split,
+            test_score,
+            test_metrics,
+            validation_metrics,
+            validation_alone,
+            outcomes,
+            warnings,
+            validation,
+            test,
+            judged,
+        })
     }
 }

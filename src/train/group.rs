@@ -145,27 +145,34 @@ impl<'a> Group<'a> {
     pub fn finish(mut self) -> Result<impl Iterator<Item = Result<Record>>> {
         let mut stopped = (0..self.runs.len()).filter(|&run| self.learners[run].has_stopped());
         stopped.try_for_each(|run| self.weights.restore(run))?;
-        let logits =
-            self.score(|learner| if learner.has_stopped() { learner.run.split.test() } else { &[] })?;
-        Ok(logits.into_iter().enumerate().map(move |(run, logits)| match self.learners[run].has_stopped() {
+        let mut score = |part: usize| {
+            self.score(|learner| if learner.has_stopped() { learner.run.predicted_rows()[part] } else { &[] })
+        };
+        let parts = score(0)?.into_iter().zip(score(1)?).zip(score(2)?);
+        let logits = parts.map(|((test, held_out), validation)| Some([test?, held_out?, validation?]));
+        Ok(logits.enumerate().map(move |(run, logits)| match self.learners[run].has_stopped() {
             true => Ok(Record::Finished(Arc::new(self.outcome(run, logits)?))),
             false => Ok(self.learners[run].record(self.weights.state(run)?)),
         }))
     }
 
-    /// `logits` are those of its test rows.
-    fn outcome(&self, run: usize, logits: Option<Matrix>) -> Result<Outcome> {
+    /// `logits` are those of its [predicted rows](super::Run::predicted_rows).
+    fn outcome(&self, run: usize, logits: Option<[Matrix; 3]>) -> Result<Outcome> {
         let (Learner { position, .. }, objective) = (&self.learners[run], &self.objectives[run]);
         let weights = self.runs[run].run.keep_weights.then(|| self.weights.read(run)).transpose()?;
         let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
         let best_epoch = position.best_epoch.filter(|_| finite);
+        let predictions = best_epoch.and(logits).map(|parts| parts.map(|own| objective.predictions(&own)));
+        let (test_predictions, unseen) =
+            predictions.map(|[test, held_out, validation]| (test, [held_out, validation])).unzip();
         Ok(Outcome {
             history: position.history.clone(),
             best_epoch,
             diverged: position.diverged || !finite,
             preparation: self.compatible.maps[self.runs[run].map].clone(),
             scaling: objective.scaling.clone(),
-            test_predictions: best_epoch.and(logits).map(|logits| objective.predictions(&logits)),
+            test_predictions,
+            unseen_predictions: unseen.filter(|_| self.runs[run].run.settings.calibrate),
             weights: best_epoch.and(weights),
         })
     }

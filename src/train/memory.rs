@@ -19,6 +19,8 @@ use crate::{Device, Error, ErrorKind, Result, flag, message};
 /// Past this many tokens in a step, a larger group only takes more memory and reports less often.
 const GPU_STEP_TOKENS: usize = 1 << 22;
 const CORE_STEP_TOKENS: usize = 1 << 16;
+/// More runs for each thread would only make a checkpoint larger.
+const CORE_RUNS: usize = 16;
 const MAX_GROUP_RUNS: usize = 4096;
 /// A run that draws more diagrams than this is taken to draw the largest together, since going through
 /// its batches would keep the user waiting.
@@ -94,7 +96,7 @@ impl<'a> GroupSizer<'a> {
             tokens.iter().sum::<usize>() / tokens.len() * runs[0].run.settings.batch.min(tokens.len());
         let worthwhile = match device.is_cuda() {
             true => (GPU_STEP_TOKENS / run_tokens).max(1),
-            false => (CORE_STEP_TOKENS / run_tokens).max(1) * rayon::current_num_threads(),
+            false => (CORE_STEP_TOKENS / run_tokens).clamp(1, CORE_RUNS) * rayon::current_num_threads(),
         };
         let likely =
             |count: usize| capacity(&runs[..count], |sets| self.compatible.likely_extent(sets, count));
@@ -146,7 +148,7 @@ impl CompatibleRuns<'_> {
                 .map(|_| of_rows(&mut learner.draw().1.iter().copied()))
                 .fold(Extent::default(), Extent::covering)
         };
-        let passes = [split.validation(), split.test()].into_iter().flat_map(|rows| {
+        let passes = [split.validation(), split.test(), split.held_out()].into_iter().flat_map(|rows| {
             scoring_passes(run, rows.len()).map(move |places| of_rows(&mut places.map(|place| rows[place])))
         });
         Capacity { training, scoring: passes.reduce(Extent::covering) }
@@ -174,7 +176,10 @@ fn training_rows(run: &Run) -> usize {
 /// `extent` gives the room for the most diagrams that any of `runs` takes at once.
 fn capacity(runs: &[PendingRun], extent: impl Fn(usize) -> Extent) -> Capacity {
     let most = |rows: fn(&Run) -> usize| runs.iter().map(|own| rows(own.run)).max().unwrap_or(0);
-    let scored = most(|run| scoring_rows(run).min(run.split.validation().len().max(run.split.test().len())));
+    let scored = most(|run| {
+        let split = &run.split;
+        scoring_rows(run).min(split.validation().len().max(split.test().len()).max(split.held_out().len()))
+    });
     Capacity { training: extent(most(training_rows)), scoring: (scored > 0).then(|| extent(scored)) }
 }
 

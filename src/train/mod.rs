@@ -15,6 +15,7 @@
 mod backbone;
 mod checkpoint;
 mod compatible;
+mod ensemble;
 mod executor;
 mod fit;
 mod group;
@@ -42,6 +43,7 @@ pub use backbone::fresh_backbone;
 pub(crate) use checkpoint::Job;
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
+pub(crate) use ensemble::{Combined, Ensemble, Outputs};
 pub use executor::Executor;
 pub use fit::Fitted;
 pub(crate) use leaks::{check_covariates, duplicate_warnings, group_warning};

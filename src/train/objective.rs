@@ -1,5 +1,7 @@
 //! What one run aims at: its answers, in the units and with the weights that its training rows give.
 
+use std::borrow::Cow;
+
 use super::{Epoch, Run};
 use crate::diagram::Variables;
 use crate::model::Matrix;
@@ -8,6 +10,8 @@ use crate::task::{Metric, Scaling, Truth, largest};
 
 pub(super) struct Objective<'a> {
     truth: &'a Truth,
+    /// What it is trained towards: the same, but for wild targets.
+    aim: Cow<'a, Truth>,
     covariates: Option<&'a Variables>,
     metric: Metric,
     /// Empty if all diagrams count alike.
@@ -19,7 +23,11 @@ impl<'a> Objective<'a> {
     pub fn new(truth: &'a Truth, covariates: Option<&'a Variables>, run: &Run) -> Self {
         let (rows, metric) = (run.split.train(), run.settings.metric);
         let class_weights = run.settings.class_weights.of(truth, rows);
-        Self { truth, covariates, metric, class_weights, scaling: Scaling::fit(covariates, truth, rows) }
+        let aim = match run.settings.calibrate {
+            true => truth.tamed(&[rows, run.split.held_out()].concat()),
+            false => Cow::Borrowed(truth),
+        };
+        Self { truth, covariates, metric, class_weights, scaling: Scaling::fit(covariates, &aim, rows), aim }
     }
 
     /// Gives `set`, which is the diagram in `row`, its label and its weight.
@@ -30,7 +38,7 @@ impl<'a> Objective<'a> {
     /// Appends the covariates and targets of `rows`, for the batch.
     pub fn append_values(&self, rows: impl Iterator<Item = usize>, values: &mut Vec<f32>) {
         if !self.scaling.is_empty() {
-            rows.for_each(|row| self.scaling.append([self.covariates, self.truth.targets()], row, values));
+            rows.for_each(|row| self.scaling.append([self.covariates, self.aim.targets()], row, values));
         }
     }
 

@@ -29,6 +29,8 @@ pub struct Status {
     pub group_runs: usize,
     /// The group's epoch, counting from 1. It is 0 while other processes do the training.
     pub epoch: usize,
+    /// Once the runs have stopped: how many ridge heads have been solved, and how many there are.
+    pub ridge_heads: Option<(usize, usize)>,
     /// The mean over the group of each run's best validation score so far.
     pub validation_score: Option<f64>,
     /// What the first run's scores measure.

@@ -26,6 +26,12 @@ pub struct Run {
 }
 
 impl Run {
+    /// The rows that it predicts once it has stopped: the test rows, and those that calibrate it.
+    pub(super) fn predicted_rows(&self) -> [&[usize]; 3] {
+        let validation = if self.settings.calibrate { self.split.validation() } else { &[] };
+        [self.split.test(), self.split.held_out(), validation]
+    }
+
     /// A run whose weights are not kept.
     pub fn new(settings: Settings, split: Arc<Split>, seed: u64) -> Self {
         Self { settings, split, seed, keep_weights: false }
@@ -79,6 +85,9 @@ pub struct Outcome {
     /// The best epoch's class probabilities or target values for the test rows, in the split's order.
     #[serde(skip)]
     pub test_predictions: Option<Matrix>,
+    /// The same for the rows that it left out and for the validation rows, if it is to be calibrated.
+    #[serde(skip)]
+    pub(crate) unseen_predictions: Option<[Matrix; 2]>,
     /// The best epoch's flat weights, if the run asked for them.
     #[serde(skip)]
     pub weights: Option<Vec<f32>>,

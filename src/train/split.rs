@@ -26,6 +26,8 @@ pub struct Split {
     train: Vec<usize>,
     validation: Vec<usize>,
     test: Vec<usize>,
+    /// Training rows that one member leaves out and predicts. They are not in `train`.
+    held_out: Vec<usize>,
 }
 
 impl Split {
@@ -34,7 +36,7 @@ impl Split {
         if train.is_empty() {
             return Err(Error::input("the split has no training rows"));
         }
-        let split = Self { train, validation, test };
+        let split = Self { train, validation, test, held_out: Vec::new() };
         let mut rows: Vec<_> = split.rows().collect();
         rows.sort_unstable();
         match rows.windows(2).find(|pair| pair[0] == pair[1]) {
@@ -52,6 +54,25 @@ impl Split {
         let validation = strata.draw(&train, share, seed);
         train.retain(|row| validation.binary_search(row).is_err());
         Self::new(train, validation, test)
+    }
+
+    /// The same without the ascending training `rows`, unless they are all that it has.
+    pub(crate) fn leaving_out(&self, rows: Vec<usize>) -> Self {
+        let train = Vec::from_iter(self.train.iter().copied().filter(|row| rows.binary_search(row).is_err()));
+        if train.is_empty() { self.clone() } else { Self { train, held_out: rows, ..self.clone() } }
+    }
+
+    pub(crate) fn held_out(&self) -> &[usize] {
+        &self.held_out
+    }
+
+    /// The rows that a coordinate map is fitted on, which needs no answers. A model's members share them.
+    pub(crate) fn mapped(&self) -> Vec<usize> {
+        let mut rows = [self.train(), self.held_out()].concat();
+        if !self.held_out.is_empty() {
+            rows.sort_unstable();
+        }
+        [rows, self.validation.clone()].concat()
     }
 
     /// Whether `splits` are parts such as `train`, and not folds.
@@ -127,7 +148,7 @@ impl Split {
     }
 
     fn rows(&self) -> impl Iterator<Item = usize> {
-        self.train.iter().chain(&self.validation).chain(&self.test).copied()
+        self.train.iter().chain(&self.validation).chain(&self.test).chain(&self.held_out).copied()
     }
 }
 

@@ -8,6 +8,9 @@ use super::Status;
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((solved, all)) = self.ridge_heads {
+            return write!(f, "solving the ridge head, {solved}/{all} done");
+        }
         let parts = [
             self.stage
                 .filter(|&(_, stages)| stages > 1)

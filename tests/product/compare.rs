@@ -107,7 +107,10 @@ fn an_unread_setting_is_mentioned_only_if_it_is_the_methods_own() {
     let methods = ["sum", "mean+layers=3"].map(|text| Method::parse(text, &config).unwrap());
     let comparison = compare(2, 1).run(&mut Trainer::new(fast_device()), &data, &config, &methods).unwrap();
     let unread: Vec<_> = comparison.warnings.iter().filter(|own| own.contains("no effect")).collect();
-    assert_eq!(unread, ["mean+layers=3: the setting `layers` has no effect with this encoder and body"]);
+    assert_eq!(
+        unread,
+        ["mean+layers=3: the setting `layers` has no effect with this method, encoder and body"]
+    );
 }
 
 /// It is right on the validation rows of these folds, and on the test rows of those.

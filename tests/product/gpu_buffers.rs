@@ -50,7 +50,11 @@ fn device_buffers_give_what_the_host_path_gives() {
         )
         .unwrap();
         // Under a cap the host sorts the points, so it rounds otherwise.
-        for (settings, tolerance) in [("members = 3", 1e-6), ("coordinates = 'raw'\nmax_points = 60", 0.03)] {
+        for (settings, tolerance) in [
+            ("members = 3\nridge = false\nattended_points = 0", 1e-6),
+            ("members = 3\ncalibrate = false\nattended_points = 0", 1e-6),
+            ("coordinates = 'raw'\nmax_points = 60\nattended_points = 0", 0.03),
+        ] {
             let model = trained(&device, &toy(12, 3), settings);
             let mut workspace = model.gpu_workspace(&stream).unwrap();
             for data in [data.subset(&[3]).unwrap(), data.clone()] {
@@ -78,6 +82,35 @@ fn device_buffers_give_what_the_host_path_gives() {
 }
 
 #[test]
+fn the_head_and_the_caps_go_through_the_host_and_refuse_nothing() {
+    on_any_gpu(|| {
+        let context = CudaContext::new(0).unwrap();
+        let (stream, mut random) = (context.new_stream().unwrap(), Pcg64Mcg::seed_from_u64(0));
+        let data =
+            Diagrams::from_diagrams([2, 5, 0, 140].map(|count| Vec::from_iter(points(&mut random, count))))
+                .unwrap();
+        let (input, data) = (
+            Uploaded::new(&stream, data.points(), data.channels(), &data.offsets()[1..]),
+            data.subset(&[1, 2, 3]).unwrap(),
+        );
+        for settings in
+            ["", "ridge = false", "ridge = false\nattended_points = 0\nmax_points = 3", "members = 0"]
+        {
+            let model = trained(&Device::in_context(&context).unwrap(), &toy(12, 3), settings);
+            let (mut workspace, mut values) =
+                (model.gpu_workspace(&stream).unwrap(), stream.alloc_zeros(9).unwrap());
+            workspace.predict(&input.view(), &mut values).unwrap();
+            assert_eq!(stream.clone_dtoh(&values).unwrap(), model.predict(&data).unwrap().values().values());
+            if model.members() > 0 {
+                let mut vectors = stream.alloc_zeros(3 * model.encoding_width()).unwrap();
+                workspace.encode(&input.view(), &mut vectors).unwrap();
+                assert_eq!(stream.clone_dtoh(&vectors).unwrap(), model.encode(&data).unwrap().values());
+            }
+        }
+    });
+}
+
+#[test]
 fn the_default_stream_serves_and_the_thread_keeps_its_context() {
     on_any_gpu(|| {
         let (context, data) = (CudaContext::new(0).unwrap(), toy(12, 3));
@@ -96,7 +129,8 @@ fn a_regression_runs_in_a_context_that_is_not_the_primary_one() {
     on_any_gpu(|| {
         let (context, data) = (CudaContext::new_non_primary(0, 0).unwrap(), measured(6, 0));
         let stream = context.new_stream().unwrap();
-        let model = trained(&Device::in_context(&context).unwrap(), &measured(12, 0), "members = 2");
+        let model =
+            trained(&Device::in_context(&context).unwrap(), &measured(12, 0), "members = 2\nridge = false");
         let (mut workspace, input) = (model.gpu_workspace(&stream).unwrap(), Uploaded::of(&stream, &data));
         let mut values = stream.alloc_zeros(12).unwrap();
         assert_refused(
@@ -121,7 +155,7 @@ fn a_regression_runs_in_a_context_that_is_not_the_primary_one() {
 }
 
 #[test]
-fn every_network_that_reads_points_can_leave_its_results_on_the_gpu() {
+fn every_network_has_a_gpu_workspace() {
     on_any_gpu(|| {
         let context = CudaContext::new(0).unwrap();
         let (stream, device) = (context.new_stream().unwrap(), Device::in_context(&context).unwrap());
@@ -131,7 +165,7 @@ fn every_network_that_reads_points_can_leave_its_results_on_the_gpu() {
             let file =
                 Trainer::new(Device::cpu()).fit(&toy(12, 3), &config).unwrap().model.to_bytes().unwrap();
             let model = Model::from_bytes(&file, device.clone()).unwrap();
-            assert_eq!(model.gpu_workspace(&stream).is_ok(), name != "xpert", "{name}");
+            assert!(model.gpu_workspace(&stream).is_ok(), "{name}");
         }
     });
 }
@@ -154,7 +188,6 @@ fn bad_buffers_are_refused_with_their_place() {
         refuses(point, &[0, 65535, 0], offsets, "diagram 1: the model never saw the channel of point 0");
         refuses(point, channels, &[0, 2, 1], "diagram 1: its offsets fall");
         refuses(point, channels, &[0, 1, usize::MAX], "lie past the 3 points");
-        refuses(point, &[1, 1, 1], &[0, 0, 3], "diagram 1: channel 1 has more points than the model's cap");
         refuses(point, &[0, 0], offsets, "`channels` has 2 entries, and must have 3");
         refuses(point, channels, &[0, 3], "the output has 6 entries, and must have 3");
 

@@ -9,6 +9,7 @@ mod emulator;
 #[cfg(feature = "cli")]
 mod bad_input;
 mod bench;
+mod blend;
 mod checkpoints;
 mod clusters;
 #[cfg(feature = "cli")]

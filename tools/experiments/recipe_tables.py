@@ -6,7 +6,7 @@ from statistics import fmean
 from .data import MOLHIV, TU8, UNTUNED
 from .folds import FOLDS
 from .methods import CHECKS, COLUMNS
-from .results import Result
+from .results import PARTS, Result
 from .tables import departures, mean_of_tu8, nearest, percent, table
 
 NAMES = [data.name for data in UNTUNED]
@@ -26,8 +26,19 @@ def cell(result: Result | None) -> str:
 
 
 def test_scores(results: Sequence[Result]) -> str:
-    rows = [[name, *(cell(nearest(results, name, method)) for method in COLUMNS)] for name in NAMES]
-    rows.insert(len(TU8), ["TU8", *(percent(mean_of_tu8(results, method)) for method in COLUMNS)])
+    default = COLUMNS[0]
+    others = [method for method in COLUMNS[1:] if any(nearest(results, name, method) for name in NAMES)]
+    # A part is scored in the default's own run.
+    parts = [[own | {"score": own[key]} for own in results if key in own] for key in PARTS]
+
+    def row(name: str) -> list[str]:
+        alone = [percent((nearest(own, name, default) or {}).get("score")) for own in parts]
+        first, *rest = (cell(nearest(results, name, method)) for method in (default, *others))
+        return [name, first, *alone, *rest]
+
+    rows = [row(name) for name in NAMES]
+    columns = [*((own, default) for own in (results, *parts)), *((results, method) for method in others)]
+    rows.insert(len(TU8), ["TU8", *(percent(mean_of_tu8(*column)) for column in columns)])
     checks, ways = [], dict[tuple[str, int], list[str]]()
     for method in (*COLUMNS, *CHECKS):
         for result in filter(None, (nearest(results, name, method) for name in NAMES)):
@@ -37,7 +48,7 @@ def test_scores(results: Sequence[Result]) -> str:
     runs = [[", ".join(dict.fromkeys(titles)), *way] for way, titles in ways.items()]
     return "\n".join(
         [
-            table(["Data", *(method.title for method in COLUMNS)], rows),
+            table(["Data", default.title, *PARTS.values(), *(method.title for method in others)], rows),
             table(["Check", "Data", "Score", "Majority class"], checks),
             table(["Results", "Device", "Seeds on each fold"], runs),
         ]

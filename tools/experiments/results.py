@@ -6,6 +6,8 @@ from typing import Any
 
 Result = dict[str, Any]
 
+PARTS = {"network_alone": "Network alone", "ridge_alone": "Ridge head alone"}
+
 
 def read(path: Path) -> list[Result]:
     return [upgraded(json.loads(line)) for line in path.read_text().splitlines()]

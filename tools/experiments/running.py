@@ -10,7 +10,7 @@ import numpy as np
 from .data import ORBIT5K, SHAPES, Data, Maker, Size
 from .methods import ATOL, XPERT, Method, Settings
 from .programs import Failure, output_of, script
-from .results import Result
+from .results import PARTS, Result
 
 
 @dataclass(frozen=True)
@@ -103,4 +103,5 @@ class Runner:
             "majority": printed.get("baseline"),
             "cpu_seconds": round(cpu_seconds() - before, 1),
             **{key: printed.get(key) for key in ("validation", "seconds", "device", "settings", "choices")},
+            **{key: printed[key]["mean"] for key in PARTS if printed.get(key)},
         }

@@ -6,8 +6,8 @@ use super::input::{self, Size};
 use super::{COLLECT_SOURCE, gpu_of};
 use crate::device::cuda::{Launch, Memory};
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
-use crate::model::append_points;
 use crate::model::inference::Output;
+use crate::model::{Blend, append_points};
 use crate::ops::Point;
 use crate::{Device, Diagrams, Error, Model, Result};
 
@@ -25,7 +25,8 @@ pub(super) fn map_points(device: &Device) -> Result<()> {
         append_points(&preparation.apply(&channels, &data)?, &data, 0..2, &mut wanted, &mut Vec::new());
 
         let (stream, mut found) = (gpu_of(gpu)?.stream()?, vec![Point::default(); wanted.len()]);
-        let (launch, _tables) = input::map_launch(gpu, &stream, &preparation, &channels)?;
+        let (launch, _tables) =
+            input::map_launch(gpu, &stream, &preparation, &channels, &Default::default())?;
         let hold = |bytes| Memory::holding(gpu, &stream, bytes);
         let [points, numbers, offsets] = [
             hold(cast_slice(data.points()))?,
@@ -49,30 +50,40 @@ pub(super) fn map_points(device: &Device) -> Result<()> {
 
 /// Joins one row of made-up outputs, of `pitch` values for each member.
 pub(super) fn collect(model: &Model, output: Output, launch: &Launch, pitch: usize) -> Result<()> {
-    model.device().check((COLLECT_SOURCE, output as usize, model.targets().is_empty()), |gpu| {
-        let (members, columns) = (&model.description.members, model.columns(output));
-        let outputs: Vec<_> = (0..members.len() * pitch).map(|at| (at * 5 % 13) as f32 / 4.0 - 1.5).collect();
-        let mut wanted = Vec::new();
-        for (member, own) in members.iter().zip(outputs.chunks(pitch)) {
-            match output {
-                Output::Encoding => wanted.extend(&own[..columns / members.len()]),
-                Output::Logits => member.scaling.predict(&own[..columns], &mut wanted),
+    let blend = model.description.blend.as_ref().filter(|_| output == Output::Logits);
+    model.device().check(
+        (COLLECT_SOURCE, output as usize, model.targets().is_empty(), blend.is_some()),
+        |gpu| {
+            let (members, columns) = (&model.description.members, model.columns(output));
+            let outputs: Vec<_> =
+                (0..members.len() * pitch).map(|at| (at * 5 % 13) as f32 / 4.0 - 1.5).collect();
+            let mut wanted = Vec::new();
+            for (member, own) in members.iter().zip(outputs.chunks(pitch)) {
+                match output {
+                    Output::Encoding => wanted.extend(&own[..columns / members.len()]),
+                    Output::Logits => member.scaling.predict(&own[..columns], &mut wanted),
+                }
             }
-        }
-        let terms = (wanted.len() / columns) as f32;
-        let mean = |column| wanted[column..].iter().step_by(columns).map(|term| term / terms).sum();
-        let (wanted, mut found): (Vec<f32>, _) = ((0..columns).map(mean).collect(), vec![0.0; columns]);
+            if let Some(blend) = blend {
+                wanted.iter_mut().for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
+            }
+            let terms = (wanted.len() / columns) as f32;
+            let mean = |column| wanted[column..].iter().step_by(columns).map(|term| term / terms).sum();
+            let (mut wanted, mut found): (Vec<f32>, _) =
+                ((0..columns).map(mean).collect(), vec![0.0; columns]);
+            blend.inspect(|blend| blend.apply(true, None, &mut wanted));
 
-        let stream = gpu_of(gpu)?.stream()?;
-        let (outputs, values) =
-            (Memory::holding(gpu, &stream, cast_slice(&outputs))?, Memory::new(gpu, 4 * columns)?);
-        let mut launch = Launch { grid: [1; 3], ..launch.clone() };
-        launch.arguments[..3].copy_from_slice(&[outputs.address(), 1, values.address()]);
-        // SAFETY: each member has one row of outputs, `values` has one of results, and the download waits.
-        unsafe { stream.launch(&launch) }?;
-        stream.download(&values, 0, cast_slice_mut(&mut found))?;
-        compare("joining the members", &found, &wanted)
-    })
+            let stream = gpu_of(gpu)?.stream()?;
+            let (outputs, values) =
+                (Memory::holding(gpu, &stream, cast_slice(&outputs))?, Memory::new(gpu, 4 * columns)?);
+            let mut launch = Launch { grid: [1; 3], ..launch.clone() };
+            launch.arguments[..3].copy_from_slice(&[outputs.address(), 1, values.address()]);
+            // SAFETY: each member has one row of outputs, `values` has one of results, and the download waits.
+            unsafe { stream.launch(&launch) }?;
+            stream.download(&values, 0, cast_slice_mut(&mut found))?;
+            compare("joining the members", &found, &wanted)
+        },
+    )
 }
 
 fn compare(what: &str, found: &[f32], wanted: &[f32]) -> Result<()> {

@@ -1,11 +1,15 @@
 //! From a caller's points on the GPU to those that the embedding reads, without leaving it.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use super::{gpu_of, load};
 use crate::device::cuda::{Launch, Memory, Stream};
-use crate::diagram::{Channels, Preparation};
-use crate::ops::{Point, Points, Set};
+use crate::diagram::{Channels, Preparation, Variables};
+use crate::model::Architecture;
+use crate::model::inference::GPU_CHUNK_TOKENS;
+use crate::ops::{Batch, Point, Points, Set, Step};
 use crate::{Device, Error, Model, Result};
 
 pub(super) const SOURCE: &str = include_str!("map_points.cu");
@@ -21,7 +25,7 @@ pub(super) struct Size {
     first: u32,
     kept: u32,
     fault: u32,
-    /// The point at fault, or the channel that is over its cap.
+    /// The point at fault.
     place: u32,
 }
 
@@ -43,13 +47,16 @@ pub(super) fn map_launch(
     stream: &Stream,
     preparation: &Preparation,
     channels: &Channels,
+    architecture: &Architecture,
 ) -> Result<(Launch, [Memory; 2])> {
     let flat = preparation.flat(channels)?;
     let tables = [
         Memory::holding(device, stream, cast_slice(&flat.maps))?,
         Memory::holding(device, stream, cast_slice(&flat.quantiles))?,
     ];
-    let rules = [flat.maps.len(), flat.keeps_diagonal.into(), flat.max_points.unwrap_or(usize::MAX)];
+    let [finite, essential] =
+        [flat.max_points, None].map(|cap| architecture.token_cap(cap).unwrap_or(usize::MAX));
+    let rules = [flat.maps.len(), flat.keeps_diagonal.into(), finite, essential];
     let fields = [
         &[0; 6][..],
         &tables.each_ref().map(Memory::address),
@@ -63,12 +70,18 @@ pub(super) fn map_launch(
 impl Input {
     pub fn new(model: &Model, stream: &Stream) -> Result<Self> {
         let (device, mut maps, mut map_of) = (model.device(), Vec::new(), Vec::new());
-        for (member, own) in model.description.members.iter().enumerate() {
+        for (member, own) in model.description.inputs().take(model.members().max(1)).enumerate() {
             map_of.push(map_of.get(model.first_alike(member)).copied().unwrap_or(maps.len()));
             if map_of[member] < maps.len() {
                 continue;
             }
-            maps.push(map_launch(device, stream, &own.preparation, model.channels())?);
+            maps.push(map_launch(
+                device,
+                stream,
+                &own.preparation,
+                model.channels(),
+                model.network().architecture(),
+            )?);
         }
         let (points, device_sizes) = (Points::uninitialised(device, 1)?, Memory::new(device, 0)?);
         Ok(Self { maps, map_of, points, device_sizes, sizes: Vec::new() })
@@ -120,12 +133,36 @@ impl Input {
         Ok(())
     }
 
-    pub fn points(&self) -> &Points {
-        &self.points
+    /// Whether a cap has to choose among the points of a diagram of the last call.
+    pub fn is_over_cap(&self) -> bool {
+        self.sizes.iter().any(|size| size.fault != 0)
+    }
+
+    /// Fills `batch` with a chunk from the start of `rows`, and returns its number of diagrams.
+    pub fn fill(
+        &self,
+        model: &Model,
+        batch: &mut Batch,
+        rows: Range<usize>,
+        (covariates, places): (Option<&Variables>, &[usize]),
+    ) -> usize {
+        let (members, mut tokens) = (&model.description.members, 0);
+        let fits = |&row: &usize| {
+            tokens += (0..members.len()).map(|member| self.set(member, row).rows()).sum::<usize>();
+            tokens <= GPU_CHUNK_TOKENS
+        };
+        let rows = rows.start..rows.start + rows.take_while(fits).count().max(1);
+        batch.clear();
+        batch.use_points(&self.points);
+        for (member, own) in members.iter().enumerate() {
+            batch.push_run(member, Step::default(), rows.clone().map(|row| self.set(member, row)));
+            own.append_covariates(covariates, places, rows.clone(), batch.values_mut());
+        }
+        rows.len()
     }
 
     /// A diagram of the last call, as `member` sees it.
-    pub fn set(&self, member: usize, row: usize) -> Set {
+    fn set(&self, member: usize, row: usize) -> Set {
         let Size { first, kept, .. } =
             self.sizes[self.map_of[member] * (self.sizes.len() / self.maps.len()) + row];
         Set::of_points(first as usize..(first + kept) as usize)
@@ -156,12 +193,7 @@ impl Size {
                 format!("its offsets fall, or lie past the {points} points"),
                 "diagram i is points offsets[i]..offsets[i + 1]",
             ),
-            _ => (
-                format!(
-                    "channel {place} has more points than the model's cap, which is not applied on the GPU"
-                ),
-                "keep each channel's longest-lived points, or call Model::encode",
-            ),
+            _ => return Ok(()),
         };
         Err(Error::input(message).help(help))
     }

@@ -52,7 +52,8 @@ struct MapPoints {
     Size* sizes;
     const FlatMap* maps;
     const double* quantiles;
-    Word span, keeps_diagonal, max_points;
+    Word span, keeps_diagonal;
+    Word caps[2];  // on a channel's finite and essential points
     double limit;
 
     DEVICE Fate convert(Word index, Point& point) const {
@@ -95,14 +96,13 @@ struct MapPoints {
             if (fate == KEPT) mapped[first + place] = point;
         }
         sync_block();
-        for (unsigned top = 0; top < span && size.kept > max_points && !size.fault; top += THREADS) {
-            const unsigned channel = top + threadIdx.x;
-            unsigned finite = 0;
-            if (channel < span && maps[2 * channel].is_present) {
-                const unsigned own = maps[2 * channel].channel;
-                for (unsigned place = 0; place < size.kept; place++) finite += mapped[first + place].channel == own;
+        for (unsigned top = 0; top < 2 * span && size.kept > caps[0] && !size.fault; top += THREADS) {
+            const unsigned map = top + threadIdx.x;
+            unsigned found = 0;
+            if (map < 2 * span && maps[map].is_present) {
+                for (unsigned place = 0; place < size.kept; place++) found += mapped[first + place].channel == maps[map].channel;
             }
-            tally(finite > max_points ? OVER_CAP : LEFT_OUT, top, size);
+            tally(found > (map % 2 ? caps[1] : caps[0]) ? OVER_CAP : LEFT_OUT, top, size);
         }
         if (threadIdx.x == 0) sizes[blockIdx.x] = size;
     }

@@ -11,14 +11,15 @@ use bytemuck::cast_slice;
 use input::Input;
 
 use super::Model;
-use super::inference::{GPU_CHUNK_TOKENS, Output};
+use super::inference::Output;
+use super::workspace::go_on;
 use crate::device::cuda::{Gpu, Launch, Memory, Source, Stream};
 use crate::diagram::Variables;
 use crate::model::rivals::Method;
-use crate::ops::{Batch, Precision, Step, TILE_ROWS, Var};
+use crate::ops::{Batch, Precision, TILE_ROWS, Var};
 use crate::tape::Program;
 use crate::task::MAX_VALUE;
-use crate::{Device, Error, Result};
+use crate::{Device, Diagrams, Error, Result};
 
 const COLLECT_SOURCE: &str = include_str!("collect.cu");
 /// As in `collect.cu`.
@@ -62,6 +63,9 @@ pub struct GpuDiagrams<'a> {
 /// host waits once in each call, for the number of points that each diagram keeps, and returns with
 /// the rest of the work queued. cudarc's event tracking is honoured, and never switched.
 ///
+/// A call downloads the points instead, and waits for its results, if the host has to see them: for
+/// the ridge head's part of a prediction, for a diagram that a cap cuts, and for xPerT's patches.
+///
 /// ```
 /// use ppe::device::cuda::cudarc::driver::CudaContext;
 /// use ppe::model::GpuDiagrams;
@@ -93,11 +97,11 @@ pub struct GpuWorkspace<'model> {
     callers: Arc<CudaStream>,
     stream: Arc<Stream>,
     input: Input,
-    /// By [`Output`].
-    ends: [End; 2],
+    /// By [`Output`]. Absent if the host has to see the points.
+    ends: [Option<End>; 2],
     batch: Batch,
     covariates: Vec<usize>,
-    _scales: Memory,
+    _tables: [Memory; 2],
 }
 
 /// The network up to one output, and the kernel that hands that over.
@@ -128,30 +132,36 @@ impl Model {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn gpu_workspace(&self, stream: &Arc<CudaStream>) -> Result<GpuWorkspace<'_>> {
-        if self.network().architecture().method() == Method::Xpert {
-            return Err(Error::input(
-                "xPerT's patches are counted on the host, so it cannot read a GPU's buffers",
-            )
-            .help("use Model::workspace or Model::encode"));
-        }
         let gpu = gpu_of(self.device())?;
         let own = Arc::new(Stream::borrowed(gpu, stream)?);
         check::map_points(self.device())?;
         let targets = self.description.members.iter().flat_map(|member| &member.scaling.targets);
         let scales: Vec<_> = targets.map(|scale| [scale.origin, scale.unit]).collect();
         let scales = Memory::holding(self.device(), &own, cast_slice(&scales))?;
+        let terms = self.description.blend.iter().flat_map(|blend| &blend.terms);
+        let terms: Vec<_> = terms
+            .flat_map(|own| [own.base, own.blind, own.weights[0]].into_iter().chain(own.limits()))
+            .collect();
+        let terms = Memory::holding(self.device(), &own, cast_slice(&terms))?;
         let end = |output| {
+            let has_head = output == Output::Logits && self.description.ridge.is_some();
+            if has_head || self.members() == 0 || self.network().architecture().method() == Method::Xpert {
+                return Ok(None);
+            }
             let (mut program, result, columns) = self.program(output)?;
             if result.precision() != Precision::Full {
                 return Err(Error::input("this network's results cannot be left on the GPU"));
             }
             program.move_to(&own)?;
             let sizes = [self.members(), result.cols(), columns, usize::from(output == Output::Logits)];
-            let fields =
-                [&[0; 3][..], &sizes.map(|size| size as u64), &[scales.address(), MAX_VALUE.to_bits()]];
+            let fields = [
+                &[0; 3][..],
+                &sizes.map(|size| size as u64),
+                &[scales.address(), MAX_VALUE.to_bits(), terms.address()],
+            ];
             let collect = load(gpu, "ppe_Collect", COLLECT_SOURCE, COLLECT_THREADS, fields.concat())?;
             check::collect(self, output, &collect, result.cols())?;
-            Ok(End { program, result, collect })
+            Ok(Some(End { program, result, collect }))
         };
         Ok(GpuWorkspace {
             model: self,
@@ -161,7 +171,7 @@ impl Model {
             stream: own,
             batch: Batch::new(),
             covariates: Vec::new(),
-            _scales: scales,
+            _tables: [scales, terms],
         })
     }
 }
@@ -169,7 +179,7 @@ impl Model {
 impl GpuWorkspace<'_> {
     /// As [`Model::encode`], into `vectors`, which has [`Model::encoding_width`] values for each diagram.
     ///
-    /// A diagram that the model's cap would cut is refused. The results are not checked to be finite.
+    /// Results that stay on the GPU are not checked to be finite.
     pub fn encode(&mut self, diagrams: &GpuDiagrams, vectors: &mut impl DevicePtrMut<f32>) -> Result<()> {
         self.infer(Output::Encoding, diagrams, vectors)
     }
@@ -214,11 +224,16 @@ impl GpuWorkspace<'_> {
         // SAFETY: the buffers have these lengths and this context, and their guards are held.
         unsafe { self.input.map(self.model, &self.stream, addresses, (points.len(), count)) }?;
         drop(inputs);
+        let Some(End { program, result, collect }) =
+            self.ends[output as usize].as_mut().filter(|_| !self.input.is_over_cap())
+        else {
+            return self.infer_through_host(output, diagrams, values);
+        };
         let (values, _guard) = values.device_ptr_mut(&stream);
         let mut first = 0;
         while first < count {
-            let rows = self.fill_batch(first, count, *covariates);
-            let End { program, result, collect } = &mut self.ends[output as usize];
+            let rows =
+                self.input.fill(self.model, &mut self.batch, first..count, (*covariates, &self.covariates));
             program.load(&self.batch)?;
             program.run()?;
             let destination = values + (first * columns * size_of::<f32>()) as u64;
@@ -233,21 +248,27 @@ impl GpuWorkspace<'_> {
         Ok(())
     }
 
-    /// Takes a chunk of the diagrams `first..count`, and returns how many that is.
-    fn fill_batch(&mut self, first: usize, count: usize, covariates: Option<&Variables>) -> usize {
-        let (members, input, mut tokens) = (&self.model.description.members, &self.input, 0);
-        let fits = |&row: &usize| {
-            tokens += (0..members.len()).map(|member| input.set(member, row).rows()).sum::<usize>();
-            tokens <= GPU_CHUNK_TOKENS
-        };
-        let rows = first..first + (first..count).take_while(fits).count().max(1);
-        self.batch.clear();
-        self.batch.use_points(input.points());
-        for (member, own) in members.iter().enumerate() {
-            self.batch.push_run(member, Step::default(), rows.clone().map(|row| input.set(member, row)));
-            own.append_covariates(covariates, &self.covariates, rows.clone(), self.batch.values_mut());
-        }
-        rows.len()
+    /// The buffers have passed the checks of [`Input::map`].
+    fn infer_through_host(
+        &self,
+        output: Output,
+        diagrams: &GpuDiagrams,
+        values: &mut impl DevicePtrMut<f32>,
+    ) -> Result<()> {
+        let (stream, failed) = (&self.callers, |cause| {
+            Error::device(format!("a copy between the GPU and the host failed: {cause}"))
+        });
+        let offsets = stream.clone_dtoh(&diagrams.offsets).map_err(failed)?;
+        let used = offsets[0]..offsets[offsets.len() - 1];
+        let points = stream.clone_dtoh(&diagrams.points.slice(used.clone())).map_err(failed)?;
+        let channels = stream.clone_dtoh(&diagrams.channels.slice(used.clone())).map_err(failed)?;
+        let data = Diagrams::from_packed(
+            points,
+            channels,
+            offsets.iter().map(|offset| offset - used.start).collect(),
+        )?;
+        let data = diagrams.covariates.into_iter().cloned().try_fold(data, Diagrams::with_covariates)?;
+        stream.memcpy_htod(self.model.infer(output, &data, &mut go_on)?.values(), values).map_err(failed)
     }
 }
 

@@ -25,6 +25,8 @@ pub enum Method {
     Xpert,
     /// A Transformer without norms over the points' own coordinates.
     Persformer,
+    /// No network: PPE's ridge head alone.
+    Ridge,
 }
 
 by_name!(Method);

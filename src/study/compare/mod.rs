@@ -16,11 +16,16 @@ use serde_json::{Value, json};
 
 use super::scores::FoldPredictions;
 use super::search::judging_settings;
-use super::{CrossValidation, Folds, Partition, Scheme, Scores, Search, Selection, Strategy, Summary};
+use super::{
+    CrossValidation, Folds, PartScores, Partition, Scheme, Scores, Search, Selection, Strategy, Summary,
+};
 use crate::config::Settings;
 use crate::task::{Metric, Task, Truth};
 use crate::train::Split;
 use crate::{Config, Diagrams, Error, ErrorKind, Message, Result, Trainer, message};
+
+/// What follows a method's name in the rows of its parts.
+const ALONE: [&str; 2] = [", network alone", ", ridge head alone"];
 
 /// How methods are compared. The default is 5 seeds on each of the [folds](Folds) that the data calls for.
 ///
@@ -236,13 +241,17 @@ impl Comparison {
             Some(search) => search.run(trainer, data, config).map(|findings| {
                 let choices =
                     findings.fold_choices.iter().map(|&trial| json!(findings.trials[trial].values)).collect();
-                let (entry, warnings) = Entry::of(name, findings.scores);
-                (Entry { trials: findings.trials.len(), choices, ..entry }, warnings)
+                let (mut entries, warnings) = Entry::of(name, findings.scores);
+                let trials = findings.trials.len();
+                entries
+                    .iter_mut()
+                    .for_each(|entry| (entry.trials, entry.choices) = (trials, Vec::clone(&choices)));
+                (entries, warnings)
             }),
         };
-        let (entry, mut warnings) = match result {
+        let (mut entries, mut warnings) = match result {
             Err(error) if error.kind() == ErrorKind::Diverged => (
-                Entry::unscored(name, self.folds.len()),
+                vec![Entry::unscored(name, self.folds.len())],
                 vec![error.to_string().replace("\nhelp:", ";").into()],
             ),
             result => result.map_err(|error| error.at(format_args!("method {name:?}")))?,
@@ -253,7 +262,12 @@ impl Comparison {
             warnings
                 .push("runs came from a checkpoint, and the time leaves out their earlier training".into());
         }
-        self.push(entry, start.elapsed(), warnings);
+        // The parts of one model show what the controls are to be set against.
+        if self.methods.iter().any(|entry| entry.name.ends_with(ALONE[0])) {
+            entries.truncate(1);
+        }
+        let time = start.elapsed();
+        entries.into_iter().for_each(|entry| self.push(entry, time, std::mem::take(&mut warnings)));
         Ok(())
     }
 
@@ -326,10 +340,38 @@ impl Entry {
         }
     }
 
-    /// With its warnings.
-    fn of(name: &str, scores: Scores) -> (Self, Vec<Message>) {
-        let Scores { mean, std, validation, metrics, folds, settings, warnings, .. } = scores;
-        let (folds, settings) = (folds.iter().map(|fold| fold.score).collect(), Some(settings));
-        (Self { mean, std, validation, metrics, folds, settings, ..Self::unscored(name, 0) }, warnings)
+    /// The method, then any parts of it alone; and its warnings.
+    fn of(name: &str, scores: Scores) -> (Vec<Self>, Vec<Message>) {
+        let Scores {
+            mean,
+            std,
+            validation,
+            metrics,
+            folds,
+            settings,
+            warnings,
+            network_alone,
+            ridge_alone,
+            ..
+        } = scores;
+        let folds = folds.iter().map(|fold| fold.score).collect();
+        let whole = Self {
+            mean,
+            std,
+            validation,
+            metrics,
+            folds,
+            settings: Some(settings),
+            ..Self::unscored(name, 0)
+        };
+        let own_settings = [Settings { ridge: false, ..settings }, Settings { members: 0, ..settings }];
+        let part = |((scores, ending), own): ((Option<PartScores>, _), _)| {
+            let PartScores { mean, validation, folds, metrics } = scores?;
+            let (std, unscored) =
+                (metrics[&settings.metric].std, Self::unscored(&format!("{name}{ending}"), 0));
+            Some(Self { mean, std, validation, metrics, folds, settings: Some(own), ..unscored })
+        };
+        let parts = [network_alone, ridge_alone].into_iter().zip(ALONE).zip(own_settings).filter_map(part);
+        ([whole].into_iter().chain(parts).collect(), warnings)
     }
 }

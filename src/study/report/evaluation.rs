@@ -15,6 +15,7 @@ pub(super) enum EvaluatedRows {
     OutOfFold,
     Test,
     Validation,
+    HeldOut,
     Training,
 }
 

@@ -17,7 +17,6 @@ use serde::Serialize;
 use super::{Comparison, Findings, Scores, Selection, Space, Stage, Strategy, Trial};
 use crate::config::Settings;
 use crate::diagram::DataSummary;
-use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth};
 use crate::train::{Epoch, Fitted};
 use crate::{Config, Diagrams, Error, Message, Result, output};
@@ -116,22 +115,18 @@ impl Report {
     pub const FILES: [&str; 2] = ["report.html", "report.json"];
 
     /// Of what [`Trainer::fit`](crate::Trainer::fit) made of `data` and `config`. The model is judged
-    /// on the test rows; if there are none, on the validation rows, or else on the training rows.
+    /// on the test rows; if there are none, on the validation rows, or else on the training
+    /// rows: by their held-out predictions, if the model is calibrated.
     pub fn of_training(fitted: &Fitted, data: &Diagrams, config: &Config) -> Result<Self> {
         let Fitted { model, settings, split, outcomes, warnings, .. } = fitted;
-        let (kind, rows) = match (split.test(), split.validation()) {
-            ([], []) => (EvaluatedRows::Training, split.train()),
-            ([], rows) => (EvaluatedRows::Validation, rows),
-            (rows, _) => (EvaluatedRows::Test, rows),
+        let predicted = |rows| data.subset(rows).and_then(|own| Ok(model.predict(&own)?.values().clone()));
+        let (kind, rows, predictions) = match (split.test(), split.validation(), &fitted.judged) {
+            ([], [], Some((rows, predictions))) => (EvaluatedRows::HeldOut, &rows[..], predictions.clone()),
+            ([], [], None) => (EvaluatedRows::Training, split.train(), predicted(split.train())?),
+            ([], rows, _) => (EvaluatedRows::Validation, rows, predicted(rows)?),
+            (rows, ..) => (EvaluatedRows::Test, rows, fitted.test.clone()),
         };
         let truth = Truth::of(data, settings.task)?;
-        let own = data.subset(rows)?;
-        // Training has predicted the test rows, which may hold a channel that the model would refuse.
-        let of_members = outcomes.iter().filter_map(|run| run.test_predictions.as_ref());
-        let predictions = match Matrix::mean(of_members).filter(|_| kind == EvaluatedRows::Test) {
-            Some(predictions) => predictions,
-            None => model.predict(&own)?.values().clone(),
-        };
         let tested = Evaluation::new(kind, data, &truth, settings.task, rows, &predictions, |_| None);
         let runs = outcomes.iter().map(|run| Curve {
             fold: None,

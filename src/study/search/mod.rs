@@ -16,10 +16,11 @@ use space::TrialConfig;
 pub(super) use space::with_values;
 use trial_runs::TrialRuns;
 
-use super::cross_validation::{check_seeds, fold_runs};
+use super::cross_validation::{FoldModels, check_seeds};
 use super::{Folds, Partition, Scores};
 use crate::config::{Recipe, SearchLimit, Settings};
 use crate::names::by_name;
+use crate::task::Truth;
 use crate::train::{Job, Need, Scheduler, Shard, to_the_end};
 use crate::{Config, Diagrams, Error, Message, Result, Trainer, flag, message};
 
@@ -34,6 +35,8 @@ const JUDGING_SHARE: f64 = 0.1;
 pub enum Strategy {
     /// Successive halving: all start with few epochs and one seed, and the best third get more.
     Halving,
+    /// Every trial is trained in full with one seed, and the best tenth with all seeds. No run waits half done.
+    Screening,
     /// Every trial is trained in full, on every fold with every seed.
     Full,
 }
@@ -49,7 +52,7 @@ pub enum Selection {
     Pooled,
 }
 
-/// A random search. The default is 30 trials from the paper's space, with 5 seeds on each of the
+/// A random search. The default is 30 trials from a space that suits the recipe, with 5 seeds on each of the
 /// [folds](Folds) that the data calls for.
 ///
 /// ```
@@ -78,10 +81,12 @@ pub struct Search {
     pub folds: Folds,
     /// The models that are tested on each fold.
     pub seeds: usize,
-    /// What to vary. If absent, the part of [`Space::paper_for`] that the configuration leaves open;
+    /// What to vary. If absent, the part that the configuration leaves open of a space around the
+    /// default recipe, or of [`Space::paper_for`] under another recipe or method;
     /// the first trial is then the configuration itself, except under the paper's recipe.
     pub space: Option<Space>,
-    /// If absent, [`Strategy::Full`] under the paper's recipe, and otherwise [`Strategy::Halving`].
+    /// If absent, [`Strategy::Full`] under the paper's recipe, [`Strategy::Screening`] in the default
+    /// recipe's own space, and otherwise [`Strategy::Halving`].
     pub strategy: Option<Strategy>,
     /// If absent, [`Selection::Pooled`] under the paper's recipe, and otherwise [`Selection::Nested`].
     pub selection: Option<Selection>,
@@ -145,7 +150,9 @@ impl Search {
         config: &Config,
         shard: Option<Shard>,
     ) -> Result<Option<Findings>> {
-        let strategy = self.strategy.unwrap_or(Strategy::usual(config));
+        let screens = self.space.is_none() && Space::is_short_for(config);
+        let strategy =
+            self.strategy.unwrap_or(if screens { Strategy::Screening } else { Strategy::usual(config) });
         let selection = self.selection.unwrap_or(Selection::usual(config));
         let mut warnings = Vec::new();
         let (space, candidates) = self.candidates(data, config, &mut warnings)?;
@@ -161,24 +168,22 @@ impl Search {
         let mut scheduler = Scheduler::new(trainer, job, shard)?;
         let mut rankings = Ranking::all(selection, folds, candidates.len());
         let stages = Stage::plan(strategy, candidates.len(), self.seeds);
-        let untrained_members = shared.members - usize::from(judging == partition);
+        let untrained_members = shared.members - usize::from(judging == partition && !shared.calibrate);
         if !trial_runs.hold(&mut scheduler, &mut rankings, &stages, self.seeds * untrained_members)? {
             return Ok(None);
         }
 
         let (chosen, own) = (rankings[0].leader(), &rankings[1..]);
         let fold_choices = Ranking::fold_choices(&rankings);
-        let runs_of = |fold: usize| {
-            fold_runs(candidates[fold_choices[fold]].settings, &partition, config.seed, fold, self.seeds)
-        };
-        let runs: Vec<_> = (0..folds).flat_map(runs_of).collect();
+        let (truth, settings_of) =
+            (Truth::of(data, shared.task)?, |fold: usize| candidates[fold_choices[fold]].settings);
+        let plan = FoldModels::new(data, &truth, &partition, (config.seed, self.seeds), settings_of);
+        let runs = plan.runs();
         if shard.is_some() {
             return scheduler.share(&to_the_end(&runs), Need::None).map(|_| None);
         }
         let outcomes = scheduler.finish(&runs)?;
-        let by_fold = outcomes.chunks(self.seeds * shared.members);
-        let models: Vec<_> = by_fold.map(|fold| fold.chunks(shared.members).collect()).collect();
-        let mut scores = Scores::new(data, &partition, candidates[chosen].settings, &models)?;
+        let mut scores = Scores::new(trainer, &plan, candidates[chosen].settings, &outcomes)?;
         warnings.extend(config.doubts(data, &Vec::from_iter(candidates.iter().map(|own| own.settings))));
         warnings.extend(pooling_warning(selection, folds, candidates.len()));
         scores.warnings.splice(..0, warnings);
@@ -226,6 +231,12 @@ impl Search {
             return Err(Error::input(format!("cannot make {} trials", self.trials))
                 .help(message!("set {} to a number from 1 to {MAX_TRIALS}", flag("trials"))));
         }
+        if config.settings(data).is_ok_and(|settings| settings.members == 0) {
+            return Err(Error::input(
+                "the ridge head chooses its own settings, so there is nothing to search",
+            )
+            .help("cross-validate it instead"));
+        }
         let mut candidates = Vec::new();
         let space = match &self.space {
             Some(space) => {
@@ -245,7 +256,7 @@ impl Search {
                 let untuned = TrialConfig::new(config, toml::Table::new(), data)?;
                 let architecture = untuned.settings.architecture;
                 candidates.extend((config.recipe != Recipe::Paper).then_some(untuned));
-                Space::paper_for(config).left_open_by(config)?.0.without(|key| architecture.ignores(key))
+                Space::usual_for(config).left_open_by(config)?.0.without(|key| architecture.ignores(key))
             }
         };
         space.draw(config, data, self.trials, &mut candidates)?;

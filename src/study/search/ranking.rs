@@ -11,6 +11,8 @@ use crate::train::Epoch;
 
 /// One trial in this many goes on to the next stage, which gives it that many times the epochs.
 const THINNING: usize = 3;
+/// One screened trial in this many gets all seeds.
+const SCREENING: usize = 10;
 
 /// One round of a search.
 #[doc(hidden)]
@@ -27,6 +29,13 @@ pub struct Stage {
 
 impl Stage {
     pub(super) fn plan(strategy: Strategy, trials: usize, seeds: usize) -> Vec<Self> {
+        let finalists = trials.div_ceil(SCREENING).max(2);
+        if strategy == Strategy::Screening && seeds > 1 && finalists < trials {
+            return vec![
+                Self { trials, epoch_share: 1.0, seeds: 1 },
+                Self { trials: finalists, epoch_share: 1.0, seeds },
+            ];
+        }
         let mut budgets = vec![(THINNING * THINNING, 1), (THINNING, 1), (1, 1), (1, seeds)];
         budgets.dedup();
         let entrants = |&left: &usize| {
@@ -167,6 +176,8 @@ mod tests {
         assert_eq!(plan(Strategy::Halving, 30, 1), [(30, 10, 1), (10, 30, 1), (4, 90, 1)]);
         assert_eq!(plan(Strategy::Halving, 9, 2), [(9, 90, 1), (3, 90, 2)]);
         assert_eq!(plan(Strategy::Halving, 1, 5), [(1, 90, 5)]);
+        assert_eq!(plan(Strategy::Screening, 30, 5), [(30, 90, 1), (3, 90, 5)]);
+        assert_eq!(plan(Strategy::Screening, 30, 1), [(30, 90, 1)]);
         assert_eq!(plan(Strategy::Full, 30, 5), [(30, 90, 5)]);
     }
 

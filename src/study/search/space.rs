@@ -8,6 +8,7 @@ use rand::Rng;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+use crate::config::Recipe;
 use crate::config::{SearchLimit, Settings, parse_toml, read_toml};
 use crate::model::rivals::Method;
 use crate::seed::Seed;
@@ -18,6 +19,13 @@ const TRAINING: &str = "
 rate = { low = 1e-5, high = 3e-3, log = true }
 decay = { low = 1e-6, high = 1e-2, log = true }
 dropout = { low = 0, high = 0.5 }";
+/// Around the default recipe, at about its cost.
+const AROUND_DEFAULT: &str = "
+rate = { low = 1e-3, high = 1e-2, log = true }
+decay = { low = 1e-3, high = 0.3, log = true }
+dropout = { low = 0, high = 0.6 }
+width = [32, 64]
+frequency_scale = { low = 0.7, high = 9, log = true }";
 const PPE_SHAPE: &str = "
 width = [64, 128, 192, 256]
 heads = [2, 4, 8]
@@ -94,7 +102,7 @@ impl Space {
     /// The paper's space for the method of `config`.
     pub fn paper_for(config: &Config) -> Self {
         let text = match config.method.unwrap_or_default() {
-            Method::Ppe => [TRAINING, PPE_SHAPE].concat(),
+            Method::Ppe | Method::Ridge => [TRAINING, PPE_SHAPE].concat(),
             Method::Xpert => [TRAINING, RIVAL_SHAPE, XPERT_SHAPE].concat(),
             Method::Persformer => [TRAINING, RIVAL_SHAPE, PERSFORMER_SHAPE].concat(),
         };
@@ -104,6 +112,18 @@ impl Space {
             "head_dropout" => config.orbit == Some(true),
             _ => false,
         })
+    }
+
+    /// Whether `config` is searched around the default recipe, whose runs are short.
+    pub(super) fn is_short_for(config: &Config) -> bool {
+        config.recipe == Recipe::Default && config.method.unwrap_or_default() == Method::Ppe
+    }
+
+    pub(super) fn usual_for(config: &Config) -> Self {
+        match Self::is_short_for(config) {
+            true => AROUND_DEFAULT.parse().expect("the default space is well formed"),
+            false => Self::paper_for(config),
+        }
     }
 
     /// Reads a TOML file.

@@ -1,11 +1,12 @@
 //! Trains the trials stage by stage, for the rankings to judge.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::{Ranking, Stage, TrialConfig};
 use crate::Result;
 use crate::study::Partition;
-use crate::study::cross_validation::fold_runs;
+use crate::study::cross_validation::model_seed;
 use crate::train::{Need, Run, Scheduler};
 
 /// The runs that may be needed to judge the trials: the first member of each model.
@@ -21,7 +22,14 @@ impl TrialRuns {
         let folds = partition.splits.len();
         let runs = candidates.iter().flat_map(|&TrialConfig { settings, .. }| {
             (0..folds).flat_map(move |fold| {
-                fold_runs(settings, partition, seed, fold, seeds).step_by(settings.members)
+                let run = move |model| {
+                    Run::new(
+                        settings.of_member(0),
+                        Arc::clone(&partition.splits[fold]),
+                        model_seed(seed, fold, model).numbered(0).0,
+                    )
+                };
+                (0..seeds).map(run)
             })
         });
         Self { runs: runs.collect(), folds, seeds }

@@ -39,7 +39,7 @@ pub(in crate::train) struct WorkResponse {
 struct RequestHeader {
     kind: Option<String>,
     runs: Vec<RunHeader>,
-    splits: Vec<[Vec<usize>; 3]>,
+    splits: Vec<[Vec<usize>; 4]>,
     labels: Option<(Vec<String>, Vec<u32>)>,
     /// The names of the targets, and of the covariates.
     variables: [Option<Vec<String>>; 2],
@@ -87,7 +87,7 @@ impl WorkRequest {
             runs,
             splits: splits
                 .iter()
-                .map(|own| [own.train(), own.validation(), own.test()].map(Vec::from))
+                .map(|own| [own.train(), own.validation(), own.test(), own.held_out()].map(Vec::from))
                 .collect(),
             labels: data.labels().map(|labels| (labels.names().into(), labels.codes().into())),
             variables: variables.map(|own| Some(own?.names().into())),
@@ -123,7 +123,10 @@ impl WorkRequest {
         data = header.ids.into_iter().try_fold(data, Diagrams::with_ids)?;
         data = header.channel_names.into_iter().try_fold(data, Diagrams::with_channel_names)?;
 
-        let split = |[train, validation, test]: [_; 3]| Split::new(train, validation, test).map(Arc::new);
+        let split = |[train, validation, test, held_out]: [Vec<_>; 4]| {
+            Split::new([train, held_out.clone()].concat(), validation, test)
+                .map(|own| Arc::new(own.leaving_out(held_out)))
+        };
         let splits = header.splits.into_iter().map(split).collect::<Result<Vec<_>>>()?;
         let run = |(own, record): (RunHeader, &&[u8])| {
             let split = Arc::clone(splits.get(own.split).ok_or("a run has no rows")?);

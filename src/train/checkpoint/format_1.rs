@@ -52,7 +52,7 @@ fn hash(value: impl Hash) -> Key {
 fn debug_text(settings: &Settings) -> String {
     let mut values = json!(settings).as_object().cloned().unwrap_or_default();
     let text = struct_text("Settings", SETTINGS, &mut values);
-    let newer = values.into_iter().filter(|(_, value)| !value.is_null());
+    let newer = values.into_iter().filter(|(_, value)| !value.is_null() && value != false);
     newer.fold(text, |text, (key, _)| text + &key)
 }
 

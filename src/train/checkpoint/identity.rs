@@ -131,9 +131,11 @@ impl KeyBasis {
 
 // No `..` here: a new field of a run must be hashed too.
 fn described(Run { settings, split, seed, keep_weights }: &Run) -> Value {
-    let rows = [split.train(), split.validation(), split.test()].map(|rows| {
+    let hash = |rows: &[usize]| {
         let bytes: Vec<u8> = rows.iter().flat_map(|&row| (row as u64).to_le_bytes()).collect();
         Key(xxh3_128(&bytes)).to_string()
-    });
-    json!({ "settings": settings, "rows": rows, "seed": seed, "keep_weights": keep_weights })
+    };
+    let rows = [split.train(), split.validation(), split.test()].map(hash);
+    let held_out = Some(split.held_out()).filter(|rows| !rows.is_empty()).map(hash);
+    json!({ "settings": settings, "rows": rows, "held_out": held_out, "seed": seed, "keep_weights": keep_weights })
 }

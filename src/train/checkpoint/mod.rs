@@ -23,10 +23,11 @@ pub(super) use store::RunStore;
 
 use crate::device::cache_folder;
 use crate::sync::lock;
-use crate::{Error, Message, Result, message};
+use crate::{Error, Message, Result, flag, message};
 
 /// Leaves time for the step that is under way and for the writing, within a minute.
 const INTERVAL: Duration = Duration::from_secs(40);
+const LARGE_FOLDER_BYTES: usize = 200_000_000;
 
 /// Where a [`Trainer`](super::Trainer) saves its runs, and finds them again. Clones share the folder,
 /// which stays locked against other processes until the last of them is dropped.
@@ -69,6 +70,8 @@ pub enum Notice {
     /// This folder was written by the earlier release of this version. Its finished runs are used, and the
     /// others are trained again.
     EarlierRelease(PathBuf, String),
+    /// The unfinished runs in this folder have passed 200 MB.
+    Large(PathBuf),
     /// The first failure to write. Training goes on, and what was saved before stays as it was.
     NotSaved(Error),
     /// A saved run cannot be read, so it is trained again.
@@ -170,6 +173,11 @@ impl From<&Notice> for Message {
                     "resuming from {folder}, which ppe {version} wrote: its finished runs are used, and the others train again"
                 )
             }
+            Notice::Large(folder) => message!(
+                "unfinished runs take over 200 MB in {} until they end; {} chooses another folder",
+                folder.display().to_string(),
+                flag("checkpoint")
+            ),
             Notice::NotSaved(error) => {
                 message!("warning: training goes on without a new checkpoint: {}", error)
             }

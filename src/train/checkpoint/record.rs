@@ -17,6 +17,7 @@ use crate::train::{Epoch, Outcome};
 pub(super) type Fallible<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 const STATE_TENSORS: [&str; 3] = ["weights", "moments", "snapshot"];
+const UNSEEN_TENSORS: [&str; 2] = ["held_out", "validation"];
 
 /// How far a run has got. Its batches so far follow from its seed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,6 +98,10 @@ impl Record {
                 if let Some(test) = &outcome.test_predictions {
                     views.push(view("test", vec![test.rows(), test.columns()], test.values())?);
                 }
+                for (name, own) in UNSEEN_TENSORS.into_iter().zip(outcome.unseen_predictions.iter().flatten())
+                {
+                    views.push(view(name, vec![own.rows(), own.columns()], own.values())?);
+                }
                 RecordHeader::Finished(Cow::Borrowed(outcome))
             }
         };
@@ -125,6 +130,7 @@ impl Record {
             }
             RecordHeader::Finished(outcome) => Self::Finished(Arc::new(Outcome {
                 test_predictions: matrix("test"),
+                unseen_predictions: matrix(UNSEEN_TENSORS[0]).zip(matrix(UNSEEN_TENSORS[1])).map(Into::into),
                 weights: values("weights").ok(),
                 ..outcome.into_owned()
             })),

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::folder::{Access, Folder};
 use super::identity::{Job, Key, KeyBasis, kind_of};
 use super::record::{Position, Record};
-use super::{Checkpoints, Notice, format_1};
+use super::{Checkpoints, LARGE_FOLDER_BYTES, Notice, format_1};
 use crate::ops::RunState;
 use crate::sync::lock;
 use crate::train::Run;
@@ -27,6 +27,8 @@ pub(in crate::train) struct RunStore {
     /// trained again when it is needed, which gives the same bits.
     room: usize,
     has_failed: AtomicBool,
+    /// The bytes of each unfinished run in the folder, until the listener has heard that they are many.
+    saved_states: Mutex<Option<HashMap<Key, usize>>>,
 }
 
 struct Kept {
@@ -74,6 +76,7 @@ impl RunStore {
             kept: Mutex::new(kept),
             room: host.available_memory()? / 4,
             has_failed: false.into(),
+            saved_states: Mutex::new(Some(HashMap::new())),
         })
     }
 
@@ -155,7 +158,17 @@ impl RunStore {
     /// Writes a run now, and says whether it could.
     pub fn save(&self, key: Key, record: &Record) -> bool {
         let Some((checkpoints, folder)) = &self.saves else { return false };
-        let Err(error) = folder.write(key, record) else { return true };
+        let Err(error) = folder.write(key, record) else {
+            let is_large = |sizes: &mut HashMap<Key, usize>| {
+                sizes.insert(key, record.state_bytes());
+                sizes.retain(|_, bytes| *bytes > 0);
+                sizes.values().sum::<usize>() > LARGE_FOLDER_BYTES
+            };
+            if lock(&self.saved_states).take_if(is_large).is_some() {
+                (checkpoints.listener)(&Notice::Large(folder.path().to_owned()));
+            }
+            return true;
+        };
         if !self.has_failed.swap(true, Relaxed) {
             let help =
                 message!("free some space there, or give {} another folder next time", flag("checkpoint"));

@@ -56,6 +56,13 @@ pub(super) fn section(html: &mut Html, scores: &Scores) -> DrawResult {
             [fold.validation, fold.score, fold.baseline].map(|score| Cell::number(metric.show(score)));
         [Cell::name(&fold.name), Cell::number(fold.test_diagrams)].into_iter().chain(cells).collect()
     });
+    if let (Some(network), Some(ridge)) = (&scores.network_alone, &scores.ridge_alone) {
+        let [network, ridge] = [network, ridge].map(|own| metric.show(own.mean));
+        html.element(
+            "p",
+            format_args!("The network alone scores {network}, and the ridge head alone {ridge}."),
+        );
+    }
     html.raw("<figure>\n");
     html.table(["Fold", "Test rows", "Validation", "Test", baseline], rows);
     html.raw("</figure>\n");

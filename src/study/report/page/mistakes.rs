@@ -24,6 +24,7 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> 
         EvaluatedRows::Validation => {
             "validation diagrams. They chose the epoch, so new data will score worse"
         }
+        EvaluatedRows::HeldOut => "training diagrams, each by the parts of the model that left it out",
         EvaluatedRows::Training => {
             "training diagrams, as none were held out. For an honest score, use ppe cv"
         }

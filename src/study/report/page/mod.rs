@@ -65,6 +65,7 @@ fn headline(report: &Report) -> Vec<(String, String)> {
         let rows = match tested.rows {
             EvaluatedRows::OutOfFold | EvaluatedRows::Test => "Test",
             EvaluatedRows::Validation => "Validation",
+            EvaluatedRows::HeldOut => "Held-out",
             EvaluatedRows::Training => "Training",
         };
         facts.push((format!("{rows} {title}"), metric.show(tested.metrics[&metric])));

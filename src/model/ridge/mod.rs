@@ -1,0 +1,186 @@
+//! The ridge head: kernel ridge regression on a diagram's Fourier sums, order statistics and covariates.
+//!
+//! A diagram becomes a row of bytes in three parts. The kernel is `exp(-Σ scale × distance)` over the
+//! parts, where a distance is the sum of the bytes' absolute differences. It all runs on the host.
+
+mod coder;
+mod distance;
+mod fit;
+mod solve;
+mod stored;
+mod views;
+
+use std::fmt;
+
+use bytemuck::Zeroable;
+use coder::{Coder, PARTS};
+use distance::{Codes, Line, for_each_distance};
+pub(crate) use fit::Examples;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use views::{Features, Views};
+
+use super::{Matrix, Member};
+use crate::diagram::{Points, Prepared, Variables};
+use crate::ops::Point;
+
+/// The diagrams that pass the landmarks together.
+pub(super) const BLOCK_ROWS: usize = 32;
+
+/// The fields that are skipped here are tensors of the model file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Ridge {
+    /// Fitted on all the training rows.
+    pub input: Member,
+    views: Views,
+    coder: Coder,
+    scales: [f32; PARTS],
+    /// A record; prediction does not read it.
+    penalty: f32,
+    /// The bytes of the training rows that it compares a diagram with.
+    #[serde(skip)]
+    landmarks: Vec<Line>,
+    /// `[landmarks, outputs]`.
+    #[serde(skip)]
+    weights: Vec<f32>,
+}
+
+/// Diagrams as a head reads them.
+#[derive(Clone, Copy)]
+pub(crate) struct Source<'a> {
+    pub prepared: &'a Prepared<'a>,
+    pub covariates: Option<&'a Variables>,
+    /// Where each of the head's covariates is among those.
+    pub places: &'a [usize],
+}
+
+/// One thread's memory.
+#[derive(Default)]
+pub(crate) struct Scratch {
+    capped: Points,
+    features: Features,
+    covariates: Vec<f32>,
+    codes: Vec<Line>,
+    kernel: Vec<f32>,
+    sums: Vec<f64>,
+}
+
+impl Source<'_> {
+    fn read_points(self, row: usize, room: &mut Points, points: &mut Vec<Point>) {
+        points.clear();
+        self.prepared
+            .for_each(row, room, |[birth, death], channel| points.push(Point { birth, death, channel }));
+    }
+}
+
+impl Ridge {
+    /// Enough for a block of diagrams of up to `points` points each.
+    pub fn scratch(&self, points: usize) -> Scratch {
+        let mut scratch = Scratch::default();
+        scratch.capped.reserve(points);
+        scratch.features.reserve(points);
+        self.views.compute(&mut scratch.features);
+        scratch.covariates.reserve(self.input.scaling.covariates.len());
+        scratch.codes.reserve(BLOCK_ROWS * self.coder.width());
+        scratch.kernel.reserve(BLOCK_ROWS * self.landmarks().len());
+        scratch.sums.reserve(self.outputs());
+        scratch
+    }
+
+    /// As [`Self::predict`] for any number of diagrams, on all threads.
+    pub fn predict_all(&self, source: Source, rows: &[usize]) -> Matrix {
+        let block = rows.len().div_ceil(rayon::current_num_threads()).clamp(1, BLOCK_ROWS);
+        let mut values = vec![0.0; rows.len() * self.outputs()];
+        let blocks = values.par_chunks_mut(block * self.outputs()).zip(rows.par_chunks(block));
+        blocks.for_each_init(Scratch::default, |scratch, (out, rows)| {
+            self.predict(source, rows.iter().copied(), scratch, out)
+        });
+        Matrix::new(values, self.outputs())
+    }
+
+    /// Writes, for up to [`BLOCK_ROWS`] diagrams, how far each output lies from its mean over the training
+    /// rows: as a share of a class, or in standard deviations of a target.
+    pub fn predict(
+        &self,
+        source: Source,
+        rows: impl Iterator<Item = usize>,
+        scratch: &mut Scratch,
+        out: &mut [f32],
+    ) {
+        let (mut codes, width) = (std::mem::take(&mut scratch.codes), self.coder.width());
+        codes.clear();
+        codes.resize(out.len() / self.outputs() * width, Line::zeroed());
+        self.code(source, rows, scratch, &mut codes);
+        let (Scratch { kernel, sums, .. }, count) = (&mut *scratch, self.landmarks().len());
+        kernel.resize(codes.len() / width * count, 0.0);
+        self.kernel(self.codes(&codes), self.landmarks(), kernel, count);
+        for (kernel, out) in kernel.chunks_exact(count).zip(out.chunks_exact_mut(self.outputs())) {
+            // The weights are large and cancel.
+            sums.clear();
+            sums.resize(out.len(), 0.0);
+            for (&likeness, weights) in kernel.iter().zip(self.weights.chunks_exact(out.len())) {
+                sums.iter_mut()
+                    .zip(weights)
+                    .for_each(|(sum, &weight)| *sum += f64::from(likeness) * f64::from(weight));
+            }
+            out.iter_mut().zip(&*sums).for_each(|(out, &sum)| *out = sum as f32);
+        }
+        scratch.codes = codes;
+    }
+
+    fn outputs(&self) -> usize {
+        self.weights.len() / self.landmarks().len()
+    }
+
+    fn landmarks(&self) -> Codes<'_> {
+        self.codes(&self.landmarks)
+    }
+
+    fn codes<'a>(&self, lines: &'a [Line]) -> Codes<'a> {
+        Codes { lines, width: self.coder.width() }
+    }
+
+    fn values<'a>(&self, source: Source, row: usize, scratch: &'a mut Scratch) -> coder::Values<'a> {
+        source.read_points(row, &mut scratch.capped, &mut scratch.features.points);
+        self.views.compute(&mut scratch.features);
+        scratch.covariates.clear();
+        self.input.append_covariates(source.covariates, source.places, row..row + 1, &mut scratch.covariates);
+        [&scratch.features.values[0], &scratch.features.values[1], &scratch.covariates]
+    }
+
+    /// `codes` starts as zeros.
+    fn code(
+        &self,
+        source: Source,
+        rows: impl Iterator<Item = usize>,
+        scratch: &mut Scratch,
+        codes: &mut [Line],
+    ) {
+        for (row, own) in rows.zip(codes.chunks_exact_mut(self.coder.width())) {
+            self.coder.code(self.values(source, row, scratch), own);
+        }
+    }
+
+    /// Writes the kernel of row `i` of `few` and row `j` of `many` to `out[i * pitch + j]`.
+    fn kernel(&self, few: Codes, many: Codes, out: &mut [f32], pitch: usize) {
+        let rows = || (0..few.len()).map(|row| row * pitch..row * pitch + many.len());
+        rows().for_each(|row| out[row].fill(0.0));
+        for (part, scale) in self.coder.parts().into_iter().zip(self.scales).filter(|&(_, scale)| scale > 0.0)
+        {
+            for_each_distance(few, many, part, |row, other, sum| {
+                out[row * pitch + other] -= scale * sum as f32
+            });
+        }
+        rows().for_each(|row| out[row].iter_mut().for_each(|value| *value = value.exp()));
+    }
+}
+
+impl fmt::Debug for Ridge {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = formatter.debug_struct("Ridge");
+        fields
+            .field("landmarks", &self.landmarks().len())
+            .field("penalty", &self.penalty)
+            .finish_non_exhaustive()
+    }
+}

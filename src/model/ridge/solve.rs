@@ -1,0 +1,226 @@
+//! Kernel ridge regression in closed form, with each group's exact held-out predictions.
+//!
+//! Work is split into tasks of fixed sizes, and faer runs each on one thread. So the number of
+//! threads changes no bit.
+
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_inverse::invert_lower_triangular;
+use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
+use faer::prelude::*;
+use faer::{Accum, Par};
+use rayon::prelude::*;
+
+/// The rows or columns of one task.
+const TASK: usize = 256;
+/// The rows whose features are held at once, with landmarks.
+const ROUND: usize = 16 * TASK;
+/// Added to the landmarks' own kernel, since two of them may be equal.
+const JITTER: f32 = 1e-3;
+
+pub(super) struct Solution {
+    /// `[landmarks, outputs]`.
+    pub weights: Mat<f32>,
+    /// `[rows, outputs]`: each row's prediction by the fit without its group.
+    pub held_out: Mat<f32>,
+}
+
+/// Every row is a landmark. Only the lower triangle of `kernel` is read. Absent if rounding
+/// outweighs `penalty`.
+pub(super) fn exact(kernel: Mat<f32>, penalty: f32, y: MatRef<f32>, groups: &[&[usize]]) -> Option<Solution> {
+    let (factor, rows) = (factorise(kernel, penalty)?, y.nrows());
+    let mut inverse = Mat::zeros(rows, rows);
+    invert_lower_triangular(inverse.as_mut(), factor.as_ref(), Par::Seq);
+    drop(factor);
+    let weights = product(inverse.transpose(), product(inverse.as_ref(), y).as_ref());
+    // A group's errors are its weights, divided by its block of the inverse of the whole matrix.
+    let errors = |rows: &[usize]| {
+        let columns = Mat::from_fn(inverse.nrows(), rows.len(), |place, own| inverse[(place, rows[own])]);
+        divide(product(columns.transpose(), columns.as_ref()), pick(weights.as_ref(), rows))
+    };
+    let held_out = held_out(y, groups, groups.par_iter().map(|rows| errors(rows)).collect());
+    Some(Solution { weights, held_out })
+}
+
+/// The Nyström approximation. `own` is the landmarks' kernel, and `kernel` gives a column of it
+/// for each of some rows.
+pub(super) fn with_landmarks(
+    own: Mat<f32>,
+    kernel: impl Fn(&[usize]) -> Mat<f32> + Sync,
+    penalty: f32,
+    y: MatRef<f32>,
+    groups: &[&[usize]],
+) -> Option<Solution> {
+    let (count, whitener) = (own.nrows(), factorise(own, JITTER)?);
+    let features = |factor: &Mat<f32>, rows: &[usize]| {
+        let mut features = Mat::zeros(count, rows.len());
+        let tasks: Vec<_> = columns(features.as_mut()).zip(rows.chunks(TASK)).collect();
+        tasks.into_par_iter().for_each(|(mut own, rows)| {
+            own.copy_from(kernel(rows));
+            solve_lower_triangular_in_place(factor.as_ref(), own, Par::Seq);
+        });
+        features
+    };
+    let (mut moments, mut weights) = (Mat::zeros(count, count), Mat::zeros(count, y.ncols()));
+    for rows in (0..y.nrows()).collect::<Vec<_>>().chunks(ROUND) {
+        let features = features(&whitener, rows);
+        weights += product(features.as_ref(), pick(y, rows).as_ref());
+        columns(moments.as_mut()).collect::<Vec<_>>().into_par_iter().enumerate().for_each(
+            |(task, block)| {
+                let (first, width) = (task * TASK, block.ncols());
+                let (left, right) = (features.get(first.., ..), features.subrows(first, width).transpose());
+                matmul(block.get_mut(first.., ..), Accum::Add, left, right, 1.0, Par::Seq);
+            },
+        );
+    }
+    // After this factor too, the fit is a projection: y's prediction is Zᵀ Z y, for the features Z.
+    let second = factorise(moments, penalty)?;
+    solve_lower_triangular_in_place(second.as_ref(), weights.as_mut(), Par::Seq);
+    let factor = product(whitener.as_ref(), second.as_ref());
+    let errors_of = |z: MatRef<f32>, rows: &[usize]| {
+        let errors = pick(y, rows) - product(z.transpose(), weights.as_ref());
+        let rest = |z: MatRef<f32>| Mat::<f32>::identity(z.nrows(), z.nrows()) - product(z, z.transpose());
+        if rows.len() <= count {
+            return divide(rest(z.transpose()), errors);
+        }
+        // The same by Woodbury's identity, in time linear in the group.
+        Some(product(z.transpose(), divide(rest(z), product(z, errors.as_ref()))?.as_ref()) + errors)
+    };
+    let (mut errors, mut left) = (Vec::new(), groups);
+    while !left.is_empty() {
+        let mut starts = vec![0];
+        while let Some(group) = left.get(starts.len() - 1).filter(|_| starts[starts.len() - 1] < ROUND) {
+            starts.push(starts[starts.len() - 1] + group.len());
+        }
+        let round = left.split_off(..starts.len() - 1)?;
+        let z = features(&factor, &round.concat());
+        let own = round.par_iter().zip(starts);
+        errors.par_extend(own.map(|(rows, start)| errors_of(z.subcols(start, rows.len()), rows)));
+    }
+    solve_upper_triangular_in_place(factor.transpose(), weights.as_mut(), Par::Seq);
+    Some(Solution { weights, held_out: held_out(y, groups, errors) })
+}
+
+/// A group without errors, which rounding has spoilt, is predicted as the mean.
+fn held_out(y: MatRef<f32>, groups: &[&[usize]], errors: Vec<Option<Mat<f32>>>) -> Mat<f32> {
+    let mut predictions = Mat::zeros(y.nrows(), y.ncols());
+    for (rows, errors) in groups.iter().zip(errors) {
+        for (&row, errors) in rows.iter().zip(errors.iter().flat_map(Mat::row_iter)) {
+            predictions.row_mut(row).copy_from(y.row(row) - errors);
+        }
+    }
+    predictions
+}
+
+/// The lower Cholesky factor of `matrix + ridge × I`.
+fn factorise(mut matrix: Mat<f32>, ridge: f32) -> Option<Mat<f32>> {
+    (0..matrix.nrows()).for_each(|place| matrix[(place, place)] += ridge);
+    let mut room = MemBuffer::new(cholesky_in_place_scratch::<f32>(matrix.nrows(), Par::Seq, default()));
+    cholesky_in_place(matrix.as_mut(), default(), Par::Seq, MemStack::new(&mut room), default()).ok()?;
+    (0..matrix.ncols()).for_each(|column| matrix.col_as_slice_mut(column)[..column].fill(0.0));
+    Some(matrix)
+}
+
+/// `matrix⁻¹ × right`, for a positive definite matrix.
+fn divide(matrix: Mat<f32>, mut right: Mat<f32>) -> Option<Mat<f32>> {
+    let factor = factorise(matrix, 0.0)?;
+    solve_lower_triangular_in_place(factor.as_ref(), right.as_mut(), Par::Seq);
+    solve_upper_triangular_in_place(factor.transpose(), right.as_mut(), Par::Seq);
+    Some(right)
+}
+
+fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
+    let mut product = Mat::zeros(left.nrows(), right.ncols());
+    matmul(product.as_mut(), Accum::Replace, left, right, 1.0, Par::Seq);
+    product
+}
+
+fn pick(matrix: MatRef<f32>, rows: &[usize]) -> Mat<f32> {
+    Mat::from_fn(rows.len(), matrix.ncols(), |place, column| matrix[(rows[place], column)])
+}
+
+/// The columns of `matrix`, a task's worth at a time.
+fn columns(matrix: MatMut<'_, f32>) -> impl Iterator<Item = MatMut<'_, f32>> {
+    let mut rest = Some(matrix);
+    std::iter::from_fn(move || {
+        let matrix = rest.take().filter(|matrix| matrix.ncols() > 0)?;
+        let width = matrix.ncols().min(TASK);
+        let (first, others) = matrix.split_at_col_mut(width);
+        rest = Some(others);
+        Some(first)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::Rng;
+
+    use super::*;
+    use crate::seed::Seed;
+
+    const PENALTY: f32 = 0.1;
+
+    /// A kernel of random places on a line, and two outputs.
+    fn problem(rows: usize) -> (Mat<f32>, Mat<f32>) {
+        let mut random = Seed(3).generator();
+        let places: Vec<f32> = (0..rows).map(|_| random.random_range(0.0..4.0)).collect();
+        let kernel = Mat::from_fn(rows, rows, |a, b| (-(places[a] - places[b]).abs()).exp());
+        (kernel, Mat::from_fn(rows, 2, |row, _| places[row].sin() + random.random_range(-0.3..0.3)))
+    }
+
+    fn block(kernel: &Mat<f32>, rows: &[usize], columns: &[usize]) -> Mat<f32> {
+        Mat::from_fn(rows.len(), columns.len(), |a, b| kernel[(rows[a], columns[b])])
+    }
+
+    /// `fit` gives the landmarks and the solution for some rows in groups, numbered by their places.
+    fn assert_held_out_is_refitting(
+        kernel: &Mat<f32>,
+        sizes: &[usize],
+        fit: impl Fn(&[usize], &[&[usize]]) -> (Vec<usize>, Solution),
+    ) {
+        let all: Vec<_> = (0..kernel.nrows()).collect();
+        let mut left = &all[..];
+        let groups: Vec<_> = sizes.iter().map(|&size| left.split_off(..size).unwrap()).collect();
+        let held_out = fit(&all, &groups).1.held_out;
+        for group in groups {
+            let others: Vec<_> = all.iter().copied().filter(|row| !group.contains(row)).collect();
+            let (landmarks, refitted) = fit(&others, &[]);
+            let expected = product(block(kernel, group, &landmarks).as_ref(), refitted.weights.as_ref());
+            let error = (pick(held_out.as_ref(), group) - &expected).norm_max();
+            assert!(error < 2e-3 && expected.norm_max() > 0.02, "{} rows are off by {error}", group.len());
+        }
+    }
+
+    #[test]
+    fn exact_held_out_predictions_are_those_of_fitting_again() {
+        let (kernel, y) = problem(40);
+        assert_held_out_is_refitting(&kernel, &[1, 1, 5, 20, 1, 12], |rows, groups| {
+            let solution =
+                exact(block(&kernel, rows, rows), PENALTY, pick(y.as_ref(), rows).as_ref(), groups);
+            (rows.into(), solution.unwrap())
+        });
+    }
+
+    #[test]
+    fn so_are_those_with_landmarks_for_groups_of_any_size() {
+        let ((kernel, y), landmarks) = (problem(600), Vec::from_iter(0..24));
+        assert_held_out_is_refitting(&kernel, &[1, 7, 24, 25, 300, 243], |rows, groups| {
+            let columns = |places: &[usize]| {
+                block(&kernel, &landmarks, &Vec::from_iter(places.iter().map(|&at| rows[at])))
+            };
+            let (own, y) = (block(&kernel, &landmarks, &landmarks), pick(y.as_ref(), rows));
+            (landmarks.clone(), with_landmarks(own, columns, PENALTY, y.as_ref(), groups).unwrap())
+        });
+    }
+
+    #[test]
+    fn all_rows_as_landmarks_give_nearly_the_exact_fit() {
+        let ((kernel, y), all) = (problem(300), Vec::from_iter(0..300));
+        let groups: Vec<_> = all.chunks(1).collect();
+        let near =
+            with_landmarks(kernel.clone(), |rows| block(&kernel, &all, rows), PENALTY, y.as_ref(), &groups);
+        let exact = exact(kernel, PENALTY, y.as_ref(), &groups);
+        assert!((near.unwrap().held_out - exact.unwrap().held_out).norm_max() < 0.02);
+    }
+}

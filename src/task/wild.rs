@@ -1,0 +1,64 @@
+//! Targets so far from all others that they are likely mistyped, and would outweigh the rest.
+
+use std::borrow::Cow;
+
+use super::Truth;
+use crate::Diagrams;
+use crate::diagram::Variables;
+
+/// A value is wild if it lies this many times the others' range beyond them.
+const RANGES: f64 = 3.0;
+/// At each end, one value in this many may be wild, and at most `MOST`. More are part of the data.
+const ONE_IN: usize = 50;
+const MOST: usize = 10;
+const LEAST_ROWS: usize = 10;
+
+/// A wild value, and the one that training uses in its place.
+struct Wild {
+    row: usize,
+    column: usize,
+    tamed: f64,
+}
+
+fn find(targets: &Variables, rows: &[usize]) -> Vec<Wild> {
+    let (mut found, spare) = (Vec::new(), (rows.len() / ONE_IN).clamp(1, MOST));
+    for column in (0..targets.names().len()).filter(|_| rows.len() >= LEAST_ROWS) {
+        let mut values: Vec<_> = rows.iter().map(|&row| targets.row(row)[column]).collect();
+        let low = *values.select_nth_unstable_by(spare, f64::total_cmp).1;
+        let high = *values.select_nth_unstable_by(rows.len() - 1 - spare, f64::total_cmp).1;
+        for &row in rows.iter().filter(|_| low < high) {
+            let value = targets.row(row)[column];
+            let tamed = value.clamp(low, high);
+            if (value - tamed).abs() > RANGES * (high - low) {
+                found.push(Wild { row, column, tamed });
+            }
+        }
+    }
+    found
+}
+
+impl Truth {
+    /// With each target that is wild among `rows` moved to the edge of the others.
+    pub(crate) fn tamed(&self, rows: &[usize]) -> Cow<'_, Self> {
+        let mut tamed = Cow::Borrowed(self);
+        for Wild { row, column, tamed: value } in self.targets().iter().flat_map(|own| find(own, rows)) {
+            if let Self::Values(targets) = tamed.to_mut() {
+                targets.row_mut(row)[column] = value;
+            }
+        }
+        tamed
+    }
+
+    /// Names each value that [`Self::tamed`] moves.
+    pub(crate) fn wild_warnings(&self, data: &Diagrams, rows: &[usize]) -> Vec<String> {
+        let Some(targets) = self.targets() else { return Vec::new() };
+        let warning = |Wild { row, column, .. }| {
+            let (id, name, value) = (data.id(row), &targets.names()[column], targets.row(row)[column]);
+            format!(
+                "diagram {id}: the target {name:?} is {value}, far from all the others, so training takes it as their \
+                nearest edge; correct it, or learn the logarithm if such values are real"
+            )
+        };
+        find(targets, rows).into_iter().map(warning).collect()
+    }
+}
