@@ -12,9 +12,11 @@ import argparse
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -23,7 +25,7 @@ from peer.data import Array, Tokens
 from peer.models import Shape, Stacked, varlen_attention
 
 import ppe.torch
-from ppe.torch import _calls, _encoder
+from ppe._native import AttentionPlan, Backbone, BackboneRunner, EmbedPlan
 
 SHAPE = Shape(dropout=0.0)
 SIZE = SHAPE.width // SHAPE.heads
@@ -31,6 +33,10 @@ SIZE = SHAPE.width // SHAPE.heads
 INPUTS = {"small": (8, 5, 40), "many": (256, 5, 60), "long": (8, 200, 1500)}
 BATCHES = 4
 SECONDS_OF_A_TURN = 0.02
+EXTENSION = [
+    (Backbone, "prepare"),
+    *product([AttentionPlan, EmbedPlan, BackboneRunner], ["forward", "backward"]),
+]
 
 
 @dataclass
@@ -134,37 +140,29 @@ def encoder(lengths: Array, device: str) -> tuple[list[Form], list[Form]]:
     return [Form("packed", lambda: [module(X)], [module.weights])], plain
 
 
-class Extension:
-    """Adds up the time inside the extension's plans, while it stands in for the function that gives them."""
+def seconds_in_python(step: Callable[[], object], clock: Callable[[], float], calls: int) -> float:
+    """The host's least time for `step`, less that inside the extension."""
+    inside: list[float] = []
 
-    def __init__(self, clock: Callable[[], float]) -> None:
-        self.clock, self.seconds, self.plan = clock, 0.0, None
+    def timed(method: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            start = clock()
+            result = method(*arguments)
+            inside.append(clock() - start)
+            return result
 
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        return partial(self.timed, getattr(self.plan, name))
+        return call
 
-    def timed(self, call: Callable[..., object], *arguments: object) -> object:
-        start = self.clock()
-        result = call(*arguments)
-        self.seconds += self.clock() - start
-        return result
-
-    def during(self, step: Callable[[], object]) -> float:
-        """The seconds of `step` on the host outside the extension."""
-        makers: list[tuple[Any, str]] = [(_calls, "plan_for"), (_encoder._Runners, "on")]
-        originals = [getattr(*maker) for maker in makers]
-
-        def standing_in(make: Callable[..., Any]) -> Callable[..., object]:
-            return lambda *arguments: (setattr(self, "plan", make(*arguments)), self)[1]  # type: ignore[func-returns-value]
-
-        for maker, original in zip(makers, originals, strict=True):
-            setattr(*maker, standing_in(original))
-        self.seconds, start = 0.0, self.clock()
+    def outside() -> float:
+        inside.clear()
+        start = clock()
         step()
-        outside = self.clock() - start - self.seconds
-        for maker, original in zip(makers, originals, strict=True):
-            setattr(*maker, original)
-        return outside
+        return clock() - start - sum(inside)
+
+    with ExitStack() as patches:
+        for kind, name in EXTENSION:
+            patches.enter_context(patch.object(kind, name, timed(getattr(kind, name))))
+        return min(outside() for _ in range(calls))
 
 
 def least_seconds(
@@ -217,7 +215,7 @@ def main() -> None:
                 times = least_seconds(steps, clock, options.device, options.turns)
                 best, name = min(zip(times[len(ours) :], (own.name for own in plain), strict=True))
                 for form, step, own in zip(ours, steps, times, strict=False):
-                    share = min(Extension(clock).during(step) for _ in range(options.turns)) / own
+                    share = seconds_in_python(step, clock, 2 + int(SECONDS_OF_A_TURN / own)) / own
                     cells = [f"`{call}`" + f", {form.name}" * (len(ours) > 1), f"{sets} × {least}–{most}"]
                     cells += ["both" if backward else "forward", f"{1e3 * own:.3g}", f"{share:.0%}"]
                     print(

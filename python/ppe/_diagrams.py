@@ -234,6 +234,30 @@ def refuse_bare_arrays(X: Any) -> _native.Data:
     return data
 
 
+def has_several_channels(channels: Sequence[str]) -> bool:
+    return len({name.removesuffix(" (essential)") for name in channels}) > 1
+
+
+def model_input(
+    X: Any,
+    needs_channels: bool,
+    covariates: Numbers | None,
+    names: list[str],
+    origin: str | None,
+    ignore_origin: bool,
+) -> Any:
+    """X for a model that reads the covariates `names`, and whose training data had this `origin`.
+
+    It stays as it is unless something must be added, so that a small call converts it only once.
+    """
+    is_read = isinstance(X, Diagrams | _native.Data)
+    columns: dict[str, Any] = {"origin": origin} if ignore_origin and is_read else {}
+    if covariates is not None:
+        columns["covariates"] = _columns.table("covariates", covariates, names)
+    X = refuse_bare_arrays(X) if needs_channels else X
+    return data_of(X, **columns) if columns or is_read else X
+
+
 def answers(y: ArrayLike | None, task: str | None) -> dict[str, Any]:
     """y as columns: targets if it can only be amounts, and otherwise labels, for the library to judge."""
     if y is None:

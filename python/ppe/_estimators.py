@@ -12,7 +12,7 @@ from sklearn.exceptions import NotFittedError
 from ppe import _columns, _native
 from ppe._base import DiagramEstimator
 from ppe._columns import Numbers
-from ppe._diagrams import Diagrams, answers, data_of, refuse_bare_arrays
+from ppe._diagrams import Diagrams, answers, data_of, has_several_channels, model_input
 from ppe._explanation import Explanation
 from ppe._messages import Listener, Verbose, listening
 from ppe._options import Device, Job, Path, Placement, config_for, params_of, placement, whole
@@ -123,7 +123,7 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         self._fitted, self._placed = engine, self._placing()
         self._outputs: list[str] = about.get("classes") or about.get("targets", [])
         self.channels_: list[str] = about["channels"]
-        self._needs_channels = len({name.removesuffix(" (essential)") for name in self.channels_}) > 1
+        self._needs_channels = has_several_channels(self.channels_)
         self.covariates_: list[str] = about.get("covariates", [])
         self.origin_: str | None = about["origin"]
         self.settings_: dict[str, Any] = about.get("training", {}).get("settings", {})
@@ -170,17 +170,14 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         return engine
 
     def _input(self, X: Any, covariates: Numbers | None) -> Any:
-        """X as it is, unless something must be added, so that a small call converts it only once."""
-        is_plain = covariates is None and not isinstance(X, Diagrams)
-        X = refuse_bare_arrays(self._read(X)) if self._needs_channels else self._read(X)
-        if is_plain:
-            return X
-        columns: dict[str, Any] = {}
-        if covariates is not None:
-            columns["covariates"] = _columns.table("covariates", covariates, self.covariates_)
-        if self.ignore_origin:
-            columns["origin"] = self.origin_
-        return data_of(X, **columns)
+        return model_input(
+            self._read(X),
+            self._needs_channels,
+            covariates,
+            self.covariates_,
+            self.origin_,
+            self.ignore_origin,
+        )
 
     def _apply(self, call: _Call, X: Any, covariates: Numbers | None) -> NDArray[np.float32]:
         if not self.verbose:

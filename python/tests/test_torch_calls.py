@@ -283,11 +283,13 @@ def test_bad_input_is_refused(call, words):
 def test_the_extension_checks_what_dlpack_says():
     sets, capsule = (_native.SetLengths.padded(2, 3), 0, 0), _calls.capsule
     plan = _native.AttentionPlan(_calls.queue_of(X), (2, 8, 1.0), [False] * 4, sets)
+    (freed := X.clone()).untyped_storage().resize_(0)
     for tensor, words in [
         (X[:1], "has 48 f32"),
         (X.transpose(0, 1), "contiguous"),
         (X.bfloat16(), "96 bf16"),
         (X.int(), "type"),
+        (freed, "no memory"),
     ]:
         with pytest.raises(ValueError, match=words):
             plan.forward(sets, [capsule(X), capsule(X), capsule(tensor)], None, capsule(X.clone()), None)

@@ -199,8 +199,14 @@ def test_it_takes_diagrams_as_the_estimators_do():
     assert all(encoder(own).equal(expected) for own in (gudhi, tensors, ppe.Diagrams(X)))
     assert_near(encoder(X[3:4]), expected[3:4])
     assert encoder([]).shape == (0, 32)
-    with pytest.warns(ppe.PPEWarning, match="infinite death"):
-        encoder([[np.array([[0, np.inf]]), np.zeros((0, 2))]])
+    with pytest.warns(ppe.PPEWarning, match="infinite death") as caught:
+        for is_training in (True, True, False, False):
+            encoder.train(is_training)([[np.array([[0, np.inf]]), np.zeros((0, 2))]])
+    assert sum("infinite death" in str(own.message) for own in caught) == 3
+    swapped = [
+        np.concatenate([np.c_[own[:, ::-1], [dim] * len(own)] for dim, own in enumerate(pair)]) for pair in X
+    ]
+    assert fresh(swapped, columns="death,birth,dim").eval()(swapped).equal(expected)
     encoder(X).relu_().sum().backward()
     assert not encoder.requires_grad_(False)(X).requires_grad
 
@@ -219,7 +225,7 @@ def test_bad_input_is_refused():
         (lambda: Encoder(FIXTURES / "model.v1.safetensors", width=64), "set by the model file"),
         (lambda: Encoder("absent.safetensors"), "absent"),
         (lambda: encoder(X[2]), "several channels"),
-        (lambda: encoder([{"other": X[1]}]), "channel"),
+        (lambda: fresh([{"alpha": own} for own in X])([{"rips": X[1]}]), "channel"),
         (lambda: encoder([[np.array([[np.nan, 1.0]]), X[1][0]]]), "NaN"),
         (lambda: encoder([[torch.tensor(own, requires_grad=True) for own in X[1]]]), "detach"),
         (lambda: copy.deepcopy(encoder).double()(X), "float64"),

@@ -96,7 +96,7 @@ class _Attention(torch.autograd.Function):
         sets, size, learns = call
         dtype = torch.bfloat16 if calls.is_cuda(q) else torch.float32
         qkv, weights = _operands(q, k, v, dtype), None if mask is None else calls.dense(mask, torch.float32)
-        y = q.new_empty(q.shape, dtype=dtype)
+        y = torch.empty_like(q, dtype=dtype, memory_format=torch.contiguous_format)
         log_sums = q.new_empty(q.shape[:-1], dtype=torch.float32) if learns else None
         shape, options = (*q.shape[-2:], size**-0.5), (len(qkv) == 1, mask is not None, sets[1] > 0, learns)
         ctx.planned = y.numel(), shape, options, sets
@@ -117,7 +117,7 @@ class _Attention(torch.autograd.Function):
         calls.refuse_second_derivatives("set_attention")
         weights, y, log_sums, *qkv = ctx.saved_tensors
         results = y, log_sums, calls.dense(dy, y.dtype)
-        gradients = [own.new_empty(own.shape) for own in qkv]
+        gradients = [torch.empty_like(own) for own in qkv]
         calls.plan_for(AttentionPlan, y, *ctx.planned).backward(
             ctx.planned[-1],
             [*map(calls.capsule, qkv)],

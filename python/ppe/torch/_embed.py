@@ -60,7 +60,7 @@ class _Embed(torch.autograd.Function):
         # The frequencies' gradient comes only with that of the points.
         wanted = needs[0] or needs[1], *needs[1:4]
         gradients = [
-            own.new_empty(own.shape) if made else None for own, made in zip(operands, wanted, strict=True)
+            torch.empty_like(own) if made else None for own, made in zip(operands, wanted, strict=True)
         ]
         calls.plan_for(EmbedPlan, dy, *ctx.planned).backward(
             dy.shape[0], (*map(calls.capsule, operands),), calls.capsule(dy), [*map(calls.capsule, gradients)]

@@ -7,9 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ppe import _columns
 from ppe._columns import Numbers
-from ppe._diagrams import Diagrams, data_of, refuse_bare_arrays
+from ppe._diagrams import Diagrams, data_of, has_several_channels, model_input
 from ppe._native import Backbone, BackboneBatch, BackboneRunner, Queue
 from ppe._options import config_of
 from ppe.torch import _calls as calls
@@ -22,7 +21,8 @@ class Encoder(nn.Module):
 
     `source` is the path of a model file, whose network it takes without the head. Or it is some training
     diagrams, to which a new network's coordinate maps and summary are fitted; `settings` and `covariates`
-    are then as for `ppe.PPEClassifier`, with one member by default.
+    are then as for `ppe.PPEClassifier`, with one member by default. `columns` and `parts` say how to read X,
+    as they do there.
 
     Attributes
     ----------
@@ -42,8 +42,12 @@ class Encoder(nn.Module):
         self, source: Any, *, covariates: Numbers | None = None, ignore_origin: bool = False, **settings: Any
     ) -> None:
         super().__init__()
+        self._reading = {name: own for name in ("columns", "parts") if (own := settings.pop(name, None))}
         if not isinstance(source, str | os.PathLike):
-            backbone = Backbone.fresh(Diagrams(source, covariates=covariates)._data, config_of(settings))
+            data = Diagrams(
+                data_of(source, self._reading) if self._reading else source, covariates=covariates
+            )
+            backbone = Backbone.fresh(data._data, config_of(settings))
         elif settings or covariates is not None:
             name = next(iter(settings), "covariates")
             raise ValueError(f"`{name}` is set by the model file\nhelp: leave it out, or start from diagrams")
@@ -58,7 +62,7 @@ class Encoder(nn.Module):
         )
         self.register_buffer("fixed", fixed)
         self.dropout: float = recorded.get("dropout", 0.0)
-        self.ignore_origin = ignore_origin
+        self.ignore_origin, self._has_warned = ignore_origin, False
 
     @torch.compiler.disable
     def forward(self, X: Any, covariates: Numbers | None = None) -> Tensor:
@@ -69,7 +73,11 @@ class Encoder(nn.Module):
         if calls.queue_of(self.weights).is_capturing():
             raise RuntimeError("an Encoder's diagrams come from the host, so a CUDA graph cannot record it")
         training = (self.dropout, calls.dropout_seed()) if self.training else None
-        batch = self._runners.backbone.prepare(self._input(X, covariates), training)
+        # Every batch of a training loop would repeat a warning, with other counts.
+        warns = not (self.training and self._has_warned)
+        batch, warned = self._runners.backbone.prepare(self._input(X, covariates), training, warns)
+        if warned and self.training:
+            self._has_warned = True
         if batch.sizes()[0] == 0:
             return self.weights.new_zeros((0, self.out_features), dtype=torch.float32)
         return _Encode.apply(*tensors.values(), (self._runners, batch, torch.is_grad_enabled()))
@@ -111,14 +119,11 @@ class Encoder(nn.Module):
         self.channels: list[str] = self._about["channels"]
 
     def _input(self, X: Any, covariates: Numbers | None) -> Any:
-        if len({name.removesuffix(" (essential)") for name in self.channels}) > 1:
-            X = refuse_bare_arrays(X)
-        columns: dict[str, Any] = {}
-        if covariates is not None:
-            columns["covariates"] = _columns.table("covariates", covariates, self._about["covariates"])
-        if self.ignore_origin:
-            columns["origin"] = self._about["origin"]
-        return data_of(X, **columns)
+        X = data_of(X, self._reading) if self._reading else X
+        names, origin = self._about["covariates"], self._about["origin"]
+        return model_input(
+            X, has_several_channels(self.channels), covariates, names, origin, self.ignore_origin
+        )
 
 
 class _Runners:

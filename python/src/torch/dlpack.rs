@@ -71,6 +71,9 @@ impl<'py> FromPyObject<'_, 'py> for Tensor<'py> {
                 return refuse(format!("is on a device of type {other}, and must be on the CPU or CUDA"));
             }
         };
+        if len > 0 && header.data.is_null() {
+            return refuse(format!("of shape {shape:?} has no memory"));
+        }
         let address = header.data.expose_provenance() as u64 + header.byte_offset;
         // SAFETY: the capsule outlives the call. On a GPU the call is on the producer's current stream,
         // in whose order the producer frees memory. `ppe.torch` gives new tensors for all that is written.

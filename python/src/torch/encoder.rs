@@ -62,15 +62,20 @@ impl Backbone {
         all.into_iter().map(rows).collect()
     }
 
-    /// `training` is the dropout and its seed. Without it, this also issues the warnings of a prediction.
-    fn prepare(&self, x: &Bound<PyAny>, training: Option<(f32, u64)>) -> PyResult<BackboneBatch> {
+    /// `training` is the dropout and its seed. Also says whether it issued a warning.
+    fn prepare(
+        &self,
+        x: &Bound<PyAny>,
+        training: Option<(f32, u64)>,
+        warns: bool,
+    ) -> PyResult<(BackboneBatch, bool)> {
         let (py, data, pool) = (x.py(), diagrams_of(x)?, call::pool(None)?);
         let prepare = || -> ppe::Result<_> {
-            let warnings = if training.is_none() { self.0.model().warnings(&data)? } else { Vec::new() };
+            let warnings = if warns { self.0.model().warnings(&data)? } else { Vec::new() };
             Ok((self.0.prepare(&data, training)?, warnings))
         };
         let (batch, warnings) = py.detach(|| within(pool.as_ref(), prepare)).or_raise()?;
-        warn(py, &warnings).map(|()| BackboneBatch(batch.into()))
+        warn(py, &warnings).map(|()| (BackboneBatch(batch.into()), !warnings.is_empty()))
     }
 }
 
