@@ -28,7 +28,7 @@ print(time.perf_counter() - start, time.process_time() - cpu)
 
 
 def write_table(path: Path, diagrams: int, order: str) -> None:
-    """Full-precision values, as pandas writes them. Interleaved and shuffled rows go through all ids in rounds."""
+    """Full-precision values, as pandas writes them. Unless by diagram, rows go through the ids in rounds."""
     rng = random.Random(0)
     pool = [f"{rng.randrange(2)},{(birth := rng.random())},{birth + rng.random()}\n" for _ in range(100_003)]
     with path.open("w") as out:

@@ -49,19 +49,18 @@ pub(super) fn list(paths: &[&Path], labels: Option<&Path>, log: &mut ReadLog) ->
     let (mut files, mut others, mut roots) = (Vec::new(), Vec::new(), Vec::new());
     for &path in paths {
         let absolute = |own: &Path| path::absolute(own).map_err(|cause| Error::io("read", own, cause));
-        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
-            let entry = entry.map_err(|cause| Error::io("read", path, cause))?;
-            let (own, is_given) = (entry.path(), entry.depth() == 0);
-            if is_given {
-                roots.push(
-                    absolute(own)?.ancestors().nth(usize::from(!own.is_dir())).unwrap_or(own).to_owned(),
-                );
-            }
-            match entry.file_type() {
-                kind if kind.is_dir() || !is_given && !kind.is_file() || is_labels(own) => {}
-                _ if is_betti(own) || !is_given && is_other(own) => others.push(own.display().to_string()),
-                _ => files.push((own.to_owned(), absolute(own)?)),
+        roots.push(absolute(path)?.ancestors().nth(usize::from(!path.is_dir())).unwrap_or(path).to_owned());
+        let (mut found, is_folder) = (vec![path.to_owned()], path.is_dir());
+        if is_folder {
+            let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().min_depth(1).into_iter();
+            let entries: Result<Vec<_>, _> = walk.filter_entry(|entry| !is_hidden(entry)).collect();
+            let entries = entries.map_err(|cause| Error::io("read", path, cause))?.into_iter();
+            found = entries.filter(|entry| entry.file_type().is_file()).map(DirEntry::into_path).collect();
+        }
+        for own in found.into_iter().filter(|own| !is_labels(own)) {
+            match is_betti(&own) || is_folder && is_other(&own) {
+                true => others.push(own.display().to_string()),
+                false => files.push((own.clone(), absolute(&own)?)),
             }
         }
     }

@@ -141,8 +141,8 @@ impl<'a> ObjectKeys<'a> {
             Some((_, key)) if !has_dims => own.key == key,
             _ => own.dim.is_some() || own.is_data_word() && !has_dims,
         };
-        let has_main = content.iter().any(|own| is_kept(own) && (is_bare(own) || own.is_data_word()));
-        if are_all_names || !has_main {
+        let is_main = |own: &Content| is_kept(own) && (is_bare(own) || own.is_data_word());
+        if are_all_names || !content.iter().any(is_main) {
             return Ok(());
         }
         let rival = content.iter().find(|own| !is_kept(own) && best.is_none() && may_hold_points(own.node));
