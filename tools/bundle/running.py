@@ -148,7 +148,7 @@ class Runner:
             record["log"] = shortened(ran.log if step.reports else ran.output + ran.log)
         if record["outcome"] == FAILED:
             self.failed.add((stage.name, step.name))
-            print(f"FAILED {step.name}: {record['note']}\n{record['log']}", flush=True)
+            print(f"FAILED {step.name}: {record['note']}\n{shortened(ran.output + ran.log)}", flush=True)
         self.results.stage(stage.name)["steps"][step.name] = record
         self.results.save()
 
