@@ -111,8 +111,13 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         if len(data) == 1:
             raise ValueError("X has 1 sample\nhelp: give a list with one entry for each diagram")
         config = self._config() | {"task": task}
-        if isinstance(self, PPEEncoder) and self.ridge is None:
-            config["ridge"] = False  # Encodings do not read the head.
+        if isinstance(self, PPEEncoder):
+            if self.method == "ridge" or self.members == 0:
+                raise ValueError(
+                    "a ridge head alone has no network to encode with\n"
+                    "help: use another method, and at least one member"
+                )
+            config.setdefault("ridge", False)  # Encodings do not read the head.
         model, summary = _native.Model.fit(data_of(data, splits=None, **columns), config, job)
         self._keep(model)
         self.validation_score_: float | None = summary["validation"]

@@ -15,11 +15,13 @@ Device = str | Sequence[str]
 
 # `covariates` is the data's, in every call that takes data.
 _CONFIG_KEYS = {"random_state": "seed", "use_covariates": "covariates"}
-# A rival's recorded settings have these too, but its configuration may not.
+# The recorded settings of another method have these too, but its configuration may not.
 _PPE_KEYS = (
     "encoder",
     "body",
     "channel_embedding",
+    "summary",
+    "attended_points",
     "member_ratio",
     "frequencies",
     "frequency_scale",
@@ -74,11 +76,12 @@ def params_of(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def config_for(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The configuration that gives these recorded settings."""
-    if "rival" not in settings:
-        # A model without a summary records none, but the recipe would add one.
-        return {"summary": 0, **settings}
+    # What a model lacks is not recorded, but the recipe would add it.
+    settings = {"calibrate": False, **settings}
+    if "rival" not in settings and settings.get("members") != 0:
+        return {"summary": 0, "attended_points": 0, **settings}
     config = {key: value for key, value in settings.items() if key not in (*_PPE_KEYS, "rival")}
-    config |= settings["rival"]
+    config |= settings.get("rival", {"method": "ridge"})
     if config["feed_forward"] is not None:
         config.pop("feed_forward_ratio", None)
     if config.get("orbit"):

@@ -193,11 +193,28 @@ def test_model_files_are_the_command_lines(data, classifier, tmp_path):
     assert ppe.load(ROOT / "tests" / "fixtures" / "model.v1.safetensors").transform([[]]).shape[0] == 1
 
 
-def test_a_clone_of_a_loaded_model_gains_no_summary(data, tmp_path):
-    model = ppe.PPEClassifier(summary=0, **TINY | {"epochs": 2}).fit(*data)
+@pytest.mark.filterwarnings("error::ppe.PPEWarning")
+@pytest.mark.parametrize(
+    "own",
+    [TINY | {"epochs": 2, "summary": 0}, TINY | {"epochs": 2, "attended_points": 0}, {"method": "ridge"}],
+)
+def test_a_clone_of_a_loaded_model_gains_nothing_that_it_lacked(own, data, tmp_path):
+    model = ppe.PPEClassifier(**own | {"device": "cpu"}).fit(*data)
     model.save(tmp_path / "model.safetensors")
     again = clone(ppe.load(tmp_path / "model.safetensors", device="cpu")).fit(*data)
     assert np.array_equal(again.predict_proba(data[0]), model.predict_proba(data[0]))
+    assert again.settings_ == model.settings_
+
+
+def test_a_clone_of_a_model_of_format_1_gains_no_head(data):
+    loaded = ppe.load(ROOT / "tests" / "fixtures" / "model.v1.safetensors", device="cpu")
+    settings = clone(loaded).set_params(epochs=1, warmup=0).fit(*data).settings_
+    assert not any(settings.get(key) for key in ("ridge", "calibrate", "attended_points"))
+
+
+def test_an_encoder_refuses_a_head_alone(data):
+    with pytest.raises(ValueError, match="no network to encode with"):
+        ppe.PPEEncoder(method="ridge").fit(*data)
 
 
 @pytest.mark.parametrize(
