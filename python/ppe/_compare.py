@@ -103,7 +103,7 @@ def compare(
         The search budget of every method. By default none is tuned.
     spaces : dict
         By a baseline's or an estimator's name, what its search varies, as for `RandomizedSearchCV`.
-    strategy : {"halving", "full"}
+    strategy : {"screening", "halving", "full"}
         Unless it is "full", a method in Python judges each candidate by one seed.
     selection : {"nested", "pooled"}
 

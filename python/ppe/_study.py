@@ -181,8 +181,8 @@ def search(
         The most configurations to try.
     space : dict
         For each setting a list of choices, or a range such as `{"low": 1e-4, "high": 1e-2, "log": True}`.
-        By default the paper's space, less the `settings` that are given.
-    strategy : {"halving", "full"}
+        By default a space that suits the recipe, less the `settings` that are given.
+    strategy : {"screening", "halving", "full"}
     selection : {"nested", "pooled"}
 
     The others are those of `cross_validate`.

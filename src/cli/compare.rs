@@ -23,7 +23,7 @@ pub struct Args {
     /// Give every method a search of this many trials [default: no search]
     #[arg(long, value_name = "N")]
     trials: Option<usize>,
-    /// As for search: halving or full
+    /// As for search: screening, halving or full
     #[arg(long)]
     strategy: Option<Strategy>,
     /// As for search: nested or pooled

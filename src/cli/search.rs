@@ -24,10 +24,11 @@ pub struct Args {
     /// Configurations to try
     #[arg(long, value_name = "N", default_value_t = 30)]
     trials: usize,
-    /// What to vary [default: the paper's space, less the settings that are given]
+    /// What to vary [default: a space that suits the recipe, less the settings that are given]
     #[arg(long, value_name = "FILE.toml")]
     space: Option<PathBuf>,
-    /// halving, or full to train every trial in full [default: halving; full under --recipe paper]
+    /// screening, halving, or full to train every trial with every seed [default: screening in the default
+    /// recipe's own space; full under --recipe paper; otherwise halving]
     #[arg(long)]
     strategy: Option<Strategy>,
     /// nested, or pooled to choose by all folds at once [default: nested; pooled under --recipe paper]

@@ -42,6 +42,9 @@ impl Config {
         };
         doubts
             .extend(KEYS.iter().map(|key| key.name).filter(is_wasted).map(|key| unread_warning(key).into()));
+        if self.is_head_alone() && self.members > Some(0) {
+            doubts.push(unread_warning("members").into());
+        }
         doubts
     }
 

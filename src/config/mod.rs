@@ -81,8 +81,15 @@ impl Config {
         let of_recipe = if paper { Architecture::default() } else { Architecture::new(32, 4, 1) };
         let usual = self.method.and_then(Architecture::of_rival).unwrap_or(of_recipe);
         let xpert = if self.orbit == Some(true) { Xpert::for_orbits() } else { Xpert::default() };
-        let settings = table::complete(self, data, paper, usual, xpert)?;
+        // A comparison's number of members must not turn the head into a network.
+        let own = Self { members: if self.is_head_alone() { Some(0) } else { self.members }, ..self.clone() };
+        let settings = table::complete(&own, data, paper, usual, xpert)?;
         settings.check().map(|()| settings)
+    }
+
+    /// Whether it asks for a ridge head and no network.
+    pub(crate) fn is_head_alone(&self) -> bool {
+        self.method == Some(Method::Ridge) || self.members == Some(0)
     }
 
     /// Refuses keys that its method would not read.

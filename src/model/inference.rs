@@ -80,7 +80,6 @@ impl Model {
         Ok((tape.compile(self.weights.get()?)?, result, columns))
     }
 
-    /// The length of a row of the encodings, or of the predictions.
     pub(super) fn check_output(&self, output: Output) -> Result<()> {
         if output == Output::Encoding && self.members() == 0 {
             return Err(Error::input("the model is a ridge head alone, so it has no network to encode with")
@@ -89,6 +88,7 @@ impl Model {
         Ok(())
     }
 
+    /// The length of a row of the encodings, or of the predictions.
     pub(super) fn columns(&self, output: Output) -> usize {
         match output {
             Output::Encoding => self.encoding_width(),

@@ -197,8 +197,8 @@ impl Scores {
         };
         let metrics = summaries(&tested);
         let [network_alone, ridge_alone] = [true, false].map(|is_network| {
-            let (tested, validations) =
-                (settings.ridge && members > 0).then(|| judge(is_network, !is_network))?;
+            let has_both = members > 0 && heads.iter().all(Option::is_some);
+            let (tested, validations) = has_both.then(|| judge(is_network, !is_network))?;
             let (metrics, folds) =
                 (summaries(&tested), tested.iter().map(|fold| fold.score(metric)).collect());
             Some(PartScores {

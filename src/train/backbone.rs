@@ -20,6 +20,10 @@ pub fn fresh_backbone(data: &Diagrams, config: &Config) -> Result<Backbone> {
         return Err(Error::input(format!("an encoder cannot be fitted to {} diagram(s)", data.len()))
             .help("give a sample of the training diagrams"));
     }
+    if config.is_head_alone() {
+        return Err(Error::input("a ridge head alone has no network to encode with")
+            .help("use another method, and at least one member"));
+    }
     // A model has a head, and the recipe asks what it is for. Neither is used.
     let data = &data.clone().with_labels((0..data.len()).map(|row| row % 2))?;
     let (mut config, truth) = (config.clone(), Truth::of(data, Task::Classes)?);

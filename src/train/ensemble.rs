@@ -53,7 +53,7 @@ impl Trainer<'_> {
         ensembles: &[Ensemble],
         keep: fn(Ridge) -> T,
     ) -> Result<Vec<Option<(T, Outputs)>>> {
-        let Some(first) = ensembles.first().filter(|first| first.settings.ridge) else {
+        let Some(first) = ensembles.iter().find(|own| own.settings.ridge) else {
             return Ok(ensembles.iter().map(|_| None).collect());
         };
         let host = Some(&self.devices[0]).filter(|own| !own.is_cuda()).cloned().unwrap_or_else(Device::cpu);
@@ -65,7 +65,11 @@ impl Trainer<'_> {
             {
                 return Err(Error::new(ErrorKind::Cancelled, "training was cancelled"));
             }
-            let fit = |own: &Ensemble| own.fit_ridge().map(|(ridge, outputs)| Some((keep(ridge), outputs)));
+            // A search may choose a control, which has no head, for some folds only.
+            let fit = |own: &Ensemble| match own.settings.ridge {
+                true => own.fit_ridge().map(|(ridge, outputs)| Some((keep(ridge), outputs))),
+                false => Ok(None),
+            };
             heads.extend(round.par_iter().map(fit).collect::<Result<Vec<_>>>()?);
         }
         Ok(heads)

@@ -247,3 +247,15 @@ fn the_default_search_screens_a_space_around_the_recipe() {
         "nothing to search",
     );
 }
+
+#[test]
+fn the_head_alone_gains_no_members_and_no_search_from_a_comparison() {
+    let (data, base, mut compare) = (toy(24, 2), config("members = 2"), Compare::default());
+    let alone = fitted(&data, "method = 'ridge'\nmembers = 2");
+    assert!(alone.model.members() == 0 && alone.settings.ridge);
+    assert!(alone.warnings.iter().any(|own| own.contains("`members` has no effect")));
+    (compare.folds, compare.seeds) = (Folds::random(2), 1);
+    let methods = [Method::parse("ridge:5", &base).unwrap()];
+    let rows = compare.run(&mut Trainer::new(Device::cpu()), &data, &base, &methods).unwrap().methods;
+    assert_eq!((rows.len(), rows[0].trials, rows[0].settings.unwrap().members), (1, 1, 0));
+}

@@ -289,7 +289,8 @@ impl Comparison {
     fn search(&self, method: &Method) -> Option<Search> {
         let (&Compare { folds, seeds, strategy, .. }, selection) = (&self.compare, Some(self.selection));
         Some(Search {
-            trials: method.trials?,
+            // The head chooses its own settings.
+            trials: method.trials.filter(|_| !method.config.is_head_alone())?,
             folds,
             seeds,
             space: method.space.clone(),
