@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use super::{GroupSettings, Settings};
-use crate::diagram::{Coordinates, Variables};
+use crate::diagram::{Channels, Coordinates, Preparation, Variables};
 use crate::model::check_range;
 use crate::task::{ClassWeights, Metric, Task};
 use crate::{Diagrams, Error, Result, flag, message};
@@ -74,6 +74,16 @@ impl Settings {
     /// The covariates that a run with these settings reads.
     pub(crate) fn covariates_of<'a>(&self, data: &'a Diagrams) -> Option<&'a Variables> {
         self.of_group().covariates_of(data)
+    }
+
+    /// The coordinate maps and the cap, fitted on `rows`.
+    pub(crate) fn preparation(
+        &self,
+        channels: &Channels,
+        data: &Diagrams,
+        rows: &[usize],
+    ) -> Result<Preparation> {
+        Preparation::fit_capped(self.coordinates, self.max_points, channels, data, rows)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::fit::describe;
 use super::start::write_first_weights;
 use super::{Run, Split, Strata};
 use crate::config::Config;
-use crate::diagram::{Channels, Preparation, TrainingRange};
+use crate::diagram::Channels;
 use crate::model::backbone::Backbone;
-use crate::model::{Description, Member, append_points};
+use crate::model::{Member, append_points};
 use crate::ops::{Batch, Extent, Points, Weights};
 use crate::seed::Seed;
 use crate::task::{Scaling, Task, Truth};
@@ -40,28 +41,11 @@ pub fn fresh_backbone(data: &Diagrams, config: &Config) -> Result<Backbone> {
     let (channels, covariates) =
         (Channels::of(data, settings.essential_points)?, settings.covariates_of(data));
     let member = |Run { settings, .. }: &Run| -> Result<_> {
-        let preparation = Preparation::fit_capped(
-            settings.coordinates,
-            settings.max_points,
-            &channels,
-            data,
-            split.train(),
-        )?;
+        let preparation = settings.preparation(&channels, data, split.train())?;
         Ok(Member { preparation, scaling: Scaling::fit(covariates, &truth, split.train()) })
     };
-    let description = Description {
-        architecture: settings.architecture,
-        members: runs.iter().map(member).collect::<Result<_>>()?,
-        ridge: None,
-        blend: None,
-        range: Some(TrainingRange::of(&channels, data)),
-        channels,
-        classes: truth.names().into(),
-        targets: Vec::new(),
-        covariates: covariates.map_or_else(Vec::new, |own| own.names().into()),
-        origin: data.origin().map(str::to_owned),
-        training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
-    };
+    let members = runs.iter().map(member).collect::<Result<_>>()?;
+    let description = describe(data, &truth, &config, &settings, members)?;
     let network = description.network()?;
     let first_weights = |(run, member): (&Run, &Member)| {
         let (mut points, mut bounds, mut sets) = (Vec::new(), vec![0], Vec::new());

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::{Outcome, Run, Split, Status, Strata, Trainer, mean};
 use crate::config::Settings;
-use crate::diagram::{Channels, Preparation};
+use crate::diagram::Channels;
 use crate::model::{Blend, Examples, Matrix, Member, Parts, Ridge, Source, Term};
 use crate::seed::Seed;
 use crate::task::{Scale, Scaling, Truth};
@@ -117,13 +117,7 @@ impl<'a> Ensemble<'a> {
         let Self { data, settings, split, .. } = self;
         let (truth, covariates) = (self.truth.tamed(split.train()), settings.covariates_of(data));
         let channels = Channels::of(data, settings.essential_points)?;
-        let preparation = Preparation::fit_capped(
-            settings.coordinates,
-            settings.max_points,
-            &channels,
-            data,
-            &split.mapped(),
-        )?;
+        let preparation = settings.preparation(&channels, data, &split.mapped())?;
         let (prepared, scaling) =
             (preparation.apply(&channels, data)?, Scaling::fit(covariates, &truth, split.train()));
         let places = Vec::from_iter(0..scaling.covariates.len());

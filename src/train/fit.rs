@@ -105,24 +105,7 @@ impl Trainer<'_> {
                 weights.push(flat);
             }
         }
-        let channels = Channels::of(data, settings.essential_points)?;
-        let (classes, targets) = match truth {
-            Truth::Classes { names, .. } => (names, Vec::new()),
-            Truth::Values(targets) => (Vec::new(), targets.names().into()),
-        };
-        let description = Description {
-            architecture: settings.architecture,
-            range: Some(TrainingRange::of(&channels, data)),
-            channels,
-            classes,
-            targets,
-            covariates: settings.covariates_of(data).map_or_else(Vec::new, |own| own.names().into()),
-            origin: data.origin().map(str::to_owned),
-            members,
-            ridge,
-            blend,
-            training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
-        };
+        let description = Description { ridge, blend, ..describe(data, &truth, config, &settings, members)? };
         let model = Model::new(description, &weights, &self.devices[0])?;
         Ok(Fitted {
             model,
@@ -139,4 +122,30 @@ impl Trainer<'_> {
             judged,
         })
     }
+}
+
+/// A model of `members` alone that learns `truth` from `data`.
+pub(super) fn describe(
+    data: &Diagrams,
+    truth: &Truth,
+    config: &Config,
+    settings: &Settings,
+    members: Vec<Member>,
+) -> Result<Description> {
+    let (channels, names) = (Channels::of(data, settings.essential_points)?, truth.names().to_vec());
+    let (classes, targets) =
+        if truth.targets().is_some() { (Vec::new(), names) } else { (names, Vec::new()) };
+    Ok(Description {
+        architecture: settings.architecture,
+        range: Some(TrainingRange::of(&channels, data)),
+        channels,
+        classes,
+        targets,
+        covariates: settings.covariates_of(data).map_or_else(Vec::new, |own| own.names().into()),
+        origin: data.origin().map(str::to_owned),
+        members,
+        ridge: None,
+        blend: None,
+        training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
+    })
 }
