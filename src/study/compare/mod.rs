@@ -109,7 +109,7 @@ pub struct Comparison {
 }
 
 /// One method's results in a [`Comparison`].
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// The method's name.
@@ -326,53 +326,24 @@ impl Comparison {
 
 impl Entry {
     fn unscored(name: &str, folds: usize) -> Self {
-        Self {
-            name: name.into(),
-            mean: None,
-            std: None,
-            difference: None,
-            validation: None,
-            folds: vec![None; folds],
-            metrics: BTreeMap::new(),
-            trials: 1,
-            choices: Vec::new(),
-            settings: None,
-            seconds: 0.0,
-        }
+        Self { name: name.into(), folds: vec![None; folds], trials: 1, ..Self::default() }
     }
 
     /// The method, then any parts of it alone; and its warnings.
     fn of(name: &str, scores: Scores) -> (Vec<Self>, Vec<Message>) {
-        let Scores {
-            mean,
-            std,
-            validation,
-            metrics,
-            folds,
-            settings,
-            warnings,
-            network_alone,
-            ridge_alone,
-            ..
-        } = scores;
-        let folds = folds.iter().map(|fold| fold.score).collect();
-        let whole = Self {
-            mean,
-            std,
-            validation,
-            metrics,
-            folds,
-            settings: Some(settings),
-            ..Self::unscored(name, 0)
-        };
-        let own_settings = [Settings { ridge: false, ..settings }, Settings { members: 0, ..settings }];
-        let part = |((scores, ending), own): ((Option<PartScores>, _), _)| {
-            let PartScores { mean, validation, folds, metrics } = scores?;
+        let Scores { mean, validation, metrics, settings, .. } = scores;
+        let entry = |ending: &str, PartScores { mean, validation, folds, metrics }, settings: Settings| {
             let (std, unscored) =
                 (metrics[&settings.metric].std, Self::unscored(&format!("{name}{ending}"), 0));
-            Some(Self { mean, std, validation, metrics, folds, settings: Some(own), ..unscored })
+            Self { mean, std, validation, metrics, folds, settings: Some(settings), ..unscored }
         };
-        let parts = [network_alone, ridge_alone].into_iter().zip(ALONE).zip(own_settings).filter_map(part);
-        ([whole].into_iter().chain(parts).collect(), warnings)
+        let folds = scores.folds.iter().map(|fold| fold.score).collect();
+        let mut entries = vec![entry("", PartScores { mean, validation, folds, metrics }, settings)];
+        entries.extend(
+            scores.network_alone.map(|own| entry(ALONE[0], own, Settings { ridge: false, ..settings })),
+        );
+        entries
+            .extend(scores.ridge_alone.map(|own| entry(ALONE[1], own, Settings { members: 0, ..settings })));
+        (entries, scores.warnings)
     }
 }
