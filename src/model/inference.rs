@@ -130,30 +130,23 @@ impl Runners {
         values: &mut Vec<f32>,
         observer: Observer,
     ) -> Result<()> {
-        model.device().or_on_cpu(|| self.try_infer((model, output), diagrams, values, observer))
-    }
-
-    fn try_infer(
-        &self,
-        (model, output): (&Model, Output),
-        diagrams: &Diagrams,
-        values: &mut Vec<f32>,
-        observer: Observer,
-    ) -> Result<()> {
-        model.check_input(diagrams)?;
-        model.check_output(output)?;
-        let tokens = diagrams.points().len() + diagrams.len();
-        let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
-        let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
-        values.clear();
-        values.resize(diagrams.len() * model.columns(output), 0.0);
-        let blends = output == Output::Logits && model.description.blend.is_some();
-        let blender = blends.then(|| lock(&self.blenders).pop().unwrap_or_else(|| self.blender(model, 0)));
-        let mut call =
-            Call { model, diagrams, values, observer, chunk_tokens, delivered: 0, blender, blended: 0 };
-        let result = self.complete(&mut call, output, small);
-        lock(&self.blenders).extend(call.blender);
-        result
+        model.device().or_on_cpu(|| {
+            model.check_input(diagrams)?;
+            model.check_output(output)?;
+            let tokens = diagrams.points().len() + diagrams.len();
+            let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
+            let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
+            values.clear();
+            values.resize(diagrams.len() * model.columns(output), 0.0);
+            let blends = output == Output::Logits && model.description.blend.is_some();
+            let blender =
+                blends.then(|| lock(&self.blenders).pop().unwrap_or_else(|| self.blender(model, 0)));
+            let mut call =
+                Call { model, diagrams, values, observer, chunk_tokens, delivered: 0, blender, blended: 0 };
+            let result = self.complete(&mut call, output, small);
+            lock(&self.blenders).extend(call.blender);
+            result
+        })
     }
 
     fn blender(&self, model: &Model, points: usize) -> Blender {
