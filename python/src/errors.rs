@@ -14,10 +14,6 @@ impl<T> OrRaise<T> for ppe::Result<T> {
     }
 }
 
-pub fn input(message: impl Into<Message>) -> Error {
-    Error::new(ErrorKind::Input, message)
-}
-
 pub fn exception(error: Error) -> PyErr {
     let text = in_python_terms(&error);
     match error.kind() {

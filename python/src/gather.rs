@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use numpy::{
     Element, PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
+use ppe::Error;
 use ppe::diagram::{Floats, Node, Parts, Reader, Reading};
 use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 
-use crate::errors::{OrRaise, in_python_terms, input, warn};
+use crate::errors::{OrRaise, in_python_terms, warn};
 
 const ACCEPTED: &str = "X is a list of diagrams, even if there is only one. Each is an array of shape (n, 2) or \
     (n, 3), a data frame, a list of those for each dimension (ripser.py, Dionysus), a list of (dim, (birth, death)) \
@@ -30,7 +31,8 @@ pub fn reader(options: Option<&Bound<PyDict>>) -> PyResult<Reader> {
         let choose = |[first, second]: [&str; 2]| match [first, second].contains(&&*text) {
             true => Ok(text == first),
             false => {
-                Err(input(format!("`{key}` is {text:?}")).help(format!("use {first} or {second}"))).or_raise()
+                Err(Error::input(format!("`{key}` is {text:?}")).help(format!("use {first} or {second}")))
+                    .or_raise()
             }
         };
         // A list stands for its items with commas between them.

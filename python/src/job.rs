@@ -12,7 +12,7 @@ use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 
 use crate::call::{Call, Caller, is_forked};
-use crate::errors::{OrRaise, input};
+use crate::errors::OrRaise;
 
 /// Where work runs: `ppe._options.Placement`.
 #[derive(Clone, FromPyObject)]
@@ -48,7 +48,7 @@ impl Placement {
     pub fn limit(&self, device: Device) -> ppe::Result<Device> {
         let Some(text) = &self.max_memory else { return Ok(device) };
         let bytes = parse_size::parse_size(text).map_err(|_| {
-            input(format!("`max_memory` is {text:?}")).help("use bytes, or a size such as \"8GB\"")
+            Error::input(format!("`max_memory` is {text:?}")).help("use bytes, or a size such as \"8GB\"")
         })?;
         Ok(device.with_max_memory(usize::try_from(bytes).unwrap_or(usize::MAX)))
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use numpy::{PyArray1, PyArray2};
 use ppe::model::{Explainer, Explanation, Matrix, PooledEncoder, PooledSettings};
 use ppe::study::Report;
-use ppe::{Device, Diagrams, ErrorKind, message};
+use ppe::{Device, Diagrams, Error, ErrorKind, message};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
@@ -16,7 +16,7 @@ use serde_json::json;
 
 use crate::call::{self, Call, within};
 use crate::data::{Data, diagrams_of, matrix};
-use crate::errors::{OrRaise, input, warn};
+use crate::errors::{OrRaise, warn};
 use crate::job::{Job, Placement};
 use crate::settings::to_python;
 use crate::study::inputs;
@@ -272,7 +272,8 @@ impl Pooled {
     /// From [`Self::to_bytes`].
     #[new]
     fn new(bytes: PyBackedBytes, threads: Option<usize>) -> PyResult<Self> {
-        let damaged = |cause| input(format!("the pickled encoder is damaged: {cause}")).help("fit it again");
+        let damaged =
+            |cause| Error::input(format!("the pickled encoder is damaged: {cause}")).help("fit it again");
         Ok(Self {
             encoder: serde_json::from_slice(&bytes).map_err(damaged).or_raise()?,
             threads,
@@ -283,7 +284,7 @@ impl Pooled {
     #[staticmethod]
     fn fit(data: &Data, settings: &Bound<PyDict>, pooling: &str, threads: Option<usize>) -> PyResult<Self> {
         let ((data, config), mut own) = (inputs(data, settings)?, PooledSettings::default());
-        let unknown = |cause| input(format!("`pool`: {cause}"));
+        let unknown = |cause| Error::input(format!("`pool`: {cause}"));
         own.pooling = serde_json::from_value(pooling.into()).map_err(unknown).or_raise()?;
         own.frequencies = config.frequencies.unwrap_or(own.frequencies);
         (own.seed, own.max_points) = (config.seed, config.max_points);

@@ -1,13 +1,13 @@
 //! Dicts to the library's configurations and search spaces, and its results to dicts.
 
-use ppe::Config;
 use ppe::study::Space;
+use ppe::{Config, Error};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use toml::{Table, Value};
 
-use crate::errors::{OrRaise, input};
+use crate::errors::OrRaise;
 
 /// A space is a dict of lists, or of dicts.
 const MAX_DEPTH: usize = 2;
@@ -18,7 +18,7 @@ pub fn config(settings: &Bound<PyDict>) -> PyResult<Config> {
     for (key, value) in &table {
         let alone = Table::from_iter([(key.clone(), value.clone())]).try_into::<Config>();
         alone
-            .map_err(|cause| input(format!("the setting `{key}` is {value}: {}", cause.message())))
+            .map_err(|cause| Error::input(format!("the setting `{key}` is {value}: {}", cause.message())))
             .or_raise()?;
     }
     table.to_string().parse().or_raise()

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ppe::model::{Matrix, PooledEncoder, PooledSettings, Pooling};
-use ppe::{Device, Error, ErrorKind, Result};
+use ppe::{Device, Error, Result};
 use serde_json::{Value, json};
 
 use super::console;
@@ -45,11 +45,7 @@ struct PooledOptions {
     #[arg(long, value_name = "N")]
     frequencies: Option<usize>,
     /// The sum over a channel's points, their mean, or their sum weighted by lifetime [default: sum]
-    #[arg(long, value_parser = PossibleValuesParser::new(["sum", "mean", "lifetime"]).map(|word| match word.as_str() {
-        "sum" => Pooling::Sum,
-        "mean" => Pooling::Mean,
-        _ => Pooling::Lifetime,
-    }))]
+    #[arg(long, value_parser = PossibleValuesParser::new(["sum", "mean", "lifetime"]).try_map(|name| name.parse::<Pooling>()))]
     pooling: Option<Pooling>,
     /// Decides the frequencies [default: 0]
     #[arg(long, value_name = "N")]
@@ -80,8 +76,11 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn with_model(args: &Args, model: &Path, data: &Data) -> Result<(Matrix, Value)> {
     if args.pooled != PooledOptions::default() {
-        return Err(refusal(
-            format!("{} is taken as a model, but some options are for encoding without one", model.display()),
+        return Err(Error::input(format!(
+            "{} is taken as a model, but some options are for encoding without one",
+            model.display()
+        ))
+        .help(
             "leave out --reference, --frequencies, --pooling, --seed and --max-points, or add --no-model if \
              every path is data",
         ));
@@ -93,13 +92,11 @@ fn with_model(args: &Args, model: &Path, data: &Data) -> Result<(Matrix, Value)>
 fn without_model(args: &Args) -> Result<(Matrix, Value)> {
     let (source, options) = (&args.paths, &args.pooled);
     if source.to_string().ends_with(".safetensors") {
-        return Err(refusal(
-            format!("{source} is a model, and there is no data"),
-            "name the diagrams after it",
-        ));
+        return Err(Error::input(format!("{source} is a model, and there is no data"))
+            .help("name the diagrams after it"));
     }
     if args.options.device.insists_on_gpu() {
-        return Err(refusal("encoding without a model runs on the CPU alone".into(), "leave out --device"));
+        return Err(Error::input("encoding without a model runs on the CPU alone").help("leave out --device"));
     }
     let other = (!options.reference.is_empty()).then(|| source.at(&options.reference));
     [source].into_iter().chain(&other).try_for_each(|data| data.check_output(&args.output, None))?;
@@ -137,8 +134,4 @@ fn without_model(args: &Args) -> Result<(Matrix, Value)> {
         "device": Device::cpu().to_string(),
     });
     Ok((encoder.encode(&data)?, summary))
-}
-
-fn refusal(message: String, help: &str) -> Error {
-    Error::new(ErrorKind::Input, message).help(help)
 }

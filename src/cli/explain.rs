@@ -5,7 +5,7 @@ use std::path::{self, PathBuf};
 use std::time::Instant;
 
 use ppe::model::{Explainer, Explanation};
-use ppe::{Diagrams, Error, ErrorKind, Result};
+use ppe::{Diagrams, Error, Result};
 use serde_json::json;
 
 use super::inference::ModelInput;
@@ -92,11 +92,8 @@ fn check_plot(args: &Args) -> Result<()> {
     let Some(plot) = &args.plot else { return Ok(()) };
     ppe::diagram::check_plot_path(plot)?;
     if args.output.as_ref().is_some_and(|table| path::absolute(table).ok() == path::absolute(plot).ok()) {
-        return Err(Error::new(
-            ErrorKind::Input,
-            format!("{} is both the table and the plot", plot.display()),
-        )
-        .help("give each its own file"));
+        return Err(Error::input(format!("{} is both the table and the plot", plot.display()))
+            .help("give each its own file"));
     }
     args.input.data.check_output(plot, Some(&args.input.model))
 }
@@ -109,7 +106,7 @@ fn rows(data: &Diagrams, ids: &[String]) -> Result<Vec<usize>> {
         rows.extend((0..data.len()).filter(|&row| data.id(row) == *id));
         if rows.len() == before {
             let first: Vec<_> = (0..data.len().min(3)).map(|row| data.id(row)).collect();
-            return Err(Error::new(ErrorKind::Input, format!("no diagram has the id {id:?}"))
+            return Err(Error::input(format!("no diagram has the id {id:?}"))
                 .help(format!("give each id its own --id; the first are {first:?}")));
         }
     }

@@ -50,7 +50,7 @@ impl JobOptions {
             (0..self.devices.len()).find(|&place| self.devices[..place].contains(&self.devices[place]))
         {
             let message = format!("--devices names GPU {} twice", self.devices[place]);
-            return Err(Error::new(ErrorKind::Input, message).help("name each once"));
+            return Err(Error::input(message).help("name each once"));
         }
         let devices = match &self.devices[..] {
             [] => vec![self.device.open()?],

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ppe::train::Recipe;
-use ppe::{Config, Device, DeviceChoice, Error, ErrorKind, Result};
+use ppe::{Config, Device, DeviceChoice, Error, Result};
 
 use super::console;
 use crate::config::SettingFlags;
@@ -94,5 +94,5 @@ pub fn check_ending(output: &Path, ending: &str) -> Result<()> {
         return Ok(());
     }
     let message = format!("{}: this command writes only .{ending} files", output.display());
-    Err(Error::new(ErrorKind::Input, message).help(format!("end the name in .{ending}")))
+    Err(Error::input(message).help(format!("end the name in .{ending}")))
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::Matrix;
 use super::input::{check_origin, input_warnings, origin_conflict};
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation, Prepared, TrainingRange};
+use crate::names::by_name;
 use crate::ops::sum_fourier_features;
 use crate::seed::Seed;
 use crate::{Diagrams, Error, ErrorKind, Result};
@@ -29,6 +30,8 @@ pub enum Pooling {
     /// the diagonal count little. An essential point has weight 1.
     Lifetime,
 }
+
+by_name!(Pooling);
 
 /// The choices that make a [`PooledEncoder`].
 ///
