@@ -55,6 +55,7 @@ pub(crate) struct TensorState {
 /// assert_eq!(tape.apply(Quadruple(x))?.cols(), 32);
 /// # Ok::<(), ppe_kernels::Error>(())
 /// ```
+#[derive(Default)]
 pub struct Recording {
     pub(crate) parameters: Parameters,
     /// Whether ops save what their backward rules need.
@@ -78,20 +79,7 @@ pub struct Recording {
 
 impl Recording {
     pub(crate) fn new(parameters: &Parameters, training: bool) -> Self {
-        Self {
-            parameters: parameters.clone(),
-            training,
-            for_cpu: false,
-            tensors: Vec::new(),
-            work: Vec::new(),
-            rules: Vec::new(),
-            checks: Vec::new(),
-            jobs: Vec::new(),
-            losses: Vec::new(),
-            pause: None,
-            gradient_len: 0,
-            sites: 0,
-        }
+        Self { parameters: parameters.clone(), training, ..Self::default() }
     }
 
     pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {

@@ -75,7 +75,7 @@ impl Schedule {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Slots {
     /// For each buffer, a tensor of its shape.
     pub shapes: Vec<Var>,
@@ -115,14 +115,11 @@ impl Slots {
         let mut order: Vec<Var> = recording.tensors.iter().map(|tensor| tensor.var).collect();
         order.sort_by_key(|var| lives[var.id].0);
         let mut slots = Self {
-            shapes: Vec::new(),
-            kept: Vec::new(),
-            bound: Vec::new(),
-            in_table: Vec::new(),
             pause: recording.pause,
             of_tensor: vec![0; order.len()],
             tile_local: tile_local(recording),
             gradient_len: recording.gradient_len,
+            ..Self::default()
         };
         let mut busy_until: Vec<usize> = Vec::new();
         for var in order {

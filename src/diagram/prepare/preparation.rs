@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
@@ -13,6 +12,7 @@ use super::map_fit::fitted_maps;
 use super::range::robust_ranges;
 use super::{Channels, Matches, cap};
 use crate::diagram::{Diagram, Diagrams, Points};
+use crate::names::by_name;
 use crate::{Error, Result};
 
 /// How births and deaths become a model's coordinates.
@@ -100,18 +100,14 @@ impl Preparation {
             })),
             Coordinates::Power | Coordinates::Blend => {
                 fitted_maps(channels.len(), rows.len(), coordinates == Coordinates::Blend, |place, visit| {
-                    for_each_capped(
-                        data.diagram(rows[place]),
-                        max_points,
-                        &mut Points::new(),
-                        |(channel, birth, death)| {
-                            if let Some(channel) =
-                                matches.0[usize::from(channel)][usize::from(death.is_infinite())]
-                            {
-                                visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
-                            }
-                        },
-                    );
+                    let add = |(channel, birth, death): (u16, f64, f64)| {
+                        if let Some(channel) =
+                            matches.0[usize::from(channel)][usize::from(death.is_infinite())]
+                        {
+                            visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
+                        }
+                    };
+                    for_each_capped(data.diagram(rows[place]), max_points, &mut Points::new(), add);
                 })
             }
         };
@@ -207,7 +203,8 @@ struct Target<'a> {
 
 /// Why a model does not see a point.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Omission {
     /// Its death is infinite, and training used no such point.
@@ -220,16 +217,7 @@ pub enum Omission {
     Unseen,
 }
 
-impl fmt::Display for Omission {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(match self {
-            Self::Essential => "essential",
-            Self::Diagonal => "diagonal",
-            Self::Capped => "capped",
-            Self::Unseen => "unseen",
-        })
-    }
-}
+by_name!(Omission);
 
 /// The points that a [`Prepared`] data set leaves out, apart from those that its cap cuts.
 #[doc(hidden)]
