@@ -42,15 +42,11 @@ pub fn graphs(
     ogb: (Option<usize>, Option<String>),
     progress: Option<Py<PyAny>>,
 ) -> PyResult<Data> {
-    let (recipe, times, node_labels) = filtration;
+    let ((recipe, times, node_labels), (task, split)) = (filtration, ogb);
     Call { progress: progress.as_ref(), ..Call::default() }.run(py, move |caller| {
         let is_paper = recipe.parse::<Recipe>()? == Recipe::Paper;
-        let filtration = if is_paper { HeatFiltration::paper() } else { HeatFiltration::default() };
-        let filtration = times.as_deref().into_iter().try_fold(filtration, HeatFiltration::with_times)?;
-        let filtration = if node_labels { filtration } else { filtration.without_node_labels() };
-        let mut choice = OgbChoice::default();
-        (choice.task, choice.split) = ogb;
-        let dataset = GraphDataset::read_for(path, &choice, &filtration)?;
+        let filtration = HeatFiltration::chosen(is_paper, times.as_deref(), node_labels)?;
+        let dataset = GraphDataset::read_for(path, &OgbChoice { task, split }, &filtration)?;
         dataset.warnings.iter().for_each(|warning| caller.warn(warning.clone()));
         dataset.diagrams(&filtration, counter(caller, dataset.graphs.len())).map(Data::from)
     })

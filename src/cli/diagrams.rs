@@ -107,18 +107,9 @@ pub fn run(args: &Args) -> Result<()> {
         }
         DiagramSource::Graphs { path, recipe, times, no_node_labels, task, split, .. } => {
             ppe::output::check_differs(&output.output, path)?;
-            let mut filtration = match recipe {
-                GraphRecipe::Default => HeatFiltration::default(),
-                GraphRecipe::Paper => HeatFiltration::paper(),
-            };
-            if let Some(times) = times {
-                filtration = filtration.with_times(times)?;
-            }
-            if *no_node_labels {
-                filtration = filtration.without_node_labels();
-            }
-            let mut choice = OgbChoice::default();
-            (choice.task, choice.split) = (*task, split.clone());
+            let is_paper = matches!(recipe, GraphRecipe::Paper);
+            let filtration = HeatFiltration::chosen(is_paper, times.as_deref(), !no_node_labels)?;
+            let choice = OgbChoice { task: *task, split: split.clone() };
             let dataset = GraphDataset::read_for(path, &choice, &filtration)?;
             console::warn(&dataset.warnings);
             let bar = progress_bar(dataset.graphs.len());

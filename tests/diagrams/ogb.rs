@@ -35,9 +35,8 @@ fn read(changes: &[(&str, &str)], task: Option<usize>, split: Option<&str>) -> p
     for (name, text) in TABLES.iter().chain(changes) {
         write(&folder.path().join(format!("ogbg_toy/{name}.csv.gz")), &gzipped(text));
     }
-    let mut choice = OgbChoice::default();
-    (choice.task, choice.split) = (task, split.map(str::to_owned));
-    GraphDataset::read_choosing(&folder, &choice)
+    let choice = OgbChoice { task, split: split.map(str::to_owned) };
+    GraphDataset::read_for(&folder, &choice, &HeatFiltration::default())
 }
 
 #[test]

@@ -102,6 +102,13 @@ impl HeatFiltration {
         Self { times: vec![10.0], extended: false, reads_node_labels: false }
     }
 
+    /// A recipe's filtration, at other `times` if there are any, and without the nodes' labels if they are not wanted.
+    pub fn chosen(is_paper: bool, times: Option<&[f64]>, node_labels: bool) -> Result<Self> {
+        let usual = if is_paper { Self::paper() } else { Self::default() };
+        let usual = if node_labels { usual } else { usual.without_node_labels() };
+        times.into_iter().try_fold(usual, Self::with_times)
+    }
+
     /// The same, from the graphs' structure alone.
     #[must_use]
     pub fn without_node_labels(self) -> Self {

@@ -31,7 +31,6 @@ pub struct GraphDataset {
 /// Which part to read of an OGB set that has several.
 #[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct OgbChoice {
     /// The column of the labels, from 0.
     pub task: Option<usize>,
@@ -42,15 +41,10 @@ pub struct OgbChoice {
 impl GraphDataset {
     /// Reads a zip archive or a folder of any name that holds one data set.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read_choosing(path, &OgbChoice::default())
+        Self::read_for(path, &OgbChoice::default(), &HeatFiltration::default())
     }
 
-    /// As [`Self::read`], for an OGB set with several tasks or splits.
-    pub fn read_choosing(path: impl AsRef<Path>, choice: &OgbChoice) -> Result<Self> {
-        Self::read_for(path, choice, &HeatFiltration::default())
-    }
-
-    /// As [`Self::read_choosing`], without the nodes' labels unless `filtration` uses them.
+    /// As [`Self::read`], for one of an OGB set's tasks and splits, and with the nodes' labels only if `filtration` uses them.
     pub fn read_for(path: impl AsRef<Path>, choice: &OgbChoice, filtration: &HeatFiltration) -> Result<Self> {
         let (path, with_node_labels) = (path.as_ref(), filtration.reads_node_labels);
         let mut files = GraphFiles::open(path, LAYOUTS)?;
