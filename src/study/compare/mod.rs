@@ -339,11 +339,9 @@ impl Entry {
         };
         let folds = scores.folds.iter().map(|fold| fold.score).collect();
         let mut entries = vec![entry("", PartScores { mean, validation, folds, metrics }, settings)];
-        entries.extend(
-            scores.network_alone.map(|own| entry(ALONE[0], own, Settings { ridge: false, ..settings })),
-        );
-        entries
-            .extend(scores.ridge_alone.map(|own| entry(ALONE[1], own, Settings { members: 0, ..settings })));
+        let (network, ridge) = (Settings { ridge: false, ..settings }, Settings { members: 0, ..settings });
+        entries.extend(scores.network_alone.map(|own| entry(ALONE[0], own, network)));
+        entries.extend(scores.ridge_alone.map(|own| entry(ALONE[1], own, ridge)));
         (entries, scores.warnings)
     }
 }
