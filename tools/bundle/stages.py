@@ -54,8 +54,11 @@ def orbit5k(site: Site) -> Path:
 def doctor(site: Site) -> list[Step]:
     def objection(output: str) -> str | None:
         report = json.loads(output)
-        faults = [f"{own['detail']}; {own['help']}" for own in report["findings"] if not own["ok"]]
-        return None if report["auto"].startswith("cuda") else "; ".join(faults) or "no GPU is usable"
+        faults = [own for own in report["findings"] if not own["ok"]]
+        # `auto` still starts on a card whose instructions are right, though a model's kernels are not.
+        if report["auto"].startswith("cuda") and all(own["part"] != "check" for own in faults):
+            return None
+        return "; ".join(f"{own['detail']}; {own['help']}" for own in faults) or "no GPU is usable"
 
     command = [site.program("ppe"), "doctor", "--json", *["--quick"] * bool(site.emulator)]
     return [Step("doctor", command, objection, reports=True)]

@@ -127,6 +127,17 @@ class OnlyOnACard(InFolder):
             ]
             self.assertTrue(rows and all(set(row.rivals) & set(args.modes) for row in rows), own.name)
 
+    def test_the_doctor_fails_on_a_card_whose_models_differ_from_the_cpus(self) -> None:
+        (doctor,) = stages.doctor(self.site)
+
+        def objection(auto: str, part: str) -> str | None:
+            finding = {"part": part, "ok": False, "detail": "it differs", "help": "report it"}
+            return doctor.objection(json.dumps({"auto": auto, "findings": [finding]}))
+
+        self.assertEqual(objection("cuda:0", "check"), "it differs; report it")
+        self.assertEqual(objection("cpu", "cuda:0"), "it differs; report it")
+        self.assertIsNone(objection("cuda:0", "cache"))
+
     def test_no_bundled_test_has_a_path_of_the_build_in_it(self) -> None:
         """Such a path would still work in a rehearsal on the machine that built it."""
         patterns = ("ops/**/*.rs", "product/*.rs", "support/*.rs", "cuda/wrappers.rs", "cuda/device.rs")
