@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use ppe::device::cuda::cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use ppe::device::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream};
+use ppe::device::cuda::cudarc::driver::{CudaContext, CudaSlice, CudaStream, result};
 use ppe::ops::Precision::{self, Full, Half};
 use ppe::ops::{Add, Batch, Embed, Gelu, Linear, Parameters, Rows, Set, Step, Weights};
 use ppe::tape::{Buffers, Part, Tape, WeightMap};
@@ -326,6 +326,27 @@ fn a_callers_graph_records_both_calls() -> Result<()> {
     graph.launch().unwrap();
     step(&mut plain)?;
     assert!(results(&recorded) == results(&plain));
+    Ok(())
+}
+
+#[test]
+fn calls_on_cudarcs_buffers_leave_the_threads_context() -> Result<()> {
+    let caller = Caller::new();
+    if caller.stream.is_none() {
+        eprintln!("skipped: contexts need PPE_TEST_DEVICE=cuda");
+        return Ok(());
+    }
+    let mut embed = FourierEmbed::new(5, 32).backward(true).plan(&caller.device, 73)?;
+    let [points, frequencies, weight, dy] =
+        [146, 10, 320, 73 * 32].map(|len| caller.holding(&wave(len, 0.7), Full));
+    let mut outputs = [73 * 32, 146, 320].map(|len| caller.stale(len, Full));
+    let [y, d_points, d_weight] = outputs.each_mut().map(Buffer::write);
+    let other = CudaContext::new_non_primary(0, 0).unwrap();
+    embed.set_weights(frequencies.read(), weight.read(), None)?;
+    embed.forward(points.read(), y)?;
+    let gradients = EmbedGradients { points: Some(d_points), weight: Some(d_weight), ..Default::default() };
+    embed.backward(points.read(), dy.read(), gradients)?;
+    assert_eq!(result::ctx::get_current().unwrap(), Some(other.cu_ctx()));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use cudarc::driver::CudaStream;
 use rayon::ThreadPool;
 
 use super::Device;
-use super::cuda::Stream;
+use super::cuda::{Bound, Stream};
 use crate::Result;
 
 #[derive(Clone, Debug)]
@@ -49,6 +49,11 @@ impl Device {
 
     pub(crate) fn cudarc_stream(&self) -> Option<&Arc<CudaStream>> {
         if let Some(Queue::Stream(_, stream)) = &self.queue { stream.as_ref() } else { None }
+    }
+
+    /// A guard that must outlive any loan of cudarc's buffers, whose events leave their context current.
+    pub(crate) fn guard_context(&self) -> Result<Option<Bound>> {
+        self.cudarc_stream().and(self.gpu()).map(|gpu| gpu.bind()).transpose()
     }
 
     /// The caller's threads, if it was given them.

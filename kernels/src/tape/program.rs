@@ -222,6 +222,7 @@ impl Program {
         if part == Part::Backward && self.ran != Some(Part::Forward) && schedule.carries_over() {
             return Err(Error::input("the backward part needs the forward part to run just before it"));
         }
+        let _context = weights.device.guard_context()?;
         let (mut bindings, mut loans) = (Vec::<Binding>::new(), Vec::new());
         for (name, var, access) in buffers.0 {
             let (slot, is_written) = (self.kept_slot(var)?, schedule.is_written(var, part));

@@ -110,6 +110,7 @@ impl WeightMap {
 
     /// Replaces the mapped weights of every run. Each tensor has a name for messages; `None` is zeros.
     pub fn write(&self, tensors: &[(&str, Option<&dyn Readable>)]) -> Result<()> {
+        let _context = self.weights.device.guard_context()?;
         let loans = self.borrow(tensors.iter().map(|&(name, tensor)| (name, tensor.map(Access::Read))))?;
         match (&self.weights.store, &self.kernels) {
             (Store::Cuda(store), Some(kernels)) => {
@@ -150,6 +151,7 @@ impl WeightMap {
         let gradient = program.whole_gradient(&self.weights)?;
         let tensors =
             tensors.iter_mut().map(|(name, tensor)| (*name, tensor.as_mut().map(|own| Access::Write(*own))));
+        let _context = self.weights.device.guard_context()?;
         let loans = self.borrow(tensors)?;
         match (gradient, &self.kernels) {
             // SAFETY: each run's gradient is as long as its weights, and `borrow` has checked the loans.
