@@ -51,39 +51,37 @@ pub(super) fn map_points(device: &Device) -> Result<()> {
 /// Joins one row of made-up outputs, of `pitch` values for each member.
 pub(super) fn collect(model: &Model, output: Output, launch: &Launch, pitch: usize) -> Result<()> {
     let blend = model.description.blend.as_ref().filter(|_| output == Output::Logits);
-    model.device().check(
-        (COLLECT_SOURCE, output as usize, model.targets().is_empty(), blend.is_some()),
-        |gpu| {
-            let (members, columns) = (&model.description.members, model.columns(output));
-            let outputs: Vec<_> =
-                (0..members.len() * pitch).map(|at| (at * 5 % 13) as f32 / 4.0 - 1.5).collect();
-            let mut wanted = Vec::new();
-            for (member, own) in members.iter().zip(outputs.chunks(pitch)) {
-                match output {
-                    Output::Encoding => wanted.extend(&own[..columns / members.len()]),
-                    Output::Logits => member.scaling.predict(&own[..columns], &mut wanted),
-                }
+    let (members, columns) = (&model.description.members, model.columns(output));
+    // A pass says little about other weights: one near zero hides every error of the members' part.
+    let weights = blend.map(|own| Vec::from_iter(own.terms.iter().map(|term| term.weights[0].to_bits())));
+    let case = (COLLECT_SOURCE, output as usize, model.targets().is_empty(), members.len(), weights);
+    model.device().check(case, |gpu| {
+        let outputs: Vec<_> = (0..members.len() * pitch).map(|at| (at * 5 % 13) as f32 / 4.0 - 1.5).collect();
+        let mut wanted = Vec::new();
+        for (member, own) in members.iter().zip(outputs.chunks(pitch)) {
+            match output {
+                Output::Encoding => wanted.extend(&own[..columns / members.len()]),
+                Output::Logits => member.scaling.predict(&own[..columns], &mut wanted),
             }
-            if let Some(blend) = blend {
-                wanted.iter_mut().for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
-            }
-            let terms = (wanted.len() / columns) as f32;
-            let mean = |column| wanted[column..].iter().step_by(columns).map(|term| term / terms).sum();
-            let (mut wanted, mut found): (Vec<f32>, _) =
-                ((0..columns).map(mean).collect(), vec![0.0; columns]);
-            blend.inspect(|blend| blend.apply(true, None, &mut wanted));
+        }
+        if let Some(blend) = blend {
+            wanted.iter_mut().for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
+        }
+        let terms = (wanted.len() / columns) as f32;
+        let mean = |column| wanted[column..].iter().step_by(columns).map(|term| term / terms).sum();
+        let (mut wanted, mut found): (Vec<f32>, _) = ((0..columns).map(mean).collect(), vec![0.0; columns]);
+        blend.inspect(|blend| blend.apply(true, None, &mut wanted));
 
-            let stream = gpu_of(gpu)?.stream()?;
-            let (outputs, values) =
-                (Memory::holding(gpu, &stream, cast_slice(&outputs))?, Memory::new(gpu, 4 * columns)?);
-            let mut launch = Launch { grid: [1; 3], ..launch.clone() };
-            launch.arguments[..3].copy_from_slice(&[outputs.address(), 1, values.address()]);
-            // SAFETY: each member has one row of outputs, `values` has one of results, and the download waits.
-            unsafe { stream.launch(&launch) }?;
-            stream.download(&values, 0, cast_slice_mut(&mut found))?;
-            compare("joining the members", &found, &wanted)
-        },
-    )
+        let stream = gpu_of(gpu)?.stream()?;
+        let (outputs, values) =
+            (Memory::holding(gpu, &stream, cast_slice(&outputs))?, Memory::new(gpu, 4 * columns)?);
+        let mut launch = Launch { grid: [1; 3], ..launch.clone() };
+        launch.arguments[..3].copy_from_slice(&[outputs.address(), 1, values.address()]);
+        // SAFETY: each member has one row of outputs, `values` has one of results, and the download waits.
+        unsafe { stream.launch(&launch) }?;
+        stream.download(&values, 0, cast_slice_mut(&mut found))?;
+        compare("joining the members", &found, &wanted)
+    })
 }
 
 fn compare(what: &str, found: &[f32], wanted: &[f32]) -> Result<()> {
