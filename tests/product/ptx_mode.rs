@@ -28,7 +28,9 @@ fn families() -> Vec<(Diagrams, String)> {
     let one_layer = |settings: &str| tiny_toml(&format!("layers = 1\n{settings}"));
     let rival = |settings: &str| format!("heads = 2\nlayers = 1\n{settings}");
     vec![
-        (short_and_long(150), tiny_toml("")),
+        (short_and_long(150), tiny_toml("attended_points = 0")),
+        // The summary reads the points that have no token.
+        (short_and_long(150), one_layer("attended_points = 4")),
         (measured(12, 0), one_layer("frequency_rate = 1.0")),
         (short_and_long(600), one_layer("body = 'mean-sum'\nfrequency_rate = 1.0")),
         (short_and_long(600), one_layer("body = 'deepsets'\nencoder = 'mlp'")),
