@@ -6,7 +6,6 @@ use std::sync::Arc;
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use ppe::Diagrams;
 use ppe::diagram::{Categories, Reading, Variables};
-use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -155,12 +154,6 @@ impl Data {
         row: usize,
         count: usize,
     ) -> PyResult<Vec<Bound<'py, PyArray2<f64>>>> {
-        if row >= self.0.len() {
-            return Err(PyIndexError::new_err(format!(
-                "there is no diagram {row} in a set of {}",
-                self.0.len()
-            )));
-        }
         let mut channels = vec![Vec::new(); count];
         for (channel, birth, death) in self.0.diagram(row).iter() {
             channels.get_mut(usize::from(channel)).into_iter().for_each(|own| own.extend([birth, death]));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use ppe::diagram::Orbits;
-use ppe::{Config, Result};
+use ppe::{Config, Result, Trainer};
 use serde_json::json;
 
 use super::console::{self, percent};
@@ -62,7 +62,8 @@ pub fn run(args: &Args) -> Result<()> {
     let data = Orbits::new(TRAINING_PER_CLASS, ORBIT_POINTS, args.seed)?.diagrams(|| {})?;
     let test = Orbits::new(TEST_PER_CLASS, ORBIT_POINTS, !args.seed)?.diagrams(|| {})?;
     console::note(format_args!("training on {} of them", data.len()));
-    let fitted = progress::trainer(&device, "the load on this machine").fit(&data, &config)?;
+    let observer = progress::observer(&device, "the load on this machine");
+    let fitted = Trainer::new(device.clone()).on_progress(observer).fit(&data, &config)?;
     let accuracy = fitted.model.predict(&test)?.accuracy(&test);
     fitted.model.save(&args.output)?;
     console::warn(&fitted.warnings);

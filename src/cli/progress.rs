@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
+use ppe::Device;
 use ppe::train::Status;
-use ppe::{Device, Trainer};
 
 use super::console;
 
@@ -55,12 +55,7 @@ impl Meter {
     }
 }
 
-/// A trainer that reports on standard error. `shortcuts` names the options that shorten the work.
-pub fn trainer(device: &Device, shortcuts: &str) -> Trainer<'static> {
-    Trainer::new(device.clone()).on_progress(observer(device, shortcuts))
-}
-
-/// What [`trainer`] calls after each step.
+/// Reports training on standard error. `shortcuts` names the options that shorten the work.
 pub fn observer(device: &Device, shortcuts: &str) -> impl FnMut(&Status) -> ControlFlow<()> + use<> {
     let mut meter = Meter::new(device, shortcuts);
     move |status| {
