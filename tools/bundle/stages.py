@@ -88,17 +88,8 @@ def protocol(site: Site) -> list[Step]:
         data = site.orbits("orbits-of-MUTAG-size", 38, 12)
     cv: list[str | Path] = ["cv", data, "--no-checkpoint", "--recipe=paper"]
     if site.emulator:
-        return [
-            ppe(
-                site,
-                f"{data.stem}, one short fold each way",
-                *cv,
-                *TINY_SHAPE,
-                "--folds=2",
-                "--seeds=1",
-                "--epochs=1",
-            )
-        ]
+        short = [*TINY_SHAPE, "--folds=2", "--seeds=1", "--epochs=1"]
+        return [ppe(site, f"{data.stem}, one short fold each way", *cv, *short)]
     return [
         ppe(site, f"{data.stem}, compiling", *cv, "--epochs=1"),
         ppe(site, f"{data.stem}, 50 runs", *cv),
@@ -128,14 +119,8 @@ def side_by_side(site: Site) -> list[Step]:
         return "; ".join(faults) or None
 
     def step(name: str, sets: list[str], *options: str) -> list[Step]:
-        command = [
-            sys.executable,
-            "tools/side_by_side.py",
-            "run",
-            "--resume",
-            "--cutoff=5",
-            f"--hardware={site.card}",
-        ]
+        command = [sys.executable, "tools/side_by_side.py", "run"]
+        command += ["--resume", "--cutoff=5", f"--hardware={site.card}"]
         command += ["--ppe", site.program("ppe"), "--data", str(data), "--results", str(measured), *options]
         sets = [own for own in sets if own in present]
         return [Step(name, [*command, "--sets", *sets], objection, True, measured)] if sets else []
@@ -173,12 +158,8 @@ def sanitizer(site: Site) -> list[Step]:
 
 
 def orbit(site: Site) -> list[Step]:
-    options = [
-        "--recipe=paper",
-        "--epochs=5",
-        "--no-checkpoint",
-        f"--output={site.work / 'orbit.safetensors'}",
-    ]
+    model = site.work / "orbit.safetensors"
+    options = ["--recipe=paper", "--epochs=5", "--no-checkpoint", f"--output={model}"]
     return [ppe(site, "five epochs", "train", orbit5k(site), *options, *TINY_SHAPE * bool(site.emulator))]
 
 

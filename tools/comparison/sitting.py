@@ -57,10 +57,8 @@ class Sitting:
         bench = [ppe, "bench", *shared, "--case", row.case, "--seconds"]
         if mode == COLD:
             return [*bench, "0"], None
-        return [*bench, str(self.seconds), "--profile"], [
-            *bench,
-            "0",
-        ] if self.machine.device == "cuda" else None
+        warm_up = [*bench, "0"] if self.machine.device == "cuda" else None
+        return [*bench, str(self.seconds), "--profile"], warm_up
 
     def peer_commands(self, row: Row, mode: str) -> tuple[list[str], list[str] | None]:
         if row.section == DIAGRAMS:
@@ -71,24 +69,9 @@ class Sitting:
             options = ["--compile"] * ("compiled" in mode) + ["--cls-only"] * mode.endswith("-cls")
             command = [sys.executable, "-m", "peer.cross_validate", data, *options]
             return command, [*command, "--warm-up"]
-        command = [
-            sys.executable,
-            "-m",
-            "peer.time_case",
-            data,
-            row.case,
-            str(self.inputs.batch(row)),
-            "--wait",
-        ]
-        return [
-            *command,
-            "--mode",
-            mode,
-            "--device",
-            self.machine.device,
-            "--seconds",
-            str(self.seconds),
-        ], None
+        case = [data, row.case, str(self.inputs.batch(row))]
+        options = ["--wait", "--mode", mode, "--device", self.machine.device, "--seconds", str(self.seconds)]
+        return [sys.executable, "-m", "peer.time_case", *case, *options], None
 
     def making(self, row: Row) -> list[str]:
         return [*self.inputs.source(row.data), "-o", str(self.inputs.scratch / "made.npz")]

@@ -79,15 +79,8 @@ class Runner:
         lines = [f"{key} = {json.dumps(value)}" for key, value in settings.items()]
         config.write_text("\n".join([*lines, method.config or ""]))
         search = ["search", "--trials", trials, "-o", scratch / "chosen.toml"]
-        command = [
-            self.maker.ppe,
-            *(search if trials else ["cv"]),
-            file,
-            "--config",
-            config,
-            "--metric",
-            metric,
-        ]
+        study = [file, "--config", config, "--metric", metric]
+        command = [self.maker.ppe, *(search if trials else ["cv"]), *study]
         return [*command, "--seeds", request["seeds"], "--device", self.device, "--no-checkpoint", "--json"]
 
     def measure(self, data: Data, method: Method, request: Result) -> Result:
