@@ -113,6 +113,32 @@ impl<'a> Ensemble<'a> {
         }
     }
 
+    /// Present if its groups leave nothing to calibrate a classifier on.
+    pub fn calibration_warning(&self) -> Option<&'static str> {
+        let applies =
+            self.settings.calibrate && self.data.groups().is_some() && self.truth.targets().is_none();
+        (applies && !self.calibrating_classes().contains(&true)).then_some(
+            "no two classes each lie in several groups, so the probabilities are not calibrated, and rows \
+            that are held out cannot judge the model",
+        )
+    }
+
+    fn group(&self, row: usize) -> usize {
+        self.data.groups().map_or(row, |own| own.codes()[row] as usize)
+    }
+
+    /// Whether each class's rows have a say in the blend. A class of one group is unknown to whatever
+    /// left that group out, so its rows would count against any model. One class alone tells nothing.
+    fn calibrating_classes(&self) -> Vec<bool> {
+        let classes = self.truth.names().len();
+        let (mut first_groups, mut recurs) = (vec![None; classes], vec![false; classes]);
+        for &row in self.split.train() {
+            let (class, group) = (self.truth.class(row).unwrap_or(0) as usize, self.group(row));
+            recurs[class] |= *first_groups[class].get_or_insert(group) != group;
+        }
+        if recurs.iter().filter(|&&own| own).count() < 2 { vec![false; classes] } else { recurs }
+    }
+
     fn fit_ridge(&self) -> Result<(Ridge, Outputs)> {
         let Self { data, settings, split, .. } = self;
         let (truth, covariates) = (self.truth.tamed(split.train()), settings.covariates_of(data));
@@ -125,8 +151,7 @@ impl<'a> Ensemble<'a> {
 
         let mut rows = split.train().to_vec();
         rows.shuffle(&mut self.seed.named("landmarks").generator());
-        let groups: Vec<_> =
-            rows.iter().map(|&row| data.groups().map_or(row, |own| own.codes()[row] as usize)).collect();
+        let groups: Vec<_> = rows.iter().map(|&row| self.group(row)).collect();
         let answers = deviations(&truth, split.train(), &rows);
         let examples = Examples { source, rows: &rows, answers: &answers, groups: &groups };
         let (ridge, held_out) = Ridge::fit(Member { preparation: preparation.clone(), scaling }, &examples)?;
@@ -163,8 +188,7 @@ impl<'a> Ensemble<'a> {
             rows => (rows.into(), on(|own| &own.validation)),
         };
         // With a single group, nothing can be held out.
-        let group = |row: usize| self.data.groups().map_or(row, |own| own.codes()[row] as usize);
-        let is_unseen = split.mapped().iter().any(|&row| group(row) != group(split.train()[0]));
+        let is_unseen = split.mapped().iter().any(|&row| self.group(row) != self.group(split.train()[0]));
         let validation = settings.metric.score(truth, &rows, values.values()).filter(|_| is_unseen);
         Some(Combined {
             test: on(|own| &own.test),
@@ -220,7 +244,14 @@ impl<'a> Ensemble<'a> {
                 let terms = sizes
                     .iter()
                     .map(|size| term((size / total).ln(), smoothed(size / total).ln(), 1.0, [None; 2]));
-                Blend::of_classes(terms.collect(), held_out, &Vec::from_iter(rows.iter().map(answer)))
+                let has_say = self.calibrating_classes();
+                let heard =
+                    |(class, weight): (usize, f64)| (class, if has_say[class] { weight } else { 0.0 });
+                Blend::of_classes(
+                    terms.collect(),
+                    held_out,
+                    &Vec::from_iter(rows.iter().map(answer).map(heard)),
+                )
             }
             Truth::Values(targets) => {
                 let of_target = |(column, Scale { origin, unit }): (usize, Scale)| {

@@ -98,6 +98,19 @@ fn held_out_predictions_keep_groups_whole() {
 }
 
 #[test]
+fn classes_of_one_group_each_are_still_learnt() {
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let classes = || (0..24).map(|row| row % 2);
+    let data = Diagrams::from_diagrams(classes().map(|class| cloud(&mut random, [1.0, 0.1][class]))).unwrap();
+    let data = data.with_labels(classes()).unwrap().with_groups(classes()).unwrap();
+    for settings in ["", "method = 'ridge'"] {
+        let fitted = fitted(&data, settings);
+        assert!(mean_distance(&predicted(&fitted.model, &data), [1.0, 0.0, 0.0, 1.0].repeat(12)) < 0.1);
+        assert!(fitted.warnings.iter().any(|own| own.contains("not calibrated")));
+    }
+}
+
+#[test]
 fn a_wild_target_is_named_and_spoils_nothing() {
     let ((data, mut scales), (new, wanted)) = (scaled(200, 1), scaled(100, 2));
     let clean = fitted(&with_target(data.clone(), scales.clone()), "");
@@ -258,4 +271,24 @@ fn the_head_alone_gains_no_members_and_no_search_from_a_comparison() {
     let methods = [Method::parse("ridge:5", &base).unwrap()];
     let rows = compare.run(&mut Trainer::new(Device::cpu()), &data, &base, &methods).unwrap().methods;
     assert_eq!((rows.len(), rows[0].trials, rows[0].settings.unwrap().members), (1, 1, 0));
+}
+
+#[test]
+fn a_search_tests_each_fold_with_the_head_of_its_own_choice() {
+    let (mut search, mut trainer) = (Search::default(), Trainer::new(Device::cpu()));
+    (search.trials, search.folds, search.seeds) = (2, Folds::random(4), 1);
+    search.space = Some("encoder = ['fourier', 'raw']".parse().unwrap());
+    let (data, base) = (with_target(noise(40, 1), scaled(40, 2).1), "epochs = 1\nmembers = 1");
+    let found = |seed: u64| {
+        let findings = search.run(&mut trainer, &data, &config(&format!("{base}\nseed = {seed}"))).unwrap();
+        findings.fold_choices.windows(2).any(|pair| pair[0] != pair[1]).then_some((seed, findings))
+    };
+    let (seed, findings) = (0..20).find_map(found).unwrap();
+    assert!(findings.scores.ridge_alone.is_none());
+    for (fold, &trial) in findings.fold_choices.iter().enumerate() {
+        let own =
+            config(&format!("{base}\nseed = {seed}\nencoder = {}", findings.trials[trial].values["encoder"]));
+        let scores = CrossValidation::new(4, 1).run(&mut trainer, &data, &own).unwrap();
+        assert_eq!(findings.scores.folds[fold].validation, scores.folds[fold].validation);
+    }
 }
