@@ -49,3 +49,10 @@ fn a_last_column_of_dimensions_does_not_make_points_padding() {
     ];
     assert_eq!(read(npy("2, 3, 3", rows.as_flattened())).unwrap().diagrams.points().len(), 6);
 }
+
+#[test]
+fn a_filler_may_come_first_but_a_lone_zero_is_a_point() {
+    let (bar, zero) = ([0.25, 0.5], [0.0; 2]);
+    assert_eq!(sizes([zero, zero, bar, zero, bar, bar]).unwrap(), [1, 2]);
+    assert_eq!(sizes([bar, zero, bar, zero, bar, bar]).unwrap(), [3, 3]);
+}

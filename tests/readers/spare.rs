@@ -183,3 +183,54 @@ fn many_whole_numbers_under_target_may_be_amounts() {
     assert!(has_targets(&Reader::new(), "target") && has_targets(&Reader::new(), "y"));
     assert!(!has_targets(&Reader::new(), "class") && !has_targets(&columns("label=y"), "y"));
 }
+
+#[test]
+fn subjects_are_found_beside_many_groups_few_amounts_and_many_slices() {
+    let batches = table("target,group,donor", |who, slice| format!("{who}.{slice}5,g{},d{who}", slice % 18));
+    assert_refused(read(batches), &["--columns group=donor"]);
+    let scores = table("y,donor", |who, _| format!("{},d{}", 20 + 3 * (who % 8), who % 8));
+    assert_refused(read(scores), &["--columns group=donor"]);
+    let large = |label: fn(usize) -> usize| {
+        let rows: String =
+            (0..480).map(|row| format!("s{row},c{},m{},0,1\n", label(row), row / 60)).collect();
+        groups(read(format!("id,label,place,birth,death\n{rows}")))
+    };
+    assert_eq!([large(|row| row / 240), large(|row| row % 2)], [8, 0]);
+}
+
+#[test]
+fn a_count_of_points_is_no_subject() {
+    let diagram = |row: usize| format!("s{row},{},0,1\n", 1 + row / 2).repeat(1 + row / 2);
+    assert_eq!(groups(read(format!("id,n,birth,death\n{}", (0..24).map(diagram).collect::<String>()))), 0);
+}
+
+#[test]
+fn subjects_are_found_in_metadata_and_in_other_arrays() {
+    let sample = |row: usize| serde_json::json!({"dgm": [[0, 1]], "meta": {"mouse": row / 2}});
+    let samples = serde_json::json!((0..24).map(sample).collect::<Vec<_>>()).to_string();
+    assert_eq!([groups(read(&samples)), groups(read_with(&columns("_=mouse"), &samples))], [12, 0]);
+
+    let list = |count: u32, per: u32| {
+        npy(&format!("{count},"), &(0..count).map(|row| f64::from(row / per)).collect::<Vec<_>>())
+    };
+    let bars = [0.0, 1.0].repeat(24);
+    let own = npz(&[
+        ("points", npy("24, 2", &bars)),
+        ("channels", list(24, 24)),
+        ("offsets", list(25, 1)),
+        ("mouse", list(24, 2)),
+        ("scales", list(3, 1)),
+    ]);
+    assert_eq!([groups(read(&own)), groups(read_with(&columns("_=mouse"), &own))], [12, 0]);
+    let unnamed = npz(&[("arr_0", npy("24, 1, 2", &bars)), ("arr_1", list(24, 12)), ("arr_2", list(24, 2))]);
+    assert_eq!(read(&unnamed).unwrap().diagrams.labels().unwrap().names(), ["0", "1"]);
+    assert_eq!(groups(read(&unnamed)), 12);
+}
+
+#[test]
+fn folders_of_subjects_around_the_classes_are_not_the_labels() {
+    let files: Vec<_> =
+        (0..36).map(|row| (format!("p{}/c{}/{row}x.txt", row / 3, row / 18), "0.5 1.5")).collect();
+    assert_refused(read_all(&Reader::new(), &files), &["--columns label=folder1", "--columns label=folder2"]);
+    assert_refused(read_all(&columns("target=folder2,label=folder1"), &files), &["cannot be the target"]);
+}

@@ -146,3 +146,20 @@ fn an_option_with_nothing_to_act_on_is_refused() {
 fn a_markdown_fence_is_no_part_of_a_format() {
     assert!(read("```json\n[[0, 1]]\n```\n").is_err() && read("```\n0 1.5\n```\n").is_err());
 }
+
+#[test]
+fn a_lifetime_is_not_taken_for_a_death_or_a_dimension() {
+    for file in ["0 0.4 0.4\n0 0.5 0.5\n0 0.7 0.7\n0 0.8 0.8\n", "10 14 4\n20 25 5\n12 13 1\n11 13 2\n"] {
+        assert_refused(read(file), &["lifetimes", "--columns birth,death,_"]);
+    }
+}
+
+#[test]
+fn a_dimension_may_be_spelled_in_many_ways_in_a_name() {
+    for name in ["left_#d.txt", "left_#dim.txt", "left-d#.txt", "leftH#.txt", "leftDim#.txt"] {
+        let files = [(name.replace('#', "0"), "0 1.5"), (name.replace('#', "1"), "0.5 1.5")];
+        let diagrams = read_all(&Reader::new(), &files).unwrap().diagrams;
+        assert_eq!(diagrams.ids().unwrap(), ["left"], "{name}");
+        assert_eq!(diagrams.channels(), [0, 1]);
+    }
+}

@@ -16,7 +16,8 @@ use crate::{Diagrams, Error, Result};
 
 /// What a file holds, opened far enough to tell.
 pub(super) enum Contents<'a> {
-    Native(Box<Diagrams>),
+    /// ppe's own file, and its other arrays that have a value for each diagram.
+    Native(Box<Diagrams>, Vec<(Box<str>, Node<'static>)>),
     Tree(Node<'static>),
     Text(TextFile<'a>),
 }
@@ -50,7 +51,9 @@ fn contents<'a>(path: &Path, source: &'a Path, reader: &Reader, log: &mut ReadLo
         // Clouds may be packed with offsets too, but have no channels.
         let native_only = if reader.columns.of_clouds { "channels.npy" } else { "offsets.npy" };
         if members.iter().any(|name| name == native_only || name == "format_version.npy") {
-            return Diagrams::from_archive(archive).map(|diagrams| Contents::Native(diagrams.into()));
+            let diagrams = Diagrams::from_archive(archive)?;
+            let others = numpy::beside_native(source, &members, diagrams.len(), reader, log)?;
+            return Ok(Contents::Native(diagrams.into(), others));
         }
         if !members.iter().any(|name| name.ends_with(".npy")) {
             return Err(foreign::archive(path, &members));

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
+use super::cell::Numbers;
 use super::collector::{Collector, Draft};
+use super::columns::Role;
 use super::contents::{self, Contents};
-use super::facts::Facts;
 use super::guess::DIM_FIRST;
 use super::node::{Floats, Node};
 use super::options::Reader;
@@ -18,12 +19,20 @@ pub(super) fn read(path: &Path, reader: &Reader) -> Result<Draft> {
     contents::open(path, reader, |contents, log| {
         let mut into = Collector::new(reader);
         match contents {
-            Contents::Native(_) if reader.columns.of_clouds => {
+            Contents::Native(..) if reader.columns.of_clouds => {
                 return Err(Error::input("it is ppe's own data file, which needs no further step")
                     .help("give it to `ppe train` or `ppe inspect`"));
             }
-            Contents::Native(diagrams) => {
-                return Ok(Draft { diagrams: *diagrams, facts: Facts::default(), log, has_channels: true });
+            Contents::Native(diagrams, others) => {
+                for (name, node) in &others {
+                    let role =
+                        reader.columns.given(name).filter(|role| role.is_fact()).unwrap_or(Role::Spare);
+                    let place = into.facts.place(role, name, "columns");
+                    for (diagram, cell) in node.cells().unwrap_or_default().into_iter().enumerate() {
+                        into.fact(place, diagram, cell, &mut Numbers::default())?;
+                    }
+                }
+                return Ok(Draft { diagrams: *diagrams, facts: into.facts, log, has_channels: true });
             }
             _ => into.log.add(&log),
         }
@@ -35,7 +44,7 @@ pub(super) fn read(path: &Path, reader: &Reader) -> Result<Draft> {
                 nested::read(&unpacked(root)?, reader, &mut into)?
             }
             Contents::Tree(root) => nested::read(&root, reader, &mut into)?,
-            Contents::Native(_) => {}
+            Contents::Native(..) => {}
         }
         into.finish()
     })

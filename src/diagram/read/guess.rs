@@ -19,6 +19,8 @@ pub(super) struct Profile {
     rows: usize,
     /// Whether the first column exceeds the second in some row, and the second the third.
     falls: [bool; 2],
+    /// Whether in some row the third column is not the second less the first.
+    lacks_lifetimes: bool,
     /// The caller's findings: the first column is a row index; each array's last column ascends from
     /// 0, as in giotto-tda's; each array would also do as a row of births above a row of deaths.
     pub has_index: bool,
@@ -56,6 +58,7 @@ impl Profile {
         }
         if let [first, second, third, ..] = row[usize::from(self.has_index)..] {
             self.falls = [self.falls[0] | (first > second), self.falls[1] | (second > third)];
+            self.lacks_lifetimes |= (second - first - third).abs() > 1e-4 * second.abs().min(third.abs());
         }
         self.rows += 1;
     }
@@ -120,6 +123,19 @@ impl Profile {
                         "transpose it, or name the columns, as in {}; {SHAPES}",
                         naming("dim,birth,death")
                     ),
+                );
+            }
+            [_, _, last]
+                if !self.lacks_lifetimes
+                    && self.rows >= SHORTEST_INDEX
+                    && last.least < last.most
+                    && width == 3
+                    && usual.is_none() =>
+            {
+                let [lifetime, dim] = ["birth,death,_", "dim,birth,death"].map(naming);
+                return refuse(
+                    "may be births, deaths and lifetimes",
+                    message!("pass {} if so, or else name them, as in {}", lifetime, dim),
                 );
             }
             [_, _, _] if self.rows == 0 => &[Birth, Death, Dim],

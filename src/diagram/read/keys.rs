@@ -16,6 +16,8 @@ const DIAGRAM_WORDS: &str = "dgms diagrams persistencediagrams pds dgm diagram p
     barcodes barcode intervals bars pairs filtrations";
 /// Keys that say as much if no other holds points.
 const DATA_WORDS: &str = "x xt samples data points";
+/// Keys of an object whose entries are spare columns.
+const METADATA_WORDS: &str = "meta metadata info attrs attributes";
 const SPLITS: [&str; 7] = ["train", "training", "val", "valid", "validation", "test", "testing"];
 
 pub(super) fn is_split(name: &str) -> bool {
@@ -100,6 +102,15 @@ impl<'a> ObjectKeys<'a> {
             log.see(columns, key);
             match columns.given(key) {
                 Some(Role::Skip) => {}
+                None if is_metadata(key, node) && !records::holds_points(node, columns) => {
+                    for (key, node) in node.entries().unwrap_or_default() {
+                        log.see(columns, key);
+                        match columns.given(key) {
+                            Some(Role::Skip) => {}
+                            given => keys.about.push((given.unwrap_or(Role::Spare), key, node)),
+                        }
+                    }
+                }
                 given if node.is_flat() && !records::holds_points(node, columns) => {
                     let is_about = |role: &Role| {
                         role.is_fact() || matches!(role, Role::Id | Role::Dim | Role::Filtration)
@@ -246,6 +257,11 @@ impl<'a> ObjectKeys<'a> {
         }
         Ok(())
     }
+}
+
+fn is_metadata(key: &str, node: &Node) -> bool {
+    node.entries().is_some_and(|entries| entries.iter().all(|own| own.1.is_flat()))
+        && rank(METADATA_WORDS, key).is_some()
 }
 
 fn may_hold_points(node: &Node) -> bool {

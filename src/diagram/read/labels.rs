@@ -27,7 +27,7 @@ pub(super) fn join(draft: &mut Draft, path: &Path, reader: &Reader) -> Result<()
                 (text_records(&lines, columns, &draft.diagrams), file.head.contains(';'))
             }
             Contents::Tree(root) => (tree_records(root, columns), false),
-            Contents::Native(_) => (Records { names: Vec::new(), columns: Vec::new() }, false),
+            Contents::Native(..) => (Records { names: Vec::new(), columns: Vec::new() }, false),
         };
         let (roles, mut table, mut numbers) =
             (roles(&records, columns, draft)?, Collector::default(), Numbers::default());

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::cell::{OrderedMap, OrderedSet, is_number};
 use super::collector::{Collector, Draft};
-use super::columns::Role;
+use super::columns::{Role, naming};
 use super::facts::Facts;
 use super::file;
 use super::folder::{self, DataFile};
@@ -43,7 +43,8 @@ pub(super) fn read(paths: &[&Path], reader: &Reader) -> Result<Draft> {
     let files = cuts.unwrap_or_else(|| files.into_iter().map(whole).collect());
     let names = channel_names(&files, &drafts, &mut into)?;
     for draft in drafts.iter_mut().filter(|draft| !draft.log.has_met(Met::Points)) {
-        draft.facts = Facts::of(&draft.diagrams);
+        let others = std::mem::replace(&mut draft.facts, Facts::of(&draft.diagrams));
+        draft.facts.0.extend(others.0);
     }
     let levels = levels(&files, &drafts, reader, &mut into)?;
     let mut homes = OrderedMap::default();
@@ -234,13 +235,25 @@ fn levels(
     let is_label_chosen = columns.by_name.iter().any(|pair| pair.0 == Role::Label);
     for (name, words) in spare {
         into.log.see(columns, &name);
-        let role = columns
-            .given(&name)
-            .filter(|role| role.is_category() || *role == Role::Skip)
-            .unwrap_or(Role::Spare);
+        let role = columns.given(&name).unwrap_or(Role::Spare);
+        if !role.is_category() && !matches!(role, Role::Skip | Role::Spare) {
+            return Err(Error::input(format!("{name:?} is a part of the paths, which cannot be the {role}"))
+                .help("make it the label, group or split, or leave it out with _"));
+        }
         let is_first = name == "folder1" && role == Role::Spare && !is_label_chosen;
         if is_first && !drafts.iter().all(|draft| draft.facts.has_words(Role::Label)) {
             match [true, false].map(|inside| words.iter().position(|word| word.is_some() == inside)) {
+                [_, None] if reader.labels.is_none() && may_be_subjects(&paths) => {
+                    let [first, second] = ["label=folder1", "label=folder2"].map(naming);
+                    return Err(Error::input(
+                        "the outer folders are many and the inner few, so either may be the classes",
+                    )
+                    .help(message!(
+                        "pass {} for the outer, or {} if those are subjects",
+                        first,
+                        second
+                    )));
+                }
                 [_, None] => levels.push((Role::Label, name.clone(), words.clone())),
                 [Some(inside), Some(outside)] if reader.labels.is_none() => {
                     let (inside, outside) = (files[inside].path.display(), files[outside].path.display());
@@ -261,4 +274,15 @@ fn levels(
         into.log.note(format!("the folders give the {role}s"));
     }
     Ok(levels)
+}
+
+/// Whether the paths are like `p7/ill`, with many outer folders around a handful of names.
+fn may_be_subjects(paths: &[Vec<String>]) -> bool {
+    let count = |levels: std::ops::Range<usize>| {
+        paths.iter().map(|path| path.get(levels.clone())).collect::<OrderedSet<_>>().len()
+    };
+    let (outer, inner) = (count(0..1), count(1..2));
+    paths.iter().all(|path| path.len() > 1)
+        && (2..=HANDFUL).contains(&inner)
+        && (outer > MOST_SITES || outer > HANDFUL && outer == count(0..2))
 }

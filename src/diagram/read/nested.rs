@@ -79,11 +79,11 @@ impl<'a> TreeWalk<'a, '_> {
         to: Destination<'a>,
     ) -> Result<()> {
         let all = || entries.iter().map(|(key, node)| (&**key, node));
-        // np.savez(file, X, y)
-        if let [("arr_0", batch), ("arr_1", labels)] = all().take(3).collect::<Vec<_>>()[..]
-            && labels.is_flat()
+        // np.savez(file, X, y), perhaps with more columns
+        if let [("arr_0", batch), ("arr_1", labels)] = all().take(2).collect::<Vec<_>>()[..]
+            && all().skip(1).all(|(_, node)| node.is_flat())
         {
-            return self.keyed([("X", batch), ("y", labels)].into_iter(), count, to);
+            return self.keyed([("X", batch), ("y", labels)].into_iter().chain(all().skip(2)), count, to);
         }
         // `train_1` is an id, and `class_names` may lie beside `X_train`.
         let parts = || all().filter_map(|(key, node)| Some((split_of(key)?, node)));

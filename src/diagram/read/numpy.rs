@@ -3,13 +3,17 @@
 use std::io::BufRead;
 use std::path::Path;
 
+use super::columns::{Role, naming};
 use super::foreign::pickle;
 use super::node::{Floats, Node};
-use super::options::Reader;
+use super::options::{ReadLog, Reader};
 use crate::diagram::archive::Archive;
 use crate::diagram::npy::{Array, PICKLED, Value};
 use crate::diagram::set::{check_diagram_count, check_point_count};
-use crate::{Error, Result};
+use crate::{Error, Result, message};
+
+const NATIVE_ARRAYS: &str = "format_version points channels offsets labels ids groups splits channel_names origin \
+    targets target_names covariates covariate_names";
 
 pub(super) fn npz(archive: &mut Archive, path: &Path, reader: &Reader) -> Result<Node<'static>> {
     archive.check_total_size()?;
@@ -21,6 +25,36 @@ pub(super) fn npz(archive: &mut Archive, path: &Path, reader: &Reader) -> Result
         Some(node.map(|node| (name.into(), node)).map_err(|error| error.at(format_args!("array `{name}`"))))
     });
     entries.collect::<Result<_>>().map(Node::Map)
+}
+
+/// The arrays of ppe's own file that its format does not name, and that have a value for each of `count` diagrams.
+pub(super) fn beside_native(
+    path: &Path,
+    members: &[String],
+    count: usize,
+    reader: &Reader,
+    log: &mut ReadLog,
+) -> Result<Vec<(Box<str>, Node<'static>)>> {
+    let mut others = Vec::new();
+    let names = members.iter().filter_map(|member| Some((member, member.strip_suffix(".npy")?)));
+    for (member, name) in names.filter(|(_, name)| NATIVE_ARRAYS.split(' ').all(|own| own != *name)) {
+        log.see(&reader.columns, name);
+        if reader.columns.given(name) == Some(Role::Skip) {
+            continue;
+        }
+        let mut archive = Archive::open(path, "a .npz file", "copy or make the file again")?;
+        let shape = archive.member(member).and_then(|(size, data)| Ok(Array::new(size, data)?.shape()));
+        let shape = shape.map_err(|error| {
+            let option = naming(format!("_={name}"));
+            let help = message!("save it as numbers or strings, or leave it out with {}", option);
+            error.at(format_args!("array `{name}`")).help(help)
+        })?;
+        if shape == [count] || shape == [count, 1] {
+            let (size, data) = archive.member(member)?;
+            others.push((name.into(), npy(size, data, reader, "")?));
+        }
+    }
+    Ok(others)
 }
 
 /// `load` is the Python that opens the file if it is a pickle.

@@ -41,6 +41,8 @@ struct Findings {
     by_dimension: OrderedMap<u64, Option<f64>>,
     /// Whether some rows do not end a dimension, or the dimensions do not ascend.
     is_scattered: bool,
+    /// Whether two equal rows on the diagonal follow one another.
+    has_run: bool,
     has_nan: bool,
 }
 
@@ -71,7 +73,7 @@ pub(super) fn find<'a>(
         is_customary(value),
         found.values.len(),
     ) {
-        (true, 1) => trailing == all && (is_batch || all > 1) || is_stacked && all > 1,
+        (true, 1) => trailing == all && (is_batch || all > 1) || is_batch && found.has_run,
         (true, _) => trailing > 1 && is_batch,
         (false, 1) => trailing == all && all > 1 && is_batch,
         (false, _) => false,
@@ -101,6 +103,7 @@ impl Findings {
             let is_same = next.is_none_or(|next| next[birth] == value && next[death] == value);
             ends_array &= is_diagonal && is_same;
             ends_dimension = is_diagonal && (is_last || is_same && ends_dimension);
+            self.has_run |= is_diagonal && is_same && next.is_some();
             self.has_nan |= value.is_nan();
             self.is_scattered |=
                 is_diagonal != ends_dimension || next.is_some_and(|next| dimension(next) < dimension(row));

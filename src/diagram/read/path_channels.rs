@@ -120,15 +120,32 @@ fn numbers(file: &DataFile, is_asked: bool, reader: &Reader) -> Vec<(Sign, Chann
         for (at, _) in name.match_indices(|letter: char| letter.is_ascii_digit()) {
             let after = name[at..].trim_start_matches(|letter: char| letter.is_ascii_digit());
             let (before, dim) = (&name[..at], name[at..name.len() - after.len()].parse().ok());
-            if before.ends_with(char::is_numeric) || after.starts_with(char::is_alphabetic) || dim.is_none() {
+            // `a_1d`, `a_1dim`
+            let (unit, after) =
+                after.split_at(after.len() - after.trim_start_matches(char::is_alphabetic).len());
+            if before.ends_with(char::is_numeric)
+                || !["", "d", "dim", "th"].contains(&&*plain(unit))
+                || dim.is_none()
+            {
                 continue;
             }
-            let start = before.trim_end_matches(is_gap).trim_end_matches(char::is_alphabetic);
+            let word_end = before.trim_end_matches(is_gap);
+            // `leftH1`, `leftDim1`
+            let glued = ["H", "Dim"].into_iter().find_map(|word| word_end.strip_suffix(word));
+            let start = glued
+                .filter(|start| start.ends_with(char::is_lowercase))
+                .unwrap_or(word_end.trim_end_matches(char::is_alphabetic));
             let is_folder = level < file.folders.len();
             let (sign, before) = match plain(&before[start.len()..]).as_str() {
+                _ if !unit.is_empty() => (Sign::Likely, before),
                 "h" if is_folder && !has_class => (Sign::Likely, start),
                 "h" | "dim" | "dimension" | "degree" => (Sign::Certain, start),
                 "ph" | "pd" | "dgm" | "dgms" | "deg" | "hom" | "homology" | "betti" => (Sign::Likely, start),
+                "d" | "b" | "pers" | "bars" | "barcode" | "order"
+                    if !is_folder && !start.is_empty() && before == word_end =>
+                {
+                    (Sign::Likely, start)
+                }
                 "sample" | "slice" | "scan" | "image" | "img" | "frame" | "run" | "trial" => {
                     (Sign::None, before)
                 }

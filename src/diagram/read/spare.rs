@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::hash::Hash;
 
-use super::cell::{OrderedMap, listing};
+use super::cell::{OrderedMap, OrderedSet, listing};
 use super::columns::Role;
 use super::facts::{Fact, Facts};
 use super::options::ReadLog;
@@ -12,7 +12,7 @@ use crate::{Diagrams, Error, Result, flag, message};
 
 /// So few values are sites or scanners, not subjects.
 pub(super) const HANDFUL: usize = 5;
-/// Up to so many are sites too, if each has more than [`MOST_OF_A_SUBJECT`] diagrams.
+/// Up to so many are sites too, if each has more than [`MOST_OF_A_SUBJECT`] diagrams and several answers.
 pub(super) const MOST_SITES: usize = 10;
 const MOST_OF_A_SUBJECT: usize = 50;
 
@@ -31,9 +31,14 @@ pub(super) fn settle(
         return Err(divides_diagrams(fact, &log.id_columns));
     }
     let mut candidates = Vec::new();
-    for fact in spare.clone().filter(|fact| fact.division.is_none() && gathers_a_few(fact, diagrams.len())) {
+    for fact in spare.clone().filter(|fact| fact.division.is_none() && gathers_a_few(fact, &diagrams)) {
         let word = |row| fact.word(row).map_or_else(|| format!("only {}", diagrams.id(row)), str::to_owned);
         let column = Categories::new((0..diagrams.len()).map(word));
+        let values = fact.words.len();
+        let may_be_sites = values <= MOST_SITES && diagrams.len() > MOST_OF_A_SUBJECT * values;
+        if may_be_sites && !gives_answers(&column, &diagrams) {
+            continue;
+        }
         let is_folder_of_targets =
             diagrams.targets().is_some() && facts.all(Role::Label).any(|own| own.name == fact.name);
         match diagrams.labels().map(|labels| is_label(&column, labels, named_as_amounts)) {
@@ -94,11 +99,12 @@ fn divides_diagrams(fact: &Fact, id_columns: &str) -> Error {
         ))
 }
 
-/// Whether there are many values, and more of them are shared than chance would have it.
-fn gathers_a_few(fact: &Fact, diagrams: usize) -> bool {
+/// Whether there are over a handful of values, and more of them are shared than chance would have it.
+fn gathers_a_few(fact: &Fact, diagrams: &Diagrams) -> bool {
     let (values, known) = (fact.words.len(), fact.values.iter().filter(|value| !value.is_nan()).count());
-    let are_many = values > MOST_SITES || (values > HANDFUL && diagrams <= MOST_OF_A_SUBJECT * values);
-    are_many && known > values && 20 * (known - values) >= diagrams
+    let is_size = |row| fact.word(row).is_some_and(|word| word.parse() == Ok(diagrams.diagram(row).len()));
+    let are_shared = known > values && 20 * (known - values) >= diagrams.len();
+    values > HANDFUL && are_shared && !(0..diagrams.len()).all(is_size)
 }
 
 /// Whether `column` is the label under another name. With amounts that may be classes, nothing tells.
@@ -111,7 +117,9 @@ fn is_label(column: &Categories, labels: &Categories, named_as_amounts: bool) ->
     };
     let are_whole = numbers.iter().all(|number| number.fract() == 0.0);
     let count_up = numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0) && numbers[0] <= 1.0;
-    if column == labels || are_whole && (numbers.len() <= MOST_SITES || count_up && !named_as_amounts) {
+    let are_few = numbers.len() <= MOST_SITES;
+    let are_classes = if named_as_amounts { are_few && count_up } else { are_few || count_up };
+    if column == labels || are_whole && are_classes {
         return Some(true);
     }
     (!are_whole || !determines(column, labels.codes())).then_some(false)
@@ -120,15 +128,25 @@ fn is_label(column: &Categories, labels: &Categories, named_as_amounts: bool) ->
 /// Whether folds that keep `groups` whole leave nothing to be learnt from `column`.
 /// A subject's age or a slice's number crosses the groups, but tells less than they do.
 fn is_settled(column: &Categories, groups: &Categories, diagrams: &Diagrams) -> bool {
-    let gives_answers = |own: &Categories| match (diagrams.targets(), diagrams.labels()) {
-        (Some(targets), _) => determines(own, (0..targets.rows()).map(|row| targets.row(row)[0].to_bits())),
-        (None, labels) => {
-            labels.is_some_and(|labels| labels.names().len() > 1 && determines(own, labels.codes()))
-        }
-    };
     let count = groups.names().len();
-    let are_subjects = count > HANDFUL && (count >= column.names().len() || gives_answers(groups));
-    determines(column, groups.codes()) || are_subjects && !gives_answers(column)
+    let are_subjects = count > HANDFUL && (count >= column.names().len() || gives_answers(groups, diagrams));
+    // An age is the same throughout a group, and most groups have a first slice.
+    let pairs: OrderedSet<_> = column.codes().iter().zip(groups.codes()).collect();
+    let mut groups_of_value = vec![0; column.names().len()];
+    pairs.iter().for_each(|pair| groups_of_value[*pair.0 as usize] += 1);
+    let describes_groups = pairs.len() == count || groups_of_value.iter().any(|&own| 2 * own > count);
+    determines(column, groups.codes()) || are_subjects && describes_groups && !gives_answers(column, diagrams)
+}
+
+fn gives_answers(column: &Categories, diagrams: &Diagrams) -> bool {
+    match (diagrams.targets(), diagrams.labels()) {
+        (Some(targets), _) => {
+            determines(column, (0..targets.rows()).map(|row| targets.row(row)[0].to_bits()))
+        }
+        (None, labels) => {
+            labels.is_some_and(|labels| labels.names().len() > 1 && determines(column, labels.codes()))
+        }
+    }
 }
 
 /// Whether rows with the same value in `column` have the same of `values`.
