@@ -234,3 +234,14 @@ fn folders_of_subjects_around_the_classes_are_not_the_labels() {
     assert_refused(read_all(&Reader::new(), &files), &["--columns label=folder1", "--columns label=folder2"]);
     assert_refused(read_all(&columns("target=folder2,label=folder1"), &files), &["cannot be the target"]);
 }
+
+#[test]
+fn many_whole_numbers_under_an_unknown_name_in_a_file_of_labels_may_be_amounts() {
+    let has_targets = |name| {
+        let rows: String = (0..36).map(|row| format!("s{row},{}\n", row / 3)).collect();
+        let labels = folder(&[("labels", format!("id,{name}\n{rows}"))]);
+        let reader = Reader::new().labels(labels.path().join("labels"));
+        read_with(&reader, table("c", |_, _| "1".into())).unwrap().diagrams.targets().is_some()
+    };
+    assert_eq!([has_targets("age"), has_targets("label")], [true, false]);
+}

@@ -15,7 +15,7 @@ use super::records::Records;
 use super::rows::{BLANKS, SEPARATORS, TextFile, is_comment};
 use crate::{Diagrams, Error, Result, flag, message};
 
-const OPTION: &str = "label-columns";
+pub(super) const OPTION: &str = "label-columns";
 
 pub(super) fn join(draft: &mut Draft, path: &Path, reader: &Reader) -> Result<()> {
     contents::open(path, reader, |contents, log| {

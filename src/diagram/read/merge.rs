@@ -243,7 +243,11 @@ fn levels(
         let is_first = name == "folder1" && role == Role::Spare && !is_label_chosen;
         if is_first && !drafts.iter().all(|draft| draft.facts.has_words(Role::Label)) {
             match [true, false].map(|inside| words.iter().position(|word| word.is_some() == inside)) {
-                [_, None] if reader.labels.is_none() && may_be_subjects(&paths) => {
+                [_, None]
+                    if reader.labels.is_none()
+                        && columns.given("folder2").is_none()
+                        && may_be_subjects(&paths) =>
+                {
                     let [first, second] = ["label=folder1", "label=folder2"].map(naming);
                     return Err(Error::input(
                         "the outer folders are many and the inner few, so either may be the classes",

@@ -81,7 +81,10 @@ impl Reader {
         let may_be_amounts = facts.all(Role::Label).any(|own| {
             let is_given =
                 [&self.columns, &self.label_columns].iter().any(|columns| columns.given(&own.name).is_some());
-            ["target", "targets", "y"].contains(&plain(&own.name).as_str()) && !is_given
+            // In a file of labels, a sole column such as `age` says no more than `y` does.
+            let is_unknown =
+                own.option == labels::OPTION && !own.name.is_empty() && Role::named(&own.name).is_none();
+            (is_unknown || ["target", "targets", "y"].contains(&plain(&own.name).as_str())) && !is_given
         });
         diagrams = spare::settle(diagrams, &facts, may_be_amounts, &mut log)?;
         if may_be_amounts {
