@@ -180,7 +180,7 @@ fn an_executors_workers_are_checked() {
 /// Whether a workspace on the caller's buffers is refused with these words.
 fn assert_no_gpu_workspace(words: &str) {
     let context = CudaContext::new(0).unwrap();
-    let model = trained(&Device::in_context(&context).unwrap(), &toy(12, 3), "ridge = false");
+    let model = trained(&Device::in_context(&context).unwrap(), &toy(12, 3), "calibrate = false");
     assert_refused(model.gpu_workspace(&context.default_stream()), ErrorKind::Device, words);
 }
 

@@ -139,7 +139,7 @@ impl Trial<'_> {
             let has_custom_op = self.schedule.results.iter().any(|(_, op)| !op.starts_with("ppe_kernels::"));
             let hint = if has_custom_op { "; a custom op's CUDA and CPU bodies may differ" } else { "" };
             return Err(Error::device(format!(
-                "{} differs from the CPU's by {error:.0}%, and rounding explains {limit:.0}%{hint}",
+                "{} differs from the CPU's by {error:.1}%, and rounding explains {limit:.1}%{hint}",
                 wanted[place].name
             )));
         }
