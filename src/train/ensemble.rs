@@ -87,8 +87,9 @@ impl<'a> Ensemble<'a> {
         let mut member_splits = vec![Arc::clone(&split); settings.members];
         if settings.calibrate && settings.members > 0 {
             let count = if settings.members == 1 { LONE_PARTS } else { settings.members };
-            let parts =
-                Strata::new(truth, data.groups()).deal(split.train().into(), count, seed.named("held out"));
+            // The test rows' targets must have no say in the shares.
+            let strata = Strata::among(truth, data.groups(), Some(split.train()));
+            let parts = strata.deal(split.train().into(), count, seed.named("held out"));
             member_splits
                 .iter_mut()
                 .zip(parts)

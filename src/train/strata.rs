@@ -23,11 +23,19 @@ pub(crate) struct Strata<'a> {
 
 impl<'a> Strata<'a> {
     pub fn new(truth: &Truth, groups: Option<&'a Categories>) -> Self {
+        Self::among(truth, groups, None)
+    }
+
+    /// With the quantiles of `rows` alone, if they are given.
+    pub fn among(truth: &Truth, groups: Option<&'a Categories>, rows: Option<&[usize]>) -> Self {
         let codes = match truth {
             Truth::Classes { codes, .. } => codes.clone(),
             Truth::Values(targets) => {
                 let values = || (0..targets.rows()).map(|row| targets.row(row)[0]);
-                let mut sorted: Vec<_> = values().collect();
+                let mut sorted: Vec<_> = match rows {
+                    Some(rows) => rows.iter().map(|&row| targets.row(row)[0]).collect(),
+                    None => values().collect(),
+                };
                 sorted.sort_unstable_by(f64::total_cmp);
                 let bins = (sorted.len() / QUANTILES).clamp(1, QUANTILES);
                 let bin =

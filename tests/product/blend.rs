@@ -98,6 +98,17 @@ fn held_out_predictions_keep_groups_whole() {
 }
 
 #[test]
+fn the_test_rows_targets_change_no_bit_of_the_model() {
+    let (data, scales) = scaled(60, 1);
+    let data = data.with_splits((0..60).map(|row| ["test", "train", "train"][row % 3])).unwrap();
+    let values = |shift: f64| {
+        let targets = (0..60).map(|row| scales[row] + if row % 3 == 0 { shift } else { 0.0 });
+        predicted(&fitted(&with_target(data.clone(), targets), "epochs = 2").model, &data)
+    };
+    assert_eq!(values(0.0), values(50.0));
+}
+
+#[test]
 fn classes_of_one_group_each_are_still_learnt() {
     let mut random = Pcg64Mcg::seed_from_u64(1);
     let classes = || (0..24).map(|row| row % 2);
