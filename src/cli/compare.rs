@@ -16,8 +16,8 @@ const SHORTCUTS: &str = "--methods, --trials, --seeds, --folds, --epochs, --laye
 pub struct Args {
     #[command(flatten)]
     data: Data,
-    /// What to set against ppe: these names, KEY=VALUE or FILE.toml, or several joined with +, as
-    /// in raw+deepsets. NAME:N gives one method a search of N trials
+    /// What to set against ppe: these names, ridge, KEY=VALUE or FILE.toml, or several joined with +,
+    /// as in raw+deepsets. NAME:N gives one method a search of N trials
     #[arg(long, value_name = "LIST", value_delimiter = ',', default_values = Method::ALL)]
     methods: Vec<String>,
     /// Give every method a search of this many trials [default: no search]
