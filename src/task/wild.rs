@@ -61,4 +61,17 @@ impl Truth {
         };
         find(targets, rows).into_iter().map(warning).collect()
     }
+
+    /// Names each value that is wild among all rows, and is scored but not in `train`.
+    pub(crate) fn wild_score_warnings(&self, data: &Diagrams, train: &[usize]) -> Vec<String> {
+        let Some(targets) = self.targets() else { return Vec::new() };
+        let warning = |Wild { row, column, .. }| {
+            let (id, name, value) = (data.id(row), &targets.names()[column], targets.row(row)[column]);
+            format!(
+                "diagram {id}: the target {name:?} is {value}, far from all the others, and dominates its score"
+            )
+        };
+        let found = find(targets, &Vec::from_iter(0..targets.rows()));
+        found.into_iter().filter(|own| !train.contains(&own.row)).map(warning).collect()
+    }
 }

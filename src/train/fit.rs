@@ -79,6 +79,7 @@ impl Trainer<'_> {
         warnings.extend(data_warnings(data, &settings));
         warnings.extend(ensemble.warnings().into_iter().map(Message::from));
         warnings.extend(ensemble.calibration_warning().map(Message::from));
+        warnings.extend(truth.wild_score_warnings(data, split.train()).into_iter().map(Message::from));
         let splits = std::slice::from_ref(&split);
         warnings.extend(group_warning(data, splits, "give all diagrams of a group the same split".into()));
         if let held_out @ 1.. = split.test().len() {

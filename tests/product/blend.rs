@@ -144,6 +144,15 @@ fn a_wild_target_is_named_and_spoils_nothing() {
 }
 
 #[test]
+fn a_wild_target_among_the_validation_rows_is_named_too() {
+    let (data, mut scales) = scaled(40, 1);
+    scales[3] = 999.0;
+    let splits = (0..40).map(|row| if row < 10 { "valid" } else { "train" });
+    let fitted = fitted(&with_target(data, scales).with_splits(splits).unwrap(), "method = 'ridge'");
+    assert!(matches!(&fitted.warnings[..], [own] if own.contains("diagram 3: the target \"y\" is 999")));
+}
+
+#[test]
 fn a_target_of_one_sign_keeps_it() {
     let (data, scales) = scaled(150, 1);
     for sign in [1.0, -1.0] {
