@@ -87,7 +87,8 @@ DOCUMENTATION = """
     random_state : int, RandomState or None
         Decides the first weights, the batches and the dropout. It is the command line's `--seed`.
     method : {"ppe", "ridge", "xpert", "persformer"}
-        "ridge" is PPE's ridge head without its network. docs/methods.md has the last two's defaults and their own keys.
+        "ridge" is PPE's ridge head without its network. docs/methods.md has the last two's defaults
+        and their own keys.
     epochs, batch, rate, width, heads, layers, members, max_points, ...
         The keys of a configuration file: see docs/training.md. `use_covariates` is its `covariates`.
     device : str or list of str

@@ -40,7 +40,7 @@ class Scores:
     metrics: dict[str, dict[str, float | None]]
     """`mean`, `std`, `baseline` and `pooled` for every metric that suits the task."""
     network_alone: dict[str, Any] | None
-    """The network's `mean`, `validation`, `folds` and `metrics` without the ridge head, if the model has both."""
+    """The network's `mean`, `validation`, `folds` and `metrics` alone, if the model also has a ridge head."""
     ridge_alone: dict[str, Any] | None
     """The same for the ridge head without the network."""
     scheme: str
