@@ -57,7 +57,7 @@ pub struct Data {
 impl Data {
     /// Fails now if `output` could not be written, or would replace the data or the `other` input.
     pub fn check_output(&self, output: &Path, other: Option<&Path>) -> Result<()> {
-        let files = if output.exists() { self.reader()?.files(&self.paths)? } else { Vec::new() };
+        let files = if output.is_file() { self.reader()?.files(&self.paths)? } else { Vec::new() };
         check_output(output, files.iter().map(PathBuf::as_path).chain(other))
     }
 

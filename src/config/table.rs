@@ -47,7 +47,7 @@ settings! {
         /// See [`Architecture::layers`].
         layers: usize = usual.layers, flag("N", "Transformer layers [default: 1; the paper's: 3]");
         /// See [`Architecture::heads`].
-        heads: usize = usual.heads, flag("N", "Attention heads; they divide the width [default: 4]");
+        heads: usize = usual.heads, flag("N", "Attention heads; they divide the width [default: 4; the paper's: 4]");
         /// See [`Architecture::feed_forward`].
         feed_forward: Option<usize> = usual.feed_forward;
         /// See [`Architecture::frequencies`].
@@ -137,7 +137,7 @@ settings! {
         rate: f64 = match method {
             Method::Ppe => if paper { 5e-4 } else if width > 32 { 2e-3 } else { 4e-3 },
             _ => if orbit { 1e-4 } else { 1e-3 },
-        }, range(0.0, 1e30), flag("RATE", "The highest learning rate [default: 0.004, or 0.002 if the width is over 32; the paper's: 0.0005]");
+        }, range(0.0, 1e30), flag("RATE", "The highest learning rate. Over a width of 32 the default is halved [default: 0.004; the paper's: 0.0005]");
         /// AdamW's weight decay.
         decay: f64 = if paper { 1e-4 } else { 1e-2 }, range(0.0, 1e30);
         /// The largest norm of the gradient.

@@ -86,7 +86,7 @@ fn wrong_settings() {
     let folder = Folder::new();
     folder.write("wrong.toml", "epochs = 2\nwidht = 64\n");
     for (options, words) in [
-        ("--heads 3", "3 heads do not divide the width of 64"),
+        ("--heads 3", "3 heads do not divide the width of 32"),
         ("--width 100", "the width is 100"),
         ("--layers 0", "layers is 0"),
         ("--epochs 0", "`epochs` is 0"),

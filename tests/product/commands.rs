@@ -188,5 +188,5 @@ fn the_help_gives_the_recipes_own_values() {
 fn an_epoch_that_all_members_keep_is_said_once() {
     let printed = Folder::new()
         .run(&format!("train toy.npz -o m.safetensors --epochs 2 --device {}", fast_device_name()));
-    assert!(printed.out.trim_end().ends_with("; kept epoch 2 of 2"), "{}", printed.out);
+    assert!(printed.out.lines().next().unwrap().ends_with("; kept epoch 2 of 2"), "{}", printed.out);
 }

@@ -50,7 +50,9 @@ fn each_method_scores_as_cv_or_search_would_and_one_that_diverges_stops_no_other
     let mut methods =
         ["ppe", "rate=1e30", "layers=2", "dropout=0:3"].map(|text| Method::parse(text, &config).unwrap());
     methods[3].space = Some("rate = [1e-4, 1e-3, 1e-2]".parse().unwrap());
-    let comparison = compare(3, 2).run(&mut Trainer::new(fast_device()), &data, &config, &methods).unwrap();
+    let mut comparison =
+        compare(3, 2).run(&mut Trainer::new(fast_device()), &data, &config, &methods).unwrap();
+    assert!(comparison.methods.drain(1..3).all(|part| part.name.ends_with(" alone")));
     let cv = |method: &Method| {
         CrossValidation::new(3, 2).run(&mut Trainer::new(fast_device()), &data, &method.config)
     };
@@ -227,11 +229,13 @@ fn the_command_runs_every_named_method_and_says_when_times_are_not_whole() {
         crate::program::fast_device_name()
     );
     let table = folder.run(&format!("compare toy.npz {options}")).out;
-    let names = table.lines().skip(1).map_while(|line| line.split_whitespace().next());
-    assert_eq!(names.collect::<Vec<_>>(), Method::ALL);
+    let names =
+        table.lines().skip(1).map_while(|line| line.split("  ").next().filter(|name| !name.is_empty()));
+    let parts = ["ppe, network alone", "ppe, ridge head alone"];
+    assert_eq!(names.collect::<Vec<_>>(), [&Method::ALL[..1], &parts, &Method::ALL[1..]].concat());
 
     let command = format!(
-        "compare toy.npz {options} --methods raw+deepsets:2,deep.toml --json --report out --checkpoint saved"
+        "compare toy.npz {options} --ridge off --methods raw+deepsets:2,deep.toml --json --report out --checkpoint saved"
     );
     let (first, again) = (folder.run(&command), folder.run(&command));
     let methods = &first.json()["methods"];

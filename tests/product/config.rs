@@ -14,7 +14,7 @@ fn the_paper_recipe_is_the_papers() {
         "dropout": 0.1, "rate": 5e-4, "decay": 1e-4, "clip": 1.0, "smoothing": 0.0, "batch": 64,
         "epochs": 300, "warmup": 50.0, "patience": 20, "ties": "first", "validation": 0.1, "members": 1,
         "max_points": null, "task": "classes", "metric": "accuracy", "class_weights": "none", "covariates": true,
-        "frequency_octaves": 0.0, "frequency_rate": 0.0, "member_ratio": 1.0,
+        "frequency_octaves": 0.0, "frequency_rate": 0.0, "member_ratio": 1.0, "calibrate": false, "ridge": false,
     });
     let settings = Config::paper().settings(&toy(188, 2)).unwrap();
     assert_eq!((json!(settings), settings.architecture.hidden_width()), (wanted, 256));
@@ -25,7 +25,7 @@ fn the_paper_recipe_is_the_papers() {
 #[test]
 fn the_default_schedule_is_shorter_for_more_data() {
     let epochs = |count| Config::default().settings(&toy(count, 2)).unwrap().epochs;
-    assert_eq!([100, 250, 4000, 10_000, 40_000].map(epochs), [85, 37, 20, 10, 8]);
+    assert_eq!([100, 250, 4000, 10_000, 40_000].map(epochs), [42, 18, 10, 10, 10]);
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn every_setting_can_be_replaced() {
         "epochs": 11, "warmup": 1.5, "patience": 4, "ties": "loss", "validation": 0.25, "members": 3,
         "max_points": 12, "task": "binary", "metric": "f1", "class_weights": "balanced", "covariates": false,
         "frequency_octaves": 3.0, "member_ratio": 1.5, "frequency_rate": 2.0, "body": "mean-sum",
-        "member_dropout": 0.4,
+        "member_dropout": 0.4, "calibrate": true, "ridge": true,
     });
     let lines: Vec<_> =
         wanted.as_object().unwrap().iter().map(|(key, value)| format!("{key} = {value}")).collect();

@@ -186,7 +186,7 @@ fn the_options_reach_the_model_file_cv_search_and_bench() {
         .run(&format!("search {shared} --folds 2 --seeds 1 --trials 3 --encoder raw --body sum --json"))
         .json();
     let varied: Vec<_> = search["space"].as_object().unwrap().keys().collect();
-    assert_eq!(varied, ["channel_embedding", "decay", "dropout", "rate", "width"]);
+    assert_eq!(varied, ["decay", "dropout", "rate", "width"]);
 
     let case = "train:32x2x1+learned+deepsets:4:1";
     let bench =

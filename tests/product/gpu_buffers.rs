@@ -51,9 +51,9 @@ fn device_buffers_give_what_the_host_path_gives() {
         .unwrap();
         // Under a cap the host sorts the points, so it rounds otherwise.
         for (settings, tolerance) in [
-            ("members = 3\nridge = false\nattended_points = 0", 1e-6),
-            ("members = 3\ncalibrate = false\nattended_points = 0", 1e-6),
-            ("coordinates = 'raw'\nmax_points = 60\nattended_points = 0", 0.03),
+            ("members = 3\ncalibrate = true\nridge = false", 1e-6),
+            ("members = 3", 1e-6),
+            ("coordinates = 'raw'\nmax_points = 60", 0.03),
         ] {
             let model = trained(&device, &toy(12, 3), settings);
             let mut workspace = model.gpu_workspace(&stream).unwrap();
@@ -94,7 +94,7 @@ fn the_head_and_the_caps_go_through_the_host_and_refuse_nothing() {
             data.subset(&[1, 2, 3]).unwrap(),
         );
         for settings in
-            ["", "ridge = false", "ridge = false\nattended_points = 0\nmax_points = 3", "members = 0"]
+            ["calibrate = true", "attended_points = 16", "max_points = 3", "members = 0\ncalibrate = true"]
         {
             let model = trained(&Device::in_context(&context).unwrap(), &toy(12, 3), settings);
             let (mut workspace, mut values) =
@@ -129,8 +129,11 @@ fn a_regression_runs_in_a_context_that_is_not_the_primary_one() {
     on_any_gpu(|| {
         let (context, data) = (CudaContext::new_non_primary(0, 0).unwrap(), measured(6, 0));
         let stream = context.new_stream().unwrap();
-        let model =
-            trained(&Device::in_context(&context).unwrap(), &measured(12, 0), "members = 2\nridge = false");
+        let model = trained(
+            &Device::in_context(&context).unwrap(),
+            &measured(12, 0),
+            "members = 2\ncalibrate = true\nridge = false",
+        );
         let (mut workspace, input) = (model.gpu_workspace(&stream).unwrap(), Uploaded::of(&stream, &data));
         let mut values = stream.alloc_zeros(12).unwrap();
         assert_refused(

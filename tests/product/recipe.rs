@@ -24,12 +24,13 @@ fn frequencies(file: &[u8], member: usize) -> Vec<f32> {
 }
 
 #[test]
-fn every_second_member_drops_more_unless_the_dropout_is_given() {
+fn every_second_member_takes_the_member_dropout() {
     let dropouts = |text: &str| {
         let settings = text.parse::<Config>().unwrap().settings(&toy(12, 2)).unwrap();
         [0, 1, 2, 3].map(|member| settings.of_member(member).dropout)
     };
-    assert_eq!(dropouts(""), [0.2, 0.6, 0.2, 0.6]);
+    assert_eq!(dropouts(""), [0.2; 4]);
+    assert_eq!(dropouts("member_dropout = 0.6"), [0.2, 0.6, 0.2, 0.6]);
     assert_eq!(dropouts("dropout = 0"), [0.0; 4]);
     assert_eq!(dropouts("member_ratio = 1"), [0.2; 4]);
     assert_eq!(dropouts("dropout = 0\nmember_dropout = 0.3"), [0.0, 0.3, 0.0, 0.3]);
@@ -38,7 +39,7 @@ fn every_second_member_drops_more_unless_the_dropout_is_given() {
 #[test]
 fn the_summary_is_standardised_on_the_training_rows_alone() {
     let (mut points, settings) =
-        (toy_points(20, 2), "epochs = 1\nmembers = 1\ncoordinates = 'raw'\nsummary = 3");
+        (toy_points(20, 2), "epochs = 1\nmembers = 1\ncoordinates = 'raw'\nsummary = 3\ncalibrate = false");
     points.iter_mut().for_each(|points| points.retain(|point| point.2.is_finite()));
     points[16..].iter_mut().for_each(|points| points.push((0, 0.0, 1.5)));
     let parts = (0..20).map(|row| if row < 16 { "train" } else { ["valid", "test"][row / 18 % 2] });
@@ -108,7 +109,11 @@ fn the_default_counts_equal_points() {
 
 #[test]
 fn members_differ_in_scale_and_map_and_frequencies_span_their_octaves() {
-    let file = |settings| fit(&toy(12, 2), &format!("epochs = 1\n{settings}")).to_bytes().unwrap();
+    let file = |settings| {
+        fit(&toy(12, 2), &format!("epochs = 1\nmembers = 6\nfrequencies = 64\n{settings}"))
+            .to_bytes()
+            .unwrap()
+    };
     let (spread, plain) = (file(""), file("member_ratio = 1\nfrequency_octaves = 0"));
     for (member, scale) in [1.0, 2.0, 0.5, 1.0, 2.0, 0.5].into_iter().enumerate() {
         let pairs = frequencies(&spread, member).into_iter().zip(frequencies(&plain, member));

@@ -114,7 +114,10 @@ fn each_learns_and_its_file_gives_the_same_predictions() {
     let points = toy_points(48, 2).into_iter().map(|points| [points, vec![(1, 1.0, 2.0)]].concat());
     let data = &labelled(points.collect(), 2);
     for shape in [XPERT, &format!("{XPERT}orbit = true\n"), PERSFORMER] {
-        let model = fit(data, &config(shape, "epochs = 200\nrate = 5e-3\ndropout = 0.1\nmembers = 2"));
+        let model = fit(
+            data,
+            &config(shape, "epochs = 200\nrate = 5e-3\ndropout = 0.1\nmembers = 2\ncalibrate = false"),
+        );
         let predictions = model.predict(data).unwrap();
         let right = (0..data.len()).filter(|&row| predictions.class(row) == (row % 2).to_string()).count();
         assert!(right >= 42, "{shape}: {right} of 48");
@@ -251,13 +254,20 @@ fn the_stored_models_give_what_they_gave() {
 }
 
 #[test]
-fn xpert_refuses_points_in_a_gpus_buffers() {
+fn xpert_reads_a_gpus_buffers_through_the_host() {
     crate::emulator::on_any_gpu(|| {
         let context = ppe::device::cuda::cudarc::driver::CudaContext::new(0).unwrap();
         let model = Model::load("tests/fixtures/xpert.v1.safetensors", Device::in_context(&context).unwrap())
             .unwrap();
-        let workspace = model.gpu_workspace(&context.new_stream().unwrap());
-        assert_refused(workspace.map(drop), ErrorKind::Input, "counted on the host");
+        let (stream, data) = (context.new_stream().unwrap(), toy(5, 2));
+        let (points, channels) =
+            (stream.clone_htod(data.points()).unwrap(), stream.clone_htod(data.channels()).unwrap());
+        let (offsets, wanted) = (stream.clone_htod(data.offsets()).unwrap(), model.encode(&data).unwrap());
+        let (points, channels, offsets) = (points.as_view(), channels.as_view(), offsets.as_view());
+        let input = ppe::model::GpuDiagrams { points, channels, offsets, covariates: None };
+        let mut vectors = stream.alloc_zeros(wanted.values().len()).unwrap();
+        model.gpu_workspace(&stream).unwrap().encode(&input, &mut vectors).unwrap();
+        assert_eq!(stream.clone_dtoh(&vectors).unwrap(), wanted.values());
     });
 }
 

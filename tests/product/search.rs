@@ -133,7 +133,8 @@ fn a_regression_takes_the_least_error_and_a_trial_that_diverges_loses() {
 #[test]
 fn survivors_go_on_from_their_pause_or_without_room_start_again() {
     let (data, search) = (toy(16, 2), search(RATES, [10, 2, 1]));
-    let config = small("epochs = 9\npatience = 9\nbatch = 16\nvalidation = 0.2\nmembers = 1");
+    let config =
+        small("epochs = 9\npatience = 9\nbatch = 16\nvalidation = 0.2\nmembers = 1\ncalibrate = false");
     let on = |device: Device| {
         let mut steps = 0;
         let findings =

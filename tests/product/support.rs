@@ -14,7 +14,7 @@ pub const FIXTURE: &str = "tests/fixtures/model.v1.safetensors";
 /// The one shape that runs on the emulator, where each shape takes seconds to compile. It is one
 /// plain run with validation rows.
 const TINY: &str = "width = 32\nheads = 2\nlayers = 2\nfrequencies = 16\nfrequency_scale = 1.0\nrate = 3e-3\n\
-     members = 1\nvalidation = 0.1\nsmoothing = 0\nfrequency_octaves = 0\n";
+     members = 1\nvalidation = 0.1\nsmoothing = 0\nfrequency_octaves = 0\ncalibrate = false\nattended_points = 0\n";
 
 pub type Point = (u16, f64, f64);
 

@@ -34,7 +34,7 @@ pub(in crate::train) struct Key(pub(super) u128);
 
 impl Key {
     /// It depends on the JSON alone, and not on the order of an object's keys, on those whose value
-    /// is null, or on how a library prints a float.
+    /// is null or false, or on how a library prints a float.
     pub fn of(value: &Value) -> Self {
         Self(xxh3_128(canonical(value).as_bytes()))
     }
@@ -43,7 +43,8 @@ impl Key {
 fn canonical(value: &Value) -> String {
     match value {
         Value::Object(entries) => {
-            let present: BTreeMap<_, _> = entries.iter().filter(|(_, value)| !value.is_null()).collect();
+            let present: BTreeMap<_, _> =
+                entries.iter().filter(|&(_, value)| !value.is_null() && value != false).collect();
             let entries = present.into_iter().map(|(key, value)| format!("{key}:{}", canonical(value)));
             format!("{{{}}}", Vec::from_iter(entries).join(","))
         }
