@@ -63,7 +63,9 @@ def test_any_diagram_gets_one_answer_alone_in_company_refitted_or_pickled(name, 
     assert np.array_equal(scores(pickle.loads(pickle.dumps(model)), new), found)
     assert np.array_equal(scores(clone(model).fit(X, y), new), found)
     nothing = BaselineRegressor(name, threads=1, **small(name, epochs=2)).fit([EMPTY] * 3, np.eye(3)[:, :2])
-    assert np.isfinite(nothing.predict(toy(2)[0])).all() and nothing.predict([EMPTY]).shape == (1, 2)
+    with pytest.warns(ppe.PPEWarning, match="never saw"):
+        assert np.isfinite(nothing.predict(toy(2)[0])).all()
+    assert nothing.predict([EMPTY]).shape == (1, 2)
     assert capfd.readouterr() == ("", "")
 
 

@@ -55,7 +55,9 @@ def test_the_librarys_methods_score_as_on_the_command_line(data, tmp_path):
 def test_all_kinds_of_method_share_one_table_and_report(data, tmp_path):
     pipeline, heard = make_pipeline(BettiCurve(), LinearSVC()), []
     methods = ["atol-forest+trees=5", "sum", "ppe", ("<b>", pipeline), Threshold(), "scale-space-svm:3"]
-    found = ppe.compare(*data, methods=methods, report=tmp_path / "report", verbose=heard.append, **QUICK)
+    found = ppe.compare(
+        *data, methods=methods, report=tmp_path / "report", verbose=heard.append, ridge=False, **QUICK
+    )
     names = ["ppe", "atol-forest+trees=5", "sum", "<b>", "Threshold", "scale-space-svm"]
     assert (
         [own["name"] for own in found.methods]

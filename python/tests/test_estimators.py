@@ -143,7 +143,7 @@ def test_pipelines_and_grid_search(data):
     pipeline = make_pipeline(doubled, ppe.PPEEncoder(**TINY), StandardScaler(), LogisticRegression())
     assert cross_val_score(pipeline, X, y, cv=2).min() > 0.9
 
-    grid = GridSearchCV(ppe.PPEClassifier(**TINY), {"rate": np.array([0, 3e-3])}, cv=2, n_jobs=2)
+    grid = GridSearchCV(ppe.PPEClassifier(ridge=False, **TINY), {"rate": np.array([0, 3e-3])}, cv=2, n_jobs=2)
     assert grid.fit(X, y).best_params_ == {"rate": 3e-3} and grid.best_score_ > 0.9
 
     frame = ppe.PPEEncoder(frequencies=2).set_output(transform="pandas").fit_transform(X)

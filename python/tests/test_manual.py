@@ -27,7 +27,7 @@ def test_the_python_page(tmp_path, monkeypatch):
 
 def test_the_baselines_page(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert [own["trials"] for own in run("docs/methods.md")["found"].methods] == [1, 1, 5]
+    assert [own["trials"] for own in run("docs/methods.md")["found"].methods] == [1, 1, 1, 1, 5]
 
 
 def test_the_tutorial_on_a_small_stand_in(tmp_path, monkeypatch):
