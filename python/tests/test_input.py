@@ -229,6 +229,7 @@ def test_the_container_does_not_decide_what_is_padding(container):
     for filler in [0, -1, 7, np.nan]:
         padded = np.array([[[0, 2], [1, 3], [1, 4]], [[0, 2], [filler] * 2, [filler] * 2]], float)
         assert [len(own) for own in points(wrap(list(padded)))] == [3, 1]
+        assert len(points(wrap([padded[1]]))[0]) == 1
 
 
 def test_several_fillers_are_refused_until_the_user_says():

@@ -61,13 +61,13 @@ impl Task {
         let (sizes, rows) = (class_sizes(labels.codes()), data.len());
         if let Some(numbers) = numbers(labels) {
             let (distinct, whole) = (sizes.len(), numbers.iter().all(|number| number.fract() == 0.0));
-            if !whole && (distinct > FEW_VALUES || (distinct > 2 && 2 * distinct > rows)) {
+            let are_many = distinct > FEW_VALUES || (distinct > 2 && 2 * distinct > rows);
+            if !whole && (are_many || has_both_readings(data)) {
                 return Ok(Self::Regression);
             }
             if (distinct > FEW_VALUES && 3 * distinct > rows) || has_both_readings(data) {
-                let kind = if whole { "whole numbers" } else { "numbers" };
                 return Err(Error::input(format!(
-                    "the {rows} labels are {distinct} different {kind}, which may be amounts or classes"
+                    "the {rows} labels are {distinct} different whole numbers, which may be amounts or classes"
                 ))
                 .help(message!(
                     "say which, with {} or {}",

@@ -85,13 +85,13 @@ fn targets_that_would_give_a_false_result_are_refused() {
 }
 
 #[test]
-fn over_ten_numbers_that_nothing_calls_classes_need_a_task() {
+fn over_ten_whole_numbers_that_nothing_calls_classes_need_a_task() {
     let open = |values: u32, step: f64| {
         let labels = (0..600).map(|row| f64::from(row % values) * step);
         with_labels(labels).with_labels_that_may_be_amounts().unwrap()
     };
     let task = |data: &Diagrams, settings: &str| tiny(settings).settings(data).map(|own| own.task);
-    for data in [open(11, 1.0), open(60, 1.0), open(16, 0.5)] {
+    for data in [open(11, 1.0), open(60, 1.0)] {
         assert_refused(task(&data, ""), ErrorKind::Input, "--task regression or --task classes");
         assert_refused(task(&data.subset(&[0, 1]).unwrap(), ""), ErrorKind::Input, "amounts or classes");
         for settings in ["task = 'classes'", "metric = 'f1'"] {
@@ -102,6 +102,7 @@ fn over_ten_numbers_that_nothing_calls_classes_need_a_task() {
     for (data, wanted) in [(open(10, 1.0), Task::Classes), (open(60, 0.5), Task::Regression)] {
         assert_eq!((task(&data, "").unwrap(), data.targets()), (wanted, None));
     }
+    assert_eq!(task(&open(16, 0.5), "").unwrap(), Task::Regression);
     let words = with_labels((0..600).map(|row| format!("class {}", row % 16)));
     assert_eq!(task(&words.with_labels_that_may_be_amounts().unwrap(), "").unwrap(), Task::Classes);
 }

@@ -116,3 +116,13 @@ fn a_failed_write_is_no_empty_diagram() {
         assert_refused(read_folder(&[(name, text)]), &[name, fault]);
     }
 }
+
+#[test]
+fn bare_points_beside_dimensions_must_be_born_at_zero() {
+    assert_refused(
+        read_folder(&[("a", "1 0.5 1.5"), ("b", "0.5 2.5")]),
+        &["\"b\" has points with no dimension"],
+    );
+    assert_refused(read(r#"{"X": [[[[0, 1]], [[1, 2]]], [[1, 2]]], "y": [0, 1]}"#), &["diagram 1 (counting"]);
+    assert_eq!(read_folder(&[("a", "1 0.5 1.5"), ("b", "0 2.5")]).unwrap().diagrams.channels(), [1, 0]);
+}

@@ -56,3 +56,12 @@ fn a_filler_may_come_first_but_a_lone_zero_is_a_point() {
     assert_eq!(sizes([zero, zero, bar, zero, bar, bar]).unwrap(), [1, 2]);
     assert_eq!(sizes([bar, zero, bar, zero, bar, bar]).unwrap(), [3, 3]);
 }
+
+#[test]
+fn one_array_loses_its_filler_in_a_list_as_in_a_stack() {
+    let rows = [[0.25, 0.5], [7.0; 2], [7.0; 2]];
+    let list = serde_json::json!({"X": [rows], "ids": [0]}).to_string();
+    for file in [npy("1, 3, 2", rows.as_flattened()), list.into()] {
+        assert_eq!(read(file).unwrap().diagrams.points(), [[0.25, 0.5]]);
+    }
+}

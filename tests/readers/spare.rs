@@ -245,3 +245,50 @@ fn many_whole_numbers_under_an_unknown_name_in_a_file_of_labels_may_be_amounts()
     };
     assert_eq!([has_targets("age"), has_targets("label")], [true, false]);
 }
+
+#[test]
+fn crossed_folders_have_two_readings() {
+    let path = |row: usize| format!("{}/{}/{row}x.txt", ["oslo", "rome"][row / 6], ["ill", "well"][row % 2]);
+    let files: Vec<_> = (0..12).map(|row| (path(row), "0.5 1.5")).collect();
+    assert_refused(read_all(&Reader::new(), &files), &["--columns label=folder1", "--columns label=folder2"]);
+    for (option, classes) in [("label=folder1", ["oslo", "rome"]), ("label=folder2", ["ill", "well"])] {
+        assert_eq!(read_all(&columns(option), &files).unwrap().diagrams.labels().unwrap().names(), classes);
+    }
+}
+
+#[test]
+fn subjects_in_the_names_of_files_become_the_groups() {
+    let found = |reader: &Reader, path: fn(usize, usize) -> String| {
+        let files: Vec<_> = (0..96).map(|row| (path(row / 8, row % 8) + ".txt", "0.5 1.5")).collect();
+        groups(read_all(reader, &files))
+    };
+    let plain = &Reader::new();
+    assert_eq!(found(plain, |who, at| format!("c{}/p{who}_s{at}", who % 2)), 12);
+    assert_eq!(found(plain, |who, at| format!("c{}/p{who}s{at}", at % 2)), 12);
+    assert_eq!(found(plain, |who, at| format!("slice{at}-p{who:02}")), 12);
+    assert_eq!(found(&columns("_=stem1"), |who, at| format!("c{}/p{who}_s{at}", who % 2)), 0);
+    assert_eq!(found(&columns("group=stem2,_=stem1"), |who, at| format!("c{}/p{who}_s{at}", who % 2)), 8);
+    // Samples that are numbered anew in each class or split.
+    assert_eq!(found(plain, |class, at| format!("c{class}/c{class}_{at}")), 0);
+    assert_eq!(found(plain, |at, class| format!("c{class}/img_{at}")), 0);
+    assert_eq!(found(plain, |at, own| format!("{}_{}", ["ring", "line"][own % 2], 4 * at + own / 2)), 0);
+}
+
+#[test]
+fn a_visit_is_found_among_shuffled_lone_points_and_beside_empty_cells() {
+    let file = |cells: [&str; 4]| {
+        let row = |row: usize| format!("p{},{},0,{}.5\n", row % 6, cells[row / 6], row + 10);
+        read(format!("id,t,birth,death\n{}", (0..24).map(row).collect::<String>()))
+    };
+    for cells in [["3", "1", "4", "2"], ["1", "2", "3", "1"], ["", "", "2", "2"]] {
+        assert_refused(file(cells), &["\"t\" divides"]);
+    }
+    for cells in [["1", "2", "3", "4"], ["2", "", "", ""]] {
+        assert_eq!(file(cells).unwrap().diagrams.len(), 6);
+    }
+}
+
+#[test]
+fn the_names_of_many_numbered_classes_need_no_option() {
+    assert_eq!(groups(read(table("target,species", |who, _| format!("{who},kind {who}")))), 0);
+}

@@ -193,6 +193,7 @@ impl Collector {
             return Err(Error::input("the only points under the diagonal die at -1, which may mean never")
                 .help(message!("pass {} if it does, or {} to keep them as they are", never, real)));
         }
+        self.check_bare_points()?;
         let has_channels = self.channel_keys.iter().chain(&self.empty_keys).any(|key| *key != (None, None));
         let names = self.number_channels()?;
         if !self.owners.is_empty() {
@@ -217,6 +218,23 @@ impl Collector {
         }
         diagrams = self.origin.into_iter().fold(diagrams, Diagrams::with_origin);
         Ok(Draft { diagrams, facts: self.facts, log: self.log, has_channels })
+    }
+
+    /// Beside higher dimensions, points that have none pass for H0 only if they are born at 0.
+    fn check_bare_points(&self) -> Result<()> {
+        let has_higher = || self.channel_keys.iter().any(|key| key.0.is_none() && key.1 > Some(0));
+        let Some(bare) = self.channel_keys.get_index_of(&(None, None)).filter(|_| has_higher()) else {
+            return Ok(());
+        };
+        let mut points = self.channels.iter().zip(&self.points);
+        let Some(at) = points.position(|(&own, point)| usize::from(own) == bare && point[0] != 0.0) else {
+            return Ok(());
+        };
+        let mut in_order = (0..).zip(&self.sizes).flat_map(|(owner, &size)| repeat_n(owner, size as usize));
+        let row = self.owners.get(at).copied().or_else(|| in_order.nth(at)).unwrap_or(0) as usize;
+        let name = self.ids.get_index(row).map_or(format!("{row} (counting from 0)"), |id| format!("{id:?}"));
+        Err(Error::input(format!("diagram {name} has points with no dimension, but other points have one"))
+            .help("add a column of dimensions, or give a list with an array for each; [pairs] is H0 alone"))
     }
 
     /// Dimension k is channel k. Named filtrations are sorted, so the order of rows does not matter.

@@ -6,16 +6,15 @@ use rayon::prelude::*;
 
 use super::cell::{OrderedMap, OrderedSet, is_number};
 use super::collector::{Collector, Draft};
-use super::columns::{Role, naming};
+use super::columns::Role;
 use super::facts::Facts;
 use super::file;
 use super::folder::{self, DataFile};
-use super::keys::is_split;
+use super::levels::levels;
 use super::nested::two_readings;
 use super::options::{Met, Reader};
 use super::path_channels::{self, ChannelFile};
-use super::spare::{HANDFUL, MOST_SITES};
-use crate::{Error, Result, flag, message};
+use crate::{Error, Result, message};
 
 const MOST_NOTES: usize = 12;
 
@@ -187,106 +186,4 @@ fn channel_names(
         }
     };
     Err(Error::input(fault).help("give files that were made in the same way"))
-}
-
-/// A part of the paths: its role, its name, and each file's word.
-type Level = (Role, String, Vec<Option<String>>);
-
-/// The first folder gives the label, and one such as `train` the split. All the others are spare.
-fn levels(
-    files: &[ChannelFile],
-    drafts: &[Draft],
-    reader: &Reader,
-    into: &mut Collector,
-) -> Result<Vec<Level>> {
-    let (files, columns): (Vec<_>, _) = (files.iter().map(|own| &own.file).collect(), &reader.columns);
-    // Beside `control`, a folder called `test` is a class.
-    let are_classes = reader.labels.is_none()
-        && files.iter().all(|file| file.folders.len() == 1)
-        && files.iter().any(|file| !is_split(&file.folders[0]));
-    let is_split = |folder: &&String| !are_classes && is_split(folder);
-    let paths: Vec<Vec<_>> = files
-        .iter()
-        .map(|file| file.folders.iter().filter(|own| !is_split(own)).cloned().collect())
-        .collect();
-    let mut levels = vec![(
-        Role::Split,
-        "split".into(),
-        files.iter().map(|file| file.folders.iter().find(is_split).cloned()).collect::<Vec<_>>(),
-    )];
-    levels.retain(|level| level.2.iter().all(Option::is_some));
-    let mut spare = Vec::new();
-    for depth in 0..paths.iter().map(Vec::len).max().unwrap_or(0) {
-        let words =
-            |start: usize| paths.iter().map(move |path| path.get(start..=depth).map(|own| own.join("/")));
-        let count = |start| words(start).collect::<OrderedSet<_>>().len();
-        // Subjects may be numbered anew in each class.
-        let is_local = count(depth) <= HANDFUL
-            && count(0) > MOST_SITES
-            && columns.given(&format!("folder{}", depth + 1)).is_none();
-        spare.push((
-            format!("folder{}", depth + 1),
-            words(if is_local { 0 } else { depth }).collect::<Vec<_>>(),
-        ));
-    }
-    if drafts.iter().any(|draft| draft.diagrams.len() > 1) || columns.given("stem").is_some() {
-        spare.push(("stem".into(), files.iter().map(|file| Some(file.id())).collect()));
-    }
-    let is_label_chosen = columns.by_name.iter().any(|pair| pair.0 == Role::Label);
-    for (name, words) in spare {
-        into.log.see(columns, &name);
-        let role = columns.given(&name).unwrap_or(Role::Spare);
-        if !role.is_category() && !matches!(role, Role::Skip | Role::Spare) {
-            return Err(Error::input(format!("{name:?} is a part of the paths, which cannot be the {role}"))
-                .help("make it the label, group or split, or leave it out with _"));
-        }
-        let is_first = name == "folder1" && role == Role::Spare && !is_label_chosen;
-        if is_first && !drafts.iter().all(|draft| draft.facts.has_words(Role::Label)) {
-            match [true, false].map(|inside| words.iter().position(|word| word.is_some() == inside)) {
-                [_, None]
-                    if reader.labels.is_none()
-                        && columns.given("folder2").is_none()
-                        && may_be_subjects(&paths) =>
-                {
-                    let [first, second] = ["label=folder1", "label=folder2"].map(naming);
-                    return Err(Error::input(
-                        "the outer folders are many and the inner few, so either may be the classes",
-                    )
-                    .help(message!(
-                        "pass {} for the outer, or {} if those are subjects",
-                        first,
-                        second
-                    )));
-                }
-                [_, None] => levels.push((Role::Label, name.clone(), words.clone())),
-                [Some(inside), Some(outside)] if reader.labels.is_none() => {
-                    let (inside, outside) = (files[inside].path.display(), files[outside].path.display());
-                    return Err(Error::input(format!(
-                        "{inside} lies in the folder of a class, but {outside} in none"
-                    ))
-                    .help(message!(
-                        "move it, name the folders of the classes one by one, or give the labels with {}",
-                        flag("labels").with("FILE")
-                    )));
-                }
-                _ => {}
-            }
-        }
-        levels.extend((role != Role::Skip).then_some((role, name, words)));
-    }
-    for (role, ..) in levels.iter().filter(|level| level.0 != Role::Spare) {
-        into.log.note(format!("the folders give the {role}s"));
-    }
-    Ok(levels)
-}
-
-/// Whether the paths are like `p7/ill`, with many outer folders around a handful of names.
-fn may_be_subjects(paths: &[Vec<String>]) -> bool {
-    let count = |levels: std::ops::Range<usize>| {
-        paths.iter().map(|path| path.get(levels.clone())).collect::<OrderedSet<_>>().len()
-    };
-    let (outer, inner) = (count(0..1), count(1..2));
-    paths.iter().all(|path| path.len() > 1)
-        && (2..=HANDFUL).contains(&inner)
-        && (outer > MOST_SITES || outer > HANDFUL && outer == count(0..2))
 }

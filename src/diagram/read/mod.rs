@@ -19,6 +19,7 @@ mod json;
 mod keys;
 mod labels;
 mod layout;
+mod levels;
 mod long;
 mod matrices;
 mod merge;

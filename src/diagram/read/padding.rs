@@ -74,8 +74,8 @@ pub(super) fn find<'a>(
         found.values.len(),
     ) {
         (true, 1) => trailing == all && (is_batch || all > 1) || is_batch && found.has_run,
-        (true, _) => trailing > 1 && is_batch,
-        (false, 1) => trailing == all && all > 1 && is_batch,
+        (true, _) => trailing > 1,
+        (false, 1) => trailing == all && all > 1,
         (false, _) => false,
     };
     match values().find(fills).filter(|_| is_rectangular).map(|own| own.0) {

@@ -118,7 +118,7 @@ fn is_label(column: &Categories, labels: &Categories, named_as_amounts: bool) ->
     let are_whole = numbers.iter().all(|number| number.fract() == 0.0);
     let count_up = numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0) && numbers[0] <= 1.0;
     let are_few = numbers.len() <= MOST_SITES;
-    let are_classes = if named_as_amounts { are_few && count_up } else { are_few || count_up };
+    let are_classes = count_up || are_few && !named_as_amounts;
     if column == labels || are_whole && are_classes {
         return Some(true);
     }

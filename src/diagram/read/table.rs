@@ -134,8 +134,9 @@ impl<'a> PointTable<'a> {
 
     pub fn finish(self, into: &mut Collector) -> Result<()> {
         for (place, _, sample) in self.spare {
-            if let Some(division) = &mut into.facts.0[place].division {
-                division.add(sample.division());
+            match &mut into.facts.0[place].division {
+                Some(division) => division.add(sample.division()),
+                none => *none = sample.division_by_gaps(),
             }
         }
         let has_answers =

@@ -15,14 +15,18 @@ const EXTENDED: [&str; 6] = ["ord", "ordinary", "rel", "relative", "ext", "exten
 #[derive(Default)]
 pub(super) struct ColumnSample {
     rows: Vec<SampledRow>,
+    /// The blocks that have an empty cell.
+    gaps: OrderedSet<Block>,
     has_words: bool,
     /// Whether some value is neither its point's lifetime nor its midpoint.
     is_independent: bool,
 }
 
+/// The diagram, the channel, and whether the point is essential.
+type Block = (usize, u16, bool);
+
 struct SampledRow {
-    /// The diagram, the channel, and whether the point is essential.
-    block: (usize, u16, bool),
+    block: Block,
     value: u64,
     is_under: bool,
     repeats_previous: bool,
@@ -39,9 +43,13 @@ pub(super) struct Division {
 
 impl ColumnSample {
     pub fn add(&mut self, diagram: usize, channel: u16, [birth, death]: [f64; 2], cell: Cell) {
+        let block = (diagram, channel, death.is_infinite());
         let value = match cell.number() {
             _ if self.rows.len() == SAMPLED_ROWS => return,
-            Some(number) if number.is_nan() => return,
+            Some(number) if number.is_nan() => {
+                self.gaps.insert(block);
+                return;
+            }
             Some(number) => {
                 let is_near = |own: f64| (number.abs() - own.abs()).abs() <= 0.051 + 1e-4 * own.abs();
                 let is_derived = is_near(death - birth) || is_near(birth.midpoint(death));
@@ -56,8 +64,15 @@ impl ColumnSample {
                 xxh3_64(cell.bytes())
             }
         };
-        let block = (diagram, channel, death.is_infinite());
         self.rows.push(SampledRow { block, value, is_under: death < birth, repeats_previous: false });
+    }
+
+    /// For a column with one value in each diagram. If that comes twice beside an empty cell, it is
+    /// not just given once for all rows, and the empty cells may be another visit.
+    pub fn division_by_gaps(self) -> Option<Division> {
+        let mut seen = OrderedSet::default();
+        let mut beside_gaps = self.rows.iter().filter(|row| self.gaps.contains(&row.block));
+        (self.is_independent && beside_gaps.any(|row| !seen.insert(row.block))).then_some(Division::CERTAIN)
     }
 
     /// For a column that is known to vary within some diagram.
@@ -74,7 +89,7 @@ impl ColumnSample {
         let is_cut =
             rows.len() == SAMPLED_ROWS || rows.last().is_some_and(|row| row.block.0 + 1 == SAMPLED_DIAGRAMS);
         if !varies && is_cut && rows.len() > SAMPLED_DIAGRAMS {
-            return Division { blocks: 1, rows: 1, values: 1, rows_in_runs: 1 };
+            return Division::CERTAIN;
         }
         let values: OrderedSet<_> = rows.iter().map(|row| row.value).collect();
         let sides: OrderedSet<_> = rows.iter().map(|row| (row.value, row.is_under)).collect();
@@ -83,12 +98,19 @@ impl ColumnSample {
         if !self.is_independent || tells_side {
             return division;
         }
-        let are_few_words = self.has_words && values.len() <= FEW_VALUES.min(rows.len() / 2);
+        let are_few = values.len() <= FEW_VALUES.min(rows.len() / 2);
+        let are_few_words = self.has_words && are_few;
+        rows.sort_by_key(|row| row.block);
+        let is_index = rows.windows(2).all(|pair| {
+            pair[0].block != pair[1].block || f64::from_bits(pair[0].value) < f64::from_bits(pair[1].value)
+        });
         rows.sort_unstable_by_key(|row| (row.block, row.value));
         for block in rows.chunk_by(|one, next| one.block == next.block) {
             let values = block.chunk_by(|one, next| one.value == next.value).count();
             let rows_in_runs = block.iter().filter(|row| row.repeats_previous || are_few_words).count();
             if values > 1 {
+                // Visits of one point each repeat only from diagram to diagram.
+                let values = if are_few && !is_index { 1 } else { values };
                 division.add(Division { blocks: 1, rows: block.len(), values, rows_in_runs });
             }
         }
@@ -97,6 +119,8 @@ impl ColumnSample {
 }
 
 impl Division {
+    const CERTAIN: Self = Self { blocks: 1, rows: 1, values: 1, rows_in_runs: 1 };
+
     pub fn add(&mut self, other: Self) {
         self.blocks += other.blocks;
         self.rows += other.rows;
