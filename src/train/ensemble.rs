@@ -152,7 +152,10 @@ impl<'a> Ensemble<'a> {
 
         let mut rows = split.train().to_vec();
         rows.shuffle(&mut self.seed.named("landmarks").generator());
-        let groups: Vec<_> = rows.iter().map(|&row| self.group(row)).collect();
+        // Where every group's answers are a surprise, they would only choose the largest penalty.
+        let are_useless = self.calibration_warning().is_some();
+        let groups: Vec<_> =
+            rows.iter().map(|&row| if are_useless { row } else { self.group(row) }).collect();
         let answers = deviations(&truth, split.train(), &rows);
         let examples = Examples { source, rows: &rows, answers: &answers, groups: &groups };
         let (ridge, held_out) = Ridge::fit(Member { preparation: preparation.clone(), scaling }, &examples)?;
@@ -190,7 +193,9 @@ impl<'a> Ensemble<'a> {
         };
         // With a single group, nothing can be held out.
         let is_unseen = split.mapped().iter().any(|&row| self.group(row) != self.group(split.train()[0]));
-        let validation = settings.metric.score(truth, &rows, values.values()).filter(|_| is_unseen);
+        let can_judge = !split.validation().is_empty() || self.calibration_warning().is_none();
+        let validation =
+            settings.metric.score(truth, &rows, values.values()).filter(|_| is_unseen && can_judge);
         Some(Combined {
             test: on(|own| &own.test),
             validation,

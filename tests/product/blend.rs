@@ -119,6 +119,7 @@ fn classes_of_one_group_each_are_still_learnt() {
         let fitted = fitted(&data, settings);
         assert!(mean_distance(&predicted(&fitted.model, &data), [1.0, 0.0, 0.0, 1.0].repeat(12)) < 0.1);
         assert!(fitted.warnings.iter().any(|own| own.contains("not calibrated")));
+        assert_eq!(fitted.validation_score(), None);
     }
 }
 
