@@ -85,7 +85,7 @@ pub struct Summary {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct FoldScore {
-    /// See [`Partition::names`].
+    /// See [`Partition::names`](super::Partition::names).
     pub name: String,
     /// The mean of `seeds`; absent if all of them are.
     pub score: Option<f64>,

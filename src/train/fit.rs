@@ -38,8 +38,10 @@ pub struct Fitted {
     pub warnings: Vec<Message>,
     validation: Option<f64>,
     /// Its predictions for the test rows.
+    #[cfg_attr(not(feature = "plot"), expect(dead_code, reason = "only reports read it"))]
     pub(crate) test: Matrix,
     /// The rows of a calibrated model's validation score, and its predictions for them.
+    #[cfg_attr(not(feature = "plot"), expect(dead_code, reason = "only reports read it"))]
     pub(crate) judged: Option<(Vec<usize>, Matrix)>,
 }
 

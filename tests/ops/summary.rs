@@ -19,13 +19,14 @@ fn a_summary_is_the_same_however_many_points_are_tokens() {
     batch.points_mut().extend((0..1300).map(point));
 
     let tokens = [usize::MAX, 1300, 1299, 700, 3, 0];
-    batch.push_run(0, Step::default(), tokens.map(|tokens| Set::of_points(0..1300).with_tokens(tokens)));
+    let sets = tokens.map(|tokens| Set::of_points(0..1300).with_tokens(tokens));
+    batch.push_run(0, Step::default(), sets.into_iter().chain([Set::of_points(0..700)]));
     program.load(&batch).unwrap();
     program.run().unwrap();
     let values = program.read(y).unwrap();
-    let (whole, others) = values.split_at(y.cols());
-    assert!(others.len() == 5 * whole.len() && whole.iter().any(|value| value.abs() > 5.0));
-    assert!(others.iter().zip(whole.iter().cycle()).all(|(own, whole)| (own - whole).abs() < 2e-3));
+    let rows: Vec<_> = values.chunks(y.cols()).collect();
+    let is_whole = |row: &&[f32]| row.iter().zip(rows[0]).all(|(own, whole)| (own - whole).abs() < 2e-3);
+    assert_eq!(Vec::from_iter(rows.iter().map(is_whole)), [true, true, true, true, true, true, false]);
 
     batch.clear();
     batch.points_mut().extend((0..10).map(point));
