@@ -21,7 +21,8 @@ import ppe
 
 ROOT = Path(__file__).parents[1]
 # The default recipe, cut short.
-SETTINGS: dict[str, Any] = {"epochs": 1, "batch": 256}
+# Without the ridge head the library's own work is least, so Python's share is largest.
+SETTINGS: dict[str, Any] = {"epochs": 1, "batch": 256, "ridge": False}
 CALLS_FOR_ONE = 300
 
 
