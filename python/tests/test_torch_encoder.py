@@ -14,6 +14,8 @@ from ppe.torch import Encoder
 
 FIXTURES = ROOT / "tests" / "fixtures"
 SMALL = {"width": 32, "heads": 2, "layers": 2, "frequencies": 5, "frequency_scale": 1.0, "summary": 16}
+# Of each channel. The long diagram loses some points, and is still long for attention.
+ATTENDED = SMALL["attended_points"] = 34
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppe.PPEWarning")
 
@@ -40,7 +42,9 @@ def plain_encodings(tensors, X):
         own = {name: tensor[member] for name, tensor in tensors.items()} | {
             "head.weight": torch.zeros(1, 32).double()
         }
-        return names["member"](own, 2, 2, points, channels)[0]
+        order = points.diff().flatten().argsort(descending=True)
+        attended = torch.cat([order[channels[order] == channel][:ATTENDED] for channel in range(2)])
+        return names["member"](own, 2, 2, points, channels, attended=attended)[0]
 
     members = len(tensors["cls"])
     return torch.stack(
