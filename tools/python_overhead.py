@@ -64,7 +64,8 @@ def jobs(X: list[Any], folder: Path) -> dict[str, tuple[str, Callable[[Any], obj
     classifier.save(folder / "classifier.safetensors")
     regressor.save(folder / "regressor.safetensors")
     ppe.write(folder / "data.npz", X, y)
-    (folder / "config.toml").write_text("\n".join(f"{key} = {value}" for key, value in SETTINGS.items()))
+    lines = (f"{key} = {json.dumps(value)}" for key, value in SETTINGS.items())
+    (folder / "config.toml").write_text("\n".join(lines))
     encoder = ppe.PPEEncoder.load(folder / "classifier.safetensors", device="cpu")
     return {
         "PPEClassifier.predict": ("classify", classifier.predict),
