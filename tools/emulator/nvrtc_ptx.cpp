@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 
 #include <filesystem>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -35,19 +36,31 @@ API nvrtcDestroyProgram(void** program) { return call_real(__func__, program); }
 API nvrtcGetProgramLogSize(void* program, size_t* bytes) { return call_real(__func__, program, bytes); }
 API nvrtcGetProgramLog(void* program, char* log) { return call_real(__func__, program, log); }
 API nvrtcGetCUBINSize(void* program, size_t* bytes) { return call_real("nvrtcGetPTXSize", program, bytes); }
-API nvrtcGetCUBIN(void* program, char* text) { return call_real("nvrtcGetPTX", program, text); }
+
+API nvrtcGetCUBIN(void* program, char* text) {
+    const int status = call_real("nvrtcGetPTX", program, text);
+    if (status || !emulator::settings().counts) return status;
+    size_t bytes;
+    call_real("nvrtcGetCUBINSize", program, &bytes);
+    std::string cubin(bytes, 0);
+    call_real(__func__, program, cubin.data());
+    const std::string path = emulator::settings().counts + ("/" + emulator::code_name_of(text));
+    std::ofstream(path + ".ptx") << text;
+    std::ofstream(path + ".cubin") << cubin;
+    return status;
+}
 
 API nvrtcCreateProgram(void** program, const char* source, const char* name, int count, const char* const* headers, const char* const* names) {
     return call_real(__func__, program, source, name, count, headers, names);
 }
 
-// With a virtual architecture NVRTC stops before ptxas.
+// With a virtual architecture NVRTC stops before ptxas, which only counting needs.
 API nvrtcCompileProgram(void* program, int count, const char* const* given) {
     std::vector<const char*> options(given, given + count);
     std::string architecture;
     for (const char*& option : options) {
         int target;
-        if (sscanf(option, "--gpu-architecture=sm_%d", &target) != 1) continue;
+        if (emulator::settings().counts || sscanf(option, "--gpu-architecture=sm_%d", &target) != 1) continue;
         architecture = "--gpu-architecture=compute_" + std::to_string(target);
         option = architecture.c_str();
     }

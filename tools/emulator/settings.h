@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <string>
 
 namespace emulator {
 
@@ -49,7 +50,13 @@ struct Settings {
     size_t memory_bytes = size_t(number_setting("PPE_EMULATOR_MEMORY_MB", 2048)) << 20;
     Order order = order_setting("PPE_EMULATOR_ORDER");
     const char* fault = getenv("PPE_EMULATOR_FAULT") ?: "";
+    // The folder for each kernel's PTX and cubin, if launches are to be counted.
+    const char* counts = getenv("PPE_EMULATOR_COUNTS");
+    int sampled_blocks = number_setting("PPE_EMULATOR_SAMPLE", 0);
 };
+
+// Of a kernel's files in that folder.
+inline std::string code_name_of(const char* ptx) { return std::to_string(std::hash<std::string>()(ptx)); }
 
 inline const Settings& settings() {
     static const Settings read_once;

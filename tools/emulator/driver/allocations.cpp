@@ -8,6 +8,8 @@ namespace emulator {
 
 enum class Place { device, pinned };
 
+static std::atomic<size_t> allocations_made;
+
 struct Allocation {
     Allocation(size_t bytes, Place place) : pages(bytes), span(pages.end(), bytes), place(place) { span.poison(); }
     std::string describe(const void* address) const {
@@ -18,6 +20,7 @@ struct Allocation {
     Span span;
     Place place;
     Context* context = &current_context();
+    std::atomic<size_t> number = ++allocations_made;
 };
 
 static std::mutex allocations_mutex;
@@ -35,6 +38,11 @@ static std::shared_ptr<Allocation> allocation_near(const void* address) {
 std::string describe_address(const void* address) {
     std::shared_ptr<Allocation> allocation = allocation_near(address);
     return allocation ? allocation->describe(address) : text("address %#zx, which is in no live buffer", size_t(address));
+}
+
+size_t buffer_number(const void* address) {
+    std::shared_ptr<Allocation> allocation = allocation_near(address);
+    return allocation ? allocation->number.load() : 0;
 }
 
 void check_margins(const void* address) {
@@ -128,6 +136,7 @@ API cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, void* handle)
     std::shared_ptr<Stream> stream = Stream::get(handle);
     check_on_device(to, bytes);
     if (is_in(Place::pinned, from, bytes)) {
+        allocation_near(to)->number = 0;
         stream->enqueue([=] { memcpy(to, from, bytes); });
     } else {
         stream->forbid_capture("copying memory that is not pinned");

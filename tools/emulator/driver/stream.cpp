@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ptx/tally.h"
+
 namespace emulator {
 
 // A driver's queue is finite too.
@@ -68,6 +70,7 @@ void Stream::finish(size_t number) {
         lock.unlock();
         try {
             work();
+            ptx::print_tallies(this);
         } catch (Failure& failure) {
             context->fault = report(failure);
         }

@@ -14,7 +14,9 @@ struct Grid {
     // Whether each place in the source has run.
     std::vector<char> reached;
     RaceDetector races = {};
+    std::optional<Tally> tally = {};
     uint32_t block = Access::NOBODY;
+    bool runs_block = true;
 };
 
 static thread_local Grid* running_grid;
@@ -29,13 +31,18 @@ std::string Program::describe(uint16_t place) const {
 
 void Machine::fail(Status status, const std::string& reason) const { abandon_block(status, reason + "\n    at " + program->describe(step->place)); }
 
-static Machine& start_thread(Grid& grid, const void* parameters) {
+// Null if the block is left out.
+static Machine* start_thread(Grid& grid, const void* parameters) {
     const auto& [thread, block, block_size, grid_size, shared] = *position();
     const uint32_t number = 1 + block.x + grid_size.x * (block.y + grid_size.y * block.z);
-    if (std::exchange(grid.block, number) != number) grid.races.forget_shared_memory();
+    if (std::exchange(grid.block, number) != number) {
+        grid.races.forget_shared_memory();
+        grid.runs_block = !grid.tally || grid.tally->enter(number);
+    }
+    if (!grid.runs_block) return nullptr;
 
     Machine& m = grid.machines[thread.x];
-    m.program = &grid.program, m.races = &grid.races;
+    m.program = &grid.program, m.races = grid.tally ? nullptr : &grid.races, m.tally = grid.tally ? &*grid.tally : nullptr;
     m.next = &grid.program.steps[grid.program.first_step];
     m.now = {number, uint16_t(thread.x)};
     m.copies.clear();
@@ -46,14 +53,18 @@ static Machine& start_thread(Grid& grid, const void* parameters) {
     for (auto [first, value] : {std::pair(THREAD, thread), {BLOCK, block}, {BLOCK_SIZE, block_size}, {GRID_SIZE, grid_size}}) {
         m.registers[first] = value.x, m.registers[first + 1] = value.y, m.registers[first + 2] = value.z;
     }
-    return m;
+    return &m;
 }
 
 static void run_thread(const void* parameters) {
-    Machine& m = start_thread(*running_grid, parameters);
+    Machine* const started = start_thread(*running_grid, parameters);
+    if (!started) return;
+    Machine& m = *started;
+    uint32_t* const visits = m.tally ? m.tally->visits_of(m.now.thread) : nullptr;
     char* const reached = running_grid->reached.data();
     while (m.next) {
         const Step& step = *(m.step = m.next++);
+        if (visits && step.stretch >= 0) visits[step.stretch]++;
         if (!(m.value(step.guard) & 1)) continue;
         reached[step.place] = true;
         if (step.rounding == FE_TONEAREST) {
@@ -83,6 +94,7 @@ static void report_coverage(const Grid& grid) {
 std::shared_ptr<const Program> parse(const char* text) {
     auto program = std::make_shared<Program>();
     read_program(text, *program);
+    program->code_name = code_name_of(text);
     program->entry.name = program->name.c_str(), program->entry.run = run_thread;
     return program;
 }
@@ -91,8 +103,10 @@ const Entry* entry_of(const Program& program) { return &program.entry; }
 
 void run(const Program& program, const Launch& launch, unsigned turn) {
     Grid grid = {program, std::vector<Machine>(launch.block_size.x), std::vector<char>(program.places.size())};
+    if (settings().counts) grid.tally.emplace(program, launch);
     running_grid = &grid;
     run_grid(launch, turn);
+    if (grid.tally) grid.tally->report();
     report_coverage(grid);
 }
 

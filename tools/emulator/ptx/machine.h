@@ -5,6 +5,7 @@
 
 #include "program.h"
 #include "races.h"
+#include "tally.h"
 
 namespace emulator::ptx {
 
@@ -18,7 +19,9 @@ struct Machine {
     std::vector<char> local_memory;
     std::vector<PendingCopy> copies;
     const Program* program;
+    // One of the two is null.
     RaceDetector* races;
+    Tally* tally;
     // `next` is null once the thread has ended.
     const Step *step, *next;
     // Who this thread is, and the barriers that it has passed.

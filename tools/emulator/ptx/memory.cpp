@@ -21,6 +21,10 @@ char* Machine::reach(int i, Space space, unsigned bytes, Use use) {
     if (space == Space::shared && !is_shared) fail(ILLEGAL_ADDRESS, "access to " + shared.describe(address, "shared memory"));
     if (space == Space::thread || size_t(address - local_memory.data()) < local_memory.size()) return address;
 
+    if (tally) {
+        if (!is_shared) tally->record(address, bytes, use);
+        return address;
+    }
     now.place = step->place;
     if (auto race = races->record(address, bytes, is_shared, use, now)) fail(LAUNCH_FAILED, describe_race(*program, *race, use, is_shared));
     return address;
@@ -77,7 +81,7 @@ static void wait_for_copies(Machine& m, int pending) {
     m.now.place = m.step->place;
     auto copy = m.copies.begin();
     for (; copy != m.copies.end() && copy->group < running->committed_groups - pending; copy++) {
-        m.races->record(copy->to, 16, true, Use::finish_copy, m.now);
+        if (m.races) m.races->record(copy->to, 16, true, Use::finish_copy, m.now);
     }
     m.copies.erase(m.copies.begin(), copy);
     cp_async_wait(pending);

@@ -198,7 +198,7 @@ private:
         if (accept("@")) step.guard = read_operand(step);
         const std::string& word = next();
         if (word[0] == '.') refuse("the directive " + word + " in a function");
-        if (accept(":")) labels[function + " " + word] = program.steps.size();
+        if (accept(":")) labels[function + " " + word] = program.steps.size(), starts_stretch = true;
         else if (word == "ret") add_return(step.guard), expect(";");
         else if (word == "call" || word == "call.uni") read_call(step.guard);
         else read_instruction(word, std::move(step));
@@ -298,6 +298,10 @@ private:
     void add(const std::string& name, Step step) {
         step.place = place, step.ptx_line = tokens[at - 1].line;
         if (!decode(name, step)) refuse("the instruction " + name);
+        if (std::exchange(starts_stretch, step.action == MOVING_ACTIONS.at("bra") || name == "exit")) {
+            step.stretch = program.stretch_lines.size();
+            program.stretch_lines.push_back(step.ptx_line);
+        }
         program.steps.push_back(std::move(step));
     }
 
@@ -314,6 +318,7 @@ private:
     Program& program;
     std::string function;
     uint16_t place = 0;
+    bool starts_stretch = true;
 
     // The names of registers and labels start with their function's.
     std::map<std::string, unsigned> registers;

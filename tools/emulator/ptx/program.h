@@ -57,6 +57,8 @@ struct Step {
     // `count` is the length of the instruction's vector.
     unsigned char count = 1;
     uint16_t place = 0;
+    // The number of the stretch that starts here, if one does.
+    int stretch = -1;
     int rounding = FE_TONEAREST, ptx_line = 0;
 };
 
@@ -67,9 +69,11 @@ struct Place {
 };
 
 struct Program {
-    std::string name;
+    std::string name, code_name;
     Entry entry = {};
     std::vector<Step> steps;
+    // The first line of each stretch: steps that no jump enters or leaves halfway.
+    std::vector<int> stretch_lines;
     size_t first_step = 0, local_bytes = 0;
     unsigned registers = FIRST_OWN_REGISTER;
     std::deque<std::vector<char>> variables;
