@@ -1,6 +1,6 @@
 // y = x + dropout(down(dropout(gelu(up(norm(x)))))), and the gradient of x.
-//   x, y, dy, dx     [rows, width]   f32; the block is as wide as the row
-//   operand, d_down  [rows, width]   bf16: norm(x), and dy after dropout
+//   x, y, dy, dx     [rows, width]   f32; the block is as wide as the row, and y may be x
+//   d_down           [rows, width]   bf16: dy after dropout
 //   hidden, slope    [rows, HIDDEN]  bf16; the backward stage turns slope into the gradient of up's output
 // The hidden values pass through shared memory one panel at a time. Warp w owns slab w of that
 // panel and of the result.
@@ -40,15 +40,11 @@ template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {
     const float* x;
     float* y;
     Word up, up_bias, down, down_bias, hidden_site, outer_site;
-    bf16 *operand, *hidden, *slope;
+    bf16 *hidden, *slope;
 
     template <class Tile> DEVICE void run(const Tile& tile) const {
         const int own = tile.warp();
-        const auto input = [&] {
-            const auto halves = Tile::pack(norm.of(tile, x));
-            if (SAVES) tile.template store<Tile::WIDTH>(operand, own, halves);
-            return halves;
-        };
+        const auto input = [&] { return Tile::pack(norm.of(tile, x)); };
         const auto activate = [&](int slab, typename Tile::Slab& sum, uint4* panel) {
             tile.add_bias(up_bias, slab, sum);
             typename Tile::Packed halves;
@@ -77,7 +73,7 @@ template <int HIDDEN, bool SAVES, bool DROPOUT> struct FeedForward {
 };
 
 template <int HIDDEN, bool DROPOUT> struct FeedBackward {
-    NormGradient norm;
+    NormGradient<bf16> norm;
     const float* dy;
     bf16 *d_down, *slope;
     float* dx;
@@ -103,7 +99,7 @@ template <int HIDDEN, bool DROPOUT> struct FeedBackward {
             publish<Tile>(panel, halves);
         };
         auto gradient = two_products<Tile, HIDDEN>(tile.transposed + down, tile.transposed + up, input, through_gelu);
-        norm.pull_back(tile, gradient);
+        norm.pull_back(tile, norm.standardised(tile), gradient);
         tile.template add_from<Tile::WIDTH>(dx, own, gradient);
         tile.template store<Tile::WIDTH>(dx, own, gradient);
     }

@@ -18,13 +18,14 @@ struct Piece {
     int kind, space, pitch[2], first[2], count[2];
     unsigned weight, bias;
     int frozen[2], frequencies, frequency_count;
+    unsigned table, matrix, table_terms[2];
 };
 
 // Without COORDINATES, no piece has them, and their code is left out.
 template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct PartialGradients {
     static constexpr int THREADS = 2 * SIDE, STEP = 32, HALF_BANDS = SIDE / 32;
     static constexpr int OPERAND_BYTES = STEP * SIDE * 2, SHARED_BYTES = STAGES * 2 * OPERAND_BYTES;
-    static constexpr unsigned NO_BIAS = 0xffffffffu, TWO_ONES = 0x3f803f80u;
+    static constexpr unsigned NONE = 0xffffffffu, TWO_ONES = 0x3f803f80u;
 
     Chunking chunks;
     const Piece* pieces;
@@ -35,10 +36,40 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
     static DEVICE char* operand(int stage, int which) { return shared_memory() + (2 * stage + which) * OPERAND_BYTES; }
     static DEVICE char* place(char* operand, int row, int piece) { return operand + row * SIDE * 2 + (piece ^ row % 8) * 16; }
 
+    // For an operand `gain z + shift`: from dy^T z and the column sums of dy to the matrix's gradient.
+    // Each 32 rows of the matrix also give one term of the gradients of the gain and of the shift.
+    static DEVICE void through_norm(const Piece& job, const float* weights, float (&sums)[HALF_BANDS][4][4], const float (&bias)[4], float* out) {
+        const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4, width = job.pitch[1];
+        const int top = warp / HALF_BANDS * (SIDE / 2), left = warp % HALF_BANDS * 32;
+        float* totals = (float*)shared_memory() + top + g;
+        sync_block();
+        if (t == 0) totals[left / 2] = bias[0], totals[left / 2 + 8] = bias[2];
+        sync_block();
+        UNROLL for (int first = 0; first < SIDE / 2; first += 32) {
+            if (top + first >= job.count[0] || left >= job.count[1]) break;
+            const int output = job.first[0] + top + first;
+            float* term = out + (output == 0 ? job.table_terms[0] : job.table_terms[1] + (output / 32 - 1) * 2 * width);
+            UNROLL for (int c = 0; c < 8; c++) {
+                const int input = job.first[1] + left + c / 2 * 8 + 2 * t + c % 2;
+                const float gain = weights[job.table + input], shift = weights[job.table + width + input];
+                float d_gain = 0.0f, d_shift = 0.0f;
+                UNROLL for (int r = 0; r < 4; r++) {
+                    const float weight = weights[job.matrix + (Word)(output + 8 * r + g) * width + input], total = totals[first + 8 * r];
+                    float& sum = sums[first / 16 + r / 2][c / 2][r % 2 * 2 + c % 2];
+                    d_gain = fmaf(weight, sum, d_gain), d_shift = fmaf(weight, total, d_shift);
+                    sum = fmaf(gain, sum, shift * total);
+                }
+                UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) d_gain += shuffle_xor(d_gain, lanes), d_shift += shuffle_xor(d_shift, lanes);
+                if (g == 0) term[input] = d_gain, term[width + input] = d_shift;
+            }
+        }
+    }
+
     template <Kind KIND> DEVICE void multiply(const Piece& job, const float* weights, Word first_row, int rows, float* out) const {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, g = lane / 4, t = lane % 4;
         const int top = warp / HALF_BANDS * (SIDE / 2), own_band = warp % HALF_BANDS, left = 32 * own_band;
-        const bool has_columns = top < job.count[0] && left < job.count[1], has_bias = job.bias != NO_BIAS;
+        const bool has_columns = top < job.count[0] && left < job.count[1], has_bias = job.bias != NONE;
+        const bool is_normed = KIND == TENSOR && job.table != NONE, sums_dy = has_bias || is_normed;
 
         const int copied_row = threadIdx.x / (SIDE / 8), copied_piece = threadIdx.x % (SIDE / 8);
         const bf16* const from[2] = {job.dy + first_row * job.pitch[0] + job.first[0] + 8 * copied_piece,
@@ -80,7 +111,7 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
             cp_async_wait<STAGES - 2>();
             sync_block();
             request(step + STAGES - 1, stage == 0 ? STAGES - 1 : stage - 1);
-            if (has_columns || has_bias) {
+            if (has_columns || sums_dy) {
                 UNROLL for (int first = 0; first < STEP; first += 16) {
                     unsigned b[2][4];
                     if (KIND == TENSOR) {
@@ -100,7 +131,7 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
                         load_band(a, band);
                         UNROLL for (int j = 0; j < 4; j++) mma_k16(sums[band][j], a[0], a[1], a[2], a[3], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
                     }
-                    if (KIND == TENSOR && has_bias) {
+                    if (KIND == TENSOR && sums_dy) {
                         load_band(a, own_band);
                         mma_k16(bias, a[0], a[1], a[2], a[3], TWO_ONES, TWO_ONES);
                     }
@@ -109,6 +140,7 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
             stage = stage == STAGES - 1 ? 0 : stage + 1;
         }
         cp_async_wait<0>();
+        if (is_normed) through_norm(job, weights, sums, bias, out);
 
         UNROLL for (int r = 0; r < 2 * HALF_BANDS; r++) {
             const int row = top + 8 * r + g;

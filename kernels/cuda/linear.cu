@@ -1,7 +1,7 @@
 // y = residual + dropout(norm(x) weight^T + bias), and the gradient of x.
 //   x, dx           [rows, IN]   f32 or bf16; with NORM the block is IN wide
-//   operand         [rows, IN]   bf16, what was multiplied; null if it is not kept
-//   y, residual, dy [rows, OUT]
+//   operand         [rows, IN]   bf16, a copy of x; null if it is not kept
+//   y, residual, dy [rows, OUT]  y may be residual
 //   d_product       [rows, OUT]  bf16, dy after dropout; dy itself if that is the same
 // Warp w owns slab w of each panel of the result (product.cuh).
 #pragma once
@@ -21,7 +21,7 @@ template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool RESID
             typename Tile::Packed halves;
             if constexpr (NORM) halves = Tile::pack(norm.of(tile, x));
             else halves = tile.template load_packed<IN>(x, slab);
-            if (sizeof(X) == 4 && operand && first_time) tile.template store<IN>(operand, slab, halves);
+            if (!NORM && sizeof(X) == 4 && operand && first_time) tile.template store<IN>(operand, slab, halves);
             return halves;
         };
         product<Tile, IN, OUT>(tile.packed + weight, input, [&](int slab, typename Tile::Slab& sum) {
@@ -34,7 +34,7 @@ template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool RESID
 };
 
 template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool ACCUMULATE> struct LinearBackward {
-    NormGradient norm;
+    NormGradient<bf16> norm;
     const Y* dy;
     Word site;
     bf16* d_product;
@@ -52,7 +52,7 @@ template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool ACCUM
             return halves;
         };
         product<Tile, OUT, IN>(tile.transposed + weight, input, [&](int slab, typename Tile::Slab& gradient) {
-            if constexpr (NORM) norm.pull_back(tile, gradient);
+            if constexpr (NORM) norm.pull_back(tile, norm.standardised(tile), gradient);
             if (ACCUMULATE) tile.template add_from<IN>(dx, slab, gradient);
             tile.template store<IN>(dx, slab, gradient);
         });

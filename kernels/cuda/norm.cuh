@@ -1,7 +1,7 @@
 // Layer normalisation of rows that are exactly one panel wide. Each function holds a barrier.
-//   table    [2, width]          the gains, then the shifts
-//   moments  [rows, 2]           mean and reciprocal deviation; null if they are not kept
-//   bands    [rows / 16, 2, width]  the table's gradient, summed over each band that has a live row
+//   table     [2, width]     the gains, then the shifts
+//   moments   [rows, 2]      mean and reciprocal deviation; null if they are not kept
+//   standard  [rows, width]  bf16, the rows before their gain and shift; likewise
 #pragma once
 #include "tile.cuh"
 
@@ -26,6 +26,7 @@ template <class Tile> DEVICE void row_means(float2 (&sums)[2 * Tile::BANDS]) {
 struct Norm {
     Word table;
     float2* moments;
+    bf16* standard;
 
     template <class Tile> DEVICE typename Tile::Slab of(const Tile& tile, const float* x) const {
         auto slab = tile.template load<Tile::WIDTH>(x, tile.warp());
@@ -48,51 +49,47 @@ struct Norm {
             const float scale = fast_rsqrt(fabsf(fmaf(-mean, mean, means[r].y)) + 1e-5f), offset = -mean * scale;
             if (moments && tile.column(tile.warp()) == 0 && tile.live(r))
                 (moments + own_row)[8 * r] = make_float2(mean + origins[8 * r * Tile::WIDTH], scale);
-            EACH_COLUMN(c) slab.row[r].at[c] = fmaf(fmaf(slab.row[r].at[c], scale, offset), gain.at[c], shift.at[c]);
+            EACH_COLUMN(c) slab.row[r].at[c] = fmaf(slab.row[r].at[c], scale, offset);
+            if (standard && tile.live(r)) slab.row[r].store(tile.template place<Tile::WIDTH>(standard, tile.warp(), r));
+            EACH_COLUMN(c) slab.row[r].at[c] = fmaf(slab.row[r].at[c], gain.at[c], shift.at[c]);
         }
         return slab;
     }
 };
 
-struct NormGradient {
-    const float* x;
+// X is the type in which the forward pass left the rows: f32 as they came, or bf16 and standardised.
+template <class X> struct NormGradient {
+    const X* x;
     Word table;
     const float2* moments;
-    float* bands;
 
-    // One step of summing across the lanes of a column: each of two lanes keeps half of the values.
-    template <int KEPT> static DEVICE void fold(float (&values)[16], int lanes) {
-        const bool upper = threadIdx.x & lanes;
-        UNROLL for (int i = 0; i < KEPT; i++) {
-            const float low = values[i], high = values[i + KEPT];
-            values[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, lanes);
+    template <class Tile> DEVICE typename Tile::Slab standardised(const Tile& tile) const {
+        auto rows = tile.template load<Tile::WIDTH>(x, tile.warp());
+        if constexpr (sizeof(X) == 4) {
+            EACH_ROW(r) {
+                const float2 moment = moment_of(tile, r);
+                EACH_COLUMN(c) rows.row[r].at[c] = (rows.row[r].at[c] - moment.x) * moment.y;
+            }
         }
+        return rows;
+    }
+
+    template <class Tile> DEVICE float2 moment_of(const Tile& tile, int r) const {
+        return tile.live(r) ? (moments + (tile.first_row + tile.row(0)))[8 * r] : make_float2(0.0f, 0.0f);
     }
 
     // Turns the gradient of the normalised rows into that of x.
-    template <class Tile> DEVICE void pull_back(const Tile& tile, typename Tile::Slab& gradient) const {
-        auto standard = tile.template load<Tile::WIDTH>(x, tile.warp());
+    template <class Tile> DEVICE void pull_back(const Tile& tile, const typename Tile::Slab& standard, typename Tile::Slab& gradient) const {
         const Eight gain = tile.weights(table, tile.warp());
-        const float2* own_moments = moments + (tile.first_row + tile.row(0));
-        float* own_sums = bands + (Word)(tile.first_row / 8 + tile.lane() / 16) * Tile::WIDTH + (tile.column(tile.warp()) + tile.lane() / 4 % 4 * 2);
         float scale[2 * Tile::BANDS];
         float2 means[2 * Tile::BANDS];
-        UNROLL for (int band = 0; band < Tile::BANDS; band++) {
-            float sums[16] = {};
-            UNROLL for (int r = 2 * band; r < 2 * band + 2; r++) {
-                const float2 moment = tile.live(r) ? own_moments[8 * r] : make_float2(0.0f, 0.0f);
-                scale[r] = moment.y;
-                means[r] = make_float2(0.0f, 0.0f);
-                EACH_COLUMN(c) {
-                    float &z = standard.row[r].at[c], &dz = gradient.row[r].at[c];
-                    z = (z - moment.x) * moment.y;
-                    sums[c] = fmaf(dz, z, sums[c]), sums[8 + c] += dz;
-                    dz *= gain.at[c];
-                    means[r] = make_float2(means[r].x + dz, fmaf(dz, z, means[r].y));
-                }
+        EACH_ROW(r) {
+            scale[r] = moment_of(tile, r).y;
+            means[r] = make_float2(0.0f, 0.0f);
+            EACH_COLUMN(c) {
+                const float dz = gradient.row[r].at[c] *= gain.at[c];
+                means[r] = make_float2(means[r].x + dz, fmaf(dz, standard.row[r].at[c], means[r].y));
             }
-            fold<8>(sums, 16), fold<4>(sums, 8), fold<2>(sums, 4);
-            *(float2*)(own_sums + 2 * band * Tile::WIDTH) = make_float2(sums[0], sums[1]);
         }
         row_means<Tile>(means);
         EACH_ROW(r) {

@@ -31,6 +31,8 @@ pub(crate) struct TensorState {
     pub kept: bool,
     /// It depends on nothing that is learned, so nothing reads its gradient.
     pub constant: bool,
+    /// The stage that makes it may write it over this one.
+    pub replaces: Option<Var>,
 }
 
 /// The inside of a tape, as ops see it.
@@ -84,12 +86,19 @@ impl Recording {
 
     pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
         let var = Var { id: self.tensors.len(), rows, cols, precision };
-        self.tensors.push(TensorState { var, gradient: None, kept: false, constant: false });
+        self.tensors.push(TensorState { var, gradient: None, kept: false, constant: false, replaces: None });
         var
     }
 
     pub(crate) fn like(&mut self, var: Var) -> Var {
         self.tensor(var.rows, var.cols, var.precision)
+    }
+
+    /// A result that takes the buffer of `x` if its stage is the last to read `x`.
+    pub(crate) fn replacing(&mut self, x: Var) -> Var {
+        let y = self.like(x);
+        self.tensors[y.id].replaces = Some(x);
+        y
     }
 
     /// A tensor that only the backward pass reads; an inference tape has none.
@@ -114,9 +123,15 @@ impl Recording {
         bands
     }
 
-    /// Adds the gradients of `x weightᵀ + bias`, given `dy`. Both tensors are in half precision.
-    pub(crate) fn affine_gradient(&mut self, dy: Var, x: Var, affine: Affine, frozen_bias: Range<usize>) {
-        let (x, bias) = (Operand::Tensor(x), Some((affine.bias, frozen_bias)));
+    /// Adds the gradients of `x weightᵀ + bias`, given `dy`. Both are in half precision.
+    pub(crate) fn affine_gradient(
+        &mut self,
+        dy: Var,
+        x: impl Into<Operand>,
+        affine: Affine,
+        frozen_bias: Range<usize>,
+    ) {
+        let (x, bias) = (x.into(), Some((affine.bias, frozen_bias)));
         self.jobs.push(GradientJob::Product { dy, x, weight: affine.weight, bias });
     }
 

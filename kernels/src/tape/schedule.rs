@@ -124,10 +124,16 @@ impl Slots {
         let mut busy_until: Vec<usize> = Vec::new();
         for var in order {
             let (first, last) = lives[var.id];
+            // Rows that are overwritten in the cache are never written back to memory.
+            let replaced = recording.tensors[var.id]
+                .replaces
+                .filter(|old| lives[old.id].1 == first && last < usize::MAX);
             // The buffer that was freed last is the likeliest to be in cache.
-            let free = (0..busy_until.len())
-                .filter(|&slot| busy_until[slot] < first && slots.shapes[slot].shape() == var.shape())
-                .max_by_key(|&slot| busy_until[slot]);
+            let free = replaced.map(|old| slots.of_tensor[old.id]).or_else(|| {
+                (0..busy_until.len())
+                    .filter(|&slot| busy_until[slot] < first && slots.shapes[slot].shape() == var.shape())
+                    .max_by_key(|&slot| busy_until[slot])
+            });
             let slot = free.unwrap_or_else(|| {
                 slots.shapes.push(var);
                 busy_until.push(0);

@@ -8,9 +8,11 @@ impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (x, y, mut scratch) = (tile.of(self.norm.x), tile.of(self.y), tile.scratch);
         let raised = scratch.take(x.rows(), self.up.weight.rows);
-        let (operand, hidden, slope) = match self.saved {
-            Some(saved) => (tile.of(saved.operand), tile.of(saved.hidden), Some(tile.of(saved.slope))),
-            None => (y, raised, None),
+        // Holds the operand, and then the last product.
+        let operand = scratch.take(x.rows(), x.cols());
+        let (hidden, slope) = match self.saved {
+            Some(saved) => (tile.of(saved.hidden), Some(tile.of(saved.slope))),
+            None => (raised, None),
         };
         self.norm.normalise(tile, operand);
         tile.weights.affine(raised, operand, self.up);
@@ -20,12 +22,17 @@ impl Stage for Forward {
             slope,
             TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch),
         );
-        tile.weights.affine(y, hidden, self.down);
-        TileDropout::apply(TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch), y, y, Some(x));
+        tile.weights.affine(operand, hidden, self.down);
+        TileDropout::apply(
+            TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch),
+            y,
+            operand,
+            Some(x),
+        );
     }
 
     fn scratch_len(&self) -> usize {
-        (TILE_ROWS + 1) * self.up.weight.rows + self.y.cols
+        (TILE_ROWS + 1) * (self.up.weight.rows + self.y.cols)
     }
 }
 

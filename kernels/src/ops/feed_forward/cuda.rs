@@ -4,15 +4,14 @@ use crate::ops::cuda::{Context, Functor, Stage, functor};
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { norm, up, down, hidden_site, outer_site, saved, y } = *self;
-        let [operand, hidden, slope] =
-            saved.map(|s| [s.operand, s.hidden, s.slope].map(Some)).unwrap_or_default();
+        let [hidden, slope] = saved.map(|s| [s.hidden, s.slope].map(Some)).unwrap_or_default();
         let (Affine { weight: up, bias: up_bias }, Affine { weight: down, bias: down_bias }) = (up, down);
         functor!(
             context,
             "feed_forward.cu",
             "FeedForward",
             [up.rows, saved.is_some(), hidden_site.is_some()],
-            [norm.x, y, up, up_bias, down, down_bias, hidden_site, outer_site, operand, hidden, slope]
+            [norm.x, y, up, up_bias, down, down_bias, hidden_site, outer_site, hidden, slope]
         )
         .after(norm.fields(context))
         .reading([Some(norm.x)])

@@ -39,8 +39,6 @@ pub struct FeedForward {
 /// What the backward pass reads, all in half precision.
 #[derive(Clone, Copy)]
 struct Saved {
-    /// `norm(x)`.
-    operand: Var,
     /// The input of `down`.
     hidden: Var,
     /// The derivative of `hidden` by the output of `up`, dropout included. The backward stage
@@ -50,10 +48,11 @@ struct Saved {
 
 impl Holds for Saved {
     fn held(&self) -> Vec<Var> {
-        vec![self.operand, self.hidden, self.slope]
+        vec![self.hidden, self.slope]
     }
 }
 
+/// `y` may have the buffer of the input.
 struct Forward {
     norm: Norm,
     up: Affine,
@@ -85,24 +84,22 @@ impl Op for FeedForward {
         recording.expect_affine("the up projection", up, x.cols)?;
         recording.expect_affine("the down projection", down, hidden)?;
         x.expect("the feed-forward input", x.rows, down.weight.rows, Precision::Full)?;
-        let norm = Norm::new(recording, x, self.norm)?;
+        let norm = Norm::before_product(recording, x, self.norm)?;
         let (hidden_site, outer_site) = (recording.site(self.dropout), recording.site(self.dropout));
         let saved = recording.training.then(|| {
-            let [operand, hidden, slope] =
-                [x.cols, hidden, hidden].map(|cols| recording.tensor(x.rows, cols, Precision::Half));
-            Saved { operand, hidden, slope }
+            let [hidden, slope] = [(); 2].map(|()| recording.tensor(x.rows, hidden, Precision::Half));
+            Saved { hidden, slope }
         });
-        let y = recording.like(x);
+        let y = recording.replacing(x);
         recording.stage(Forward { norm, up, down, hidden_site, outer_site, saved, y });
 
         Ok(recording.rule(y, move |recording, dy| {
-            let (Some(Saved { operand, hidden, slope }), Some(norm)) = (saved, norm.gradient(recording))
-            else {
+            let (Some(Saved { hidden, slope }), Some(norm)) = (saved, norm.gradient(recording)) else {
                 return;
             };
-            let d_down = recording.like(operand);
+            let d_down = recording.like(norm.x);
             recording.affine_gradient(d_down, hidden, down, 0..0);
-            recording.affine_gradient(slope, operand, up, 0..0);
+            recording.affine_gradient(slope, norm.operand(), up, 0..0);
             recording.hand_over(x, dy);
             let dx = recording.target(x);
             let (up, down) = (up.weight, down.weight);

@@ -8,6 +8,7 @@ use crate::ops::cpu::{Block, Left, PANEL, Pass, RunView, Scratch, load, multiply
 use crate::ops::embed::cpu::fourier;
 use crate::ops::embed::{NO_COLUMN, Token};
 use crate::ops::norm::BAND_ROWS;
+use crate::ops::norm::cpu::stretch;
 use crate::ops::{Embed, Param, Var};
 
 /// The rows that are summed at a time, while they are in cache.
@@ -52,7 +53,7 @@ fn grid(x: Operand, weight: Param, pieces: usize) -> [usize; 2] {
         [spans, (pieces / spans).clamp(1, second / PANEL)]
     };
     match x {
-        Operand::Tensor(_) => cut(weight.rows, weight.cols),
+        Operand::Tensor(_) | Operand::Normed { .. } => cut(weight.rows, weight.cols),
         // Pieces with the same inputs each compute their features.
         Operand::Fourier { .. } => {
             let [across, down] = cut(weight.cols, weight.rows);
@@ -118,6 +119,12 @@ impl Rectangle<'_> {
                 Operand::Tensor(x) => {
                     (self.tensor(x).sub_rows(rows.clone()).sub_cols(inputs.clone()), dy.sub_rows(rows))
                 }
+                Operand::Normed { standard, table, .. } => {
+                    let operand = { scratch }.take(rows.len(), inputs.len());
+                    let standard = self.tensor(standard).sub_rows(rows.clone()).sub_cols(inputs.clone());
+                    stretch(operand, standard, self.run.weights().of(table).sub_cols(inputs.clone()));
+                    (operand, dy.sub_rows(rows))
+                }
                 Operand::Fourier { tokens, frequencies } => {
                     let features = { scratch }.take(rows.len(), inputs.len());
                     let own = Param {
@@ -164,26 +171,18 @@ impl Pass for Gradients {
         let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
         let job = |index: usize| {
             let (job, earlier) = (&self.jobs[index], &self.jobs[..index]);
-            match job {
-                GradientJob::Bands { bands, table } => Rectangle { run, earlier }.bands(*bands, *table),
-                GradientJob::Product { dy, x, weight, bias } => {
-                    let [down, across] = grid(*x, *weight, cost(job) / piece_cost);
-                    run.spread(down * across, &|piece| {
-                        let part = [
-                            span(weight.rows, piece / across, down),
-                            span(weight.cols, piece % across, across),
-                        ];
-                        run.with_scratch(|scratch| {
-                            Rectangle { run, earlier }.product(
-                                part,
-                                (*dy, *x),
-                                *weight,
-                                bias.as_ref(),
-                                scratch,
-                            )
-                        });
+            if let Some((bands, table)) = job.bands() {
+                Rectangle { run, earlier }.bands(bands, table);
+            }
+            if let GradientJob::Product { dy, x, weight, bias } = job {
+                let [down, across] = grid(*x, *weight, cost(job) / piece_cost);
+                run.spread(down * across, &|piece| {
+                    let part =
+                        [span(weight.rows, piece / across, down), span(weight.cols, piece % across, across)];
+                    run.with_scratch(|scratch| {
+                        Rectangle { run, earlier }.product(part, (*dy, *x), *weight, bias.as_ref(), scratch)
                     });
-                }
+                });
             }
         };
         if self.shares_a_parameter() {
@@ -196,7 +195,7 @@ impl Pass for Gradients {
     fn scratch_len(&self) -> usize {
         let of = |job: &GradientJob| match job {
             GradientJob::Product { x: Operand::Tensor(_), weight, .. } => weight.rows,
-            GradientJob::Product { x: Operand::Fourier { .. }, weight, .. } => {
+            GradientJob::Product { x: Operand::Fourier { .. } | Operand::Normed { .. }, weight, .. } => {
                 weight.rows + CHUNK_ROWS * weight.cols
             }
             GradientJob::Product { x: Operand::Kinds { .. }, weight, .. } => {

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable, cast_slice};
 use super::{GradientJob, Gradients, Operand};
 use crate::ops::cuda::{Call, Context, Functor, Pass};
 use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
-use crate::ops::{Param, Rows};
+use crate::ops::{COLUMN_MULTIPLE, Param, Rows};
 use crate::{Error, Result};
 
 /// A run's rows are cut into equal chunks of at most this many, unless that makes too many.
@@ -45,6 +45,10 @@ struct Piece {
     frozen: [u32; 2],
     /// Their offset in the weights, and their count.
     frequencies: [u32; 2],
+    /// The offsets in the weights of a norm's table, or `u32::MAX`, and of the matrix.
+    norm: [u32; 2],
+    /// Where the first and the second term of that table go. Each 32 outputs give one.
+    norm_terms: [u32; 2],
 }
 
 /// One of the partial sums that make up a patch's gradient.
@@ -77,11 +81,18 @@ impl Places {
 impl GradientJob {
     /// The whole job as one piece.
     fn piece(&self, context: &Context, places: &mut Places) -> Piece {
-        let blank = Piece { bias: u32::MAX, ..Piece::zeroed() };
+        let blank = Piece { bias: u32::MAX, norm: [u32::MAX; 2], ..Piece::zeroed() };
         match self {
             Self::Product { dy, x, weight, bias } => {
+                let mut blank = blank;
+                if let Operand::Normed { table, .. } = *x {
+                    let terms: Vec<u32> =
+                        (0..weight.rows / COLUMN_MULTIPLE).map(|_| places.claim(table, dy.rows)).collect();
+                    blank.norm = [table.offset as u32, weight.offset as u32];
+                    blank.norm_terms = [terms[0], terms.get(1).copied().unwrap_or(0)];
+                }
                 let (kind, x, frequencies) = match *x {
-                    Operand::Tensor(x) => (0, x, [0, 0]),
+                    Operand::Tensor(x) | Operand::Normed { standard: x, .. } => (0, x, [0, 0]),
                     Operand::Fourier { tokens, frequencies } => {
                         (1, tokens, [frequencies.offset, frequencies.rows])
                     }

@@ -15,11 +15,20 @@ use super::{Param, Var};
 pub(crate) enum Operand {
     /// A tensor in half precision.
     Tensor(Var),
+    /// `gain * standard + shift`, with a norm's `table`, which gets its gradient too. The CPU adds up
+    /// the `bands` of that. A GPU has it from `dyᵀ standard`, and leaves the bands unwritten.
+    Normed { standard: Var, table: Param, bands: Var },
     /// The Fourier features of the embedding's tokens.
     Fourier { tokens: Var, frequencies: Param },
     /// `is_point` in the bias column, and 1 in the token's own column. With `coordinates`, the
     /// birth and the death in the last two.
     Kinds { tokens: Var, coordinates: bool },
+}
+
+impl From<Var> for Operand {
+    fn from(x: Var) -> Self {
+        Self::Tensor(x)
+    }
 }
 
 /// One contribution to a gradient. A parameter that was used twice has two.
@@ -33,11 +42,20 @@ pub(crate) enum GradientJob {
 
 impl GradientJob {
     fn params(&self) -> impl Iterator<Item = Param> {
-        let (first, second) = match self {
-            Self::Product { weight, bias, .. } => (*weight, bias.as_ref().map(|(bias, _)| *bias)),
-            Self::Bands { table, .. } => (*table, None),
+        let (weight, bias) = match self {
+            Self::Product { weight, bias, .. } => (Some(*weight), bias.as_ref().map(|(bias, _)| *bias)),
+            Self::Bands { .. } => (None, None),
         };
-        [first].into_iter().chain(second)
+        [weight, bias, self.bands().map(|(_, table)| table)].into_iter().flatten()
+    }
+
+    fn bands(&self) -> Option<(Var, Param)> {
+        match *self {
+            Self::Product { x: Operand::Normed { bands, table, .. }, .. } | Self::Bands { bands, table } => {
+                Some((bands, table))
+            }
+            Self::Product { .. } => None,
+        }
     }
 }
 
@@ -65,6 +83,9 @@ impl Pass for Gradients {
                 x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x, .. },
                 ..
             } => vec![dy, x],
+            GradientJob::Product { dy, x: Operand::Normed { standard, bands, .. }, .. } => {
+                vec![dy, standard, bands]
+            }
             GradientJob::Bands { bands, .. } => vec![bands],
         };
         self.jobs.iter().flat_map(of).collect()

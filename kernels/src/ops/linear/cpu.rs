@@ -29,23 +29,24 @@ pub(crate) fn propagate(
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (x, y, mut scratch) = (tile.of(self.x), tile.of(self.y), tile.scratch);
-        let saved = self.operand.map(|var| tile.of(var));
         let operand = if let Some(norm) = self.norm {
-            let operand = saved.unwrap_or_else(|| scratch.take(x.rows(), x.cols()));
+            let operand = scratch.take(x.rows(), x.cols());
             norm.normalise(tile, operand);
             operand
         } else {
-            saved.inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
+            self.operand.map(|var| tile.of(var)).inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
         };
-        tile.weights.affine(y, operand, self.affine);
+        let product = if self.residual.is_some() { scratch.take(y.rows(), y.cols()) } else { y };
+        tile.weights.affine(product, operand, self.affine);
         let dropout = TileDropout::new(tile, self.site, y.cols(), &mut scratch);
         if dropout.is_some() || self.residual.is_some() {
-            TileDropout::apply(dropout, y, y, self.residual.map(|var| tile.of(var)));
+            TileDropout::apply(dropout, y, product, self.residual.map(|var| tile.of(var)));
         }
     }
 
     fn scratch_len(&self) -> usize {
-        self.norm.map_or(0, |_| TILE_ROWS * self.x.cols) + self.y.cols
+        self.norm.map_or(0, |_| TILE_ROWS * self.x.cols)
+            + self.residual.map_or(1, |_| TILE_ROWS + 1) * self.y.cols
     }
 }
 

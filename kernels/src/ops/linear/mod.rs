@@ -85,10 +85,11 @@ impl Linear {
     }
 }
 
+/// `y` may have the buffer of `residual`.
 struct Forward {
     x: Var,
     norm: Option<Norm>,
-    /// What was multiplied, saved unless that is `x` as it stands.
+    /// What was multiplied, saved unless that is `x` as it stands or the norm saves it.
     operand: Option<Var>,
     affine: Affine,
     site: Option<Site>,
@@ -123,14 +124,18 @@ impl Op for Linear {
         if let Some(residual) = residual {
             residual.expect("linear's residual", x.rows, outputs, Precision::Full)?;
         }
-        let norm = self.norm.map(|table| Norm::new(recording, x, table)).transpose()?;
-        let operand = if x.precision == Precision::Full {
+        let norm = self.norm.map(|table| Norm::before_product(recording, x, table)).transpose()?;
+        let operand = if x.precision == Precision::Full && norm.is_none() {
             recording.saved(x.rows, x.cols, Precision::Half)
         } else {
             None
         };
         let site = recording.site(self.dropout);
-        let y = recording.tensor(x.rows, outputs, self.precision);
+        // A wide `x` is read again after the first results are written.
+        let y = match residual.filter(|&residual| residual != x) {
+            Some(residual) => recording.replacing(residual),
+            None => recording.tensor(x.rows, outputs, self.precision),
+        };
         recording.stage(Forward { x, norm, operand, affine, site, residual, y });
 
         Ok(recording.rule(y, move |recording, dy| {
@@ -141,11 +146,12 @@ impl Op for Linear {
             }
             let d_product = (site.is_some() || dy.precision == Precision::Full)
                 .then(|| recording.tensor(dy.rows, outputs, Precision::Half));
-            recording.affine_gradient(d_product.unwrap_or(dy), operand.unwrap_or(x), affine, frozen_bias);
+            let norm = norm.and_then(|norm| norm.gradient(recording));
+            let operand = norm.map_or(operand.unwrap_or(x).into(), NormGradient::operand);
+            recording.affine_gradient(d_product.unwrap_or(dy), operand, affine, frozen_bias);
             if let Some(residual) = residual {
                 recording.hand_over(residual, dy);
             }
-            let norm = norm.and_then(|norm| norm.gradient(recording));
             let dx = recording.target(x);
             recording.stage(Backward { dy, site, d_product, weight: affine.weight, norm, dx });
         }))

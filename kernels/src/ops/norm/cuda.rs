@@ -3,15 +3,15 @@ use crate::ops::cuda::{Context, Field, Functor, Stage, functor};
 
 impl Norm {
     /// The fields of `Norm` in `norm.cuh`.
-    pub(crate) fn fields(self, context: &Context) -> [u64; 2] {
-        [self.table.word(context), self.moments.word(context)]
+    pub(crate) fn fields(self, context: &Context) -> [u64; 3] {
+        [self.table.word(context), self.moments.word(context), self.standard.word(context)]
     }
 }
 
 impl NormGradient {
     /// The fields of `NormGradient` in `norm.cuh`.
-    pub(crate) fn fields(self, context: &Context) -> [u64; 4] {
-        [self.x.word(context), self.table.word(context), self.moments.word(context), self.bands.word(context)]
+    pub(crate) fn fields(self, context: &Context) -> [u64; 3] {
+        [self.x.word(context), self.table.word(context), self.moments.word(context)]
     }
 }
 
@@ -25,6 +25,7 @@ impl Stage for Forward {
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { norm, dy, dx } = *self;
-        functor!(context, "norm.cu", "NormBackward", [dx.accumulate], [dy, dx]).after(norm.fields(context))
+        functor!(context, "norm.cu", "NormBackward", [dx.accumulate], [norm.bands, dy, dx])
+            .after(norm.fields(context))
     }
 }

@@ -3,6 +3,7 @@
 pub(super) mod cpu;
 pub(super) mod cuda;
 
+use super::gradient::Operand;
 use super::work::{Holds, Target, stage};
 use super::{Op, Param, Precision, Recording, Var};
 use crate::{Error, Result};
@@ -42,11 +43,14 @@ pub(crate) struct Norm {
     pub table: Param,
     /// `[rows, 2]`: the mean and the reciprocal deviation, for the backward pass.
     pub moments: Option<Var>,
+    /// `(x - mean) / deviation` in half precision, which the backward pass then reads in place of `x`.
+    pub standard: Option<Var>,
 }
 
 /// Turns the gradient of the normalised rows into that of `x`, inside a backward stage.
 #[derive(Clone, Copy)]
 pub(crate) struct NormGradient {
+    /// In half precision, it is the standardised rows.
     pub x: Var,
     pub table: Param,
     pub moments: Var,
@@ -65,20 +69,37 @@ impl Norm {
             )));
         }
         recording.expect_table("the norm's table", table, 2, x.cols)?;
-        Ok(Self { x, table, moments: recording.saved(x.rows, 2, Precision::Full) })
+        Ok(Self { x, table, moments: recording.saved(x.rows, 2, Precision::Full), standard: None })
+    }
+
+    /// For rows that go straight into a product, whose gradient needs them in half precision anyway.
+    pub fn before_product(recording: &mut Recording, x: Var, table: Param) -> Result<Self> {
+        let norm = Self::new(recording, x, table)?;
+        Ok(Self { standard: recording.saved(x.rows, x.cols, Precision::Half), ..norm })
     }
 
     /// `None` on an inference tape, as for all that is saved.
     pub fn gradient(self, recording: &mut Recording) -> Option<NormGradient> {
-        let Self { x, table, moments } = self;
-        let bands = recording.bands(x.rows, table);
-        Some(NormGradient { x, table, moments: moments?, bands })
+        let Self { x, table, moments, standard } = self;
+        let bands = match standard {
+            // The product's job adds these up.
+            Some(_) => recording.tensor(x.rows, 2 * x.cols / BAND_ROWS, Precision::Full),
+            None => recording.bands(x.rows, table),
+        };
+        Some(NormGradient { x: standard.unwrap_or(x), table, moments: moments?, bands })
+    }
+}
+
+impl NormGradient {
+    /// The result of a norm [before a product](Norm::before_product), for that product's gradient.
+    pub fn operand(self) -> Operand {
+        Operand::Normed { standard: self.x, table: self.table, bands: self.bands }
     }
 }
 
 impl Holds for Norm {
     fn held(&self) -> Vec<Var> {
-        [self.x].into_iter().chain(self.moments).collect()
+        [self.x].into_iter().chain(self.moments).chain(self.standard).collect()
     }
 
     fn normalised_width(&self) -> Option<usize> {
