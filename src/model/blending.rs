@@ -70,7 +70,7 @@ impl Blender {
                 apply(&self.head, values);
             }
         } else {
-            apply(ridge.predict_all(source, &Vec::from_iter(rows.clone())).values(), values);
+            apply(ridge.predict_all(source, &Vec::from_iter(rows.clone())).values.values(), values);
         }
         Ok(())
     }

@@ -157,11 +157,11 @@ impl<'a> Ensemble<'a> {
         let groups: Vec<_> =
             rows.iter().map(|&row| if are_useless { row } else { self.group(row) }).collect();
         let answers = deviations(&truth, split.train(), &rows);
-        let examples = Examples { source, rows: &rows, answers: &answers, groups: &groups };
+        let examples = Examples { source, rows: &rows, answers: &answers, weights: None, groups: &groups };
         let (ridge, held_out) = Ridge::fit(Member { preparation: preparation.clone(), scaling }, &examples)?;
         let [validation, test] =
-            [split.validation(), split.test()].map(|rows| ridge.predict_all(source, rows));
-        let (rows, held_out) = in_order(rows.into_iter().zip(held_out.iter()), answers.columns());
+            [split.validation(), split.test()].map(|rows| ridge.predict_all(source, rows).values);
+        let (rows, held_out) = in_order(rows.into_iter().zip(held_out.values.iter()), answers.columns());
         Ok((ridge, Outputs { rows, held_out, validation, test }))
     }
 

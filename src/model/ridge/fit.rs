@@ -6,11 +6,12 @@ use bytemuck::zeroed_vec;
 use faer::{Mat, MatRef};
 use rayon::prelude::*;
 
+use super::answers::Answers;
 use super::coder::{Coder, PARTS};
 use super::distance::{Codes, for_each_distance};
-use super::solve::{self, Solution};
+use super::solve::Solution;
 use super::views::Views;
-use super::{BLOCK_ROWS, Ridge, Scratch, Source};
+use super::{BLOCK_ROWS, Predictions, Ridge, Scratch, Source};
 use crate::model::{Matrix, Member};
 use crate::{Error, ErrorKind, Result};
 
@@ -38,8 +39,10 @@ pub(crate) struct Examples<'a> {
     pub source: Source<'a>,
     /// In a random order, so that the first are a sample.
     pub rows: &'a [usize],
-    /// For each of `rows`, its outputs less their means.
+    /// For each of `rows`, its outputs less their means, or NaN where they were not measured.
     pub answers: &'a Matrix,
+    /// For each of `rows`, how much its errors count. Only their ratios matter.
+    pub weights: Option<&'a [f32]>,
     /// For each of `rows`, a number that the rows of its group share.
     pub groups: &'a [usize],
 }
@@ -47,12 +50,13 @@ pub(crate) struct Examples<'a> {
 impl Ridge {
     /// About the most memory that a fit on this many rows takes.
     pub fn fitting_bytes(rows: usize) -> usize {
-        4096 * rows + 10 * rows.min(EXACT_ROWS).pow(2)
+        4096 * rows + 12 * rows.min(EXACT_ROWS).pow(2)
     }
 
-    /// Also returns each row's prediction by the fit without its group.
-    pub fn fit(input: Member, examples: &Examples) -> Result<(Self, Matrix)> {
-        let &Examples { source, rows, answers, groups } = examples;
+    /// Also returns each row's prediction by the fit without its group, which is 0 at a gap or a weight of 0.
+    /// The novelties are those of the first rows alone, the landmarks, each among those outside its group.
+    pub fn fit(input: Member, examples: &Examples) -> Result<(Self, Predictions)> {
+        let &Examples { source, rows, answers, weights, groups } = examples;
         let mut ridge = Self::unsolved(input, source, &rows[..rows.len().min(SAMPLE_ROWS)]);
         let width = ridge.coder.width();
         let mut lines = zeroed_vec(rows.len() * width);
@@ -61,31 +65,34 @@ impl Ridge {
             ridge.code(source, rows.iter().copied(), scratch, own)
         });
         let (codes, outputs) = (ridge.codes(&lines), answers.columns());
-        let y = MatRef::from_row_major_slice(answers.values(), rows.len(), outputs);
 
         // A rare class needs more rows to tell the choices apart, and large data can afford them.
         let sample = (rows.len() / 4).clamp(SAMPLE_ROWS, 2 * SAMPLE_ROWS).min(rows.len());
-        let least_penalty = ridge.choose(codes.rows(0..sample), y.subrows(0, sample), &groups[..sample]);
+        let least_penalty =
+            ridge.choose(codes.rows(0..sample), &Answers::new(answers, weights, &groups[..sample]));
 
         let room = (MAX_BYTES / (size_of_val(codes.rows(0..1).lines) + outputs * size_of::<f32>())).max(1);
         let affordable = (LANDMARK_WORK / rows.len()).isqrt().clamp(LANDMARKS[0], LANDMARKS[1]);
         let count = if rows.len() <= EXACT_ROWS.min(room) { rows.len() } else { affordable.min(room) };
-        let members = members(groups);
-        let groups = Vec::from_iter(members.chunk_by(|&a, &b| groups[a] == groups[b]));
-        let landmarks = codes.rows(0..count);
+        let (landmarks, answers) = (codes.rows(0..count), Answers::new(answers, weights, groups));
+        let own = lower_triangle(landmarks, |few, many, out| ridge.kernel(few, many, out, count));
+        let novelties = novelties(&own, &groups[..count]);
         let solve = |&penalty: &f32| {
-            let own = ridge.own_kernel(landmarks);
             let solution = match count == rows.len() {
-                true => solve::exact(own, penalty, y, &groups),
+                true => answers.exact(&own, penalty),
                 false => {
                     let kernel =
                         |rows: &[usize]| ridge.kernel_columns(ridge.codes(&codes.gather(rows)), landmarks);
-                    solve::with_landmarks(own, kernel, penalty, y, &groups)
+                    answers.with_landmarks(
+                        MatRef::from_column_major_slice(&own, count, count),
+                        kernel,
+                        penalty,
+                    )
                 }
             };
             solution.map(|solution| (penalty, solution))
         };
-        let (penalty, Solution { weights, held_out }) =
+        let (penalty, Solution { weights, held_out, .. }) =
             PENALTIES[least_penalty..].iter().find_map(solve).ok_or_else(|| {
                 Error::new(ErrorKind::Diverged, "the ridge head's equations could not be solved")
                     .help("leave the head out with the setting `ridge = false`")
@@ -94,7 +101,7 @@ impl Ridge {
         lines.shrink_to_fit();
         let by_rows = |matrix: &Mat<f32>| matrix.row_iter().flat_map(|row| row.iter().copied()).collect();
         let ridge = Self { penalty, landmarks: lines, weights: by_rows(&weights), ..ridge };
-        Ok((ridge, Matrix::new(by_rows(&held_out), outputs)))
+        Ok((ridge, Predictions { values: Matrix::new(by_rows(&held_out), outputs), novelties }))
     }
 
     /// Fits the way from a diagram to its bytes.
@@ -124,7 +131,7 @@ impl Ridge {
 
     /// Sets the scales, and returns the place of the penalty. It moves one choice at a time for as
     /// long as the held-out error falls.
-    fn choose(&mut self, codes: Codes, y: MatRef<f32>, groups: &[usize]) -> usize {
+    fn choose(&mut self, codes: Codes, answers: &Answers) -> usize {
         let count = codes.len();
         let distances = self.coder.parts().map(|part| {
             lower_triangle(codes, |few, many, out| {
@@ -146,22 +153,18 @@ impl Ridge {
             let shares = [(1.0 - covariates) * sums, (1.0 - covariates) * (1.0 - sums), covariates];
             std::array::from_fn::<_, PARTS, _>(|part| shares[part] * units[part])
         };
-        let (members, mut known) = (members(groups), HashMap::new());
-        let groups = Vec::from_iter(members.chunk_by(|&a, &b| groups[a] == groups[b]));
-        let mut error =
-            |choice: Choice| {
-                *known.entry(choice).or_insert_with(|| {
-                    let scales = scales(choice);
-                    let entry = |at: usize| {
-                        (0..PARTS).map(|part| -scales[part] * distances[part][at]).sum::<f32>().exp()
-                    };
-                    let kernel = Mat::from_fn(count, count, |row, column| {
-                        if row < column { 0.0 } else { entry(column * count + row) }
-                    });
-                    let solution = solve::exact(kernel, PENALTIES[choice[0]], y, &groups);
-                    solution.map_or(f32::INFINITY, |own| (own.held_out - y).squared_norm_l2())
-                })
-            };
+        let (mut kernel, mut known) = (vec![0.0; count * count], HashMap::new());
+        let mut error = |choice: Choice| {
+            *known.entry(choice).or_insert_with(|| {
+                let scales = scales(choice);
+                let entry =
+                    |at: usize| (0..PARTS).map(|part| -scales[part] * distances[part][at]).sum::<f32>().exp();
+                for at in (0..count).flat_map(|column| column * (count + 1)..(column + 1) * count) {
+                    kernel[at] = entry(at);
+                }
+                answers.exact(&kernel, PENALTIES[choice[0]]).map_or(f32::INFINITY, |own| own.error)
+            })
+        };
         let sizes =
             [PENALTIES.len(), SUMS_SHARES.len(), if units[2] > 0.0 { COVARIATES_SHARES.len() } else { 0 }];
         let mut best = FIRST_CHOICE;
@@ -185,12 +188,6 @@ impl Ridge {
                 return best[0];
             }
         }
-    }
-
-    /// Only its lower triangle.
-    fn own_kernel(&self, codes: Codes) -> Mat<f32> {
-        let values = lower_triangle(codes, |few, many, out| self.kernel(few, many, out, codes.len()));
-        MatRef::from_column_major_slice(&values, codes.len(), codes.len()).to_owned()
     }
 
     /// A column for each of `rows`.
@@ -219,9 +216,13 @@ fn lower_triangle(codes: Codes, fill: impl Fn(Codes, Codes, &mut [f32]) + Sync) 
     values
 }
 
-/// The places of `groups`, group after group.
-fn members(groups: &[usize]) -> Vec<usize> {
-    let mut places = Vec::from_iter(0..groups.len());
-    places.sort_by_key(|&place| groups[place]);
-    places
+/// `kernel` is a lower triangle.
+fn novelties(kernel: &[f32], groups: &[usize]) -> Vec<f32> {
+    let mut nearest = vec![0.0_f32; groups.len()];
+    for (column, entries) in kernel.chunks_exact(groups.len()).enumerate() {
+        for row in (column..groups.len()).filter(|&row| groups[row] != groups[column]) {
+            [row, column].into_iter().for_each(|own| nearest[own] = nearest[own].max(entries[row]));
+        }
+    }
+    nearest.into_iter().map(|likeness| 1.0 - likeness).collect()
 }

@@ -3,6 +3,7 @@
 //! A diagram becomes a row of bytes in three parts. The kernel is `exp(-Σ scale × distance)` over the
 //! parts, where a distance is the sum of the bytes' absolute differences. It all runs on the host.
 
+mod answers;
 mod coder;
 mod distance;
 mod fit;
@@ -54,6 +55,13 @@ pub(crate) struct Source<'a> {
     pub places: &'a [usize],
 }
 
+pub(crate) struct Predictions {
+    /// As [`Ridge::predict`] gives them.
+    pub values: Matrix,
+    /// For each diagram, 1 less its greatest kernel value with a landmark.
+    pub novelties: Vec<f32>,
+}
+
 /// One thread's memory.
 #[derive(Default)]
 pub(crate) struct Scratch {
@@ -63,6 +71,8 @@ pub(crate) struct Scratch {
     codes: Vec<Line>,
     kernel: Vec<f32>,
     sums: Vec<f64>,
+    /// Those of the diagrams that were last predicted.
+    pub novelties: Vec<f32>,
 }
 
 impl Source<'_> {
@@ -84,18 +94,23 @@ impl Ridge {
         scratch.codes.reserve(BLOCK_ROWS * self.coder.width());
         scratch.kernel.reserve(BLOCK_ROWS * self.landmarks().len());
         scratch.sums.reserve(self.outputs());
+        scratch.novelties.reserve(BLOCK_ROWS);
         scratch
     }
 
     /// As [`Self::predict`] for any number of diagrams, on all threads.
-    pub fn predict_all(&self, source: Source, rows: &[usize]) -> Matrix {
+    pub fn predict_all(&self, source: Source, rows: &[usize]) -> Predictions {
         let block = rows.len().div_ceil(rayon::current_num_threads()).clamp(1, BLOCK_ROWS);
-        let mut values = vec![0.0; rows.len() * self.outputs()];
+        let (mut values, mut novelties) = (vec![0.0; rows.len() * self.outputs()], vec![0.0; rows.len()]);
         let blocks = values.par_chunks_mut(block * self.outputs()).zip(rows.par_chunks(block));
-        blocks.for_each_init(Scratch::default, |scratch, (out, rows)| {
-            self.predict(source, rows.iter().copied(), scratch, out)
-        });
-        Matrix::new(values, self.outputs())
+        blocks.zip(novelties.par_chunks_mut(block)).for_each_init(
+            Scratch::default,
+            |scratch, ((out, rows), own)| {
+                self.predict(source, rows.iter().copied(), scratch, out);
+                own.copy_from_slice(&scratch.novelties);
+            },
+        );
+        Predictions { values: Matrix::new(values, self.outputs()), novelties }
     }
 
     /// Writes, for up to [`BLOCK_ROWS`] diagrams, how far each output lies from its mean over the training
@@ -111,9 +126,11 @@ impl Ridge {
         codes.clear();
         codes.resize(out.len() / self.outputs() * width, Line::zeroed());
         self.code(source, rows, scratch, &mut codes);
-        let (Scratch { kernel, sums, .. }, count) = (&mut *scratch, self.landmarks().len());
+        let (Scratch { kernel, sums, novelties, .. }, count) = (&mut *scratch, self.landmarks().len());
         kernel.resize(codes.len() / width * count, 0.0);
         self.kernel(self.codes(&codes), self.landmarks(), kernel, count);
+        novelties.clear();
+        novelties.extend(kernel.chunks_exact(count).map(|own| 1.0 - own.iter().copied().fold(0.0, f32::max)));
         for (kernel, out) in kernel.chunks_exact(count).zip(out.chunks_exact_mut(self.outputs())) {
             // The weights are large and cancel.
             sums.clear();

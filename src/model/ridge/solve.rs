@@ -24,6 +24,8 @@ pub(super) struct Solution {
     pub weights: Mat<f32>,
     /// `[rows, outputs]`: each row's prediction by the fit without its group.
     pub held_out: Mat<f32>,
+    /// The sum of their squared errors.
+    pub error: f32,
 }
 
 /// Every row is a landmark. Only the lower triangle of `kernel` is read. Absent if rounding
@@ -39,8 +41,8 @@ pub(super) fn exact(kernel: Mat<f32>, penalty: f32, y: MatRef<f32>, groups: &[&[
         let columns = Mat::from_fn(inverse.nrows(), rows.len(), |place, own| inverse[(place, rows[own])]);
         divide(product(columns.transpose(), columns.as_ref()), pick(weights.as_ref(), rows))
     };
-    let held_out = held_out(y, groups, groups.par_iter().map(|rows| errors(rows)).collect());
-    Some(Solution { weights, held_out })
+    let errors = groups.par_iter().map(|rows| errors(rows)).collect();
+    Some(solution(weights, y, groups, errors))
 }
 
 /// The Nyström approximation. `own` is the landmarks' kernel, and `kernel` gives a column of it
@@ -99,18 +101,23 @@ pub(super) fn with_landmarks(
         errors.par_extend(own.map(|(rows, start)| errors_of(z.subcols(start, rows.len()), rows)));
     }
     solve_upper_triangular_in_place(factor.transpose(), weights.as_mut(), Par::Seq);
-    Some(Solution { weights, held_out: held_out(y, groups, errors) })
+    Some(solution(weights, y, groups, errors))
 }
 
 /// A group without errors, which rounding has spoilt, is predicted as the mean.
-fn held_out(y: MatRef<f32>, groups: &[&[usize]], errors: Vec<Option<Mat<f32>>>) -> Mat<f32> {
-    let mut predictions = Mat::zeros(y.nrows(), y.ncols());
+fn solution(
+    weights: Mat<f32>,
+    y: MatRef<f32>,
+    groups: &[&[usize]],
+    errors: Vec<Option<Mat<f32>>>,
+) -> Solution {
+    let mut held_out = Mat::zeros(y.nrows(), y.ncols());
     for (rows, errors) in groups.iter().zip(errors) {
         for (&row, errors) in rows.iter().zip(errors.iter().flat_map(Mat::row_iter)) {
-            predictions.row_mut(row).copy_from(y.row(row) - errors);
+            held_out.row_mut(row).copy_from(y.row(row) - errors);
         }
     }
-    predictions
+    Solution { weights, error: (&held_out - y).squared_norm_l2(), held_out }
 }
 
 /// The lower Cholesky factor of `matrix + ridge × I`.
