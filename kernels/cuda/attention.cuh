@@ -64,6 +64,24 @@ template <int HEAD, int BANDS> struct Fragments {
     }
 };
 
+// sums += a b, where `piece_of(row, piece)` gives eight values of one of the 16 rows of b, in shared memory.
+template <int BANDS, int COLS, class Place> DEVICE void mix_16_rows(RegisterTile<BANDS, COLS>& sums, const unsigned (&a)[BANDS][4], Place piece_of) {
+    const int lane = threadIdx.x % 32;
+    const auto add = [&](int d, unsigned b0, unsigned b1) {
+        EACH_BAND(band) mma_k16(sums.blocks[band][d], a[band][0], a[band][1], a[band][2], a[band][3], b0, b1);
+    };
+    UNROLL for (int d = 0; d + 1 < COLS / 8; d += 2) {
+        unsigned b[4];
+        ldmatrix_x4_trans(b, piece_of(lane % 16, d + lane / 16));
+        add(d, b[0], b[1]), add(d + 1, b[2], b[3]);
+    }
+    if constexpr (COLS / 8 % 2) {
+        unsigned b[2];
+        ldmatrix_x2_trans(b, piece_of(lane % 16, COLS / 8 - 1));
+        add(COLS / 8 - 1, b[0], b[1]);
+    }
+}
+
 // STEP streamed rows of two matrices, in shared memory.
 template <int HEAD, int STEP> struct Buffer {
     // An odd number of 16-byte pieces to a row keeps ldmatrix free of bank conflicts.
@@ -122,25 +140,12 @@ template <int HEAD, int STEP> struct Buffer {
 
     // sums += shares (rows first..first+COLS of the matrix)
     template <int COLS, int BANDS> DEVICE void mix(RegisterTile<BANDS, HEAD>& sums, const RegisterTile<BANDS, COLS>& shares, int matrix, int first) const {
-        const int lane = threadIdx.x % 32;
         UNROLL for (int block = 0; block < COLS / 8; block += 2, first += 16) {
             unsigned a[BANDS][4];
             EACH_BAND(band) {
                 UNROLL for (int i = 0; i < 4; i++) a[band][i] = shares.packed(2 * band + i % 2, block + i / 2);
             }
-            const auto add = [&](int d, unsigned b0, unsigned b1) {
-                EACH_BAND(band) mma_k16(sums.blocks[band][d], a[band][0], a[band][1], a[band][2], a[band][3], b0, b1);
-            };
-            UNROLL for (int d = 0; d + 1 < HEAD / 8; d += 2) {
-                unsigned b[4];
-                ldmatrix_x4_trans(b, row(matrix, first + lane % 16) + (d + lane / 16) * 16);
-                add(d, b[0], b[1]), add(d + 1, b[2], b[3]);
-            }
-            if constexpr (HEAD / 8 % 2) {
-                unsigned b[2];
-                ldmatrix_x2_trans(b, row(matrix, first + lane % 16) + (HEAD / 8 - 1) * 16);
-                add(HEAD / 8 - 1, b[0], b[1]);
-            }
+            mix_16_rows(sums, a, [&](int own, int piece) { return row(matrix, first + own) + piece * 16; });
         }
     }
 };
@@ -150,6 +155,7 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
     using Rowset = Buffer<HEAD, STEP>;
 
     Span span;
+    int index;  // of the span, in its list
     int head;
     int first;  // the first row that this warp owns, within the set
 
@@ -192,13 +198,15 @@ template <int HEAD, int WARPS, int STEP_> struct Team {
 };
 
 // A step of 0 leaves out the code for that kind of set.
-template <int HEAD_, int HEADS_, int PARTS, bool WEIGHTED_, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP>
+template <int HEAD_, int HEADS_, int PARTS, bool WEIGHTED_, bool DROPOUT_, int BANDS_, int SHORT_STEP, int LONG_STEP_>
 struct AttentionShape {
     static constexpr int HEAD = HEAD_, HEADS = HEADS_, BANDS = BANDS_, INNER = HEADS * HEAD, THREADS = 128;
     static constexpr bool WEIGHTED = WEIGHTED_, DROPOUT = DROPOUT_, READOUT = PARTS == 2, APART = PARTS == 1;
     static constexpr int QUERY_PITCH = PARTS == 3 ? 3 * INNER : INNER, TOKEN_PITCH = PARTS * INNER;
     static constexpr int KEY_COLUMN = PARTS == 3 ? INNER : 0, VALUE_COLUMN = TOKEN_PITCH - INNER;
-    static constexpr int SHARED_BYTES = 2 * Buffer<HEAD, (LONG_STEP > 4 * SHORT_STEP ? LONG_STEP : 4 * SHORT_STEP)>::BYTES;
+    static constexpr int LONG_STEP = LONG_STEP_, SPAN_TEAMS = 2 / BANDS * HEADS;
+    // The buffers of one team.
+    static constexpr int SHORT_BYTES = 2 * Buffer<HEAD, SHORT_STEP>::BYTES, LONG_BYTES = 2 * Buffer<HEAD, LONG_STEP>::BYTES;
 
     const Span *short_spans, *long_spans;
     Word short_count, long_blocks;
@@ -214,6 +222,7 @@ struct AttentionShape {
     }
     DEVICE Side queries_of(const Span& span) const { return READOUT ? Side{span.set, 1, nullptr} : keys_of(span); }
     DEVICE Mask mask_of(const Span& span, int head) const { return span.mask.branch(site).branch(head); }
+    static DEVICE float kept_scale(const Span& span) { return DROPOUT ? span.mask.scale : 1.0f; }
 
     template <class T> static DEVICE T* corner(T* tensor, int pitch, Side side, int column, int head) {
         return tensor + (Word)side.first_row * pitch + (column + head * HEAD);
@@ -222,30 +231,37 @@ struct AttentionShape {
         return {corner(tensor, pitch, side, column, head), pitch};
     }
 
+    DEVICE Rows key_rows(Side keys, int head) const { return rows(tokens, TOKEN_PITCH, keys, KEY_COLUMN, head); }
     // A value in `tokens` lies at a fixed distance from its key, and so needs no address of its own.
     DEVICE Rows value_rows(Side keys, int head) const { return rows(APART ? values : tokens, TOKEN_PITCH, keys, VALUE_COLUMN, head); }
 
-    // Calls `kernel.work(team)` if this thread's team has rows of the side that it owns.
-    template <bool OWNS_KEYS, class Kernel> DEVICE void dispatch(int block, const Kernel& kernel) const {
-        constexpr int PIECES = 2 / BANDS;  // teams for each head of a span
-        const int warp = uniform(threadIdx.x / 32);
-        const auto has_rows = [&](const Span& span, int first) {
-            return span.present && first < (OWNS_KEYS ? keys_of(span) : queries_of(span)).count;
-        };
+    // Stores `factor` times a warp's rows, from row `first` of a side whose head starts at `corner`.
+    template <int OWNED, int COLS> static DEVICE void store_gradient(const RegisterTile<OWNED, COLS>& gradient, bf16* corner, int pitch, int first, Side side, float factor) {
+        const int row = first + threadIdx.x % 32 / 4;
+        UNROLL for (int r = 0; r < 2 * OWNED; r++) gradient.store_row(r, corner + (Word)row * pitch + 8 * r * pitch, 8 * r < side.count - row, factor);
+    }
+
+    template <bool OWNS_KEYS> DEVICE bool has_rows(const Span& span, int first) const {
+        return span.present && first < (OWNS_KEYS ? keys_of(span) : queries_of(span)).count;
+    }
+
+    // These call `kernel.work(team)` if the team with this number has rows of the side that it owns.
+    template <bool OWNS_KEYS, class Kernel> DEVICE void long_team(int team, const Kernel& kernel) const {
         if constexpr (LONG_STEP > 0) {
-            if (block < long_blocks) {
-                const Span span = long_spans[block / (HEADS * PIECES)];
-                const int first = span.offset + block / HEADS % PIECES * 64 * BANDS;
-                if (has_rows(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 4, LONG_STEP>{span, block % HEADS, first + warp * 16 * BANDS});
-                return;
-            }
+            const int index = team / SPAN_TEAMS, warp = uniform(threadIdx.x / 32);
+            const Span span = long_spans[index];
+            const int first = span.offset + team % SPAN_TEAMS / HEADS * 64 * BANDS;
+            if (has_rows<OWNS_KEYS>(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 4, LONG_STEP>{span, index, team % HEADS, first + warp * 16 * BANDS});
         }
+    }
+
+    template <bool OWNS_KEYS, class Kernel> DEVICE void short_team(int team, const Kernel& kernel) const {
         if constexpr (SHORT_STEP > 0) {
-            const int team = (block - (int)long_blocks) * 4 + warp;
-            if (team / (HEADS * PIECES) >= short_count) return;
-            const Span span = short_spans[team / (HEADS * PIECES)];
-            const int first = span.offset + team / HEADS % PIECES * 16 * BANDS;
-            if (has_rows(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 1, SHORT_STEP>{span, team % HEADS, first});
+            const int index = team / SPAN_TEAMS;
+            if (index >= short_count) return;
+            const Span span = short_spans[index];
+            const int first = span.offset + team % SPAN_TEAMS / HEADS * 16 * BANDS;
+            if (has_rows<OWNS_KEYS>(span, first)) kernel.template work<OWNS_KEYS>(Team<HEAD, 1, SHORT_STEP>{span, index, team % HEADS, first});
         }
     }
 };

@@ -3,10 +3,51 @@
 //   overlaps             [queries, HEADS]  y . dy
 //   d_queries, d_tokens  shaped as `queries` and `tokens`; overwritten, with zeros for masked rows
 //   d_values_apart       likewise, as `values`
-// Even blocks own keys and odd blocks own queries; the other side streams past (attention.cuh).
-// Each probability is thus computed twice, but no sum crosses warps and none needs an atomic.
+// A long set's block owns keys, while the queries stream past (attention.cuh). Its warps pass the
+// scores' gradient through shared memory, and each then takes one band of the step's queries, or half
+// of its columns, over all those keys. attention_query_sums.cu adds up the blocks' parts.
+// A short set waits for memory, not for products: even blocks own its keys and odd blocks its queries.
 #pragma once
-#include "attention.cuh"
+#include "attention_query_sums.cu"
+
+// A block's keys and a step's gradient of their scores, in shared memory behind the team's buffers.
+// Both have a row for each key, and are stored as blocks of 8 x 8, which have no bank conflicts.
+template <class Shape> struct KeyExchange {
+    static constexpr int HEAD = Shape::HEAD, BANDS = Shape::BANDS, STEP = Shape::LONG_STEP, KEYS = 64 * BANDS;
+    static constexpr int END = STEP == 0 ? 0 : Shape::LONG_BYTES + 2 * KEYS * (HEAD + STEP);
+
+    static DEVICE char* keys(int key, int piece) { return shared_memory() + Shape::LONG_BYTES + (key / 8 * (HEAD / 8) + piece) * 128 + key % 8 * 16; }
+    static DEVICE char* slopes(int key, int piece) { return keys(KEYS, 0) + (key / 8 * (STEP / 8) + piece) * 128 + key % 8 * 16; }
+    // The first key of this warp's block of row r.
+    static DEVICE int own(int r) { return threadIdx.x / 32 * 16 * BANDS + 8 * r; }
+    static DEVICE void put(char* block, unsigned pair) { ((unsigned*)block)[threadIdx.x % 32] = pair; }
+
+    // The slopes of spare keys stay zeros.
+    static DEVICE void open(const Fragments<HEAD, BANDS>& k) {
+        UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+            UNROLL for (int d = 0; d < HEAD / 8; d++) put(keys(own(r), d), k.at[r / 2][d][r % 2]);
+            UNROLL for (int piece = 0; piece < STEP / 8; piece++) put(slopes(own(r), piece), 0);
+        }
+    }
+
+    // For queries first..first+16 of the step. `left` keys of the set lie at or after this lane's first.
+    static DEVICE void put_slopes(const RegisterTile<BANDS, 16>& gradient, int first, int left) {
+        UNROLL for (int i = 0; i < 4 * BANDS; i++)
+            if (i / 2 * 8 < left) put(slopes(own(i / 2), first / 8 + i % 2), gradient.packed(i / 2, i % 2));
+    }
+
+    // slopes^T keys, for one band of the step's queries and COLS columns.
+    template <int COLS> static DEVICE RegisterTile<1, COLS> product(int band, int column) {
+        const int lane = threadIdx.x % 32;
+        RegisterTile<1, COLS> sums;
+        UNROLL for (int first = 0; first < KEYS; first += 16) {
+            unsigned a[1][4];
+            ldmatrix_x4_trans(a[0], slopes(lane % 8 + lane / 16 * 8, 2 * band + lane / 8 % 2) + 2 * first * STEP);
+            mix_16_rows(sums, a, [&](int key, int piece) { return keys(key, column / 8 + piece) + 2 * first * HEAD; });
+        }
+        return sums;
+    }
+};
 
 template <bool FIRST, class A, class B> DEVICE const auto& choose(const A& first, const B& second) {
     if constexpr (FIRST) return first;
@@ -14,26 +55,29 @@ template <bool FIRST, class A, class B> DEVICE const auto& choose(const A& first
 }
 
 template <class Shape> struct AttentionBackward {
-    static constexpr int THREADS = Shape::THREADS, SHARED_BYTES = Shape::SHARED_BYTES;
+    using Exchange = KeyExchange<Shape>;
+    using Sums = QuerySums<Shape>;
+    static constexpr int THREADS = Shape::THREADS, SHARED_BYTES = larger(4 * Shape::SHORT_BYTES, Exchange::END);
     static constexpr int HEAD = Shape::HEAD, BANDS = Shape::BANDS;
     // The two matrices of a side: keys and values, or queries and dy.
     static constexpr int SCORED = 0, MIXED = 1;
 
     Shape shape;
+    Sums query_sums;
     const bf16* dy;
     const float* overlaps;
     bf16 *d_queries, *d_tokens, *d_values_apart;
 
     template <bool OWNS_KEYS, class Team> DEVICE void work(const Team& team) const {
+        constexpr bool IS_LONG = Team::THREADS > 32;
         const Side queries = shape.queries_of(team.span), keys = shape.keys_of(team.span);
         const Side own = OWNS_KEYS ? keys : queries, other = OWNS_KEYS ? queries : keys;
         const Mask mask = shape.mask_of(team.span, team.head);
         const float to_log2 = shape.scale * LOG2_E;
-        const float kept_scale = Shape::DROPOUT ? mask.scale : 1.0f, kept_share = fast_reciprocal(kept_scale);
+        const float kept_scale = Shape::kept_scale(team.span), kept_share = fast_reciprocal(kept_scale);
         const Rows q = Shape::rows(shape.queries, Shape::QUERY_PITCH, queries, 0, team.head);
         const Rows d_out = Shape::rows(dy, Shape::INNER, queries, 0, team.head);
-        const Rows k = Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head);
-        const Rows v = shape.value_rows(keys, team.head);
+        const Rows k = shape.key_rows(keys, team.head), v = shape.value_rows(keys, team.head);
 
         // A row's term in the exponent, its dropout factor, and minus its overlap.
         const auto of_key = [&](int row) { return Terms{keys.log_weight(row), Shape::DROPOUT ? mask.col(row) : 0, 0.0f}; };
@@ -48,6 +92,11 @@ template <class Shape> struct AttentionBackward {
         OwnedTerms<BANDS> owned;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) owned.set(r, OWNS_KEYS ? of_key(first_row + 8 * r) : of_query(first_row + 8 * r));
         RegisterTile<BANDS, HEAD> d_scored, d_values;
+        float reach = 0.0f;
+        if constexpr (IS_LONG) {
+            Exchange::open(own_scored);
+            if (Sums::are_needed(team.span)) reach = query_sums.of(team.span, team.index, team.head).reach(team.span);
+        }
 
         const auto describe = [&](int row) { return OWNS_KEYS ? of_query(row) : of_key(row); };
         const auto absorb_group = [&](typename Team::Rowset buffer, int first, bool is_full) {
@@ -72,31 +121,57 @@ template <class Shape> struct AttentionBackward {
                 slopes.add(query.overlap);
                 slopes.mul(chances);
             }
+            if constexpr (IS_LONG) Exchange::put_slopes(slopes, first, own.count - first_row);
             buffer.mix(d_scored, slopes, SCORED, first);
             if (OWNS_KEYS) buffer.mix(d_values, shares, MIXED, first);
         };
         Team::template stream<OWNS_KEYS>(OWNS_KEYS ? q : k, OWNS_KEYS ? d_out : v, other, describe, [&](typename Team::Rowset buffer, int left) {
-            if (team.first >= own.count) return;
+            const bool has_rows = team.first < own.count;
             // Without a branch between them, the groups of a full step overlap.
-            if (Team::STEP > 32 && left >= Team::STEP) {
+            if (has_rows && Team::STEP > 32 && left >= Team::STEP) {
                 UNROLL for (int first = 0; first < Team::STEP; first += 16) absorb_group(buffer, first, true);
-            } else {
+            } else if (has_rows) {
                 KEEP_LOOP for (int first = 0; first < min(left, Team::STEP); first += 16) absorb_group(buffer, first, false);
             }
+            if constexpr (IS_LONG) add_to_queries(team, other.count - left, reach);
         });
 
-        constexpr int PITCH = OWNS_KEYS ? Shape::TOKEN_PITCH : Shape::QUERY_PITCH;
-        bf16* corner = Shape::corner(OWNS_KEYS ? d_tokens : d_queries, PITCH, own, OWNS_KEYS ? Shape::KEY_COLUMN : 0, team.head) + (Word)first_row * PITCH;
-        bf16* value_corner = Shape::APART ? Shape::corner(d_values_apart, PITCH, own, 0, team.head) + (Word)first_row * PITCH : corner + Shape::INNER;
-        UNROLL for (int r = 0; r < 2 * BANDS; r++) {
-            const bool exists = 8 * r < own.count - first_row;
-            d_scored.store_row(r, corner + 8 * r * PITCH, exists, shape.scale * kept_scale);
-            if (OWNS_KEYS) d_values.store_row(r, value_corner + 8 * r * PITCH, exists, kept_scale);
+        const float factor = shape.scale * kept_scale;
+        if constexpr (OWNS_KEYS) {
+            constexpr int PITCH = Shape::TOKEN_PITCH;
+            bf16* corner = Shape::corner(d_tokens, PITCH, keys, Shape::KEY_COLUMN, team.head);
+            Shape::store_gradient(d_scored, corner, PITCH, team.first, keys, factor);
+            Shape::store_gradient(d_values, Shape::APART ? Shape::corner(d_values_apart, PITCH, keys, 0, team.head) : corner + Shape::INNER, PITCH, team.first, keys, kept_scale);
+        } else {
+            Shape::store_gradient(d_scored, Shape::corner(d_queries, Shape::QUERY_PITCH, queries, 0, team.head), Shape::QUERY_PITCH, team.first, queries, factor);
+        }
+    }
+
+    // Adds this block's keys to the gradient of a step's queries, from query `first`. The whole block must call it.
+    template <class Team> DEVICE void add_to_queries(const Team& team, int first, float reach) const {
+        constexpr int STEP_BANDS = Team::STEP / 16, COLS = HEAD * STEP_BANDS / 4;
+        const Side queries = shape.queries_of(team.span);
+        const int warp = uniform(threadIdx.x / 32), band = warp % STEP_BANDS, column = warp / STEP_BANDS * COLS;
+        const bool is_shared = Sums::are_needed(team.span);
+        const Sums own = query_sums.of(team.span, team.index, team.head);
+        first += 16 * band;
+        const auto units = is_shared ? own.units(first, reach) : PerRow<1>::all(1.0f);
+        sync_block();
+        if (first >= queries.count) return;
+        auto gradient = Exchange::template product<COLS>(band, column);
+        if (is_shared) {
+            gradient.mul(PerRow<1>::of([&](int r) { return fast_reciprocal(units.at[r]); }));
+            gradient.apply([&](float part, int r, int c) { return add_rounded(own.cell(first, column, r, c), part), part; });
+        } else {
+            bf16* corner = Shape::corner(d_queries, Shape::QUERY_PITCH, queries, column, team.head);
+            Shape::store_gradient(gradient, corner, Shape::QUERY_PITCH, first, queries, shape.scale * Shape::kept_scale(team.span));
         }
     }
 
     DEVICE void run() const {
-        if (blockIdx.x % 2 == 0) shape.template dispatch<true>(blockIdx.x / 2, *this);
-        else shape.template dispatch<false>(blockIdx.x / 2, *this);
+        const int block = blockIdx.x - (int)shape.long_blocks, team = block / 2 * 4 + uniform(threadIdx.x / 32);
+        if (block < 0) shape.template long_team<true>(blockIdx.x, *this);
+        else if (block % 2 == 0) shape.template short_team<true>(team, *this);
+        else shape.template short_team<false>(team, *this);
     }
 };

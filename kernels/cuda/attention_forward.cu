@@ -5,7 +5,7 @@
 #include "attention.cuh"
 
 template <class Shape> struct AttentionForward {
-    static constexpr int THREADS = Shape::THREADS, SHARED_BYTES = Shape::SHARED_BYTES;
+    static constexpr int THREADS = Shape::THREADS, SHARED_BYTES = larger(4 * Shape::SHORT_BYTES, Shape::LONG_BYTES);
     static constexpr int HEAD = Shape::HEAD, BANDS = Shape::BANDS;
 
     Shape shape;
@@ -49,16 +49,14 @@ template <class Shape> struct AttentionForward {
                 buffer.mix(sums, shares, VALUES, first);
             }
         };
-        Team::template stream<false>(Shape::rows(shape.tokens, Shape::TOKEN_PITCH, keys, Shape::KEY_COLUMN, team.head),
-                                      shape.value_rows(keys, team.head), keys, describe, absorb);
+        Team::template stream<false>(shape.key_rows(keys, team.head), shape.value_rows(keys, team.head), keys, describe, absorb);
 
         bf16* corner = Shape::corner(y, Shape::INNER, queries, 0, team.head) + (Word)first_row * Shape::INNER;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) {
             const int row = first_row + 8 * r;
             const float sum = quad_sum(total.at[r]);
             const bool exists = row < queries.count, silent = sum == 0.0f || !queries.live(row);
-            const float kept_scale = Shape::DROPOUT ? mask.scale : 1.0f;
-            sums.store_row(r, corner + 8 * r * Shape::INNER, exists, silent ? 0.0f : kept_scale * fast_reciprocal(sum));
+            sums.store_row(r, corner + 8 * r * Shape::INNER, exists, silent ? 0.0f : Shape::kept_scale(team.span) * fast_reciprocal(sum));
             if (shape.log_sums && exists && threadIdx.x % 4 == 0) {
                 const float log_sum = silent ? infinity() : largest.at[r] * to_log2 + fast_log2(sum);
                 shape.log_sums[(Word)(queries.first_row + row) * Shape::HEADS + team.head] = log_sum;
@@ -66,5 +64,9 @@ template <class Shape> struct AttentionForward {
         }
     }
 
-    DEVICE void run() const { shape.template dispatch<false>(blockIdx.x, *this); }
+    DEVICE void run() const {
+        const int block = blockIdx.x - (int)shape.long_blocks;
+        if (block < 0) shape.template long_team<false>(blockIdx.x, *this);
+        else shape.template short_team<false>(4 * block + uniform(threadIdx.x / 32), *this);
+    }
 };

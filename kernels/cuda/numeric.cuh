@@ -15,6 +15,8 @@
 constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float LN_2 = 0.6931471805599453f;
 
+constexpr int larger(int a, int b) { return a > b ? a : b; }
+
 DEVICE float infinity() { return __uint_as_float(0x7f800000u); }
 DEVICE float low_half(unsigned pair) { return __uint_as_float(pair << 16); }
 DEVICE float high_half(unsigned pair) { return __uint_as_float(pair & 0xffff0000u); }

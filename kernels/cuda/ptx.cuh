@@ -81,6 +81,13 @@ template <int PENDING> DEVICE void cp_async_wait() { asm volatile("cp.async.wait
 // A load of memory that no thread of this launch writes, so the compiler may move it past stores.
 DEVICE uint4 load_constant(const uint4* from) { return __ldg(from); }
 
+// Atomically adds `value`, rounded to the nearest integer. It saturates, and NaN adds 0; the sum wraps.
+DEVICE void add_rounded(int* to, float value) {
+    int whole;
+    asm("cvt.rni.s32.f32 %0,%1;" : "=r"(whole) : "f"(value));
+    asm volatile("red.global.add.s32 [%0],%1;" :: "l"(to), "r"(whole) : "memory");
+}
+
 // A hint to bring the line at `from` to the L2 cache.
 DEVICE void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" :: "l"(from)); }
 

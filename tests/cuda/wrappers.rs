@@ -179,6 +179,19 @@ fn cp_async_and_load_constant() {
 }
 
 #[test]
+fn add_rounded() {
+    on_any_gpu(|| {
+        let values = [0.5, 1.5, -2.5, 7.4, 3e9, -3e9, f32::NAN, f32::INFINITY];
+        let body = "if (i < 8) out[i] = 5;
+            sync_warp();
+            if (i < 24) add_rounded((int*)out + i % 8, __uint_as_float(in[i % 8]));";
+        let expected =
+            values.map(|value| (value.round_ties_even() as i32).wrapping_mul(3).wrapping_add(5) as u32);
+        assert_eq!(Probe::new(body, &values.map(f32::to_bits), 8).run().unwrap(), expected);
+    });
+}
+
+#[test]
 fn barriers_count_only_live_warps() {
     on_any_gpu(|| {
         let body = "const int block = blockIdx.x + gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);

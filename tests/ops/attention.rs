@@ -185,6 +185,18 @@ fn a_set_longer_than_a_block_of_queries() {
 }
 
 #[test]
+fn the_queries_gradient_of_a_long_set_keeps_its_accuracy_at_any_size() {
+    let net = Case::within(32).net();
+    for (upstream, outlier) in [(-60, 0), (50, 0), (0, 7)] {
+        let mut run = net.draw(0, &[261]);
+        run.upstream.values.iter_mut().for_each(|value| *value *= 2f64.powi(upstream));
+        // One token's values raise the bound that sets the integers' unit.
+        run.input(TOKENS).row_mut(200)[128..].iter_mut().for_each(|value| *value *= 2f64.powi(outlier));
+        check(&net, Mode::Upstream, &[run]);
+    }
+}
+
+#[test]
 fn batches_of_only_short_only_long_and_only_empty_sets() {
     let net = Case::within(32).net();
     for lengths in [&[3, 64, 33][..], &[128, 129, 65]] {

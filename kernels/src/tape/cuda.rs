@@ -60,6 +60,7 @@ fn lower(
         weights,
         tensors,
         gradients: None,
+        workspace: (0, 0),
     };
     let (mut calls, mut pause) = (Vec::new(), 0);
     for (index, work) in work.iter().enumerate() {

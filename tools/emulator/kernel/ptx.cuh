@@ -35,6 +35,11 @@ WRAPPER int uniform(int value) { return value; }
 WRAPPER uint4 load_constant(const uint4* from) { return *from; }
 WRAPPER void prefetch_l2(const void* from) { (void)*(const volatile char*)from; }
 
+WRAPPER void add_rounded(int* to, float value) {
+    const int whole = value != value ? 0 : value >= 0x1p31f ? 0x7fffffff : (int)rintf(fmaxf(value, -0x1p31f));
+    __atomic_fetch_add(to, whole, __ATOMIC_RELAXED);
+}
+
 using emulator::cp_async_commit;
 using emulator::fast_cos;
 using emulator::fast_exp2;

@@ -6,97 +6,163 @@ use crate::ops::plan::SPAN_ROWS;
 const WARPS: usize = 4;
 
 /// How one direction of attention is cut up: see `kernels/cuda/attention.cuh`.
-struct Tiling {
+#[derive(Clone, Copy)]
+struct Tiling<'a> {
+    op: &'a Forward,
     /// 16-row bands of the side that a warp owns.
     bands: usize,
     /// Blocks to a multiprocessor: as many as fit without spills.
     resident: usize,
+    /// Of short sets, then of long sets, as are `steps`.
+    spans: [usize; 2],
+    /// The rows that stream past at a time. 0 leaves out the code for that kind of set.
+    steps: [usize; 2],
 }
 
-impl Forward {
-    /// One launch in which every span is visited `sides` times.
-    fn call(
-        &self,
-        context: &Context,
-        file: &'static str,
-        name: &str,
-        tiling: Tiling,
-        sides: usize,
-        own: &[u64],
-    ) -> Call {
-        let Tiling { bands, resident } = tiling;
-        let [short_spans, long_spans] = context.capacity.spans;
-        let teams_per_span = SPAN_ROWS[0] / (16 * bands) * self.heads;
-        let (short_blocks, long_blocks) =
-            ((short_spans * teams_per_span).div_ceil(WARPS), long_spans * teams_per_span);
-        // Bits depend on these, so they depend on the head size alone. 0 leaves that path out.
-        let step = |spans: usize, widest: usize| match spans {
-            0 => 0,
-            _ if self.head_size <= widest => widest,
-            _ => widest / 2,
-        };
-        let (short_step, long_step) = (step(short_spans, 32), step(long_spans, 64));
-        let pitch = ((self.head_size / 8) | 1) * 16;
-        let shared_bytes = 2 * long_step.max(WARPS * short_step) * (2 * pitch + 12);
+impl<'a> Tiling<'a> {
+    /// Heads up to `widest` take long steps of 64. Bits depend on the steps, so they depend on the head alone.
+    fn new(op: &'a Forward, spans: [usize; 2], [bands, resident]: [usize; 2], widest: usize) -> Self {
+        let steps = [if op.head_size <= 32 { 32 } else { 16 }, if op.head_size <= widest { 64 } else { 32 }];
+        Self {
+            op,
+            bands,
+            resident,
+            spans,
+            steps: [0, 1].map(|kind| if spans[kind] > 0 { steps[kind] } else { 0 }),
+        }
+    }
 
+    /// For one visit to each short span, and to each long one.
+    fn blocks(self) -> [usize; 2] {
+        let [short, long] = self.spans.map(|spans| spans * SPAN_ROWS[0] / (16 * self.bands) * self.op.heads);
+        [short.div_ceil(WARPS), long]
+    }
+
+    /// Of a short set's team, and of a long set's.
+    fn buffer_bytes(self) -> [usize; 2] {
+        let pitch = ((self.op.head_size / 8) | 1) * 16;
+        self.steps.map(|step| 2 * step * (2 * pitch + 12))
+    }
+
+    /// A struct with an `AttentionShape`, then its `own` fields.
+    fn functor(self, context: &Context, file: &'static str, name: &str, own: &[u64]) -> Functor {
+        let Self { op, bands, steps: [short_step, long_step], .. } = self;
         let shape = format!(
             "AttentionShape<{}, {}, {}, {}, {}, {bands}, {short_step}, {long_step}>",
-            self.head_size,
-            self.heads,
-            self.inputs[1].cols / self.y.cols,
-            self.weights.is_some(),
-            self.site.is_some(),
+            op.head_size,
+            op.heads,
+            op.inputs[1].cols / op.y.cols,
+            op.weights.is_some(),
+            op.site.is_some(),
         );
-        let [queries, keys, values] = self.inputs.map(|var| context.address(var));
+        let [queries, keys, values] = op.inputs.map(|var| context.address(var));
         let shared = [
             context.plan.spans[0],
             context.plan.spans[1],
-            short_spans as u64,
-            long_blocks as u64,
+            self.spans[0] as u64,
+            self.blocks()[1] as u64,
             queries,
             keys,
             values,
-            context.address(self.weights),
-            context.address(self.log_sums),
-            u64::from(self.site.unwrap_or(0)) << 32 | u64::from(self.scale.to_bits()),
+            context.address(op.weights),
+            context.address(op.log_sums),
+            u64::from(op.site.unwrap_or(0)) << 32 | u64::from(op.scale.to_bits()),
         ];
         let mut functor = Functor::new(file, name, &[&shape], [&shared[..], own].concat());
-        if self.is_readout() {
+        if op.is_readout() {
             functor.name = name.replace("Attention", "Readout");
         }
-        functor.call([sides * (long_blocks + short_blocks), 1], 32 * WARPS, resident, shared_bytes)
+        functor
+    }
+}
+
+impl Forward {
+    fn tiling(&self, spans: [usize; 2]) -> Tiling<'_> {
+        let sizes = match self.head_size {
+            _ if self.is_readout() => [1, 2],
+            ..=32 if self.weights.is_none() => [2, 3],
+            0..=64 => [2, 2],
+            _ => [1, 2],
+        };
+        Tiling::new(self, spans, sizes, 64)
+    }
+
+    fn functor(&self, context: &Context, tiling: Tiling) -> Functor {
+        tiling.functor(context, "attention_forward.cu", "AttentionForward", &[context.address(self.y)])
     }
 }
 
 impl Pass for Forward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let tiling = match self.head_size {
-            _ if self.is_readout() => Tiling { bands: 1, resident: 2 },
-            ..=32 if self.weights.is_none() => Tiling { bands: 2, resident: 3 },
-            0..=64 => Tiling { bands: 2, resident: 2 },
-            _ => Tiling { bands: 1, resident: 2 },
-        };
-        Ok(vec![self.call(
-            context,
-            "attention_forward.cu",
-            "AttentionForward",
-            tiling,
-            1,
-            &[context.address(self.y)],
+        let tiling = self.tiling(context.capacity.spans);
+        let ([short, long], [short_bytes, long_bytes]) = (tiling.blocks(), tiling.buffer_bytes());
+        let shared_bytes = long_bytes.max(WARPS * short_bytes);
+        Ok(vec![self.functor(context, tiling).call(
+            [long + short, 1],
+            32 * WARPS,
+            tiling.resident,
+            shared_bytes,
         )])
+    }
+}
+
+impl Backward {
+    fn tiling(&self, spans: [usize; 2]) -> Tiling<'_> {
+        let [bands, resident] = match self.forward.head_size {
+            ..=32 => [2, 3],
+            33..=64 => [1, 3],
+            _ => [1, 2],
+        };
+        // The one pass over a long set needs more registers.
+        Tiling::new(&self.forward, spans, [bands, if spans[1] > 0 { 2 } else { resident }], 32)
+    }
+
+    fn functor(&self, context: &Context, tiling: Tiling, query_sums: [u64; 3]) -> Functor {
+        let [d_queries, d_keys, d_values] = self.gradients;
+        let own = [self.dy, self.overlaps, d_queries, d_keys, d_values].map(|var| context.address(var));
+        tiling.functor(
+            context,
+            "attention_backward.cu",
+            "AttentionBackward",
+            &[&query_sums[..], &own].concat(),
+        )
     }
 }
 
 impl Pass for Backward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let tiling = match self.forward.head_size {
-            ..=32 => Tiling { bands: 2, resident: 3 },
-            33..=64 => Tiling { bands: 1, resident: 3 },
-            _ => Tiling { bands: 1, resident: 2 },
+        let (tiling, size) = (self.tiling(context.capacity.spans), self.forward.head_size);
+        let ([short, long], [short_bytes, long_bytes]) = (tiling.blocks(), tiling.buffer_bytes());
+        let exchange_bytes =
+            if long > 0 { 2 * 16 * WARPS * tiling.bands * (size + tiling.steps[1]) } else { 0 };
+        let shared_bytes = (long_bytes + exchange_bytes).max(WARPS * short_bytes);
+
+        // The fields of `QuerySums` in `attention_query_sums.cu`.
+        let pieces = tiling.spans[1] * self.forward.heads;
+        let [sums, sizes, peaks] =
+            [SPAN_ROWS[1] * size, SPAN_ROWS[1], 2].map(|words| pieces.saturating_mul(4 * words));
+        let start = context.workspace(sums.saturating_add(sizes).saturating_add(peaks))?;
+        let query_sums =
+            [0, sums, sums.saturating_add(sizes)].map(|offset| start.wrapping_add(offset as u64));
+        let around = |name: &str, tensor, threads, shared_bytes| {
+            let own = [&query_sums[..], &[context.address(tensor)]].concat();
+            tiling.functor(context, "attention_query_sums.cu", name, &own).call(
+                [pieces, 1],
+                threads,
+                2,
+                shared_bytes,
+            )
         };
-        let [d_queries, d_keys, d_values] = self.gradients;
-        let own = [self.dy, self.overlaps, d_queries, d_keys, d_values].map(|var| context.address(var));
-        Ok(vec![self.forward.call(context, "attention_backward.cu", "AttentionBackward", tiling, 2, &own)])
+        Ok(vec![
+            around("OpenQuerySums", self.dy, SPAN_ROWS[1], 32),
+            self.functor(context, tiling, query_sums).call(
+                [long + 2 * short, 1],
+                32 * WARPS,
+                tiling.resident,
+                shared_bytes,
+            ),
+            around("CloseQuerySums", self.gradients[0], 2 * SPAN_ROWS[1], 0),
+        ])
     }
 }
 

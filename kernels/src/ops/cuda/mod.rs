@@ -48,9 +48,19 @@ pub(crate) struct Context<'a> {
     pub tensors: Vec<u64>,
     /// Present once the gradients' pass has been lowered.
     pub gradients: Option<GradientBuffers>,
+    /// The address and the bytes of the last [workspace](Self::workspace).
+    pub workspace: (u64, usize),
 }
 
 impl Context<'_> {
+    /// Memory for one pass, which the next may overwrite.
+    pub fn workspace(&mut self, bytes: usize) -> Result<u64> {
+        if bytes > self.workspace.1 {
+            self.workspace = (self.allocator.uninitialised(bytes)?, bytes);
+        }
+        Ok(self.workspace.0)
+    }
+
     /// The address of a tensor, or null for an absent one.
     pub fn address(&self, var: impl Into<Option<Var>>) -> u64 {
         var.into().map_or(0, |var| self.tensors[var.id])
