@@ -55,10 +55,15 @@ def write_diagrams(path: Path, sizes: list[int]) -> None:
     path.write_text("\n".join(rows))
 
 
+def built_emulator() -> Path:
+    folder = Path(os.environ.get("PPE_TEST_EMULATOR", ROOT / "target/emulator")).resolve()
+    subprocess.run([ROOT / "tools/emulator/build", folder], check=True)
+    return folder
+
+
 def emulate(bench: list[str], folder: Path, nvrtc: Path, sample: int) -> tuple[list[Tally], list[Tally]]:
     """The launches that pack the case's first weights, and those of its first step."""
-    emulator = Path(os.environ.get("PPE_TEST_EMULATOR", ROOT / "target/emulator"))
-    subprocess.run([ROOT / "tools/emulator/build", emulator], check=True)
+    emulator = built_emulator()
     settings = {
         "LD_LIBRARY_PATH": emulator,
         "PPE_NVRTC": emulator / "ptx",
@@ -102,6 +107,10 @@ def total(launches: list[Counts]) -> Counts:
     return Counts(*map(sum, zip(*map(astuple, launches), strict=True)))
 
 
+def seconds_of(launches: list[Counts]) -> dict[str, float]:
+    return {card.name: sum(own.bounds()[place][0] for own in launches) for place, card in enumerate(CARDS)}
+
+
 def table(names: list[str], launches: list[Counts], tokens: int) -> str:
     def cells(counts: Counts, bounds: list[tuple[float, str]]) -> list[str]:
         figures = [f"{count:,.0f}" for count in astuple(counts)]
@@ -112,8 +121,7 @@ def table(names: list[str], launches: list[Counts], tokens: int) -> str:
     head = ["blocks", "idle", "read", "written", "B/token", "w. read", "w. written", "HMMA", "MUFU", "other"]
     rows = [["", *head, *(card.name for card in CARDS), "launch"]]
     rows += [[str(i), *cells(own, own.bounds()), names[i]] for i, own in enumerate(launches)]
-    of_cards = zip(*(own.bounds() for own in launches), strict=True)
-    rows.append(["", *cells(total(launches), [(sum(s for s, _ in own), " ") for own in of_cards]), "all"])
+    rows.append(["", *cells(total(launches), [(own, " ") for own in seconds_of(launches).values()]), "all"])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
 
@@ -174,7 +182,12 @@ def main() -> None:
     launches = [counts_of(tally, weights, folder, nvdisasm) for tally in step]
     if args.json:
         listed = [{"name": name, **vars(own)} for name, own in zip(names, launches, strict=True)]
-        print(json.dumps({"case": args.case, "tokens": tokens, "launches": listed}, indent=1))
+        print(
+            json.dumps(
+                {"case": args.case, "tokens": tokens, "seconds": seconds_of(launches), "launches": listed},
+                indent=1,
+            )
+        )
         return
     whole = total(launches)
     print(f"{args.case}, {tokens:,} tokens\n{table(names, launches, tokens)}")

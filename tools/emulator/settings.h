@@ -47,9 +47,11 @@ struct Settings {
     Version nvrtc = version_setting("PPE_EMULATOR_NVRTC", {13, 0});
     int devices = number_setting("PPE_EMULATOR_DEVICES", 1);
     int multiprocessors = number_setting("PPE_EMULATOR_MULTIPROCESSORS", 4);
+    int l2_bytes = number_setting("PPE_EMULATOR_L2_KB", 2048) << 10;
     size_t memory_bytes = size_t(number_setting("PPE_EMULATOR_MEMORY_MB", 2048)) << 20;
     Order order = order_setting("PPE_EMULATOR_ORDER");
     const char* fault = getenv("PPE_EMULATOR_FAULT") ?: "";
+    bool idle = number_setting("PPE_EMULATOR_IDLE", 0);
     // The folder for each kernel's PTX and cubin, if launches are to be counted.
     const char* counts = getenv("PPE_EMULATOR_COUNTS");
     int sampled_blocks = number_setting("PPE_EMULATOR_SAMPLE", 0);

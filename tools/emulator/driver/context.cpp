@@ -61,10 +61,11 @@ API cuDeviceGetUuid_v2(char* uuid, int device) try {
 } END
 
 API cuDeviceGetAttribute(int* value, int attribute, int device) try {
-    enum { MULTIPROCESSORS = 16, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES_OPT_IN = 97, MEMORY_POOLS = 115 };
+    enum { MULTIPROCESSORS = 16, L2_BYTES = 38, CAPABILITY_MAJOR = 75, CAPABILITY_MINOR = 76, SHARED_BYTES_OPT_IN = 97, MEMORY_POOLS = 115 };
     check_device(device);
     switch (attribute) {
         case MULTIPROCESSORS: *value = settings().multiprocessors; break;
+        case L2_BYTES: *value = settings().l2_bytes; break;
         case CAPABILITY_MAJOR: *value = settings().capability.major; break;
         case CAPABILITY_MINOR: *value = settings().capability.minor; break;
         case SHARED_BYTES_OPT_IN: *value = MAX_SHARED_BYTES; break;

@@ -110,7 +110,7 @@ static void run_kernel(const Launch& launch, Kernel& kernel) try {
     else run_grid(launch, kernel.launches++);
     // Any word of the parameters may point into a buffer.
     const void* const* words = (const void* const*)launch.parameters.data();
-    std::for_each_n(words, launch.entry->parameter_bytes / sizeof(void*), check_margins);
+    if (!settings().idle) std::for_each_n(words, launch.entry->parameter_bytes / sizeof(void*), check_margins);
 } catch (Failure& failure) {
     failure.reason.insert(0, text("kernel %s: ", launch.entry->name));
     throw;
@@ -136,6 +136,7 @@ static Work work_of(const KernelCall& call) {
 
 API cuLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
                    unsigned block_z, unsigned shared_bytes, void* stream, void** parameters, void** extra) try {
+    if (Stream::get(stream)->idles(1, size_t(grid_x) * grid_y * grid_z)) return SUCCESS;
     Stream::get(stream)->enqueue(work_of({function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters, extra}));
     return SUCCESS;
 } END
@@ -148,6 +149,7 @@ API cuGraphAddKernelNode_v2(size_t* node, void* handle, const size_t* after, siz
         if (--earlier >= graph->nodes.size()) throw Failure{INVALID_VALUE, "a dependency is not a node of the graph"};
     }
     graph->nodes.push_back(std::move(added));
+    graph->most_blocks = std::max(graph->most_blocks, size_t(call->grid_size.x) * call->grid_size.y * call->grid_size.z);
     *node = graph->nodes.size();
     return SUCCESS;
 } END

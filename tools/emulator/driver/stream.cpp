@@ -54,7 +54,9 @@ size_t Stream::enqueue(Work work) {
     queue.push_back(std::move(work));
     size_t number = finished + queue.size();
     lock.unlock();
-    if (number > MAX_QUEUED) finish(number - MAX_QUEUED);
+    // Counts must come in the order in which the work was given.
+    const size_t most_queued = settings().counts ? 0 : MAX_QUEUED;
+    if (number > most_queued) finish(number - most_queued);
     return number;
 }
 
@@ -84,6 +86,11 @@ void Stream::finish(size_t number) {
 void Stream::keep(std::shared_ptr<void> resource) {
     std::lock_guard lock(state);
     if (!queue.empty()) queue.push_back([resource] {});
+}
+
+bool Stream::idles(int launches, size_t blocks) {
+    constexpr size_t CHECK_LAUNCHES = 4, CHECK_BLOCKS = 2000;
+    return settings().idle && (launched += blocks > CHECK_BLOCKS ? CHECK_LAUNCHES + 1 : launches) > CHECK_LAUNCHES;
 }
 
 void Stream::begin_capture(CaptureMode wanted) {
@@ -207,7 +214,8 @@ API cuGraphInstantiateWithFlags(void** executable, void* graph, unsigned long lo
 API cuGraphLaunch(void* executable, void* handle) try {
     std::shared_ptr<Stream> stream = Stream::get(handle);
     stream->forbid_capture("launching a graph");
-    stream->enqueue([graph = Handles<ExecutableGraph>::get(executable)] { graph->run(); });
+    std::shared_ptr<ExecutableGraph> graph = Handles<ExecutableGraph>::get(executable);
+    if (!stream->idles(1, graph->most_blocks)) stream->enqueue([graph] { graph->run(); });
     return SUCCESS;
 } END
 

@@ -23,6 +23,7 @@ struct Graph {
 
     Context* context;
     std::vector<Node> nodes;
+    size_t most_blocks = 0;
 };
 
 // What a capture forbids, and which captures a thread heeds.
@@ -43,6 +44,9 @@ public:
     void finish(size_t number = -1);
     // Keeps `resource` alive for the work enqueued so far.
     void keep(std::shared_ptr<void> resource);
+
+    // With PPE_EMULATOR_IDLE, a stream that is given more than a check on first use does nothing from then on.
+    bool idles(int launches = 0, size_t blocks = 0);
 
     void begin_capture(CaptureMode mode);
     std::shared_ptr<Graph> end_capture();
@@ -68,6 +72,7 @@ private:
     CaptureMode mode;
     std::thread::id capturer;
     bool spoiled = false;
+    std::atomic<size_t> launched = 0;
 };
 
 // For calls that allocate or wait: throws if a capture is under way that forbids them.
