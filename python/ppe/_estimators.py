@@ -1,5 +1,6 @@
 """The scikit-learn estimators."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
@@ -38,6 +39,7 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         checkpoint: Path | None = None,
         report: Path | None = None,
         ignore_splits: bool = False,
+        from_model: "_Estimator | Path | None" = None,
     ) -> "Self":
         """Trains on all of X, and forgets any earlier fit.
 
@@ -45,11 +47,14 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         held out. `covariates` are numbers that the model reads beside the points.
         `checkpoint` is a folder to save the work in and resume it from, and `report` one for an HTML report.
         A `Diagrams` whose splits mark some rows as `test` is refused, unless `ignore_splits` is True.
+        `from_model` is a fitted estimator or a model file, whose coordinate maps and network are the start.
         """
-        self._forget()
+        start = None if from_model is None else _model_of(from_model)
+        if from_model is not self:
+            self._forget()
         data = self._training_data(X, ignore_splits, groups=groups, covariates=covariates)
         with listening(self.verbose) as progress:
-            self._fit(data, y, Job(self._placement(), progress, checkpoint, report))
+            self._fit(data, y, Job(self._placement(), progress, checkpoint, report, start=start))
         return self
 
     def transform(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
@@ -118,7 +123,7 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
                     "help: use another method, and at least one member"
                 )
             config.setdefault("ridge", False)  # Encodings do not read the head.
-        model, summary = _native.Model.fit(data_of(data, splits=None, **columns), config, job)
+        model, summary = _native.Model.fit(data_of(data, splits=None, **columns), config, job, job.start)
         self._keep(model)
         self.validation_score_: float | None = summary["validation"]
         self.history_: list[list[dict[str, float | None]]] = summary["history"]
@@ -327,11 +332,25 @@ class PPEEncoder(_Estimator):
 
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
         if not (y is not None if self.supervised is None else self.supervised):
+            if job.start is not None:
+                raise ValueError(
+                    "`from_model` needs labels or targets to learn\nhelp: give y, or use its `transform`"
+                )
             self._keep(_native.Pooled.fit(data._data, self._config(), self.pool, job.placement.threads))
             return
         if y is None and data.labels is None and data.targets is None:
             raise ValueError("a supervised PPEEncoder requires y to be passed, but the target y is None")
         self._train(data, job, self.task, answers(y, self.task))
+
+
+def _model_of(given: object) -> _native.Model:
+    if isinstance(given, _Estimator):
+        return given._model()
+    if isinstance(given, str | os.PathLike):
+        return _native.Model.load(given, placement("cpu", None, None))
+    raise TypeError(
+        f"`from_model` is a {type(given).__name__}\nhelp: give a fitted estimator of ppe's, or a model file"
+    )
 
 
 def _for_running(params: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ppe._messages import Listener
 
 if TYPE_CHECKING:
+    from ppe._native import Model
     from ppe._parcels import Parcels
 
 Path = str | os.PathLike[str]
@@ -42,6 +43,7 @@ class Job(NamedTuple):
     checkpoint: Path | None
     report: Path | None
     executor: "Parcels | None" = None
+    start: "Model | None" = None
 
 
 def placement(device: Device, max_memory: int | str | None, threads: int | None) -> Placement:

@@ -153,12 +153,21 @@ impl Model {
 
     /// The model, and how its training went.
     #[staticmethod]
-    fn fit<'py>(data: &Data, settings: &Bound<'py, PyDict>, job: Job) -> PyResult<(Self, Bound<'py, PyAny>)> {
+    fn fit<'py>(
+        data: &Data,
+        settings: &Bound<'py, PyDict>,
+        job: Job,
+        start: Option<&Self>,
+    ) -> PyResult<(Self, Bound<'py, PyAny>)> {
         let (py, placement) = (settings.py(), job.placement.clone());
+        let start = start.map(|model| Arc::clone(&model.bytes));
         let (fitted, _) = job.train(
             py,
             inputs(data, settings)?,
-            |own, data, config| own.fit(data, config),
+            |own, data, config| match start {
+                Some(bytes) => own.fit_from(&ppe::Model::from_bytes(&bytes, Device::cpu())?, data, config),
+                None => own.fit(data, config),
+            },
             Report::of_training,
         )?;
         let pool = call::pool(placement.threads)?;

@@ -309,3 +309,20 @@ def test_fit_writes_a_report_and_keeps_its_curves(data, tmp_path):
     model = ppe.PPEClassifier(**TINY, validation=0.25).fit(*data, groups=np.arange(40) // 2, report=tmp_path)
     assert json.loads((tmp_path / "report.json").read_text())["kind"] == "train"
     assert model.validation_score_ == 1 and model.history_[0][-1]["loss"] < model.history_[0][0]["loss"]
+
+
+def test_a_fit_starts_from_an_estimator_or_its_file(classifier, data, tmp_path):
+    X, y = data[0], lifetimes(data[0])
+    classifier.save(tmp_path / "start")
+    for start in (classifier, tmp_path / "start"):
+        model = ppe.PPERegressor(rate=0, epochs=1, device="cpu").fit(X, y, from_model=start)
+        np.testing.assert_allclose(model.transform(X), classifier.transform(X), atol=1e-5)
+    assert model.set_params(rate=None, epochs=20).fit(X, y, from_model=model).score(X, y) > 0.9
+
+    with pytest.raises(ValueError, match="which the starting model lacks"):
+        model.fit([[own, own] for own in X], y, from_model=model)
+    assert model.score(X, y) > 0.9
+    with pytest.raises(TypeError, match="`from_model` is a list"):
+        model.fit(X, y, from_model=[])
+    with pytest.raises(ValueError, match="needs labels"):
+        ppe.PPEEncoder().fit(X, from_model=classifier)

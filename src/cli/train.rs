@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ppe::Result;
 use ppe::study::Report;
 use ppe::task::Metric;
+use ppe::{Device, Model, Result};
 use serde_json::json;
 
 use super::data::Data;
@@ -19,6 +19,9 @@ pub struct Args {
     /// The model file to write
     #[arg(short, long, value_name = "MODEL.safetensors")]
     output: PathBuf,
+    /// Start with this model's coordinate maps and network, and learn the data's own classes or targets
+    #[arg(long, value_name = "MODEL.safetensors")]
+    from: Option<PathBuf>,
     /// Use every diagram, even if the data's splits call some `test`
     #[arg(long)]
     ignore_splits: bool,
@@ -27,14 +30,18 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    args.data.check_output(&args.output, None)?;
+    args.data.check_output(&args.output, args.from.as_deref())?;
     check_ending(&args.output, "safetensors")?;
+    let start = args.from.as_ref().map(|path| Model::load(path, Device::cpu())).transpose()?;
     let mut work = args.work.begin(&args.data, &[&args.output])?;
     if args.ignore_splits {
         work.data = work.data.without_splits();
     }
     let (data, config) = (&work.data, &work.config);
-    let fitted = work.job.train("--epochs, --layers or --width", |trainer| trainer.fit(data, config))?;
+    let fitted = match &start {
+        Some(model) => work.job.train("--epochs", |trainer| trainer.fit_from(model, data, config))?,
+        None => work.job.train("--epochs, --layers or --width", |trainer| trainer.fit(data, config))?,
+    };
     fitted.model.save(&args.output)?;
 
     let (path, seconds) = (args.output.display(), work.seconds());

@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Description, Model, Ridge, Tensor};
+use super::{Description, Model, Ridge, Seen, Tensor};
 use crate::{Device, Diagrams, Error, ErrorKind, Result, output};
 
 const FORMAT_VERSION: u64 = 2;
@@ -74,8 +74,13 @@ impl Model {
             ridge.read_tensors(&tensors, outputs).map_err(|error| error.help(REPLACE))?;
             tensors.retain(|(name, _)| !Ridge::TENSORS.contains(&name.as_str()));
         }
+        let seen = tensors.extract_if(.., |(name, _)| name == Seen::TENSOR).next();
+        let seen = seen.map(|(_, view)| Seen(bytemuck::pod_collect_to_vec(view.data())));
+        if seen.as_ref().is_some_and(|seen| !seen.suits(description.members.len())) {
+            return Err(damaged("its record of the training diagrams is not sound"));
+        }
         let members = flat_members(&tensors, &description).map_err(|error| error.help(REPLACE))?;
-        let model = Self::new(description, &members, &device)?;
+        let model = Self { seen, ..Self::new(description, &members, &device)? };
         // This checks the coordinate maps now, not at the first call.
         model.prepare(&Diagrams::new())?;
         Ok(model)
@@ -119,6 +124,10 @@ impl Model {
             for (name, dtype, shape, bytes) in description.ridge.iter().flat_map(Ridge::tensors) {
                 views.push((name.into(), TensorView::new(dtype, shape, bytes)?));
             }
+            if let Some(Seen(entries)) = &self.seen {
+                let view = TensorView::new(Dtype::U64, vec![entries.len()], bytemuck::cast_slice(entries))?;
+                views.push((Seen::TENSOR.into(), view));
+            }
             let text = |checksum: &str| {
                 serde_json::to_string(&Metadata { format_version: FORMAT_VERSION, checksum, description })
             };
@@ -145,7 +154,7 @@ fn header_end(bytes: &[u8]) -> Result<usize> {
 /// A member's tensors are its flat weights without their padding.
 fn most_weight_bytes(description: &Description) -> Result<u64> {
     let values = description.network().map_err(|error| error.help(REPLACE))?.parameters().len();
-    let of_head = description.ridge.as_ref().map_or(0, |_| Ridge::MAX_BYTES as u64);
+    let of_head = description.ridge.as_ref().map_or(0, |_| (Ridge::MAX_BYTES + Seen::MAX_BYTES) as u64);
     Ok(size_of::<f32>() as u64 * values as u64 * description.members.len() as u64 + of_head)
 }
 

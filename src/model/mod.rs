@@ -12,6 +12,7 @@ mod encoder;
 mod explain;
 mod file;
 mod gpu;
+mod handover;
 mod inference;
 mod input;
 mod layout;
@@ -23,6 +24,7 @@ mod readout;
 mod results;
 mod ridge;
 pub mod rivals;
+mod seen;
 mod set_bodies;
 mod summary;
 mod table;
@@ -46,6 +48,7 @@ pub use pooled::{PooledEncoder, PooledSettings, Pooling};
 pub(crate) use range::check_range;
 pub use results::{Matrix, Predictions};
 pub(crate) use ridge::{Examples, Ridge, Source};
+pub(crate) use seen::{Exposure, Seen};
 use serde::{Deserialize, Serialize};
 pub(crate) use summary::Moments;
 use weights::MemberWeights;
@@ -80,6 +83,8 @@ pub struct Model {
     network: Network,
     weights: MemberWeights,
     runners: Runners,
+    /// Absent without a ridge head: such a model holds nothing of any one diagram.
+    pub(crate) seen: Option<Seen>,
 }
 
 /// All of a model but its members' weights.
@@ -165,7 +170,7 @@ impl Model {
     pub(crate) fn new(description: Description, members: &[Vec<f32>], device: &Device) -> Result<Self> {
         let network = description.network()?;
         let weights = MemberWeights::new(device, network.parameters(), members)?;
-        Ok(Self { description, network, weights, runners: Runners::default() })
+        Ok(Self { description, network, weights, runners: Runners::default(), seen: None })
     }
 
     /// One row of [`Self::encoding_width`] values for each diagram: each member's normalised CLS

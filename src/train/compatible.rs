@@ -32,16 +32,24 @@ impl<'a> CompatibleRuns<'a> {
     /// There is at least one of `runs`. Each is given its coordinate map.
     pub fn new(data: &'a Diagrams, runs: &mut [PendingRun], device: &'a Device) -> Result<Self> {
         let settings = runs[0].run.settings.of_group();
-        let channels = Channels::of(data, settings.essential_points)?;
+        let channels = match &runs[0].run.start {
+            Some(start) => start.channels.clone(),
+            None => Channels::of(data, settings.essential_points)?,
+        };
         let (truth, covariates) = (Truth::of(data, settings.task)?, settings.covariates_of(data));
         let (outputs, inputs) = (truth.names().len(), covariates.map_or(0, |own| own.names().len()));
         let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?
             .with_frequency_rate(settings.frequency_rate as f32);
 
-        let input_of = |Run { settings, split, .. }: &Run| (settings.coordinates, split.clone());
+        let input_of = |Run { settings, split, start, .. }: &Run| {
+            (settings.coordinates, split.clone(), start.as_ref().map(|own| own.preparation.clone()))
+        };
         let (inputs, input_places) = distinct(runs.iter().map(|own| input_of(own.run)));
-        let fitted = inputs.into_par_iter().map(|(coordinates, split)| {
-            Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &split.mapped())
+        let fitted = inputs.into_par_iter().map(|(coordinates, split, kept)| match kept {
+            Some(map) => Ok(map),
+            None => {
+                Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &split.mapped())
+            }
         });
         let (maps, map_places) = distinct(fitted.collect::<Result<Vec<_>>>()?);
         runs.iter_mut().zip(input_places).for_each(|(own, input)| own.map = map_places[input]);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
+use super::starting_model::StartingModel;
 use super::{Outcome, Run, Split, Status, Strata, Trainer, mean};
 use crate::config::Settings;
 use crate::diagram::Channels;
@@ -24,6 +25,8 @@ pub(crate) struct Ensemble<'a> {
     pub split: Arc<Split>,
     member_splits: Vec<Arc<Split>>,
     seed: Seed,
+    /// The model whose channels and map the head takes.
+    start: Option<&'a crate::Model>,
 }
 
 /// One part's outputs, as the blend takes them.
@@ -95,7 +98,14 @@ impl<'a> Ensemble<'a> {
                 .zip(parts)
                 .for_each(|(own, part)| *own = Arc::new(split.leaving_out(part)));
         }
-        Self { data, truth, settings, split, member_splits, seed }
+        Self { data, truth, settings, split, member_splits, seed, start: None }
+    }
+
+    pub(super) fn start_from(&mut self, start: &StartingModel<'a>) {
+        if self.settings.calibrate {
+            start.leave_out_unseen(&self.split, &mut self.member_splits);
+        }
+        self.start = Some(start.model);
     }
 
     /// The members of the model that `seed` stands for.
@@ -143,8 +153,13 @@ impl<'a> Ensemble<'a> {
     fn fit_ridge(&self) -> Result<(Ridge, Outputs)> {
         let Self { data, settings, split, .. } = self;
         let (truth, covariates) = (self.truth.tamed(split.train()), settings.covariates_of(data));
-        let channels = Channels::of(data, settings.essential_points)?;
-        let preparation = settings.preparation(&channels, data, &split.mapped())?;
+        let (channels, preparation) = match self.start {
+            Some(model) => (model.channels().clone(), model.preparation(0).clone()),
+            None => {
+                let channels = Channels::of(data, settings.essential_points)?;
+                settings.preparation(&channels, data, &split.mapped()).map(|map| (channels, map))?
+            }
+        };
         let (prepared, scaling) =
             (preparation.apply(&channels, data)?, Scaling::fit(covariates, &truth, split.train()));
         let places = Vec::from_iter(0..scaling.covariates.len());

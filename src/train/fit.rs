@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::starting_model::{StartingModel, seen_by};
 use super::{
     Combined, Ensemble, Outcome, Run, Split, Strata, Trainer, all_diverged, check_covariates, data_warnings,
     duplicate_warnings, group_warning,
@@ -58,7 +59,34 @@ impl Trainer<'_> {
     /// Trains one model on `data`, of which a stratified share, in whole groups, chooses the epoch.
     /// Splits named `train`, `valid` and `test` are honoured: see [`Diagrams::without_splits`].
     pub fn fit(&mut self, data: &Diagrams, config: &Config) -> Result<Fitted> {
-        let (settings, seed) = (config.settings(data)?, Seed(config.seed));
+        self.fit_with(data, config, None)
+    }
+
+    /// As [`Self::fit`], but the members start with the coordinate maps and the weights of those of `model`,
+    /// under a new last layer. The classes or targets may be any. `config` cannot change the network's shape.
+    ///
+    /// ```
+    /// use ppe::{Config, Device, Diagrams, Trainer};
+    ///
+    /// let data = Diagrams::from_diagrams((0..24).map(|row| [(0, 0.0, f64::from(1 + row))]))?;
+    /// let (mut trainer, config) = (Trainer::new(Device::cpu()), "epochs = 3".parse::<Config>()?);
+    /// let first = trainer.fit(&data.clone().with_labels((0..24).map(|row| row / 12))?, &config)?.model;
+    /// let second = trainer.fit_from(&first, &data.with_labels((0..24).map(|row| row / 8))?, &config)?.model;
+    /// assert_eq!(second.classes(), ["0", "1", "2"]);
+    /// # Ok::<(), ppe::Error>(())
+    /// ```
+    pub fn fit_from(&mut self, model: &Model, data: &Diagrams, config: &Config) -> Result<Fitted> {
+        self.fit_with(data, config, Some(&StartingModel::new(model, data)?))
+    }
+
+    fn fit_with(
+        &mut self,
+        data: &Diagrams,
+        config: &Config,
+        start: Option<&StartingModel>,
+    ) -> Result<Fitted> {
+        let settings = start.map_or_else(|| config.settings(data), |start| start.settings(config))?;
+        let seed = Seed(config.seed);
         let truth = Truth::of(data, settings.task)?;
         check_covariates(data, &truth, &settings)?;
         let (strata, share) = (Strata::new(&truth, data.groups()), settings.validation);
@@ -66,9 +94,12 @@ impl Trainer<'_> {
             Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
             None => Split::holding_out(&strata, Vec::new(), share, seed.named("validation"))?,
         });
-        let ensemble = Ensemble::new(data, &truth, settings, Arc::clone(&split), seed);
+        let mut ensemble = Ensemble::new(data, &truth, settings, Arc::clone(&split), seed);
+        start.inspect(|start| ensemble.start_from(start));
         let runs = ensemble.runs(seed.named("members")).map(|run| Run { keep_weights: true, ..run });
-        let mut outcomes = self.train(data, &runs.collect::<Vec<_>>())?;
+        let mut runs: Vec<_> = runs.collect();
+        start.map(|start| start.hand_over(&mut runs, &truth)).transpose()?;
+        let mut outcomes = self.train(data, &runs)?;
         let (ridge, head) =
             self.fit_ridges(std::slice::from_ref(&ensemble), |ridge| ridge)?.pop().flatten().unzip();
         let Combined { blend, test, validation, judged } =
@@ -79,6 +110,7 @@ impl Trainer<'_> {
 
         let mut warnings = config.doubts(data, &[settings]);
         warnings.extend(data_warnings(data, &settings));
+        warnings.extend(start.into_iter().flat_map(|start| start.warnings(&split, &runs)));
         warnings.extend(ensemble.warnings().into_iter().map(Message::from));
         warnings.extend(ensemble.calibration_warning().map(Message::from));
         warnings.extend(truth.wild_score_warnings(data, split.train()).into_iter().map(Message::from));
@@ -109,8 +141,11 @@ impl Trainer<'_> {
                 weights.push(flat);
             }
         }
-        let description = Description { ridge, blend, ..describe(data, &truth, config, &settings, members)? };
-        let model = Model::new(description, &weights, &self.devices[0])?;
+        let mut description =
+            Description { ridge, blend, ..describe(data, &truth, config, &settings, members)? };
+        start.inspect(|start| start.describe(&mut description));
+        let mut model = Model::new(description, &weights, &self.devices[0])?;
+        model.seen = seen_by(data, &split, (&runs, &outcomes), start);
         Ok(Fitted {
             model,
             settings,

@@ -30,6 +30,7 @@ mod scheduler;
 mod shard;
 mod split;
 mod start;
+mod starting_model;
 #[cfg(feature = "cli")]
 mod status_line;
 mod strata;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Split;
+use super::starting_model::Start;
 use crate::Diagrams;
 use crate::config::Settings;
 use crate::diagram::Preparation;
@@ -23,6 +24,8 @@ pub struct Run {
     pub seed: u64,
     /// Whether its weights are fetched from the device, for [`Outcome::weights`].
     pub keep_weights: bool,
+    /// Present if it starts from a trained model. Then all runs of its job start from that one.
+    pub(super) start: Option<Arc<Start>>,
 }
 
 impl Run {
@@ -34,7 +37,7 @@ impl Run {
 
     /// A run whose weights are not kept.
     pub fn new(settings: Settings, split: Arc<Split>, seed: u64) -> Self {
-        Self { settings, split, seed, keep_weights: false }
+        Self { settings, split, seed, keep_weights: false, start: None }
     }
 
     /// The epoch, counting from 1, after which it stops unless it finds a better one than `best`.

@@ -1,4 +1,4 @@
-//! Each run's first weights: drawn from its seed, with the summary fitted to its training rows.
+//! Each run's first weights: a starting model's, or drawn from its seed with the summary fitted to its training rows.
 
 use rayon::prelude::*;
 
@@ -22,12 +22,16 @@ pub(super) fn write_first_weights(
     set: impl Fn(usize, usize) -> Set,
 ) -> Result<()> {
     runs.par_iter().try_for_each(|&(number, run)| {
+        if let Some(start) = &run.start {
+            return weights.write(number, &start.weights);
+        }
         let seed = Seed(run.seed).named("weights").0;
         let mut first = network.initial_weights(seed, run.settings.frequency_scale as f32);
         network.spread_frequencies(&mut first, run.settings.frequency_octaves);
         weights.write(number, &first)
     })?;
-    let Some(summary) = network.summary().filter(|_| !runs.is_empty()) else { return Ok(()) };
+    let are_drawn = runs.first().is_some_and(|(_, run)| run.start.is_none());
+    let Some(summary) = network.summary().filter(|_| are_drawn) else { return Ok(()) };
 
     let mut tape = Tape::inference(network.parameters());
     let raw = tape.apply(summary.op).and_then(|raw| tape.output(raw))?;

@@ -44,6 +44,7 @@ mod recipe;
 mod report;
 mod rivals;
 mod search;
+mod starting_model;
 #[cfg(feature = "cli")]
 mod stored_checkpoints;
 mod support;

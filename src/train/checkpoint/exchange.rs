@@ -13,6 +13,7 @@ use super::{Key, Record};
 use crate::config::Settings;
 use crate::diagram::{Categories, Variables};
 use crate::train::compatible::distinct;
+use crate::train::starting_model::Start;
 use crate::train::{Run, Split};
 use crate::{Diagrams, Error, Result};
 
@@ -55,6 +56,8 @@ struct RunHeader {
     seed: u64,
     keep_weights: bool,
     pause: usize,
+    /// Without its weights, which follow the run's record.
+    start: Option<Start>,
 }
 
 impl WorkRequest {
@@ -70,7 +73,7 @@ impl WorkRequest {
         let (splits, places) = distinct(self.runs.iter().map(|(run, ..)| &run.split));
         let (mut runs, mut records) = (Vec::new(), Vec::new());
         // No `..` here: a new field of a run must travel too.
-        for ((Run { settings, split: _, seed, keep_weights }, pause, record), place) in
+        for ((Run { settings, split: _, seed, keep_weights, start }, pause, record), place) in
             self.runs.iter().zip(places)
         {
             let text = toml::to_string(settings)?;
@@ -78,8 +81,10 @@ impl WorkRequest {
                 return Err("their settings would arrive changed".into());
             }
             let (seed, keep_weights, pause) = (*seed, *keep_weights, *pause);
-            runs.push(RunHeader { settings: text, split: place, seed, keep_weights, pause });
             records.push(record.as_ref().map_or(Ok(Vec::new()), |record| record.to_bytes(Key(0)))?);
+            records.push(start.as_ref().map_or_else(Vec::new, |own| cast_slice(&own.weights).into()));
+            let start = start.as_deref().cloned();
+            runs.push(RunHeader { settings: text, split: place, seed, keep_weights, pause, start });
         }
         let variables = [data.targets(), data.covariates()];
         let header = RequestHeader {
@@ -128,13 +133,15 @@ impl WorkRequest {
                 .map(|own| Arc::new(own.leaving_out(held_out)))
         };
         let splits = header.splits.into_iter().map(split).collect::<Result<Vec<_>>>()?;
-        let run = |(own, record): (RunHeader, &&[u8])| {
+        let run = |(own, [record, weights]): (RunHeader, &[&[u8]; 2])| {
             let split = Arc::clone(splits.get(own.split).ok_or("a run has no rows")?);
             let (settings, seed, keep_weights) = (toml::from_str(&own.settings)?, own.seed, own.keep_weights);
             let record = (!record.is_empty()).then(|| Record::from_bytes(record, Key(0))).transpose()?;
-            Ok((Run { settings, split, seed, keep_weights }, own.pause, record))
+            let start =
+                own.start.map(|start| Arc::new(Start { weights: pod_collect_to_vec(weights), ..start }));
+            Ok((Run { settings, split, seed, keep_weights, start }, own.pause, record))
         };
-        let runs = header.runs.into_iter().zip(records).map(run).collect::<Fallible<_>>()?;
+        let runs = header.runs.into_iter().zip(records.as_chunks().0).map(run).collect::<Fallible<_>>()?;
         Ok((Self { kind: header.kind, runs }, data))
     }
 }

@@ -40,7 +40,8 @@ pub(super) fn key(program: &str, basis: &KeyBasis, run: &Run) -> Key {
 
 fn hash_run(label: (u64, &str, &str, &str, &str), run: &Run) -> Key {
     let split = hash((run.split.train(), run.split.validation(), run.split.test()));
-    hash((label, debug_text(&run.settings), split.0, run.seed, run.keep_weights))
+    let text = debug_text(&run.settings) + if run.start.is_some() { "start" } else { "" };
+    hash((label, text, split.0, run.seed, run.keep_weights))
 }
 
 fn hash(value: impl Hash) -> Key {

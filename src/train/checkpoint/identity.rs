@@ -131,12 +131,17 @@ impl KeyBasis {
 }
 
 // No `..` here: a new field of a run must be hashed too.
-fn described(Run { settings, split, seed, keep_weights }: &Run) -> Value {
+fn described(Run { settings, split, seed, keep_weights, start }: &Run) -> Value {
     let hash = |rows: &[usize]| {
         let bytes: Vec<u8> = rows.iter().flat_map(|&row| (row as u64).to_le_bytes()).collect();
         Key(xxh3_128(&bytes)).to_string()
     };
     let rows = [split.train(), split.validation(), split.test()].map(hash);
     let held_out = Some(split.held_out()).filter(|rows| !rows.is_empty()).map(hash);
-    json!({ "settings": settings, "rows": rows, "held_out": held_out, "seed": seed, "keep_weights": keep_weights })
+    let start = start
+        .as_deref()
+        .map(|own| json!([own, Key(xxh3_128(bytemuck::cast_slice(&own.weights))).to_string()]));
+    json!({
+        "settings": settings, "rows": rows, "held_out": held_out, "seed": seed, "keep_weights": keep_weights, "start": start,
+    })
 }

@@ -1,0 +1,75 @@
+//! What a trained model hands over to a training that starts from it.
+
+use super::input::input_warnings;
+use super::{Model, Network};
+use crate::diagram::Preparation;
+use crate::task::Scale;
+use crate::{Diagrams, Error, Result, flag, message};
+
+impl Model {
+    /// Refuses `data` of other channels, and gives what else may keep it from suiting the maps.
+    pub(crate) fn check_handover(&self, data: &Diagrams) -> Result<Vec<String>> {
+        if self.members() == 0 {
+            return Err(Error::input(
+                "the starting model is a ridge head alone, so it has no network to keep",
+            )
+            .help("start from a model with members, or train afresh"));
+        }
+        let (channels, range) = (self.channels(), self.description.range.as_ref());
+        let prepared = self.preparation(0).apply(channels, data)?;
+        let unseen = prepared.dropped(0..data.len()).unseen_channels;
+        if !unseen.is_empty() {
+            let names = channels.names();
+            return Err(Error::input(format!(
+                "the data has points in the channel(s) {unseen:?}, which the starting model lacks; it has {names:?}"
+            ))
+            .help(message!("choose the channels that they share with {}, or train afresh", flag("channels"))));
+        }
+        let mut warnings = input_warnings(&[prepared], channels, range, data)?;
+        warnings.extend(self.origin_conflict(data));
+        Ok(warnings)
+    }
+
+    pub(crate) fn preparation(&self, member: usize) -> &Preparation {
+        &self.description.members[member].preparation
+    }
+
+    /// A member's weights for `network`, which has its shape but for the outputs and the covariates. The last
+    /// layer is that of `fresh`. `covariates` names the network's, with their scales.
+    pub(crate) fn handed_weights(
+        &self,
+        member: usize,
+        (network, fresh): (&Network, &[f32]),
+        covariates: (&[String], &[Scale]),
+    ) -> Result<Vec<f32>> {
+        let mut own = self.network.tensors(&self.weights.get()?.read(member)?)?;
+        let mut tensors = network.tensors(fresh)?;
+        let [weight, bias] = ["covariates.weight", "covariates.bias"];
+        let old = own.remove(weight).zip(own.remove(bias));
+        tensors.extend(own.into_iter().filter(|(name, _)| !name.starts_with("head.")));
+        let (Some(mut new_weight), Some(mut new_bias)) = (tensors.remove(weight), tensors.remove(bias))
+        else {
+            return network.flat_weights(&tensors);
+        };
+        // A known covariate keeps its effect under its new scale, and a new one starts with none.
+        new_weight.values.fill(0.0);
+        new_bias.values.fill(0.0);
+        if let Some((old_weight, old_bias)) = old {
+            let (old_names, old_scales) =
+                (self.covariates(), &self.description.members[member].scaling.covariates);
+            new_bias = old_bias;
+            for (column, (name, scale)) in covariates.0.iter().zip(covariates.1).enumerate() {
+                let Some(place) = old_names.iter().position(|other| other == name) else { continue };
+                let shift = old_scales[place].apply(scale.origin);
+                let factor = old_scales[place].apply(scale.origin + scale.unit) - shift;
+                for (row, bias) in new_bias.values.iter_mut().enumerate() {
+                    let value = old_weight.values[row * old_names.len() + place];
+                    new_weight.values[row * covariates.0.len() + column] = factor * value;
+                    *bias += shift * value;
+                }
+            }
+        }
+        tensors.extend([(weight.into(), new_weight), (bias.into(), new_bias)]);
+        network.flat_weights(&tensors)
+    }
+}
