@@ -306,13 +306,13 @@ def read(
     return diagrams
 
 
-def write(path: Path, X: Any, y: ArrayLike | None = None, **columns: Any) -> None:
+def write(path: Path, X: Any, y: ArrayLike | None = None, *, compress: bool = False, **columns: Any) -> None:
     """Writes ppe's own .npz or a long .csv, by the ending of `path`. Both read back without loss.
 
     `y` is labels, or targets if it has fractions or several columns. `columns` are the keywords of
-    `Diagrams`.
+    `Diagrams`. `compress` deflates a .npz, which saves most where values repeat, and is slower.
     """
-    labelled(X, y, None, **columns).write(path)
+    labelled(X, y, None, **columns).write(path, bool(compress))
 
 
 def orbit_diagrams(

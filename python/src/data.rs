@@ -175,8 +175,9 @@ impl Data {
         Call { is_deaf: true, ..Call::default() }.run(py, plot)
     }
 
-    fn write(&self, py: Python, path: PathBuf) -> PyResult<()> {
+    fn write(&self, py: Python, path: PathBuf, compress: bool) -> PyResult<()> {
         let set = Arc::clone(&self.0);
-        Call { is_deaf: true, ..Call::default() }.run(py, move |_| Diagrams::writer_for(&path)?(&set, path))
+        Call { is_deaf: true, ..Call::default() }
+            .run(py, move |_| Diagrams::writer_for(&path, compress)?(&set, path))
     }
 }

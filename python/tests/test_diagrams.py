@@ -36,6 +36,18 @@ def test_a_written_set_reads_back_the_same(rich, tmp_path, name):
     )
 
 
+def test_a_compressed_file_is_smaller_and_numpy_reads_it(data, tmp_path):
+    many, paths = ppe.Diagrams(data[0] * 50), [tmp_path / "plain.npz", tmp_path / "small.npz"]
+    ppe.write(paths[0], many)
+    ppe.write(paths[1], many, compress=True)
+    assert ppe.read(paths[1]) == many and paths[1].stat().st_size < paths[0].stat().st_size / 10
+    assert np.array_equal(np.load(paths[1])["points"], many.packed()[0])
+    command("convert", paths[0], "-o", tmp_path / "same.npz", "--compress")
+    assert (tmp_path / "same.npz").read_bytes() == paths[1].read_bytes()
+    with pytest.raises(ValueError, match="only a .npz file can be compressed\n.*`compress"):
+        ppe.write(tmp_path / "long.csv", many, compress=True)
+
+
 def test_write_takes_any_x_and_y(data, tmp_path):
     X, y = data
     ppe.write(str(tmp_path / "a.npz"), X, y, groups=range(40))

@@ -15,6 +15,9 @@ pub struct Args {
     /// The file to write; its ending gives the format
     #[arg(short, long, value_name = "OUT.npz|OUT.csv")]
     output: PathBuf,
+    /// Deflate the .npz, which is then slower to write and read
+    #[arg(long)]
+    compress: bool,
     /// Print the summary as JSON
     #[arg(long)]
     json: bool,
@@ -22,7 +25,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let (output, path) = (&args.output, args.output.display());
-    let save = Diagrams::writer_for(output)?;
+    let save = Diagrams::writer_for(output, args.compress)?;
     args.data.check_output(output, None)?;
     let data = args.data.load()?;
     save(&data, output.clone())?;

@@ -41,26 +41,34 @@ impl Diagrams {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        output::write(path.as_ref(), |out| self.write_npz(out))
+        output::write(path.as_ref(), |out| self.write_npz(out, CompressionMethod::Stored))
+    }
+
+    /// As [`Self::save`], but deflated, as by `np.savez_compressed`. That is slower to write and to read, and
+    /// saves most where values repeat, as in the diagrams of images and graphs.
+    pub fn save_compressed(&self, path: impl AsRef<Path>) -> Result<()> {
+        output::write(path.as_ref(), |out| self.write_npz(out, CompressionMethod::Deflated))
     }
 
     /// What writes the format that the ending of `path` names.
     #[cfg(feature = "readers")]
     #[doc(hidden)]
-    pub fn writer_for(path: &Path) -> Result<fn(&Self, std::path::PathBuf) -> Result<()>> {
+    pub fn writer_for(path: &Path, compress: bool) -> Result<fn(&Self, std::path::PathBuf) -> Result<()>> {
         match path.extension().map(|ending| ending.to_ascii_lowercase()) {
-            Some(ending) if ending == "npz" => Ok(Self::save),
+            Some(ending) if ending == "npz" => Ok(if compress { Self::save_compressed } else { Self::save }),
+            Some(ending) if ending == "csv" && compress => {
+                Err(Error::input(format!("{}: only a .npz file can be compressed", path.display()))
+                    .help(crate::message!("end the name in .npz, or leave out {}", crate::flag("compress"))))
+            }
             Some(ending) if ending == "csv" => Ok(Self::save_csv),
             _ => Err(Error::input(format!("{}: the ending names no format", path.display()))
                 .help("end the name in .npz or .csv")),
         }
     }
 
-    fn write_npz(&self, out: &mut dyn Write) -> io::Result<()> {
+    fn write_npz(&self, out: &mut dyn Write, method: CompressionMethod) -> io::Result<()> {
         let mut zip = ZipWriter::new_stream(FailOnce(Some(out)));
-        // Deflating f64 points saves little, and takes longer than computing them.
-        let options =
-            SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+        let options = SimpleFileOptions::default().compression_method(method).large_file(true);
         let mut add = |name: &str, write: &dyn Fn(&mut dyn Write) -> io::Result<()>| {
             zip.start_file(format!("{name}.npy"), options)?;
             write(&mut zip)
