@@ -42,6 +42,34 @@ fn explain(explainer: &Explainer, model: &Model, points: &[Point]) -> Explanatio
     explainer.run(model, &Diagrams::single(points.iter().copied()).unwrap()).unwrap().each()[0].clone()
 }
 
+#[cfg(feature = "plot")]
+#[test]
+fn the_plot_has_the_channels_that_decide_each_diagram() {
+    // Class 0 has a long bar in channel 9, and class 1 in channel 10. All else is alike.
+    let diagram =
+        |row: u16| (0..11).map(move |channel| (channel, 0.0, if channel == 9 + row % 2 { 5.0 } else { 1.0 }));
+    let diagram = |row: u16| diagram(row).filter(move |point| point.0 != 10 - row % 2);
+    let data = Diagrams::from_diagrams((0..16).map(diagram))
+        .unwrap()
+        .with_labels((0..16).map(|row| row % 2))
+        .unwrap();
+    let (model, folder) =
+        (fit(&Device::cpu(), &data, "epochs = 20\nlayers = 1"), tempfile::tempdir().unwrap());
+    let path = folder.path().join("points.svg");
+    // A diagram without points is called one class, so only the other's bar has much to add.
+    let explanations = Explainer::new().rows([0, 1]).run(&model, &data).unwrap();
+    explanations.plot(&path).unwrap();
+    let svg = std::fs::read_to_string(path).unwrap();
+    let panels: Vec<_> = svg.lines().filter_map(|line| line.strip_prefix("channel ")).collect();
+    assert_eq!((panels.len(), svg.matches("that are not drawn add").count()), (16, 2));
+    for (one, panels) in explanations.each().iter().zip(panels.chunks(8)) {
+        let mut channels = Vec::from_iter(data.diagram(one.row).channels.iter().zip(scores(one)));
+        channels.sort_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
+        assert_eq!(panels, Vec::from_iter(channels[..8].iter().map(|own| own.0.to_string())));
+    }
+    assert!(panels[0] == "9" || panels[8] == "10", "{panels:?}");
+}
+
 fn scores(one: &Explanation) -> Vec<f64> {
     one.points.iter().map(|point| point.score).collect()
 }

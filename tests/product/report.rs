@@ -66,6 +66,18 @@ fn a_cross_validation_is_reported_as_it_was_printed_and_can_be_repeated() {
 }
 
 #[test]
+fn the_page_speaks_only_of_curves_that_it_has() {
+    let page = |settings: &str| {
+        let (data, config) = (toy(24, 3), settings.parse::<Config>().unwrap());
+        let fitted = Trainer::new(Device::cpu()).fit(&data, &config).unwrap();
+        Report::of_training(&fitted, &data, &config).unwrap().html().unwrap()
+    };
+    let pages = ["epochs = 2\nvalidation = 0.2", "epochs = 2", "method = 'ridge'"].map(page);
+    assert_eq!(pages.each_ref().map(|page| page.contains("validation loss")), [true, false, false]);
+    assert_eq!(pages.map(|page| page.contains("Learning curves")), [true, true, false]);
+}
+
+#[test]
 fn ids_and_names_stay_text() {
     let (folder, names) = (Folder::new(), ["</td><b>&amp;", "007"]);
     // Equal diagrams leave mistakes to list.

@@ -1,6 +1,6 @@
-//! Explanations as a picture: one row for each diagram, one column for each channel.
+//! Explanations as a picture: one row for each diagram, with a panel for each of the channels that matter most to it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use plotters::prelude::*;
@@ -8,7 +8,8 @@ use plotters::prelude::*;
 use super::{Contribution, Explanation, Explanations};
 use crate::Result;
 use crate::diagram::plot::{
-    Area, Drawn, FONT, GREY, MARKS_KEY, MOST_CHANNELS, MOST_PANEL_POINTS, PANEL, PlotAxis, panel, save, short,
+    Area, Drawn, FONT, GREY, MARKS_KEY, MOST_CHANNELS, MOST_PANEL_POINTS, PANEL, PlotAxis, cut, panel, save,
+    short,
 };
 
 const MOST_DIAGRAMS: usize = 12;
@@ -24,8 +25,8 @@ const RAISES: [f64; 3] = [213.0, 40.0, 20.0];
 impl Explanations<'_> {
     /// Draws the diagrams as an SVG file, with each point coloured and sized by its score.
     ///
-    /// The picture shows the first 12 diagrams, 8 channels and each panel's 2,000 strongest points,
-    /// and says what it leaves out.
+    /// The picture shows the first 12 diagrams, the 8 channels of each whose points' scores are largest in all,
+    /// and each panel's 2,000 strongest points. It says what it leaves out.
     ///
     /// ```
     /// use ppe::model::Explainer;
@@ -46,17 +47,26 @@ impl Explanations<'_> {
         let shown = &self.each[..self.each.len().min(MOST_DIAGRAMS)];
         let used: BTreeSet<_> =
             shown.iter().flat_map(|one| self.diagrams.diagram(one.row).channels).collect();
-        let channels: Vec<u16> = used.iter().take(MOST_CHANNELS).map(|&&channel| channel).collect();
         let mut heading = String::from("What each point adds to the prediction");
-        for (shown, all, what) in
-            [(shown.len(), self.each.len(), "diagrams"), (channels.len(), used.len(), "channels")]
-        {
-            if shown < all {
-                heading += &format!("; the first {shown} of {all} {what}");
-            }
+        if shown.len() < self.each.len() {
+            heading += &format!("; the first {} of {} diagrams", shown.len(), self.each.len());
         }
+        // While all channels fit, each has a column, which makes the rows easy to compare.
+        let rows: Vec<Vec<u16>> = match used.len() {
+            ..=MOST_CHANNELS => vec![used.iter().map(|&&channel| channel).collect(); shown.len()],
+            all => {
+                heading += &format!("; in each row, the strongest of {all} channels");
+                shown.iter().map(|one| self.strongest_channels(one)).collect()
+            }
+        };
+        let axis = |&channel: &u16| {
+            let points = shown.iter().flat_map(|one| self.points(one, channel));
+            (channel, PlotAxis::around(points.flat_map(|(point, _)| point)))
+        };
+        let axes = BTreeMap::from_iter(BTreeSet::from_iter(rows.iter().flatten()).into_iter().map(axis));
 
-        let (panels_width, row_height) = (PANEL.0 * channels.len() as u32, ROW_HEADING + PANEL.1);
+        let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+        let (panels_width, row_height) = (PANEL.0 * columns as u32, ROW_HEADING + PANEL.1);
         let size = ((panels_width + SCALE_WIDTH).max(LEAST_WIDTH), HEADING + row_height * shown.len() as u32);
         let root = SVGBackend::with_string(svg, size).into_drawing_area();
         root.fill(&WHITE)?;
@@ -65,45 +75,54 @@ impl Explanations<'_> {
         for (key, top) in [(colours, 34), (MARKS_KEY, 52)] {
             root.draw(&Text::new(key, (12, top), (FONT, 15).into_font().color(&GREY)))?;
         }
-        for (row, one) in shown.iter().enumerate() {
+        for (row, (one, channels)) in shown.iter().zip(&rows).enumerate() {
             let top = HEADING + row_height * row as u32;
-            root.draw(&Text::new(self.title(one), (12, top as i32 + 14), (FONT, 18)))?;
+            let place = |left: u32, size| root.clone().shrink((left, top + ROW_HEADING), size);
+            root.draw(&Text::new(self.title(one, channels), (12, top as i32 + 14), (FONT, 18)))?;
             let strongest = one.points.iter().map(|point| point.score.abs()).fold(0.0, f64::max);
             if strongest > 0.0 {
-                scale(
-                    &root.clone().shrink((panels_width, top + ROW_HEADING), (SCALE_WIDTH, PANEL.1)),
-                    strongest,
-                )?;
+                scale(&place(0, (SCALE_WIDTH, PANEL.1)), strongest)?;
             }
-        }
-        for (column, &channel) in channels.iter().enumerate() {
-            let panels: Vec<_> = shown.iter().map(|one| self.points(one, channel)).collect();
-            let axis = PlotAxis::around(panels.iter().flatten().flat_map(|(point, _)| *point));
-            for (row, (one, points)) in shown.iter().zip(&panels).enumerate() {
-                let corner = (PANEL.0 * column as u32, HEADING + row_height * row as u32 + ROW_HEADING);
-                let strongest =
-                    one.points.iter().map(|point| point.score.abs()).fold(f64::MIN_POSITIVE, f64::max);
+            for (column, channel) in (0..).zip(channels) {
+                let points = self.points(one, *channel);
                 let drawn = &points[points.len().saturating_sub(MOST_PANEL_POINTS)..];
                 let part =
                     if drawn.len() < points.len() { format!("{} of ", drawn.len()) } else { String::new() };
                 let sum = points.iter().fold(0.0, |sum, (_, own)| sum + own.score);
                 let titles = [
-                    format!("channel {}", short(&self.diagrams.channel_label(channel))),
+                    format!("channel {}", cut(&self.diagrams.channel_label(*channel), 22)),
                     format!("{part}{} point(s), adding {}", points.len(), rounded(sum)),
                 ];
                 let places: Vec<_> = drawn.iter().map(|(point, _)| *point).collect();
-                let look = |place: usize| look(drawn[place].1, strongest, drawn.len() > 200);
-                panel(&root.clone().shrink(corner, PANEL), titles, &places, &axis, look)?;
+                let look = |at: usize| look(drawn[at].1, strongest.max(f64::MIN_POSITIVE), drawn.len() > 200);
+                panel(&place(SCALE_WIDTH + PANEL.0 * column, PANEL), titles, &places, &axes[channel], look)?;
             }
         }
         root.present()
     }
 
-    fn title(&self, one: &Explanation) -> String {
+    /// By the sum of their points' absolute scores, the strongest first.
+    fn strongest_channels(&self, one: &Explanation) -> Vec<u16> {
+        let mut strengths = BTreeMap::<u16, f64>::new();
+        for (&channel, point) in self.diagrams.diagram(one.row).channels.iter().zip(&one.points) {
+            *strengths.entry(channel).or_default() += point.score.abs();
+        }
+        let mut channels = Vec::from_iter(strengths.keys().copied());
+        channels.sort_by(|a, b| strengths[b].total_cmp(&strengths[a]));
+        channels.truncate(MOST_CHANNELS);
+        channels
+    }
+
+    fn title(&self, one: &Explanation, drawn: &[u16]) -> String {
         let (id, output) = (short(&self.diagrams.id(one.row)), short(&one.output));
         let what = if self.of_classes { "the probability of class" } else { "target" };
         let [value, baseline] = [one.value, one.baseline].map(rounded);
-        format!("Diagram {id}: {what} {output} is {value}, and {baseline} without points")
+        let points = self.diagrams.diagram(one.row).channels.iter().zip(&one.points);
+        let others = points.filter(|(channel, _)| !drawn.contains(channel)).map(|(_, point)| point.score);
+        let others = others.reduce(|sum, score| sum + score).map(rounded);
+        let others =
+            others.map(|sum| format!(". The channels that are not drawn add {sum}")).unwrap_or_default();
+        format!("Diagram {id}: {what} {output} is {value}, and {baseline} without points{others}")
     }
 
     /// The weakest first, so that the strongest are drawn on top.

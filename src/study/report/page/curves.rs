@@ -15,6 +15,9 @@ type Measure = fn(&Epoch) -> Option<f64>;
 
 pub(super) fn section(html: &mut Html, report: &Report) -> DrawResult {
     let (runs, metric) = (&report.runs[..], report.metric);
+    if runs.is_empty() {
+        return Ok(());
+    }
     html.element("h2", "Learning curves");
     let mut kept: Vec<_> = runs.iter().filter_map(|run| run.best_epoch).collect();
     kept.sort_unstable();
@@ -39,7 +42,16 @@ pub(super) fn section(html: &mut Html, report: &Report) -> DrawResult {
     let mut losses = Chart::new(("epoch", Unit::Count), ("loss", Unit::Number));
     draw(&mut losses, runs, COLOURS[0], "training", |epoch| Some(f64::from(epoch.loss)));
     draw(&mut losses, runs, COLOURS[1], "validation", |epoch| epoch.validation_loss);
-    html.figure(&losses.svg()?, "The training loss is measured with dropout, so it may lie above the other.");
+    let caption = match runs.iter().flat_map(|run| &run.history).any(|epoch| epoch.validation_loss.is_some())
+    {
+        true => {
+            "The training loss is measured with any dropout and label smoothing, so it may lie above the validation loss."
+        }
+        false => {
+            "The training loss, with any dropout and label smoothing. No rows were scored after each epoch."
+        }
+    };
+    html.figure(&losses.svg()?, caption);
 
     let mut scores = Chart::new(("epoch", Unit::Count), (metric.title(), unit_of(metric)));
     draw(&mut scores, runs, COLOURS[1], "validation", |epoch| epoch.validation_score);
