@@ -22,6 +22,8 @@ from ppe._study import _job, _result
 from ppe.baselines import METHODS
 
 _MAX_TRIALS = 10_000
+# It is hard to beat, and needs only scikit-learn.
+_RIVAL = "statistics-boosting"
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,7 +98,7 @@ def compare(
     methods : list or dict
         Names of the library's methods or of `ppe.baselines.METHODS`, scikit-learn estimators, or pairs
         of a name and either. `"atol-forest+centres=32"` changes a setting, and `"atol-forest:10"` gives
-        one method a search of 10 trials. By default the library's methods.
+        one method a search of 10 trials. By default the library's methods and `statistics-boosting`.
     reference : str
         The method that comes first, and that the others are set against.
     trials : int
@@ -111,7 +113,9 @@ def compare(
     own methods.
     """
     start, config, place = time.perf_counter(), config_of(settings), placement(device, max_memory, threads)
-    requests = _requests(_native.Comparison.names() if methods is None else methods, reference, trials)
+    requests = _requests(
+        [*_native.Comparison.names(), _RIVAL] if methods is None else methods, reference, trials
+    )
     if whole("seeds", seeds) == 0:
         raise ValueError("`seeds` is 0\nhelp: use at least 1")
     if report is not None:
@@ -129,10 +133,10 @@ def compare(
     if tested.data.covariates and config.get("covariates", True):
         # An estimator gets X alone, which holds them only if it is a `Diagrams`.
         in_x = isinstance(arena.X, Diagrams) and arena.X.covariates
-        blind = ", ".join(name for name, own in contenders.items() if isinstance(own, Baseline) or not in_x)
-        if blind:
+        blind = ", ".join(name for name, own in contenders.items() if isinstance(own, Estimator))
+        if blind and not in_x:
             comparison.note(
-                f"{blind}: the covariates are not read; `use_covariates=False` hides them from all"
+                f"{blind}: the covariates are not read, as X lacks them; give X as a `Diagrams` that has them"
             )
 
     with listening(verbose) as listener:

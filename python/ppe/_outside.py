@@ -1,6 +1,7 @@
 """The methods of a comparison that run in Python. They predict; the library chooses and scores."""
 
 import json
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from ppe import _native
 from ppe._folds import Fold, Folds, folds_from
 from ppe._messages import Listener
-from ppe._options import Placement
+from ppe._options import Placement, params_of
 from ppe.baselines._learner import Lesson
 from ppe.baselines._methods import METHODS, learner_of, settings_of
 from ppe.baselines._points import Floats, Points, Rows
@@ -29,7 +30,7 @@ Predictor = Callable[[Rows], Floats]
 Run = NDArray[np.float32] | None
 
 # Those of the comparison's settings that the baselines follow, always and if they were asked for.
-_DATA_KEYS = ["essential_points", "max_points", "class_weights"]
+_DATA_KEYS = ["essential_points", "max_points", "class_weights", "use_covariates"]
 _SCHEDULE_KEYS = ["epochs", "batch", "warmup", "patience"]
 
 
@@ -84,13 +85,17 @@ class Contender:
             drawn = ParameterSampler(dict(space), count, random_state=arena.seed())
             self.candidates += [own for own in drawn if not self._is_untuned(own)][: trials - 1]
 
+    def _parameters(self) -> Values:
+        """All the settings of the untuned method."""
+        raise NotImplementedError
+
     def _is_untuned(self, values: Values) -> bool:
         raise NotImplementedError
 
     def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
         raise NotImplementedError
 
-    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta]:
+    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta, str]:
         """Judges the candidates and tests each fold's choice: what the library's `add` takes."""
         arena, start = self.arena, time.perf_counter()
         is_search = len(self.candidates) > 1
@@ -113,10 +118,7 @@ class Contender:
             failures += 1
             return [None] * len(parts)
 
-        found = [
-            _Candidate(json.dumps(own, default=_plain), [], [[] for _ in arena.folds])
-            for own in self.candidates
-        ]
+        found = [_Candidate(_json(own), [], [[] for _ in arena.folds]) for own in self.candidates]
         choices = [0] * len(arena.folds)
         if is_search:
             for values, candidate in zip(self.candidates, found, strict=True):
@@ -139,11 +141,18 @@ class Contender:
                 found[0].validation.append([own[1] for own in runs])
         if failures:
             arena.comparison.note(f"{self.name}: {failures} of {done} runs diverged, and have no score")
-        return found, timedelta(seconds=time.perf_counter() - start)
+        return found, timedelta(seconds=time.perf_counter() - start), _json(self._parameters())
 
 
-def _plain(value: object) -> object:
-    return value.item() if isinstance(value, np.generic) else repr(value)
+def _json(values: Values) -> str:
+    def plain(value: Any) -> object:
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, list | tuple):
+            return [plain(own) for own in value]
+        is_plain = isinstance(value, str | int | None) or isinstance(value, float) and math.isfinite(value)
+        return value if is_plain else repr(value)
+
+    return json.dumps({key: plain(value) for key, value in values.items()})
 
 
 class Baseline(Contender):
@@ -152,10 +161,10 @@ class Baseline(Contender):
     def __init__(
         self, name: str, arena: Arena, method: str, given: Values, space: Values | None, trials: int | None
     ) -> None:
-        self.method, known, shared = method, METHODS[method], arena.comparison.settings()
+        self.method, known, shared = method, METHODS[method], params_of(arena.comparison.settings())
         is_paper = arena.config.get("recipe") == "paper"
         keys = _DATA_KEYS + [key for key in _SCHEDULE_KEYS if is_paper or key in arena.config]
-        self.shared, self.given = {key: shared[key] for key in keys if key in known.defaults}, given
+        self.shared, self.given = {key: shared.get(key) for key in keys if key in known.defaults}, given
         self.is_random = known.learner != "Svm"
         usual = {key: axis for key, axis in known.space.items() if key not in given}
         super().__init__(name, arena, usual if space is None else space, trials)
@@ -163,10 +172,13 @@ class Baseline(Contender):
             self._learner(values).check(len(arena.folds.data))
         self._points: dict[tuple[Any, ...], Points] = {}
 
-    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta]:
+    def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta, str]:
         found = super().run(progress)
         self._points.clear()
         return found
+
+    def _parameters(self) -> Values:
+        return {"baseline": self.method, **self._settings({})}
 
     def _is_untuned(self, values: Values) -> bool:
         return self._settings(values) == self._settings({})
@@ -185,9 +197,12 @@ class Baseline(Contender):
 
     def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
         arena, learner = self.arena, self._learner(values)
-        reading = learner.settings["essential_points"], learner.settings["max_points"]
+        reading = tuple(learner.settings[key] for key in ("essential_points", "max_points", "use_covariates"))
         if reading not in self._points:
-            self._points = {reading: Points(arena.folds.data.packed(), *reading)}
+            covariates = arena.folds.data.covariates or {} if reading[2] else {}
+            self._points = {
+                reading: Points(arena.folds.data.packed(), reading[0], reading[1], covariates.values())
+            }
         points, stopping = self._points[reading], (validation, arena.merit) if len(validation) else None
         learner.fit(Lesson(points, train, arena.folds.truth[train], arena.classes, seed, stopping))
         return lambda rows: learner.predict(points, rows)
@@ -211,6 +226,12 @@ class Estimator(Contender):
         super().__init__(name, arena, space or {}, trials)
         for values in self.candidates:
             clone(estimator).set_params(**values)
+
+    def _parameters(self) -> Values:
+        # An inner estimator's own parameters follow its name, so a pipeline's `steps` says nothing more.
+        own = {"class": self.estimator, **self.estimator.get_params()}
+        names = {key: type(value).__name__ for key, value in own.items() if hasattr(value, "get_params")}
+        return {key: value for key, value in (own | names).items() if key not in (*self.seeded, "steps")}
 
     def _is_untuned(self, values: Values) -> bool:
         own = self.estimator.get_params()

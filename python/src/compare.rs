@@ -120,8 +120,18 @@ impl Comparison {
         self.scored.choose(&converted(candidates)?).or_raise()
     }
 
-    fn add(&mut self, name: &str, candidates: Vec<Outside>, time: Duration) -> PyResult<()> {
-        self.scored.add(name, &converted(candidates)?, time).or_raise()
+    fn add(
+        &mut self,
+        name: &str,
+        candidates: Vec<Outside>,
+        time: Duration,
+        parameters: &str,
+    ) -> PyResult<()> {
+        self.scored.add(name, &converted(candidates)?, time).or_raise()?;
+        if let Some(entry) = self.scored.methods.last_mut() {
+            entry.parameters = Some(from_json(parameters)?);
+        }
+        Ok(())
     }
 
     fn note(&mut self, warning: String) {
@@ -147,6 +157,10 @@ impl Comparison {
     }
 }
 
+fn from_json(text: &str) -> PyResult<serde_json::Value> {
+    serde_json::from_str(text).map_err(|cause| PyValueError::new_err(cause.to_string()))
+}
+
 fn converted(candidates: Vec<Outside>) -> PyResult<Vec<Candidate>> {
     let flat = |folds: Predictions| {
         let values = |run: Option<PyReadonlyArray2<f32>>| {
@@ -155,9 +169,7 @@ fn converted(candidates: Vec<Outside>) -> PyResult<Vec<Candidate>> {
         folds.into_iter().map(|seeds| seeds.into_iter().map(values).collect()).collect()
     };
     let candidate = |(values, validation, test): Outside| {
-        let values =
-            serde_json::from_str(&values).map_err(|cause| PyValueError::new_err(cause.to_string()))?;
-        Ok(Candidate { values, validation: flat(validation), test: flat(test) })
+        Ok(Candidate { values: from_json(&values)?, validation: flat(validation), test: flat(test) })
     };
     candidates.into_iter().map(candidate).collect()
 }

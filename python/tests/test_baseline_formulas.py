@@ -6,11 +6,13 @@ import math
 import numpy as np
 import pytest
 from gudhi import representations
+from scipy.stats import entropy, iqr
 
 import ppe
 from ppe.baselines._kernels import gaussian_features, sliced_wasserstein
 from ppe.baselines._methods import settings_of
 from ppe.baselines._points import ABOVE, ESSENTIAL, UNDER, Points
+from ppe.baselines._statistics import statistics
 from ppe.baselines._summaries import Summary
 
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
@@ -232,3 +234,15 @@ def test_the_rate_rises_and_then_falls_along_a_cosine():
     from ppe.baselines._training import rate_share
 
     assert [rate_share(step, 2, 6) for step in (0, 1, 2, 4)] == pytest.approx([0.5, 1, 1, 0.5])
+
+
+def test_the_statistics_are_numpys():
+    random = np.random.default_rng(0)
+    diagrams = [np.sort(random.normal(size=(count, 2))) for count in (7, 0, 1, 30, 0)]
+    found = statistics(Points(ppe.Diagrams(diagrams).packed(), "keep", None).raw(0))
+    for row, own in zip(found, diagrams, strict=True):
+        wanted = [len(own), entropy(np.diff(own)[:, 0])] if len(own) else [0] * 50
+        for values in [*own.T, own.mean(axis=1), np.diff(own)] if len(own) else []:
+            quantiles = np.percentile(values, [0, 10, 25, 50, 75, 90, 100])
+            wanted += [values.sum(), values.mean(), values.std(), *quantiles, iqr(values), np.ptp(values)]
+        assert row == pytest.approx(wanted, abs=1e-5)

@@ -20,7 +20,12 @@ pytestmark = pytest.mark.filterwarnings("error")
 needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 every_method = pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=[needs_torch] * (own.learner == "Network")) for name, own in METHODS.items()],
+    [
+        pytest.param(name, marks=[needs_torch] * (own.learner == "Network"))
+        for name, own in METHODS.items()
+        # The other heads read each kind of vector already.
+        if own.learner != "Boosting" or own.kind == "statistics"
+    ],
 )
 SMALL = {"trees": 10, "epochs": 25, "batch": 20, "width": 16, "layers": 1, "features": 16, "radius": 1.0}
 EMPTY = np.empty((0, 2))
@@ -28,7 +33,8 @@ EMPTY = np.empty((0, 2))
 
 def small(name, **changes):
     settings = {key: own for key, own in (SMALL | changes).items() if key in METHODS[name].defaults}
-    return settings | ({"rate": 1e-2} if "rate" in METHODS[name].defaults else {})
+    rate = 0.3 if name.endswith("boosting") else 1e-2
+    return settings | ({"rate": rate} if "rate" in METHODS[name].defaults else {})
 
 
 def scores(model, X):
@@ -85,6 +91,26 @@ def test_other_rows_change_nothing_that_is_fitted(name):
     assert predictions([np.array([[-50, 90], [3, 2], [1, np.inf]])] * 2) == pytest.approx(
         predictions(X[10:]), abs=1e-4
     )
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["statistics-boosting", "atol-forest", "statistics-mlp", "scale-space-svm"]
+    + [pytest.param(name, marks=needs_torch) for name in ("perslay-line", "image-pooled")],
+)
+def test_covariates_are_read_by_name(name):
+    X, random = [[[0, 1]]] * 60, np.random.default_rng(0)
+    dose, noise = 1e6 + 100 * random.normal(size=(2, 60))
+    model = BaselineRegressor(name, threads=1, **small(name, epochs=60))
+    model.fit(X[:40], dose[:40], covariates={"dose": dose[:40], "noise": noise[:40], "site": np.ones(40)})
+    predicted = model.predict(
+        X[40:], covariates={"site": np.zeros(20), "noise": noise[40:], "dose": dose[40:]}
+    )
+    assert np.corrcoef(predicted, dose[40:])[0, 1] > 0.8
+    with pytest.raises(ValueError, match=r"needs the covariates \['dose', 'noise', 'site'\]"):
+        model.predict(X)
+    model.set_params(use_covariates=False).fit(ppe.Diagrams(X, covariates=dose), dose)
+    assert np.ptp(model.predict(X)) < 1
 
 
 def test_channels_are_matched_by_name(data):
@@ -185,9 +211,10 @@ def test_the_extra_is_imported_only_when_used_and_named_when_missing():
     script = """
         import sys, ppe
         assert not {"ppe.baselines", "gudhi", "torch"} & set(sys.modules)
-        assert len(ppe.baselines.METHODS) == 22
+        assert len(ppe.baselines.METHODS) == 30
         from support import toy
-        ppe.compare(*toy(), methods=[], folds=2, seeds=1, epochs=1, members=1, device="cpu")
+        methods = ["statistics-boosting+trees=2"]
+        ppe.compare(*toy(), methods=methods, folds=2, seeds=1, epochs=1, members=1, device="cpu")
         assert not {"gudhi", "torch"} & set(sys.modules)
 
         class Missing:

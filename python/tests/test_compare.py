@@ -8,13 +8,14 @@ import numpy as np
 import pytest
 from gudhi.representations import BettiCurve
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from support import TINY, command, lifetimes, toy
 
 import ppe
-from ppe.baselines import BaselineClassifier, _kernels
+from ppe.baselines import METHODS, BaselineClassifier, _kernels
 
 QUICK = {"folds": 3, "seeds": 2, **TINY}
 
@@ -161,10 +162,27 @@ def test_a_switch_is_written_as_in_python_or_in_toml(data):
     assert found.methods[0]["metrics"] == found.methods[1]["metrics"]
 
 
-def test_unread_covariates_are_mentioned(data):
-    methods, options = [BaselineClassifier("scale-space-svm")], {"folds": 2, "covariates": np.arange(40)}
-    with pytest.warns(ppe.PPEWarning, match="svm, BaselineClassifier: the covariates are not read"):
-        ppe.compare(*data, methods=methods, reference="scale-space-svm", seeds=1, **options)
+def test_baselines_read_covariates_and_an_estimator_that_cannot_is_mentioned(data):
+    X, y, name = data[0], np.arange(40) // 20, "statistics-forest+trees=20"
+    methods = [name + "+use_covariates=false", BaselineClassifier("scale-space-svm")]
+    options = {"reference": name, "folds": 2, "seeds": 1, "covariates": 3.0 * y}
+    with pytest.warns(ppe.PPEWarning, match="^BaselineClassifier: the covariates are not read"):
+        found = ppe.compare(X, y, methods=methods, **options)
+    hidden = ppe.compare(X, y, methods=[], use_covariates=False, **options)
+    assert found[name]["mean"] > 0.9 and found[methods[0]]["mean"] == hidden[name]["mean"] < 0.75
+
+
+def test_every_setting_of_a_method_in_python_is_recorded(data, tmp_path):
+    mine = make_pipeline(BettiCurve(), SimpleImputer(), LinearSVC(C=3))
+    name, options = "statistics-boosting+trees=5", {"folds": 2, "seeds": 1, "report": tmp_path}
+    ppe.compare(*data, methods={"mine": mine}, reference=name + ":2", max_points=7, **options)
+    baseline, own = json.loads((tmp_path / "report.json").read_text())["comparison"]["methods"]
+    changes = {"baseline": "statistics-boosting", "trees": 5, "max_points": 7}
+    assert baseline["parameters"] == METHODS["statistics-boosting"].defaults | changes
+    wanted = {"linearsvc": "LinearSVC", "linearsvc__C": 3, "simpleimputer__missing_values": "nan"}
+    assert own["parameters"].items() >= wanted.items()
+    page = (tmp_path / "report.html").read_text()
+    assert all(words in page for words in ("leaves = 15", "linearsvc__C = 3", "chosen: "))
 
 
 @pytest.mark.parametrize(
@@ -179,6 +197,7 @@ def test_unread_covariates_are_mentioned(data):
         ({"methods": ["betti-mlp:0"]}, "has 0 trials"),
         ({"methods": ["betti-mlp"], "spaces": {"betti-mlp": {"hidden": [1]}}}, "nothing searches"),
         ({"methods": ["betti-mlp:2"], "spaces": {"betti-mlp": {"hidden": [-1]}}}, "`hidden` is -1"),
+        ({"trials": 2, "spaces": {"statistics-boosting": {"leaves": [1]}}}, "`leaves` is 1"),
         ({"seeds": 0}, "`seeds` is 0"),
     ],
 )

@@ -311,6 +311,7 @@ def test_fit_writes_a_report_and_keeps_its_curves(data, tmp_path):
     assert model.validation_score_ == 1 and model.history_[0][-1]["loss"] < model.history_[0][0]["loss"]
 
 
+@pytest.mark.filterwarnings("ignore:every member of the starting model has learnt")
 def test_a_fit_starts_from_an_estimator_or_its_file(classifier, data, tmp_path):
     X, y = data[0], lifetimes(data[0])
     classifier.save(tmp_path / "start")

@@ -3,7 +3,8 @@
 >>> from ppe.baselines import BaselineClassifier
 >>> model = BaselineClassifier("atol-forest", centres=32).fit(X, y)
 
-They need the extra `ppe-tda[baselines]`. GUDHI and PyTorch are imported by the first method that uses them.
+All but the statistics need the extra `ppe-tda[baselines]`. GUDHI and PyTorch are imported by the
+first method that uses them.
 """
 
 from ppe.baselines._estimators import BaselineClassifier, BaselineRegressor

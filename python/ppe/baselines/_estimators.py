@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ppe import _native
 from ppe._base import DiagramEstimator
-from ppe._diagrams import Diagrams, refuse_bare_arrays
+from ppe._columns import Numbers
+from ppe._diagrams import Diagrams, model_input
 from ppe._messages import warn
 from ppe.baselines._learner import Learner, Lesson
 from ppe.baselines._methods import METHODS, learner_of, settings_of
@@ -35,7 +36,7 @@ _PARAMETERS = """
     **settings
         Any of `METHODS[method].defaults`: see docs/methods.md. `set_params` takes them too.
 
-    X, `columns` and `parts` are as for `PPEClassifier`.
+    X, `covariates`, `columns` and `parts` are as for `PPEClassifier`.
 """
 
 
@@ -69,11 +70,11 @@ class _Baseline(DiagramEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learner" in vars(self)
 
-    def _begin(self, X: Any, ignore_splits: bool) -> Diagrams:
+    def _begin(self, X: Any, covariates: Numbers | None, ignore_splits: bool) -> Diagrams:
         if self.__sklearn_is_fitted__():
             del self._learner
         self.settings_ = settings_of(self.method, self._settings)
-        return self._training_data(X, ignore_splits)
+        return self._training_data(X, ignore_splits, covariates=covariates)
 
     def _fit(self, data: Diagrams, answers: NDArray[Any], classes: int | None) -> "Self":
         if len(answers) != len(data) or len(data) < 2:
@@ -84,6 +85,7 @@ class _Baseline(DiagramEstimator):
         learner = learner_of(self.method, self.settings_, self.device, self.threads)
         learner.check(len(data))
         self._channel_names, self._origin = data.channel_names, data.origin
+        self.covariates_ = list(data.covariates or {}) if self.settings_["use_covariates"] else []
         self._channels = np.unique(data.packed()[1])
         self._needs_channels = len(self._channels) > 1
         random = check_random_state(self.random_state)
@@ -109,16 +111,16 @@ class _Baseline(DiagramEstimator):
             channels = np.array([(known + new).index(name) for name in names], np.intp)[channels]
         if unseen := np.isin(channels, self._channels, invert=True).sum():
             warn(f"points in channels that training never saw are left out ({unseen} here)")
-        return Points(
-            (pairs, channels, offsets), self.settings_["essential_points"], self.settings_["max_points"]
-        )
+        given = data.covariates or {}
+        if lacking := [name for name in self.covariates_ if name not in given]:
+            raise ValueError(f"the model needs the covariates {lacking}\nhelp: give them as in training")
+        reading = self.settings_["essential_points"], self.settings_["max_points"]
+        return Points((pairs, channels, offsets), *reading, [given[name] for name in self.covariates_])
 
-    def _outputs(self, X: Any) -> Floats:
+    def _outputs(self, X: Any, covariates: Numbers | None) -> Floats:
         check_is_fitted(self)
-        data = Diagrams(self._read(X))
-        if self._needs_channels:
-            refuse_bare_arrays(data)
-        points = self._points(data)
+        given = model_input(self._read(X), self._needs_channels, covariates, self.covariates_, None, False)
+        points = self._points(Diagrams(given))
         return self._learner.predict(points, np.arange(points.count))
 
 
@@ -129,42 +131,56 @@ def _is_svm(estimator: _Baseline) -> bool:
 class BaselineClassifier(ClassifierMixin, _Baseline):
     __doc__ = f"Classifies persistence diagrams by a method other than PPE.{_PARAMETERS}"
 
-    def fit(self, X: Any, y: ArrayLike | None = None, *, ignore_splits: bool = False) -> "Self":
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        covariates: Numbers | None = None,
+        ignore_splits: bool = False,
+    ) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own labels."""
-        data = self._begin(X, ignore_splits)
+        data = self._begin(X, covariates, ignore_splits)
         self.classes_, codes = np.unique(self._labels_of(data, y)[0], return_inverse=True)
         if len(self.classes_) == 1:
             raise ValueError(f"y has one class, {self.classes_[0]}\nhelp: give diagrams of two or more")
         return self._fit(data, codes, len(self.classes_))
 
-    def predict(self, X: Any) -> NDArray[Any]:
+    def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
         """Each diagram's likeliest class."""
-        likeliest = self._outputs(X).argmax(axis=1)
+        likeliest = self._outputs(X, covariates).argmax(axis=1)
         return self.classes_.take(likeliest)
 
     @available_if(lambda estimator: not _is_svm(estimator))
-    def predict_proba(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any, *, covariates: Numbers | None = None) -> Floats:
         """One row for each diagram, with the probability of each of `classes_`. An SVM has none."""
-        return self._outputs(X)
+        return self._outputs(X, covariates)
 
     @available_if(_is_svm)
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any, *, covariates: Numbers | None = None) -> Floats:
         """An SVM's score for each of `classes_`; or with two, the second's alone."""
-        scores = self._outputs(X)
+        scores = self._outputs(X, covariates)
         return scores[:, 1] if len(self.classes_) == 2 else scores
 
 
 class BaselineRegressor(RegressorMixin, _Baseline):
     __doc__ = f"Predicts one or more numbers from each diagram by a method other than PPE.{_PARAMETERS}"
 
-    def fit(self, X: Any, y: ArrayLike | None = None, *, ignore_splits: bool = False) -> "Self":
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike | None = None,
+        *,
+        covariates: Numbers | None = None,
+        ignore_splits: bool = False,
+    ) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own targets."""
-        data = self._begin(X, ignore_splits)
+        data = self._begin(X, covariates, ignore_splits)
         targets = self._targets_of(data, y)[1]
         self._is_flat = targets.shape[1] == 1 and (y is None or np.ndim(y) < 2)
         return self._fit(data, check_array(targets, input_name="y"), None)
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any, *, covariates: Numbers | None = None) -> Floats:
         """Each diagram's values, in the shape that y had."""
-        values = self._outputs(X)
+        values = self._outputs(X, covariates)
         return values[:, 0] if self._is_flat else values

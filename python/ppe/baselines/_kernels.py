@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from gudhi.representations import SlicedWassersteinDistance
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC, SVR
 
 from ppe.baselines._learner import Learner, Lesson
@@ -34,24 +35,34 @@ class Svm(Learner):
         if self.kind == "sliced-wasserstein":
             self.spreads = [self._distances(own, self.points, self.rows).mean() or 1 for own in self.frames]
         gram = self._kernel(self.points, self.rows)
-        # The variance of the features, so that `cost` means the same for every kernel and bandwidth.
-        variance = gram.diagonal().mean() - gram.mean()
-        self.scale = variance if variance > 1e-5 * gram.diagonal().mean() else gram.diagonal().mean() or 1
+        self.scale = _variance(gram)
         gram /= self.scale
+        if self.covariates.width:
+            likeness = self._likeness(self.points, self.rows)
+            self.covariate_scale = _variance(likeness)
+            gram += likeness / self.covariate_scale
         options = {"kernel": "precomputed", "C": self.settings["cost"], "max_iter": _MAX_ITERATIONS}
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             if lesson.classes:
                 self.machines = [SVC(**options).fit(gram, lesson.answers, self._weights(lesson))]
             else:
-                self.machines = [SVR(**options).fit(gram, target) for target in lesson.answers.T]
+                self.machines = [
+                    SVR(**options).fit(gram, target, self._weights(lesson)) for target in lesson.answers.T
+                ]
 
     def _predict(self, points: Points, rows: Rows) -> Floats:
         gram = self._kernel(points, rows) / self.scale
+        if self.covariates.width:
+            gram += self._likeness(points, rows) / self.covariate_scale
         if self.classes is None:
             return np.column_stack([machine.predict(gram) for machine in self.machines])
         margins = self.machines[0].decision_function(gram)
         return np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+
+    def _likeness(self, points: Points, rows: Rows) -> Floats:
+        """A Gaussian kernel between the covariates of those diagrams and of the training ones."""
+        return np.asarray(rbf_kernel(self.covariates(points, rows), self.covariates(self.points, self.rows)))
 
     def _kernel(self, points: Points, rows: Rows) -> Floats:
         """Between those diagrams and the training ones, added over the parts."""
@@ -89,6 +100,12 @@ class Svm(Learner):
 
         distances, across, down = points.remember((frame if is_scaled else frame.part, directions), compute)
         return distances[np.ix_(across[rows], down[self.rows])]
+
+
+def _variance(gram: Floats) -> float:
+    """That of a kernel's features. Divided by it, `cost` means the same for every kernel and bandwidth."""
+    variance, square = gram.diagonal().mean() - gram.mean(), gram.diagonal().mean()
+    return float(variance if variance > 1e-5 * square else square or 1)
 
 
 def gaussian_features(diagrams: Packed, bandwidth: float, weight: str, is_odd: bool) -> Floats:

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 from threadpoolctl import ThreadpoolController
 
-from ppe.baselines._points import Floats, Points, Rows
+from ppe.baselines._points import Covariates, Floats, Points, Rows
 
 Settings = Mapping[str, Any]
 # Scores predictions for some rows; more is better.
@@ -42,7 +42,7 @@ class Learner:
         """Refuses at once what `fit` could not do."""
 
     def fit(self, lesson: Lesson) -> None:
-        self.classes = lesson.classes
+        self.classes, self.covariates = lesson.classes, Covariates(lesson.points, lesson.rows)
         if lesson.classes is None:
             self.scaler = StandardScaler().fit(lesson.answers)
             lesson = lesson._replace(answers=self.scaler.transform(lesson.answers))

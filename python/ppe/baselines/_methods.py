@@ -25,7 +25,7 @@ def _piece(**settings: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return defaults, {key: own[1] for key, own in settings.items() if isinstance(own, tuple)}
 
 
-_POINTS = dict(essential_points="keep", max_points=None, class_weights="none")
+_POINTS = dict(essential_points="keep", max_points=None, class_weights="none", use_covariates=True)
 _RESOLUTION, _BANDWIDTH = (20, [16, 20, 24, 32]), loguniform(0.02, 0.3)
 _CURVE = (100, [50, 100, 200])
 _IMAGE = dict(
@@ -36,6 +36,7 @@ _IMAGE = dict(
     normalise=(False, [False, True]),
 )
 _SUMMARIES: dict[str, dict[str, Any]] = {
+    "statistics": {},
     "image": _IMAGE,
     "landscape": dict(resolution=_CURVE, landscapes=(5, [3, 5, 10])),
     "silhouette": dict(resolution=_CURVE, weight=("one", ["one", "lifetime"])),
@@ -44,6 +45,14 @@ _SUMMARIES: dict[str, dict[str, Any]] = {
 }
 _HEADS: dict[str, dict[str, Any]] = {
     "Forest": dict(trees=100, leaf=(1, [1, 3])),
+    "Boosting": dict(
+        trees=300,
+        rate=(0.05, loguniform(0.02, 0.2)),
+        leaves=(15, [4, 8, 15, 31]),
+        leaf=(10, [3, 10, 30]),
+        share=(0.3, [0.1, 0.3, 1.0]),
+        penalty=(1.0, loguniform(0.01, 30)),
+    ),
     "Mlp": dict(
         hidden=(128, [0, 64, 128, 256, 384, 512]),
         rate=(1e-3, loguniform(1e-5, 3e-3)),
@@ -120,7 +129,7 @@ METHODS: dict[str, Method] = {
 }
 """Each baseline's `defaults` and search `space`, by its name."""
 
-_MODULES = {"Forest": "_summaries", "Mlp": "_summaries", "Svm": "_kernels", "Network": "_training"}
+_MODULES = dict.fromkeys(_HEADS, "_summaries") | {"Svm": "_kernels", "Network": "_training"}
 _WORDS = {
     "essential_points": ["keep", "drop"],
     "class_weights": ["none", "balanced"],
@@ -131,6 +140,8 @@ _WORDS = {
 _RANGES: dict[str, tuple[float, float]] = {
     "hidden": (0, 4096),
     "centres": (2, 4096),
+    "leaves": (2, 4096),
+    "share": (0.001, 1),
     "directions": (2, 4096),
     "resolution": (2, 1024),
     "bandwidth": (0.002, 1e3),
@@ -185,7 +196,7 @@ def learner_of(name: str, settings: Settings, device: Device, threads: int | Non
         raise ValueError("`threads` is 0\nhelp: use at least 1, or None for all cores")
     try:
         module = import_module(f"ppe.baselines.{_MODULES[method.learner]}")
-        if method.kind.startswith("image"):
+        if method.kind.startswith("image") or method.learner in _HEADS and method.kind != "statistics":
             import_module("gudhi")
     except ModuleNotFoundError as error:
         package = (error.name or "").partition(".")[0]

@@ -1,6 +1,6 @@
 """Whole networks: what each reads of the diagrams, its layers, and its head.
 
-A network is called with its `inputs` for a whole data set, and the rows of one batch.
+A network is called with its `inputs` for a whole data set, and the rows of one batch with their covariates.
 """
 
 from functools import partial
@@ -44,12 +44,13 @@ class PointNetwork(nn.Module):
         self.layers = nn.ModuleList(
             _LAYERS[kind](settings) if kind in _LAYERS else _hat(settings, lesson, own) for own in self.frames
         )
-        self.head = nn.Sequential(*_head(kind, settings, sum(own.width for own in self.layers), outputs))
+        width = sum(own.width for own in self.layers) + lesson.points.covariates.shape[1]
+        self.head = nn.Sequential(*_head(kind, settings, width, outputs))
 
     def inputs(self, points: Points) -> list[Merged]:
         return [points.remember(frame, partial(merged, points, frame)) for frame in self.frames]
 
-    def forward(self, parts: list[Merged], rows: Rows) -> Tensor:
+    def forward(self, parts: list[Merged], rows: Rows, covariates: Floats) -> Tensor:
         device, vectors = self.head[-1].weight.device, []
         for layer, (pairs, counts, offsets) in zip(self.layers, parts, strict=True):
             starts, sizes = offsets[rows], offsets[rows + 1] - offsets[rows]
@@ -59,7 +60,7 @@ class PointNetwork(nn.Module):
                 places = np.where(steps < sizes[bucket, None], starts[bucket, None] + steps, -1)
                 found.append(layer(*(torch.as_tensor(own[places], device=device) for own in (pairs, counts))))
             vectors.append(torch.cat(found).index_select(0, torch.as_tensor(order.argsort(), device=device)))
-        return self.head(torch.cat(vectors, 1))
+        return self.head(torch.cat([*vectors, torch.as_tensor(covariates, device=device)], 1))
 
 
 def merged(points: Points, frame: Frame) -> Merged:
@@ -131,13 +132,18 @@ class ImageNetwork(nn.Module):
             self.body = nn.Sequential(*(block() for _ in range(settings["layers"])))
             self.cls = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+        count = lesson.points.covariates.shape[1]
+        self.covariates = nn.Linear(count, width) if count else None
 
     def inputs(self, points: Points) -> Floats:
         images = self.summary.vectors(points, np.arange(points.count))
         return np.stack([scale(own) for scale, own in zip(self.standardisers, images, strict=True)], axis=1)
 
-    def forward(self, images: Floats, rows: Rows) -> Tensor:
+    def forward(self, images: Floats, rows: Rows, covariates: Floats) -> Tensor:
         tokens = self.embedding(torch.as_tensor(images[rows], device=self.channels.device)) + self.channels
+        if self.covariates is not None:
+            token = self.covariates(torch.as_tensor(covariates, device=tokens.device))
+            tokens = torch.cat([tokens, token[:, None]], 1)
         if self.is_pooled:
             return self.head(self.body(torch.cat([tokens.mean(1), tokens.sum(1)], 1)))
         return self.head(self.body(torch.cat([self.cls.expand(len(rows), -1, -1), tokens], 1))[:, 0])

@@ -1,7 +1,7 @@
 """Diagrams as the baselines read them: in parts whose points are finite and not under the diagonal."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -70,10 +70,15 @@ class Points:
     """
 
     def __init__(
-        self, packed: tuple[Floats, Rows, Rows], essential_points: str, max_points: int | None
+        self,
+        packed: tuple[Floats, Rows, Rows],
+        essential_points: str,
+        max_points: int | None,
+        covariates: Iterable[Floats] = (),
     ) -> None:
         pairs, channels, offsets = packed
         owners, self.count = Packed(pairs, offsets).owners(), len(offsets) - 1
+        self.covariates = np.column_stack([np.empty((self.count, 0)), *covariates])
         # Rows are (lower, upper), or twice the finite coordinate of an essential point.
         lower, upper = np.minimum(*pairs.T), np.maximum(*pairs.T)
         is_essential = np.isinf(lower) | np.isinf(upper)
@@ -119,3 +124,16 @@ class Points:
 
     def forget(self) -> None:
         self._memory.clear()
+
+
+class Covariates:
+    """Standardises the covariates as they are in `rows`. There may be none."""
+
+    def __init__(self, points: Points, rows: Rows) -> None:
+        known = points.covariates[rows]
+        self.mean, self.width = known.mean(axis=0), known.shape[1]
+        self.deviation = np.where(np.ptp(known, axis=0) > 0, known.std(axis=0), np.inf)
+
+    def __call__(self, points: Points, rows: Rows | slice = slice(None)) -> Floats:
+        standardised = (points.covariates[rows] - self.mean) / self.deviation
+        return np.asarray(standardised.clip(-_FARTHEST, _FARTHEST), np.float32)

@@ -1,4 +1,4 @@
-"""GUDHI's vectors of a diagram, under a forest or an MLP of scikit-learn."""
+"""A diagram's statistics or GUDHI's vectors, under a forest, boosting or an MLP of scikit-learn."""
 
 import warnings
 from collections.abc import Hashable
@@ -6,15 +6,21 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from gudhi.representations import Atol, BettiCurve, Landscape, PersistenceImage, Silhouette
 from sklearn.cluster import KMeans
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.multioutput import MultiOutputRegressor
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 
 from ppe.baselines._centres import distinct
 from ppe.baselines._learner import Learner, Lesson, Settings
 from ppe.baselines._points import Floats, Frame, Points, Rows
+from ppe.baselines._statistics import statistics
 
 # The settings on which the vectors depend.
 _KEYS = ["resolution", "bandwidth", "weight", "ramp", "normalise", "landscapes", "contrast"]
@@ -41,6 +47,9 @@ class Summary:
         """What is learned beside the frame."""
         if self.kind not in ("image", "atol"):
             return None
+        # The statistics need no GUDHI.
+        from gudhi.representations import Atol
+
         pairs = points.scaled(frame).within(rows)
         pairs = pairs if len(pairs) else _WHOLE_RANGE[0]
         if self.kind == "image":
@@ -51,6 +60,8 @@ class Summary:
         return Atol(quantiser, contrast=self.settings["contrast"]).fit([pairs], sample_weight=[counts])
 
     def _vectoriser(self, learned: Any) -> Any:
+        from gudhi.representations import BettiCurve, Landscape, PersistenceImage, Silhouette
+
         if self.kind == "atol":
             return learned
         resolution = self.settings["resolution"]
@@ -72,6 +83,8 @@ class Summary:
         return weights[self.settings["weight"]]
 
     def _transform(self, points: Points, frame: Frame, learned: Hashable) -> Floats:
+        if self.kind == "statistics":
+            return statistics(points.scaled(frame))
         vectoriser, diagrams = self._vectoriser(learned), points.scaled(frame).diagrams()
         filled = [row for row, own in enumerate(diagrams) if len(own)]
         # The first gives the width, even if all are empty. A silhouette whose weights are all 0 is 0 / 0.
@@ -102,11 +115,16 @@ class _SummaryLearner(Learner):
     def _fit(self, lesson: Lesson) -> None:
         self.summary = Summary(self.kind, self.settings, lesson.points, lesson.rows, lesson.seed)
         answers = lesson.answers[:, 0] if lesson.answers.shape[1:] == (1,) else lesson.answers
-        self._fit_head(self.summary.vectors(lesson.points, lesson.rows), lesson._replace(answers=answers))
+        self._fit_head(self._parts(lesson.points, lesson.rows), lesson._replace(answers=answers))
 
     def _predict(self, points: Points, rows: Rows) -> Floats:
-        inputs = self._inputs(self.summary.vectors(points, rows))
+        inputs = self._inputs(self._parts(points, rows))
         return self.head.predict(inputs) if self.classes is None else self.head.predict_proba(inputs)
+
+    def _parts(self, points: Points, rows: Rows) -> list[Floats]:
+        return self.summary.vectors(points, rows) + [self.covariates(points, rows)] * (
+            self.covariates.width > 0
+        )
 
     def _fit_head(self, parts: list[Floats], lesson: Lesson) -> None:
         raise NotImplementedError
@@ -126,6 +144,29 @@ class Forest(_SummaryLearner):
         ).fit(self._inputs(parts), lesson.answers, self._weights(lesson))
         # Threads would add the trees' votes in any order.
         self.head.n_jobs = 1
+
+    def _inputs(self, parts: list[Floats]) -> Floats:
+        # A split sees few columns, so covariates are repeated until they are a fifth of them.
+        count = self.covariates.width
+        copies = sum(own.shape[1] for own in parts[:-1]) // (4 * count) if count else 0
+        return np.hstack(parts + parts[-1:] * (copies - 1))
+
+
+class Boosting(_SummaryLearner):
+    def _fit_head(self, parts: list[Floats], lesson: Lesson) -> None:
+        trees = (HistGradientBoostingClassifier if lesson.classes else HistGradientBoostingRegressor)(
+            max_iter=self.settings["trees"],
+            learning_rate=self.settings["rate"],
+            max_leaf_nodes=self.settings["leaves"],
+            min_samples_leaf=self.settings["leaf"],
+            max_features=float(self.settings["share"]),
+            l2_regularization=self.settings["penalty"],
+            # It would hold out rows of its own, with no regard for groups.
+            early_stopping=False,
+            random_state=lesson.seed,
+        )
+        self.head = trees if lesson.answers.ndim == 1 else MultiOutputRegressor(trees)
+        self.head.fit(self._inputs(parts), lesson.answers, sample_weight=self._weights(lesson))
 
 
 class Mlp(_SummaryLearner):

@@ -55,7 +55,7 @@ class Network(Learner):
     def _train(self, lesson: Lesson, device: torch.device) -> None:
         settings, count, parameters = self.settings, len(lesson.rows), list(self.network.parameters())
         inputs, random = self.network.inputs(lesson.points), np.random.default_rng(lesson.seed)
-        answers = torch.as_tensor(lesson.answers, device=device)
+        answers, covariates = torch.as_tensor(lesson.answers, device=device), self.covariates(lesson.points)
         weights = self._weights(lesson)
         shares = torch.as_tensor(np.ones(count) if weights is None else weights, device=device).float()
         optimiser = torch.optim.AdamW(parameters, weight_decay=settings["decay"], fused=True)
@@ -71,9 +71,8 @@ class Network(Learner):
                 share = rate_share(epoch * batches + step, warmup * batches, epochs * batches)
                 optimiser.param_groups[0]["lr"] = settings["rate"] * share
                 optimiser.zero_grad()
-                loss = (
-                    _losses(self.network(inputs, lesson.rows[batch]), answers[batch]) * shares[batch]
-                ).mean()
+                outputs = self.network(inputs, lesson.rows[batch], covariates[lesson.rows[batch]])
+                loss = (_losses(outputs, answers[batch]) * shares[batch]).mean()
                 loss.backward()
                 nn.utils.clip_grad_norm_(parameters, _CLIP, foreach=True)
                 optimiser.step()
@@ -83,7 +82,7 @@ class Network(Learner):
             if lesson.validation is None:
                 continue
             rows, merit = lesson.validation
-            score = merit(rows, self._restored(self._outputs(inputs, rows)))
+            score = merit(rows, self._restored(self._outputs(inputs, covariates, rows)))
             if score is None:
                 continue
             if score > best:
@@ -96,13 +95,15 @@ class Network(Learner):
     def _predict(self, points: Points, rows: Rows) -> Floats:
         device = self._device()
         placed = self.network if device.type == "cpu" else copy.deepcopy(self.network).to(device)
-        return self._outputs(placed.inputs(points), rows, placed)
+        return self._outputs(placed.inputs(points), self.covariates(points), rows, placed)
 
-    def _outputs(self, inputs: Any, rows: Rows, placed: nn.Module | None = None) -> Floats:
+    def _outputs(
+        self, inputs: Any, covariates: Floats, rows: Rows, placed: nn.Module | None = None
+    ) -> Floats:
         batches = np.array_split(rows, math.ceil(len(rows) / _PREDICTION_BATCH))
         model = (self.network if placed is None else placed).eval()
         with torch.no_grad():
-            outputs = torch.cat([model(inputs, batch) for batch in batches])
+            outputs = torch.cat([model(inputs, batch, covariates[batch]) for batch in batches])
         if not outputs.isfinite().all():
             raise FloatingPointError("the network's outputs are not finite\nhelp: lower `rate`")
         return (outputs if self.classes is None else outputs.softmax(1)).cpu().numpy()

@@ -132,6 +132,9 @@ pub struct Entry {
     pub choices: Vec<Value>,
     /// Unless it came from outside, its settings; after a search, those that all folds chose.
     pub settings: Option<Settings>,
+    /// If it came from outside, all its settings before any of its `choices`. Whoever adds it sets them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameters: Option<Value>,
     /// The time of all its training and predicting, search included.
     pub seconds: f64,
 }

@@ -48,8 +48,12 @@ pub(super) fn section(html: &mut Html, comparison: &Comparison) -> DrawResult {
 
     html.element("h3", "What each method was");
     let base = json!(comparison.base.1);
+    html.element(
+        "p",
+        "The library's methods list only what differs from the settings at the end of this page.",
+    );
     html.table(
-        ["method", "settings that differ from those below, or that its folds chose"],
+        ["method", "settings, and what its folds chose"],
         methods.iter().map(|entry| vec![Cell::name(&entry.name), Cell::name(described(entry, &base))]),
     );
     Ok(())
@@ -87,7 +91,7 @@ fn differences(html: &mut Html, comparison: &Comparison) -> DrawResult {
     Ok(())
 }
 
-/// One line for each distinct choice.
+/// The settings of a method from outside, and one line for each distinct choice.
 fn described(entry: &Entry, base: &Value) -> String {
     let line = |values: &Value, base: &Value| match values {
         Value::Object(values) => {
@@ -100,5 +104,14 @@ fn described(entry: &Entry, base: &Value) -> String {
         return line(&json!(entry.settings), base);
     }
     let distinct: BTreeSet<_> = entry.choices.iter().map(|values| line(values, &Value::Null)).collect();
-    Vec::from_iter(distinct).join("\n")
+    let chosen = distinct.into_iter().filter(|_| entry.trials > 1 || entry.parameters.is_none()).map(|own| {
+        if entry.trials == 1 {
+            own
+        } else if own.is_empty() {
+            "chosen: no change".into()
+        } else {
+            format!("chosen: {own}")
+        }
+    });
+    Vec::from_iter(entry.parameters.iter().map(|own| line(own, &Value::Null)).chain(chosen)).join("\n")
 }
