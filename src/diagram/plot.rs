@@ -233,8 +233,12 @@ pub(crate) fn short(name: &str) -> String {
     cut(name, 14)
 }
 
-/// The first letters of `name`, without the control characters that XML forbids.
+/// `name` without the control characters that XML forbids. A long one keeps both ends, where names differ.
 pub(crate) fn cut(name: &str, most: usize) -> String {
     let letters = name.chars().map(|letter| if letter.is_control() { ' ' } else { letter });
-    letters.take(most).chain(name.chars().nth(most).map(|_| '…')).collect()
+    let mut letters = Vec::from_iter(letters);
+    if letters.len() > most + 1 {
+        letters.splice(most.div_ceil(2)..letters.len() - most / 2, ['…']);
+    }
+    letters.into_iter().collect()
 }

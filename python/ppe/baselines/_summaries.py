@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 from sklearn.ensemble import (
     HistGradientBoostingClassifier,
@@ -154,6 +155,9 @@ class Forest(_SummaryLearner):
 
 class Boosting(_SummaryLearner):
     def _fit_head(self, parts: list[Floats], lesson: Lesson) -> None:
+        # Trees see only a column's order, and many columns share theirs, as deaths and lifetimes do in H0.
+        ranks = rankdata(np.hstack(parts), "dense", axis=0)
+        self.columns = list({own.tobytes(): column for column, own in enumerate(ranks.T)}.values())
         trees = (HistGradientBoostingClassifier if lesson.classes else HistGradientBoostingRegressor)(
             max_iter=self.settings["trees"],
             learning_rate=self.settings["rate"],
@@ -161,12 +165,16 @@ class Boosting(_SummaryLearner):
             min_samples_leaf=self.settings["leaf"],
             max_features=float(self.settings["share"]),
             l2_regularization=self.settings["penalty"],
+            max_bins=63,
             # It would hold out rows of its own, with no regard for groups.
             early_stopping=False,
             random_state=lesson.seed,
         )
         self.head = trees if lesson.answers.ndim == 1 else MultiOutputRegressor(trees)
         self.head.fit(self._inputs(parts), lesson.answers, sample_weight=self._weights(lesson))
+
+    def _inputs(self, parts: list[Floats]) -> Floats:
+        return np.hstack(parts)[:, self.columns]
 
 
 class Mlp(_SummaryLearner):

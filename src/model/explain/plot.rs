@@ -16,7 +16,7 @@ const MOST_DIAGRAMS: usize = 12;
 const HEADING: u32 = 72;
 const ROW_HEADING: u32 = 34;
 const SCALE_WIDTH: u32 = 110;
-const LEAST_WIDTH: u32 = 760;
+const LEAST_WIDTH: u32 = 960;
 /// Blue and red stay apart in colour blindness, and the grey between them shows on white.
 const LOWERS: [f64; 3] = [0.0, 90.0, 181.0];
 const NEUTRAL: [f64; 3] = [205.0, 205.0, 205.0];
@@ -114,7 +114,7 @@ impl Explanations<'_> {
     }
 
     fn title(&self, one: &Explanation, drawn: &[u16]) -> String {
-        let (id, output) = (short(&self.diagrams.id(one.row)), short(&one.output));
+        let (id, output) = (cut(&self.diagrams.id(one.row), 40), short(&one.output));
         let what = if self.of_classes { "the probability of class" } else { "target" };
         let [value, baseline] = [one.value, one.baseline].map(rounded);
         let points = self.diagrams.diagram(one.row).channels.iter().zip(&one.points);

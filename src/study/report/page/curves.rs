@@ -33,9 +33,10 @@ pub(super) fn section(html: &mut Html, report: &Report) -> DrawResult {
     }
     if runs.len() > 1 {
         let (shown, all) = (runs.len().min(MOST_RUNS), runs.len());
-        text += &format!(
-            " Faint lines are {shown} of the {all} runs. Bold lines are the median, while half of them last."
-        );
+        let part = if shown < all { format!("{shown} of ") } else { String::new() };
+        let end_together = runs.iter().all(|run| run.history.len() == runs[0].history.len());
+        let until = if end_together { "" } else { ", while half of them last" };
+        text += &format!(" Faint lines are {part}the {all} runs. A bold line is their median{until}.");
     }
     html.element("p", text);
 

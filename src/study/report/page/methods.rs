@@ -40,10 +40,10 @@ pub(super) fn section(html: &mut Html, comparison: &Comparison) -> DrawResult {
 
     html.element("h3", "Each fold");
     let folds = &comparison.partition().names;
-    let rows = folds.iter().enumerate().take(MOST_FOLDS).map(|(fold, name)| {
-        row(name, methods.iter().map(|entry| metric.show(entry.folds.get(fold).copied().flatten())).collect())
+    let rows = methods.iter().map(|entry| {
+        row(&entry.name, entry.folds.iter().take(MOST_FOLDS).map(|&score| metric.show(score)).collect())
     });
-    html.table(["fold"].into_iter().chain(methods.iter().map(|entry| entry.name.as_str())), rows);
+    html.table(["method"].into_iter().chain(folds.iter().map(String::as_str)), rows);
     note_omitted(html, MOST_FOLDS, folds.len(), "folds");
 
     html.element("h3", "What each method was");
