@@ -153,8 +153,8 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         for name in [name for name in vars(self) if name == "_fitted" or name[0] != "_" and name[-1] == "_"]:
             delattr(self, name)
 
-    def _placing(self) -> tuple[Device, int | str | None, int | None]:
-        return self.device, self.max_memory, self.threads
+    def _placing(self) -> tuple[Device, int | str | None, int | None, str | None]:
+        return self.device, self.max_memory, self.threads, self.precision
 
     def _placement(self) -> Placement:
         return placement(*self._placing())

@@ -35,6 +35,7 @@ class Placement(NamedTuple):
     devices: list[str]
     max_memory: str | None
     threads: int | None
+    precision: str | None
 
 
 class Job(NamedTuple):
@@ -46,12 +47,16 @@ class Job(NamedTuple):
     start: "Model | None" = None
 
 
-def placement(device: Device, max_memory: int | str | None, threads: int | None) -> Placement:
+def placement(
+    device: Device, max_memory: int | str | None, threads: int | None, precision: str | None = None
+) -> Placement:
     devices = [str(name) for name in device] if isinstance(device, list | tuple) else [str(device)]
     if len(set(devices)) < len(devices):
         raise ValueError(f"`device` is {device!r}\nhelp: name each device once")
     memory = None if max_memory is None else str(max_memory)
-    return Placement(devices, memory, None if threads is None else whole("threads", threads))
+    if precision not in (None, "f32", "bf16"):
+        raise ValueError(f"`precision` is {precision!r}\nhelp: use f32, bf16 or None")
+    return Placement(devices, memory, None if threads is None else whole("threads", threads), precision)
 
 
 def whole(name: str, value: object) -> int:

@@ -75,6 +75,7 @@ class Parameters(Settings):
     device: Device = "auto"
     max_memory: int | str | None = None
     threads: int | None = None
+    precision: str | None = None
     verbose: Verbose = False
     ignore_origin: bool = False
     columns: str | None = None
@@ -97,6 +98,9 @@ DOCUMENTATION = """
         The most memory to take on the device, such as "8GB".
     threads : int
         CPU threads; all cores by default. Their number changes no result.
+    precision : {"f32", "bf16"}
+        Of the fitted model's products. By default the CPU takes f32; it takes bf16 only if the processor has
+        such products. A GPU has only bf16.
     verbose : bool or callable
         Shows progress on standard error, or calls a function with each `Progress`.
     ignore_origin : bool

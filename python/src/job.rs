@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use ppe::ops::Precision;
 use ppe::study::Report;
 use ppe::train::{Checkpoints, Executor, Notice};
 use ppe::{Config, Device, DeviceChoice, Diagrams, Error, ErrorKind, Trainer, message};
@@ -20,6 +21,8 @@ pub struct Placement {
     devices: Vec<String>,
     max_memory: Option<String>,
     pub threads: Option<usize>,
+    /// Of a model; training takes no notice.
+    pub precision: Option<String>,
 }
 
 impl Placement {
@@ -31,18 +34,19 @@ impl Placement {
             )
             .help("give it one device, or start it with `spawn`"));
         }
-        self.devices.iter().map(|name| self.open_one(name, caller)).collect()
+        self.devices.iter().map(|name| self.open_one(name, None, caller)).collect()
     }
 
     /// The device that holds a model.
     pub fn first(&self, caller: &Caller) -> ppe::Result<Device> {
-        self.open_one(self.devices.first().map_or("", String::as_str), caller)
+        let precision = self.precision.as_deref().map(str::parse).transpose()?;
+        self.open_one(self.devices.first().map_or("", String::as_str), precision, caller)
     }
 
-    fn open_one(&self, name: &str, caller: &Caller) -> ppe::Result<Device> {
+    fn open_one(&self, name: &str, precision: Option<Precision>, caller: &Caller) -> ppe::Result<Device> {
         let caller = caller.clone();
         let warn = move |reason: &Error| caller.warn_at_any_time(message!("the GPU is not used: {}", reason));
-        self.limit(name.parse::<DeviceChoice>()?.open()?.on_fallback(warn))
+        self.limit(name.parse::<DeviceChoice>()?.open_for_inference(precision)?.on_fallback(warn))
     }
 
     pub fn limit(&self, device: Device) -> ppe::Result<Device> {

@@ -175,7 +175,11 @@ impl Model {
         warn(py, &fitted.warnings)?;
         let history: Vec<_> = fitted.outcomes.iter().map(|run| &run.history).collect();
         let summary = json!({ "validation": fitted.validation_score(), "history": history });
-        Ok((Self::of(fitted.model, bytes, placement)?, to_python(py, &summary)?))
+        let model = match placement.precision {
+            Some(_) => Self::new(&bytes, placement, false),
+            None => Self::of(fitted.model, bytes, placement)?,
+        };
+        Ok((model, to_python(py, &summary)?))
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {

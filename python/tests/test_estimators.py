@@ -327,3 +327,16 @@ def test_a_fit_starts_from_an_estimator_or_its_file(classifier, data, tmp_path):
         model.fit(X, y, from_model=[])
     with pytest.raises(ValueError, match="needs labels"):
         ppe.PPEEncoder().fit(X, from_model=classifier)
+
+
+def test_the_precision_is_that_of_the_fitted_model_alone(data, classifier):
+    (X, y), wanted = data, classifier.predict_proba(data[0])
+    rounded = ppe.PPEClassifier(**TINY, precision="bf16").fit(X, y)
+    found = rounded.predict_proba(X)
+    np.testing.assert_allclose(found, wanted, atol=0.03)
+    assert np.array_equal(found, wanted) == ("bf16" not in rounded.device_)
+    assert np.array_equal(rounded.set_params(precision="f32").predict_proba(X), wanted)
+    with pytest.raises(ValueError, match="a GPU's products take bf16"):
+        rounded.set_params(device="cuda").predict(X)
+    with pytest.raises(ValueError, match="`precision` is 'half'"):
+        ppe.PPEClassifier(**TINY, precision="half").fit(X, y)

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::console;
 use super::data::Data;
-use super::options::DeviceOptions;
+use super::options::{DeviceOptions, PrecisionOption};
 use crate::text_table::aligned;
 
 /// Of the JSON report.
@@ -46,6 +46,8 @@ pub struct Args {
     rows: bool,
     #[command(flatten)]
     device: DeviceOptions,
+    #[command(flatten)]
+    precision: PrecisionOption,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -79,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
         return console::result(json!(rows.collect::<Result<Vec<_>>>()?));
     }
 
-    let device = args.device.open()?;
+    let device = args.precision.open(&args.device)?;
     let limits = Limits::measure(&device)?;
     let mut rows = Vec::new();
     for (data, sample) in &samples {

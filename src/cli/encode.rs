@@ -98,6 +98,11 @@ fn without_model(args: &Args) -> Result<(Matrix, Value)> {
     if args.options.device.insists_on_gpu() {
         return Err(Error::input("encoding without a model runs on the CPU alone").help("leave out --device"));
     }
+    if args.options.precision.is_bf16() {
+        return Err(
+            Error::input("encoding without a model has no products in bf16").help("leave out --precision")
+        );
+    }
     let other = (!options.reference.is_empty()).then(|| source.at(&options.reference));
     [source].into_iter().chain(&other).try_for_each(|data| data.check_output(&args.output, None))?;
     check_ending(&args.output, "npy")?;

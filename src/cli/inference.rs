@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::console;
 use super::data::Data;
-use super::options::{DeviceOptions, check_ending};
+use super::options::{DeviceOptions, PrecisionOption, check_ending};
 
 #[derive(Debug, clap::Args)]
 pub struct PredictArgs {
@@ -42,6 +42,8 @@ pub struct ModelOptions {
     pub ignore_origin: bool,
     #[command(flatten)]
     pub device: DeviceOptions,
+    #[command(flatten)]
+    pub precision: PrecisionOption,
 }
 
 impl ModelOptions {
@@ -57,7 +59,7 @@ impl ModelOptions {
             source.check_output(output, Some(model))?;
             check_ending(output, ending)?;
         }
-        let model = Model::load(model, self.device.open()?)?;
+        let model = Model::load(model, self.precision.open(&self.device)?)?;
         let mut data = source.load_for(model.channels().span())?;
         let mut warnings = Vec::new();
         if let (true, Some(origin)) = (self.ignore_origin, model.origin()) {

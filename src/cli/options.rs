@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ppe::ops::Precision;
 use ppe::train::Recipe;
 use ppe::{Config, Device, DeviceChoice, Error, Result};
 
@@ -27,8 +28,15 @@ impl DeviceOptions {
 
     /// `auto` says which device it took, and warns if it leaves a GPU unused.
     pub fn open(&self) -> Result<Device> {
-        let device = self.device.open()?;
-        if self.device == DeviceChoice::Auto {
+        self.open_in(None)
+    }
+
+    fn open_in(&self, precision: Option<Precision>) -> Result<Device> {
+        let device = self.device.open_for_inference(precision)?;
+        if precision.is_some_and(|wanted| wanted != device.precision()) {
+            console::note(format_args!("this processor has no bf16 products, so it computes in f32"));
+        }
+        if self.device == DeviceChoice::Auto && precision != Some(Precision::Full) {
             let hint = if device.is_cuda() { "" } else { "; `ppe doctor` says why no GPU is used" };
             console::note(format_args!("device: {device}{hint}"));
         }
@@ -38,6 +46,24 @@ impl DeviceOptions {
 
     pub fn limit(&self, device: Device) -> Device {
         device.with_max_memory(self.max_memory.unwrap_or(usize::MAX))
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct PrecisionOption {
+    /// Of the products in encoding and prediction: f32, or bf16 if the processor has it [default: f32 on
+    /// the CPU; a GPU has only bf16]
+    #[arg(long)]
+    precision: Option<Precision>,
+}
+
+impl PrecisionOption {
+    pub fn is_bf16(&self) -> bool {
+        self.precision == Some(Precision::Half)
+    }
+
+    pub fn open(&self, device: &DeviceOptions) -> Result<Device> {
+        device.open_in(self.precision)
     }
 }
 

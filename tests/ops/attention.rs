@@ -2,11 +2,12 @@
 
 use std::iter::repeat_n;
 
+use ppe::Device;
 use ppe::ops::Precision::Half;
 use ppe::ops::{HEAD_SIZES, Rows};
 
 use crate::harness::{
-    Attend, EDGE_LENGTHS, Matrix, Mode, Net, Node, Run, Runner, assert_close, check, device,
+    Attend, EDGE_LENGTHS, Matrix, Mode, Net, Node, Run, Runner, assert_close, check, device, on_device,
 };
 
 /// The nodes of a [`Case::net`].
@@ -194,6 +195,17 @@ fn the_queries_gradient_of_a_long_set_keeps_its_accuracy_at_any_size() {
         run.input(TOKENS).row_mut(200)[128..].iter_mut().for_each(|value| *value *= 2f64.powi(outlier));
         check(&net, Mode::Upstream, &[run]);
     }
+}
+
+#[test]
+fn the_cpu_sums_three_blocks_of_which_one_is_masked() {
+    let case = Case::within(16).weighted().dropping();
+    let net = case.net();
+    let mut run = net.draw(0, &[1030]);
+    (0..512).for_each(|row| run.input(WEIGHTS)[(row, 0)] = 0.0);
+    run.input(WEIGHTS)[(1029, 0)] = 1.0;
+    case.poison(&mut run);
+    on_device(Device::cpu(), || check(&net, Mode::Upstream, &[run]));
 }
 
 #[test]

@@ -8,7 +8,7 @@ use rayon::ThreadPoolBuilder;
 use rayon::prelude::*;
 
 fn network() -> Network {
-    Network::new(&Architecture::new(32, 2, 2), 1, 2).unwrap()
+    Network::new(&Architecture::new(64, 2, 2), 1, 2).unwrap()
 }
 
 fn training_tape(network: &Network) -> Tape {

@@ -179,12 +179,20 @@ fn the_thread_count_does_not_change_the_bits() {
     }
     let net = Net::transformer(SMALL);
     let mut runs = unequal_runs(&net);
-    runs[0] = Run { step: runs[0].step, ..net.draw(0, &[300, 40, 7, 129].repeat(5)) };
-    let on = |threads| {
-        ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| train(&net, &runs, None))
-    };
-    let single = on(1);
-    for threads in [2, 3, 8] {
-        assert_same_runs(&format!("1 thread, then {threads}"), &runs, &single, &on(threads));
+    let step = runs[0].step;
+    runs[0] = Run { step, ..net.draw(0, &[300, 40, 7, 129].repeat(5)) };
+    // A run that has the threads to itself also spreads its optimiser, and the blocks of a long set.
+    for runs in [runs, vec![Run { step, ..net.draw(0, &[1100, 9]) }]] {
+        let on = |threads| {
+            ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .build()
+                .unwrap()
+                .install(|| train(&net, &runs, None))
+        };
+        let single = on(1);
+        for threads in [2, 3, 8] {
+            assert_same_runs(&format!("1 thread, then {threads}"), &runs, &single, &on(threads));
+        }
     }
 }

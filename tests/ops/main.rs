@@ -6,6 +6,7 @@ mod emulator;
 mod harness;
 
 mod attention;
+mod bf16;
 mod cpu;
 mod custom;
 mod direct;

@@ -4,10 +4,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::process::Stdio;
 
-use ppe::{Config, Diagrams, Model};
+use ppe::ops::Precision;
+use ppe::{Config, Device, DeviceChoice, Diagrams, ErrorKind, Model};
 
 use crate::program::{Folder, fast_device_name};
-use crate::support::{assert_close, device, fit, toy, toy_points};
+use crate::support::{assert_close, assert_refused, device, fit, toy, toy_points};
 
 #[test]
 fn the_demo_scores_at_least_60_percent_and_its_advice_works() {
@@ -189,4 +190,27 @@ fn an_epoch_that_all_members_keep_is_said_once() {
     let printed = Folder::new()
         .run(&format!("train toy.npz -o m.safetensors --epochs 2 --device {}", fast_device_name()));
     assert!(printed.out.lines().next().unwrap().ends_with("; kept epoch 2 of 2"), "{}", printed.out);
+}
+
+#[test]
+fn the_precision_is_the_cpus_choice() {
+    let folder = Folder::new();
+    folder.run("train toy.npz -o new.safetensors --config tiny.toml --epochs 1 --device cpu");
+    let has_bf16 = Device::cpu().with_precision(Precision::Half).precision() == Precision::Half;
+    for command in
+        ["predict new.safetensors toy.npz -o out.csv", "bench toy.npz --case model:32x2x1:1 --seconds 0"]
+    {
+        let printed = folder.run(&format!("{command} --json --device cpu --precision bf16"));
+        assert_eq!(printed.json()["device"].as_str().unwrap().contains("bf16"), has_bf16);
+        assert_eq!(printed.err.contains("no bf16 products"), !has_bf16, "{}", printed.err);
+    }
+    let encode = "encode new.safetensors toy.npz -o out.npy --json";
+    let device = folder.run(&format!("{encode} --device auto --precision f32")).json()["device"].to_string();
+    assert!(device.contains("cpu") && !device.contains("bf16"), "{device}");
+    for (choice, name, words) in
+        [(DeviceChoice::Cuda(0), "f32", "a GPU's products"), (DeviceChoice::Cpu, "f16", "f32 or bf16")]
+    {
+        let opened = name.parse().and_then(|precision| choice.open_for_inference(Some(precision)));
+        assert_refused(opened, ErrorKind::Input, words);
+    }
 }

@@ -36,7 +36,7 @@ pub fn fast_device() -> Device {
 
 /// How far rounding may move a probability or a value of an encoding.
 pub fn rounding(device: &Device) -> f32 {
-    if device.is_cuda() { 0.03 } else { 1e-4 }
+    if device.precision() == ppe::ops::Precision::Half { 0.03 } else { 1e-4 }
 }
 
 /// These lines of TOML, and the tiny shape's for the keys that they leave out.

@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr};
 
 use super::Device;
-use crate::{Error, Result};
+use crate::ops::Precision;
+use crate::{Error, Result, flag, message};
 
 /// `auto`, `cpu`, `cuda` or `cuda:N`, not yet opened.
 ///
@@ -32,6 +33,34 @@ impl DeviceChoice {
             Self::Auto => Ok(Device::auto()),
             Self::Cpu => Ok(Device::cpu()),
             Self::Cuda(index) => Device::cuda(index),
+        }
+    }
+
+    /// Opens it [with the precision](Device::with_precision) that the user has asked for, if any. Only the
+    /// CPU multiplies in f32, so then `auto` takes that.
+    pub fn open_for_inference(self, precision: Option<Precision>) -> Result<Device> {
+        match (self, precision) {
+            (Self::Cuda(_), Some(Precision::Full)) => {
+                Err(Error::input("a GPU's products take bf16, not f32").help(message!(
+                    "leave out {}, or use {}",
+                    flag("precision"),
+                    flag("device").with("cpu")
+                )))
+            }
+            (_, Some(Precision::Full)) => Ok(Device::cpu()),
+            _ => Ok(self.open()?.with_precision(precision.unwrap_or(Precision::Full))),
+        }
+    }
+}
+
+impl FromStr for Precision {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "f32" => Ok(Self::Full),
+            "bf16" => Ok(Self::Half),
+            _ => Err(Error::input(format!("{text:?} is not a precision")).help("use f32 or bf16")),
         }
     }
 }

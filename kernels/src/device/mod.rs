@@ -17,6 +17,8 @@ pub use cuda::cache::cache_folder;
 use cudarc::driver::CudaContext;
 use trust::Fallback;
 
+use crate::ops::Precision;
+use crate::ops::cpu::Bf16;
 use crate::{Error, Message, Result, flag, message};
 
 /// The CPU or one GPU. Clones share one account of the memory in use.
@@ -46,6 +48,8 @@ pub struct Device {
     fallback: Option<Arc<Fallback>>,
     /// Whether known verdicts count for nothing.
     checks_again: bool,
+    /// Present if the CPU is to take bf16 operands, and can.
+    bf16: Option<Bf16>,
 }
 
 impl Device {
@@ -57,6 +61,7 @@ impl Device {
             fallback: None,
             checks_again: false,
             queue: None,
+            bf16: None,
         }
     }
 
@@ -103,6 +108,38 @@ impl Device {
         Self { budget: Arc::new(Budget::new(bytes)), ..self }
     }
 
+    /// With [`Precision::Half`], a CPU that has AVX-512's bf16 instructions rounds the operands of its large
+    /// products to bf16, as a GPU always does. That holds for programs without a backward pass on frozen
+    /// weights, so for a model's encodings and predictions. Any other CPU stays with f32.
+    ///
+    /// ```
+    /// use ppe_kernels::Device;
+    /// use ppe_kernels::ops::Precision;
+    ///
+    /// assert_eq!(Device::cpu().precision(), Precision::Full);
+    /// println!("this processor gives {:?}", Device::cpu().with_precision(Precision::Half).precision());
+    /// ```
+    #[must_use]
+    pub fn with_precision(self, precision: Precision) -> Self {
+        Self { bf16: Bf16::detect().filter(|_| precision == Precision::Half), ..self }
+    }
+
+    /// For tests: bf16 products on any CPU, through a slow model of the instruction.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_modelled_bf16(self) -> Self {
+        Self { bf16: Some(Bf16::Model), ..self }
+    }
+
+    /// The precision that the operands of its products have in inference.
+    pub fn precision(&self) -> Precision {
+        if self.is_cuda() || self.bf16.is_some() { Precision::Half } else { Precision::Full }
+    }
+
+    pub(crate) fn bf16(&self) -> Option<Bf16> {
+        self.bf16
+    }
+
     /// The bytes that are free on the device, or left under the limit if that is less.
     pub fn available_memory(&self) -> Result<usize> {
         let free = match self.gpu() {
@@ -142,7 +179,7 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.gpu() {
             Some(gpu) => write!(f, "{}", gpu.card()),
-            None => write!(f, "cpu ({})", cpu_threads()),
+            None => write!(f, "cpu ({}{})", cpu_threads(), self.bf16.map_or("", |_| ", bf16")),
         }
     }
 }

@@ -37,7 +37,7 @@ impl Device {
     }
 
     /// The CPU, where programs and direct calls use `pool` in place of rayon's global one. Small ones
-    /// still run on the calling thread.
+    /// still run on the calling thread, and it may take the place of one of the pool's in others.
     pub fn on_threads(pool: Arc<ThreadPool>) -> Self {
         Self { queue: Some(Queue::Threads(pool)), ..Self::cpu() }
     }

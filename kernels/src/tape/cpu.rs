@@ -14,16 +14,22 @@ use rayon::prelude::*;
 use super::Part;
 use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
-use crate::Result;
 use crate::device::Reservation;
 use crate::ops::cpu::{Buffer, LANES, Place, RunView, ScratchPool, zeroed};
 use crate::ops::plan::{Plan, TILE_ROWS};
-use crate::ops::weights::cpu::Store;
+use crate::ops::weights::cpu::{Store, Values};
 use crate::ops::work::Work;
 use crate::ops::{Batch, Extent, Point, PointStore, Points, Rows, Weights};
+use crate::{Device, Result};
 
 /// A step of fewer multiply-adds ends about as soon as a sleeping thread would start.
 const LEAST_SHARED_WORK: usize = 1 << 24;
+/// A direct call has at most this many chains and passes, so it has little to gain from moving into the pool,
+/// whose threads stay awake between them. Its caller works beside the pool, which pays from less work on.
+const BRIEF_SCHEDULE: usize = 3;
+const LEAST_HELPED_WORK: usize = 1 << 21;
+/// Attention cuts the heads of a longer set into tasks, which a caller outside the pool could not join.
+const BRIEF_SET_ROWS: u32 = 128;
 /// About what a pair of tokens costs in attention, in multiply-adds.
 const PAIR_WORK: usize = 256;
 
@@ -46,7 +52,8 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(work: &[Work], slots: &Slots, [runs, threads]: [usize; 2], capacity: &Extent) -> Self {
+    pub fn new(work: &[Work], slots: &Slots, device: &Device, runs: usize, capacity: &Extent) -> Self {
+        let threads = device.threads();
         let (mut first_workspace, mut workspace_len, mut tile_len) = (0, 0, 0);
         let claim = |end: &mut usize, count: usize, len: usize| {
             std::mem::replace(end, end.saturating_add(count.saturating_mul(len)))
@@ -75,6 +82,7 @@ impl Layout {
         };
         let scratch_len =
             work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES).saturating_add(tile_len);
+        let scratch_len = scratch_len.saturating_add(device.bf16().map_or(0, |_| Values::SCRATCH_LEN));
         // Through a pause, every run keeps its workspace.
         let workspaces = if slots.pause.is_some() { capacity.runs } else { threads.min(capacity.runs) };
         let mut len = first_workspace;
@@ -132,7 +140,7 @@ impl CpuBackend {
         capacity: &Extent,
     ) -> Result<Self> {
         let (slots, len) = (&schedule.slots, weights.parameters.len());
-        let layout = Layout::new(&schedule.work, slots, [weights.runs, weights.device.threads()], capacity);
+        let layout = Layout::new(&schedule.work, slots, &weights.device, weights.runs, capacity);
         let mut kept = vec![(0, 0); slots.shapes.len()];
         for (&slot, place) in slots.of_tensor.iter().zip(&layout.places) {
             if let Place::Whole(start) = *place {
@@ -160,13 +168,13 @@ impl CpuBackend {
         })
     }
 
-    fn is_worth_sharing(&self, plan: &Plan) -> bool {
+    fn is_worth_sharing(&self, plan: &Plan, least_work: usize) -> bool {
         let work = plan.runs.iter().flat_map(|run| &plan.sets[run.range(Rows::Sets)]).map(|set| {
             let rows = (set.rows as usize).max(1);
             rows.saturating_mul(rows.saturating_mul(PAIR_WORK).saturating_add(self.token_work))
         });
         let has_pieces = plan.tiles.iter().any(|tiles| tiles.len() > 1);
-        self.layout.threads > 1 && has_pieces && work.fold(0, usize::saturating_add) >= LEAST_SHARED_WORK
+        self.layout.threads > 1 && has_pieces && work.fold(0, usize::saturating_add) >= least_work
     }
 
     /// Runs the schedule, and returns how many runs were under way at a time. Adds the nanoseconds
@@ -177,7 +185,11 @@ impl CpuBackend {
             Some(PointStore::Host { points, .. }) => points,
             _ => &*this.carried.0,
         };
-        let is_shared = !this.on_calling_thread && this.is_worth_sharing(plan);
+        let is_brief = schedule.range(part).len() <= BRIEF_SCHEDULE
+            && matches!(&plan.runs[..], [run] if plan.sets[run.range(Rows::Sets)].iter().all(|set| set.rows <= BRIEF_SET_ROWS))
+            && rayon::current_thread_index().is_none();
+        let least_work = if is_brief { LEAST_HELPED_WORK } else { LEAST_SHARED_WORK };
+        let is_shared = !this.on_calling_thread && this.is_worth_sharing(plan, least_work);
         let workspaces =
             if is_shared { layout.workspaces.min(layout.threads).min(plan.runs.len()) } else { 1 };
         let serve = |workspace: usize| {
@@ -197,6 +209,8 @@ impl CpuBackend {
                     gradient: layout.gradient(record.run as usize).start,
                     scratch: &this.scratch,
                     threads: if is_shared { layout.threads / workspaces } else { 0 },
+                    pool: this.pool.as_deref(),
+                    bf16: this.store.bf16.filter(|_| layout.gradient_len == 0),
                 };
                 for index in schedule.range(part) {
                     let timer = times.get(index).map(|time| (time, Instant::now()));
@@ -213,7 +227,7 @@ impl CpuBackend {
         // The scope moves the whole step into the pool, whose threads then stay awake.
         let share = || rayon::scope(|_| (0..workspaces).into_par_iter().with_max_len(1).for_each(serve));
         match &this.pool {
-            _ if !is_shared => serve(0),
+            _ if is_brief || !is_shared => serve(0),
             Some(pool) => pool.install(share),
             None => share(),
         }

@@ -36,6 +36,7 @@ mod cuda;
 mod parts;
 mod program;
 mod schedule;
+mod spans;
 mod weight_map;
 
 pub use buffers::{Buffers, RawBuffer, Readable, Writable};
@@ -267,7 +268,7 @@ impl Tape {
     pub fn bytes(&self, device: &Device, runs: usize, extent: &Extent) -> Result<usize> {
         let Some(gpu) = device.gpu() else {
             let (work, slots) = (&self.recording.work, Slots::assign(&self.recording));
-            return Ok(cpu::Layout::new(work, &slots, [runs, device.threads()], extent).bytes());
+            return Ok(cpu::Layout::new(work, &slots, device, runs, extent).bytes());
         };
         self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
     }

@@ -6,6 +6,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::buffers::{Access, Loan};
 use super::program::Gradient;
+use super::spans::Span;
 use super::{Program, Readable, Writable};
 use crate::device::cuda::{Launch, Memory, Stream};
 use crate::ops::cuda::Functor;
@@ -20,7 +21,9 @@ const THREADS: usize = 256;
 /// A tensor has a row for each run of the group.
 pub struct WeightMap {
     weights: Weights,
-    places: Vec<Vec<u32>>,
+    /// Of each tensor.
+    spans: Vec<Vec<Span>>,
+    lengths: Vec<usize>,
     kernels: Option<Kernels>,
 }
 
@@ -105,7 +108,8 @@ impl WeightMap {
             }
             _ => None,
         };
-        Ok(Self { weights: weights.clone(), places, kernels })
+        let (spans, lengths) = places.iter().map(|places| (Span::all(places), places.len())).unzip();
+        Ok(Self { weights: weights.clone(), spans, lengths, kernels })
     }
 
     /// Replaces the mapped weights of every run. Each tensor has a name for messages; `None` is zeros.
@@ -124,15 +128,10 @@ impl WeightMap {
             (Store::Cpu(store), _) => {
                 for run in 0..self.weights.runs {
                     store.change(run, |flat| {
-                        for (places, loan) in self.places.iter().zip(&loans) {
-                            let cells = places.iter().map(|&place| &flat[place as usize]);
-                            match loan {
-                                // SAFETY: `borrow` has checked that the loan has this row, on the host.
-                                Some(loan) => cells
-                                    .zip(unsafe { &*row(loan, run, places.len()) })
-                                    .for_each(|(cell, &value)| cell.set(value)),
-                                None => cells.for_each(|cell| cell.set(0.0)),
-                            }
+                        for ((spans, &len), loan) in self.spans.iter().zip(&self.lengths).zip(&loans) {
+                            // SAFETY: `borrow` has checked that the loan has this row, on the host.
+                            let values = loan.as_ref().map(|loan| unsafe { &*row(loan, run, len) });
+                            Span::write(spans, values, flat);
                         }
                     });
                 }
@@ -161,14 +160,10 @@ impl WeightMap {
             (Gradient::Gpu { .. }, None) => Ok(()),
             (Gradient::Host(cells), _) => {
                 for (run, flat) in cells.chunks(self.weights.parameters.len().max(1)).enumerate() {
-                    for (places, loan) in self.places.iter().zip(&loans) {
+                    for ((spans, &len), loan) in self.spans.iter().zip(&self.lengths).zip(&loans) {
                         let Some(loan) = loan else { continue };
                         // SAFETY: `borrow` has checked that the loan has this row, on the host, and it is exclusive.
-                        let values = unsafe { &mut *row(loan, run, places.len()) };
-                        values
-                            .iter_mut()
-                            .zip(places)
-                            .for_each(|(value, &place)| *value = flat[place as usize].get());
+                        Span::read(spans, flat, unsafe { &mut *row(loan, run, len) });
                     }
                 }
                 Ok(())
@@ -180,18 +175,18 @@ impl WeightMap {
         &'b self,
         tensors: impl ExactSizeIterator<Item = (&'a str, Option<Access<'a>>)>,
     ) -> Result<Vec<Option<Loan<'b>>>> {
-        if tensors.len() != self.places.len() {
+        if tensors.len() != self.lengths.len() {
             return Err(Error::input(format!(
                 "{} tensors were given for a map of {}",
                 tensors.len(),
-                self.places.len()
+                self.lengths.len()
             )));
         }
         let Weights { device, runs, .. } = &self.weights;
-        let borrow = |((name, tensor), places): ((_, Option<Access<'a>>), &Vec<u32>)| {
-            tensor.map(|tensor| tensor.borrow(name, device, runs * places.len(), Precision::Full)).transpose()
+        let borrow = |((name, tensor), len): ((_, Option<Access<'a>>), &usize)| {
+            tensor.map(|tensor| tensor.borrow(name, device, runs * len, Precision::Full)).transpose()
         };
-        tensors.zip(&self.places).map(borrow).collect()
+        tensors.zip(&self.lengths).map(borrow).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ppe::ops::Rows;
+use ppe::ops::{Precision, Rows};
 
 use super::reference::evaluate;
 use super::{Arithmetic, Matrix, Mode, Net, Run, device};
@@ -169,7 +169,7 @@ pub fn assert_matches_reference(net: &Net, mode: Mode, runs: &[Run], found: &[Ve
     };
 
     let mut faults = against(&exact);
-    for draw in (0..BF16_DRAWS).filter(|_| device().is_cuda()) {
+    for draw in (0..BF16_DRAWS).filter(|_| device().precision() == Precision::Half) {
         let stretch = (f64::from(draw) / f64::from(BF16_DRAWS)).exp2();
         let verdicts = against(&reference(Arithmetic::Bf16(stretch)));
         for (fault, verdict) in faults.iter_mut().flatten().zip(verdicts.into_iter().flatten()) {

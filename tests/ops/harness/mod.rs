@@ -8,6 +8,7 @@ mod net;
 pub mod reference;
 mod runner;
 
+use std::cell::RefCell;
 use std::env;
 use std::sync::LazyLock;
 
@@ -19,11 +20,22 @@ pub use net::{Attend, Net, Node, Product, Shape};
 use ppe::{Device, DeviceChoice};
 pub use runner::{Mode, Runner, batch, check};
 
+thread_local! {
+    static CHOSEN: RefCell<Option<Device>> = const { RefCell::new(None) };
+}
+
+/// Does `work` with this as the device under test.
+pub fn on_device<T>(device: Device, work: impl FnOnce() -> T) -> T {
+    let (before, result) = (CHOSEN.replace(Some(device)), work());
+    CHOSEN.set(before);
+    result
+}
+
 /// The device under test.
 pub fn device() -> Device {
     static DEVICE: LazyLock<Device> = LazyLock::new(|| {
         let name = env::var("PPE_TEST_DEVICE").unwrap_or_else(|_| "cpu".into());
         name.parse().and_then(DeviceChoice::open).unwrap_or_else(|error| panic!("PPE_TEST_DEVICE: {error}"))
     });
-    DEVICE.clone()
+    CHOSEN.with_borrow(Clone::clone).unwrap_or_else(|| DEVICE.clone())
 }

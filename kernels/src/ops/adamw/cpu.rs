@@ -1,17 +1,22 @@
 use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fearless_simd::prelude::*;
 
 use super::{AdamW, BETAS, CLIP_EPSILON, EPSILON};
-use crate::ops::Rows;
 use crate::ops::cpu::{Pass, RunView, Vector, load, splat, store, vectorised};
 use crate::ops::plan::RunPlan;
 use crate::ops::weights::cpu::Array;
+use crate::ops::{Param, Rows};
 
 /// Smaller gradients and moments count as zero. Beside `EPSILON` they move no weight, and they
 /// would decay into subnormal numbers, which are slow.
 const LEAST_GRADIENT: f32 = 1e-17;
 const LEAST_MOMENT: f32 = 1e-30;
+/// The flat weights are cut into shares by their length alone, so the norm's bits do not depend on the threads.
+const MOST_SHARES: usize = 64;
+const LEAST_SHARE_LEN: usize = 1 << 14;
 
 #[inline(always)]
 fn flush<S: Simd>(x: Vector<S>, least: f32) -> Vector<S> {
@@ -66,12 +71,24 @@ fn step(
 
 impl Pass for AdamW {
     fn compute(&self, run: &RunView) {
-        // SAFETY: this pass has one task for each run.
+        // SAFETY: this pass only reads them.
         let (gradient, losses) = (|param| unsafe { run.gradient(param) }, unsafe { run.tensor(self.loss) });
         let loss =
             (0..run.rows(Rows::Sets)).map(|set| f64::from(losses.row(set)[0].get())).sum::<f64>() as f32;
-        let norm =
-            self.params.iter().map(|&(param, _)| sum_of_squares(gradient(param))).sum::<f64>().sqrt() as f32;
+        let len = self.params.iter().map(|(param, _)| param.offset + param.padded_len()).max().unwrap_or(0);
+        let share_len = len.div_ceil(MOST_SHARES).next_multiple_of(LEAST_SHARE_LEN).max(LEAST_SHARE_LEN);
+        let (shares, share) =
+            (len.div_ceil(share_len), |index: usize| index * share_len..(index + 1) * share_len);
+
+        let squares = [const { AtomicU64::new(0) }; MOST_SHARES];
+        run.spread(shares, &|index| {
+            let parts = self.params.iter().map(|&(param, _)| {
+                let own = |place: usize| place.saturating_sub(param.offset).min(param.padded_len());
+                sum_of_squares(&gradient(param)[own(share(index).start)..own(share(index).end)])
+            });
+            squares[index].store(parts.sum::<f64>().to_bits(), Relaxed);
+        });
+        let norm = squares.map(|sum| f64::from_bits(sum.into_inner())).iter().sum::<f64>().sqrt() as f32;
 
         let mut state = run.store.exclusive(run.record.run as usize);
         state.progress.loss_sum += loss;
@@ -81,18 +98,20 @@ impl Pass for AdamW {
             return;
         }
         let clip_factor = (run.record.clip / (norm + CLIP_EPSILON)).min(1.0);
-        for &(param, rate_factor) in &self.params {
-            state.update(param, |range| {
-                let arrays = [Array::Values, Array::FirstMoments, Array::SecondMoments]
-                    .map(|array| &state.array(array)[range.clone()]);
-                step(
-                    arrays,
-                    &gradient(param)[range.start - param.offset..],
-                    clip_factor,
-                    rate_factor,
-                    run.record,
-                );
-            });
-        }
+        run.spread_holding(state, shares, &|index| {
+            // SAFETY: the run is locked for writing, and each range starts in one share.
+            let arrays = unsafe { run.store.arrays(run.record.run as usize) };
+            let share = share(index);
+            let is_near =
+                |(param, _): &&(Param, f32)| param.offset < share.end && share.start < param.range().end;
+            for &(param, rate_factor) in self.params.iter().filter(is_near) {
+                arrays.update(param, &share, |range| {
+                    let own = [Array::Values, Array::FirstMoments, Array::SecondMoments]
+                        .map(|array| &arrays.get(array)[range.clone()]);
+                    let gradient = &gradient(param)[range.start - param.offset..];
+                    step(own, gradient, clip_factor, rate_factor, run.record);
+                });
+            }
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::{LANES, Lanes, Vector, load, splat, store, vectorised};
@@ -66,6 +67,14 @@ impl<'a> Block<'a> {
         unsafe { &*self.cells.as_ptr().add(row * self.pitch + vector * LANES).cast() }
     }
 
+    /// One vector of each row.
+    #[inline(always)]
+    pub fn column(self, vector: usize) -> impl Iterator<Item = &'a Lanes> {
+        assert!(vector < self.cols / LANES);
+        // SAFETY: it has these rows and this vector.
+        (0..self.rows).map(move |row| unsafe { self.lanes_unchecked(row, vector) })
+    }
+
     #[inline(always)]
     pub fn sub_rows(self, rows: Range<usize>) -> Self {
         assert!(rows.start <= rows.end && rows.end <= self.rows);
@@ -127,28 +136,76 @@ impl<'a> Block<'a> {
     /// Becomes the transpose of `from`. Both sides are multiples of 16.
     pub fn set_transpose(self, from: Block) {
         assert!((self.rows, self.cols) == (from.cols, from.rows));
-        vectorised!(|simd| for i in 0..from.rows / LANES {
-            for j in 0..from.cols / LANES {
-                let mut square = [splat(simd, 0.0); LANES];
+        vectorised!(|simd| self.transpose_with(simd, from));
+    }
+
+    /// A square must fit the registers, and narrower ones shuffle cheaply only within four lanes.
+    #[inline(always)]
+    fn transpose_with<S: Simd>(self, simd: S, from: Block) {
+        if const { S::f32s::LEN == LANES } {
+            self.transpose_squares::<S, Vector<S>, LANES>(simd, from);
+        } else {
+            self.transpose_squares::<S, f32x4<S>, 4>(simd, from);
+        }
+    }
+
+    #[inline(always)]
+    fn transpose_squares<S: Simd, V: SimdBase<S, Element = f32, Array = [f32; N]>, const N: usize>(
+        self,
+        simd: S,
+        from: Block,
+    ) {
+        let place = |block: Block, row: usize, col: usize| {
+            block.cells.as_ptr().wrapping_add(row * block.pitch + col).cast::<[f32; N]>().cast_mut()
+        };
+        for i in 0..from.rows / N {
+            for j in 0..from.cols / N {
+                let mut square = [V::splat(simd, 0.0); N];
                 for (row, vector) in square.iter_mut().enumerate() {
-                    // SAFETY: the square lies within `from`.
-                    *vector = load(simd, unsafe { from.lanes_unchecked(i * LANES + row, j) });
+                    // SAFETY: the square lies within `from`, and a cell has the layout of its value.
+                    *vector = V::load_array(simd, unsafe { place(from, i * N + row, j * N).read() });
                 }
-                // Four perfect shuffles swap the four bits of the row with those of the column.
-                for (row, &vector) in shuffle(&shuffle(&shuffle(&shuffle(&square)))).iter().enumerate() {
-                    // SAFETY: the mirrored square lies within the mirrored shape.
-                    store(unsafe { self.lanes_unchecked(j * LANES + row, i) }, vector);
+                // Each perfect shuffle swaps one bit of the row with one of the column.
+                square = shuffle(&shuffle(&square));
+                if N == LANES {
+                    square = shuffle(&shuffle(&square));
+                }
+                for (row, &vector) in square.iter().enumerate() {
+                    // SAFETY: the mirrored square lies within the mirrored shape, whose cells may be written.
+                    unsafe { place(self, j * N + row, i * N).write(vector.to_array()) };
                 }
             }
-        });
+        }
     }
 }
 
 #[inline(always)]
-fn shuffle<S: Simd>(square: &[Vector<S>; LANES]) -> [Vector<S>; LANES] {
+fn shuffle<S: Simd, V: SimdBase<S>, const N: usize>(square: &[V; N]) -> [V; N] {
     let mut shuffled = *square;
-    for i in 0..LANES / 2 {
-        (shuffled[2 * i], shuffled[2 * i + 1]) = square[i].interleave(square[i + LANES / 2]);
+    for i in 0..N / 2 {
+        (shuffled[2 * i], shuffled[2 * i + 1]) = square[i].interleave(square[i + N / 2]);
     }
     shuffled
+}
+
+#[cfg(test)]
+mod tests {
+    use fearless_simd::{Level, dispatch};
+
+    use super::super::product::tests::noise;
+    use super::*;
+
+    #[test]
+    fn squares_of_both_sizes_transpose() {
+        let [from, small, large] = [32 * 48; 3].map(noise);
+        let [from, small, large] = [(&from, 32, 48), (&small, 48, 32), (&large, 48, 32)]
+            .map(|(cells, rows, cols)| Block::new(cells, rows, cols));
+        dispatch!(Level::new(), simd => {
+            small.transpose_squares::<_, f32x4<_>, 4>(simd, from);
+            large.transpose_squares::<_, Vector<_>, LANES>(simd, from);
+        });
+        for (row, col) in (0..32).flat_map(|row| (0..48).map(move |col| (row, col))) {
+            assert_eq!([&small.row(col)[row], &large.row(col)[row]], [&from.row(row)[col]; 2]);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use fearless_simd::u32x16;
 
 use super::{Vector, splat};
 
-/// Smaller powers of two count as zero. They are far below the rounding of any sum that holds
+/// Powers of two from this one down count as zero. They are far below the rounding of any sum that holds
 /// them, and their products would be subnormal, which is slow.
 pub(crate) const LEAST_EXPONENT: f32 = -48.0;
 
@@ -21,18 +21,29 @@ fn polynomial<S: Simd, const N: usize>(x: Vector<S>, coefficients: [f32; N]) -> 
     sum
 }
 
+const fn times<const N: usize>(mut values: [f32; N], factor: f32) -> [f32; N] {
+    let mut index = 0;
+    while index < N {
+        values[index] *= factor;
+        index += 1;
+    }
+    values
+}
+
 /// 2ˣ, for x below 127.
 #[inline(always)]
 pub(crate) fn exp2<S: Simd>(x: Vector<S>) -> Vector<S> {
-    /// Adding it leaves the nearest integer, with the exponent's bias, in the lowest bits.
-    const ROUNDER: f32 = 12_582_912.0 + 127.0;
+    /// Adding it leaves the nearest integer's height above the least exponent in the lowest bits. As
+    /// the bits of an exponent, that makes zero of the least, and 2⁻⁷⁹ times too little of the others.
+    const ROUNDER: f32 = 12_582_912.0 - LEAST_EXPONENT;
+    const SHORTFALL: f32 = (1_u128 << (127.0 + LEAST_EXPONENT) as u32) as f32;
     /// The minimax fit on [-1/2, 1/2].
     #[expect(clippy::approx_constant, reason = "the fitted slope is near ln 2, not equal to it")]
     const FIT: [f32; 6] = [0.001_326_474_2, 0.009_671_518, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
-    let rounded = x + ROUNDER;
-    let power: Vector<S> = (rounded.bitcast::<u32x16<S>>() << 23).bitcast();
-    let value = polynomial(x - (rounded - ROUNDER), FIT) * power;
-    x.simd_lt(LEAST_EXPONENT).select(splat(x.simd, 0.0), value)
+    // In this order, the maximum keeps a NaN on x86 and on ARM.
+    let x = splat(x.simd, LEAST_EXPONENT).max(x);
+    let power: Vector<S> = ((x + ROUNDER).bitcast::<u32x16<S>>() << 23).bitcast();
+    polynomial(x - x.round_ties_even(), const { times(FIT, SHORTFALL) }) * power
 }
 
 /// `a b` less the nearest integer. The fused product keeps the fraction's low bits.

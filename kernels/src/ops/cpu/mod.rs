@@ -1,5 +1,6 @@
 //! What the ops' CPU code is written with: f32 blocks, vector routines, and the run they serve.
 
+mod bf16;
 mod block;
 mod buffer;
 mod dropout;
@@ -8,10 +9,11 @@ mod product;
 mod run;
 mod simd;
 
+pub(crate) use bf16::{Bf16, pair_columns, pair_rows};
 pub(crate) use block::Block;
 pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use dropout::{TileDropout, factors, hashes};
-pub(crate) use product::{Left, PANEL, multiply, multiply_panels};
+pub(crate) use product::{Left, PANEL, by_panels, multiply};
 pub(crate) use run::{Place, RunView, Scratch, ScratchPool, Tile};
 pub(crate) use simd::{LANES, Lanes, Vector, inlined, load, splat, store, vectorised};
 

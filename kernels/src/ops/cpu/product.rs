@@ -5,10 +5,16 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Block, LANES, load, splat, store, vectorised};
+use super::simd::prefetch;
+use super::{Block, LANES, Vector, load, splat, store, vectorised};
 
 /// The columns that one pass over the left operand serves.
 pub(crate) const PANEL: usize = 2 * LANES;
+
+/// The steps along the depth in one round of the loop, on registers that are narrower than a vector.
+const UNROLLED: usize = 4;
+/// From this depth on, the rows of `y` are often far from the cache, and a patch has the time to fetch them.
+const DEEP: usize = 96;
 
 /// The left operand. It is read one value at a time, so either orientation is as fast.
 #[derive(Clone, Copy)]
@@ -20,27 +26,43 @@ pub(crate) enum Left<'a> {
 /// `y = a b + addend`. The rows of `y` are whole vectors, and `addend` may be `y`.
 #[inline(always)]
 pub(crate) fn multiply(y: Block, a: Left, b: Block, addend: Option<Block>) {
-    let (shape, a, steps) = match a {
-        Left::Plain(a) => ((a.rows(), a.cols()), a, [a.pitch(), 1]),
-        Left::Transposed(a) => ((a.cols(), a.rows()), a, [1, a.pitch()]),
-    };
-    assert!(shape == (y.rows(), b.rows()) && b.cols() == y.cols() && y.cols().is_multiple_of(LANES));
-    assert!(addend.is_none_or(|addend| (addend.rows(), addend.cols()) == (y.rows(), y.cols())));
-    Product { y, a, steps, b, addend }.compute();
+    Product::new(y, a, b, addend).compute();
 }
 
-/// As [`multiply`], where `panels` holds each [`PANEL`] columns of `b` below the ones before.
-pub(crate) fn multiply_panels(y: Block, a: Block, panels: Block, addend: Option<Block>) {
+/// Calls `multiply` for each [`PANEL`] columns of `y`. `panels` holds those of `b`, each below the ones before.
+#[inline(always)]
+pub(crate) fn by_panels(
+    y: Block,
+    panels: Block,
+    addend: Block,
+    multiply: impl Fn(Block, Block, Option<Block>),
+) {
+    let depth = panels.rows() / (y.cols() / PANEL);
     for panel in 0..y.cols() / PANEL {
         let cols = panel * PANEL..(panel + 1) * PANEL;
-        let b = panels.sub_rows(panel * a.cols()..(panel + 1) * a.cols());
-        multiply(y.sub_cols(cols.clone()), Left::Plain(a), b, addend.map(|addend| addend.sub_cols(cols)));
+        let b = panels.sub_rows(panel * depth..(panel + 1) * depth);
+        multiply(y.sub_cols(cols.clone()), b, Some(addend.sub_cols(cols)));
+    }
+}
+
+/// One step along the depth.
+pub(super) trait Term<S: Simd>: Copy {
+    fn add(self, sum: Vector<S>, left: Vector<S>, right: Vector<S>) -> Vector<S>;
+}
+
+#[derive(Clone, Copy)]
+struct MultiplyAdd;
+
+impl<S: Simd> Term<S> for MultiplyAdd {
+    #[inline(always)]
+    fn add(self, sum: Vector<S>, left: Vector<S>, right: Vector<S>) -> Vector<S> {
+        right.mul_add(left, sum)
     }
 }
 
 /// Operands whose shapes agree.
 #[derive(Clone, Copy)]
-struct Product<'a> {
+pub(super) struct Product<'a> {
     y: Block<'a>,
     a: Block<'a>,
     /// Through `a`: to the next row of `y`, and along the depth.
@@ -49,7 +71,18 @@ struct Product<'a> {
     addend: Option<Block<'a>>,
 }
 
-impl Product<'_> {
+impl<'a> Product<'a> {
+    #[inline(always)]
+    pub fn new(y: Block<'a>, a: Left<'a>, b: Block<'a>, addend: Option<Block<'a>>) -> Self {
+        let (shape, a, steps) = match a {
+            Left::Plain(a) => ((a.rows(), a.cols()), a, [a.pitch(), 1]),
+            Left::Transposed(a) => ((a.cols(), a.rows()), a, [1, a.pitch()]),
+        };
+        assert!(shape == (y.rows(), b.rows()) && b.cols() == y.cols() && y.cols().is_multiple_of(LANES));
+        assert!(addend.is_none_or(|addend| (addend.rows(), addend.cols()) == (y.rows(), y.cols())));
+        Self { y, a, steps, b, addend }
+    }
+
     #[inline(never)]
     fn compute(&self) {
         vectorised!(|simd| self.compute_with(simd));
@@ -57,32 +90,61 @@ impl Product<'_> {
 
     #[inline(always)]
     fn compute_with<S: Simd>(self, simd: S) {
-        let vectors = self.y.cols() / LANES;
-        // The sums of a patch fill 16 of AVX-512's registers, 12 of AVX2's or 24 of NEON's.
         if const { S::f32s::LEN == LANES } {
-            for pair in 0..vectors / 2 {
-                self.strip::<S, 8, 2>(simd, 2 * pair);
-            }
-            if vectors % 2 == 1 {
-                self.strip::<S, 8, 1>(simd, vectors - 1);
-            }
+            self.in_wide_patches(simd, MultiplyAdd);
+        } else if let [down, 1] = self.steps {
+            // One step is always 1. As a constant, it saves the loop its address arithmetic.
+            Self { steps: [down, 1], ..self }.in_narrow_patches(simd);
         } else {
-            for vector in 0..vectors {
-                self.strip::<S, 6, 1>(simd, vector);
-            }
+            Self { steps: [1, self.steps[1]], ..self }.in_narrow_patches(simd);
         }
     }
 
-    /// Every row of `VECTORS` vectors from number `first` on.
+    /// The sums of a patch fill 16 of AVX-512's registers.
     #[inline(always)]
-    fn strip<S: Simd, const ROWS: usize, const VECTORS: usize>(self, simd: S, first: usize) {
-        let whole = self.y.rows() / ROWS;
-        for patch in 0..whole {
-            self.patch::<S, ROWS, VECTORS>(simd, patch * ROWS, ROWS, first);
+    pub fn in_wide_patches<S: Simd>(self, simd: S, term: impl Term<S>) {
+        let vectors = self.y.cols() / LANES;
+        for pair in 0..vectors / 2 {
+            self.strip::<S, 8, 2>(simd, term, 0, 2 * pair);
         }
-        let mut top = whole * ROWS;
+        if vectors % 2 == 1 {
+            self.strip::<S, 8, 1>(simd, term, 0, vectors - 1);
+        }
+    }
+
+    /// The sums of a patch fill 12 of AVX2's registers or 24 of NEON's. Fewer than 10 would wait for
+    /// each other, so patches of five rows take up the remainder where they can.
+    #[inline(always)]
+    fn in_narrow_patches<S: Simd>(self, simd: S) {
+        let (rows, vectors) = (self.y.rows(), self.y.cols() / LANES);
+        let pairs = if rows == 1 { vectors / 2 } else { 0 };
+        for pair in 0..pairs {
+            self.patch::<S, 1, 2>(simd, MultiplyAdd, 0, 1, 2 * pair);
+        }
+        let fives = Some(rows.next_multiple_of(6) - rows).filter(|fives| 5 * fives <= rows).unwrap_or(0);
+        for vector in 2 * pairs..vectors {
+            for patch in 0..fives {
+                self.patch::<S, 5, 1>(simd, MultiplyAdd, 5 * patch, 5, vector);
+            }
+            self.strip::<S, 6, 1>(simd, MultiplyAdd, 5 * fives, vector);
+        }
+    }
+
+    /// The rows from `top` on, of `VECTORS` vectors from number `first` on.
+    #[inline(always)]
+    fn strip<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        simd: S,
+        term: impl Term<S>,
+        mut top: usize,
+        first: usize,
+    ) {
+        while top + ROWS <= self.y.rows() {
+            self.patch::<S, ROWS, VECTORS>(simd, term, top, ROWS, first);
+            top += ROWS;
+        }
         while top < self.y.rows() {
-            self.patch::<S, 4, VECTORS>(simd, top, (self.y.rows() - top).min(4), first);
+            self.patch::<S, 4, VECTORS>(simd, term, top, (self.y.rows() - top).min(4), first);
             top += 4;
         }
     }
@@ -92,26 +154,24 @@ impl Product<'_> {
     fn patch<S: Simd, const ROWS: usize, const VECTORS: usize>(
         self,
         simd: S,
+        term: impl Term<S>,
         top: usize,
         live: usize,
         first: usize,
     ) {
-        let Self { y, a, steps, b, addend } = self;
-        let corner = a.cells().as_ptr().wrapping_add(top * steps[0]);
-        let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
-        for depth in 0..b.rows() {
-            let mut right = [splat(simd, 0.0); VECTORS];
-            for (vector, right) in right.iter_mut().enumerate() {
-                // SAFETY: `b` has this row, and as many vectors as `y`.
-                *right = load(simd, unsafe { b.lanes_unchecked(depth, first + vector) });
+        let (Self { y, b, addend, .. }, mut sums) = (self, [[splat(simd, 0.0); VECTORS]; ROWS]);
+        let rounds = if const { S::f32s::LEN == LANES } { 0 } else { b.rows() / UNROLLED };
+        if rounds * UNROLLED >= DEEP {
+            // SAFETY: as for the stores below.
+            (top..top + live).for_each(|row| prefetch(unsafe { y.lanes_unchecked(row, first) }));
+        }
+        for round in 0..rounds {
+            for step in 0..UNROLLED {
+                self.step(term, &mut sums, [top, live, first], round * UNROLLED + step);
             }
-            for (row, sums) in sums.iter_mut().enumerate() {
-                // SAFETY: `a` has a value for each row of `y` and each row of `b`.
-                let left = unsafe { &*corner.add(depth * steps[1] + row.min(live - 1) * steps[0]) };
-                for (sum, &right) in sums.iter_mut().zip(&right) {
-                    *sum = right.mul_add(left.get(), *sum);
-                }
-            }
+        }
+        for depth in rounds * UNROLLED..b.rows() {
+            self.step(term, &mut sums, [top, live, first], depth);
         }
         if let Some(addend) = addend {
             for (row, sums) in sums.iter_mut().enumerate() {
@@ -126,9 +186,77 @@ impl Product<'_> {
         for (row, sums) in sums.iter().enumerate() {
             for (vector, &sum) in sums.iter().enumerate() {
                 if row < live {
-                    // SAFETY: the row is live, and `compute_with` stays within the vectors of `y`.
+                    // SAFETY: the row is live, and the callers stay within the vectors of `y`.
                     store(unsafe { y.lanes_unchecked(top + row, first + vector) }, sum);
                 }
+            }
+        }
+    }
+
+    /// Adds the terms of a patch at one depth.
+    #[inline(always)]
+    fn step<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        self,
+        term: impl Term<S>,
+        sums: &mut [[Vector<S>; VECTORS]; ROWS],
+        [top, live, first]: [usize; 3],
+        depth: usize,
+    ) {
+        let (Self { a, steps, b, .. }, simd) = (self, sums[0][0].simd);
+        let corner = a.cells().as_ptr().wrapping_add(top * steps[0]);
+        let mut right = [splat(simd, 0.0); VECTORS];
+        for (vector, right) in right.iter_mut().enumerate() {
+            // SAFETY: `b` has this row, and as many vectors as `y`.
+            *right = load(simd, unsafe { b.lanes_unchecked(depth, first + vector) });
+        }
+        for (row, sums) in sums.iter_mut().enumerate() {
+            // SAFETY: `a` has a value for each row of `y` and each row of `b`.
+            let left = unsafe { &*corner.add(depth * steps[1] + row.min(live - 1) * steps[0]) };
+            for (sum, &right) in sums.iter_mut().zip(&right) {
+                *sum = term.add(*sum, splat(simd, left.get()), right);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::cell::Cell;
+
+    use fearless_simd::{Level, dispatch};
+
+    use super::*;
+
+    pub fn noise(len: usize) -> Vec<Cell<f32>> {
+        (len..2 * len).map(|index| Cell::new((index as f32 * 12.9898).sin())).collect()
+    }
+
+    pub fn assert_is_product(y: Block, a: Left, b: Block, addend: Block) {
+        let at = |block: Block, row: usize, col: usize| f64::from(block.row(row)[col].get());
+        for (row, col) in (0..y.rows()).flat_map(|row| (0..y.cols()).map(move |col| (row, col))) {
+            let term = |depth| match a {
+                Left::Plain(a) => at(a, row, depth) * at(b, depth, col),
+                Left::Transposed(a) => at(a, depth, row) * at(b, depth, col),
+            };
+            let wanted = (0..b.rows()).map(term).sum::<f64>() + at(addend, row, col);
+            assert!((at(y, row, col) - wanted).abs() < 1e-5, "{row}, {col} of {} rows", y.rows());
+        }
+    }
+
+    #[test]
+    fn both_shapes_of_patch_give_the_product_in_the_same_bits() {
+        for (rows, cols) in (0..=33).flat_map(|rows| [16, 32, 48].map(|cols| (rows, cols))) {
+            let [a, b, addend, narrow, wide] =
+                [rows * 7, 7 * cols, rows * cols, rows * cols, rows * cols].map(noise);
+            let (b, addend) = (Block::new(&b, 7, cols), Block::new(&addend, rows, cols));
+            for a in [Left::Plain(Block::new(&a, rows, 7)), Left::Transposed(Block::new(&a, 7, rows))] {
+                let product = |cells| Product::new(Block::new(cells, rows, cols), a, b, Some(addend));
+                dispatch!(Level::new(), simd => {
+                    product(&narrow).in_narrow_patches(simd);
+                    product(&wide).in_wide_patches(simd, MultiplyAdd);
+                });
+                assert_is_product(Block::new(&narrow, rows, cols), a, b, addend);
+                assert_eq!(narrow, wide);
             }
         }
     }

@@ -2,17 +2,24 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, RwLock};
+use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
+use rayon::{Scope, ThreadPool};
 
-use super::{Block, Buffer, LANES};
+use super::{Bf16, Block, Buffer, LANES};
 use crate::ops::norm::BAND_ROWS;
 use crate::ops::plan::{Plan, RunPlan, SetPlan, TILE_ROWS, TilePlan};
 use crate::ops::weights::cpu::{Store, Values};
 use crate::ops::work::Chain;
 use crate::ops::{Param, Point, Rows, Var};
 use crate::sync::lock;
+
+/// How long a caller waits for its helpers before it sleeps. Waking it would take a good part of that.
+const PATIENCE: Duration = Duration::from_micros(100);
 
 /// Where a tensor starts in a program's buffer.
 #[derive(Clone, Copy)]
@@ -59,7 +66,8 @@ impl<'a> Scratch<'a> {
 /// No other run touches its rows, its workspace or its gradient.
 ///
 /// A thread that waits in [`Self::spread`] may start any other job of the pool, even another
-/// program's on the same weights. So locks are taken inside tasks, never around them.
+/// program's on the same weights. So locks are taken inside tasks, or around those of
+/// [`Self::spread_holding`].
 pub(crate) struct RunView<'a> {
     pub plan: &'a Plan,
     pub record: &'a RunPlan,
@@ -75,6 +83,10 @@ pub(crate) struct RunView<'a> {
     pub scratch: &'a ScratchPool,
     /// The threads that it has to itself, on average; 0 keeps all work on the calling thread.
     pub threads: usize,
+    /// The pool of those threads, unless it is the current one.
+    pub pool: Option<&'a ThreadPool>,
+    /// Present if its forward products take bf16 operands.
+    pub bf16: Option<Bf16>,
 }
 
 impl RunView<'_> {
@@ -144,16 +156,51 @@ impl RunView<'_> {
     pub fn spread(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
         if self.threads == 0 || count == 1 {
             (0..count).for_each(task);
+        } else if rayon::current_thread_index().is_none() {
+            self.spread_holding((), count, task);
         } else {
             (0..count).into_par_iter().with_max_len(1).for_each(task);
         }
     }
 
+    /// As [`Self::spread`], for tasks that the lock of `guard` covers, and that do not spread. This thread
+    /// takes part, and starts no other job until they have ended and it has dropped the guard.
+    pub fn spread_holding<G>(&self, guard: G, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        if self.threads <= 1 || count <= 1 {
+            return (0..count).for_each(task);
+        }
+        let (next, working) = (AtomicUsize::new(0), RwLock::new(()));
+        let helpers = AtomicUsize::new(self.threads.min(count) - 1);
+        let work = || {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            numbers.take_while(|&number| number < count).for_each(task);
+        };
+        let help = || {
+            let _working = working.read();
+            work();
+            helpers.fetch_sub(1, Relaxed);
+        };
+        in_place_scope(self.pool, |scope| {
+            (0..helpers.load(Relaxed)).for_each(|_| scope.spawn(|_| help()));
+            work();
+            let (start, is_caller) = (Instant::now(), rayon::current_thread_index().is_none());
+            while is_caller && helpers.load(Relaxed) > 0 && start.elapsed() < PATIENCE {
+                std::thread::yield_now();
+            }
+            // A helper that starts later finds no task left.
+            drop(working.write());
+            drop(guard);
+        });
+    }
+
     /// Lends this thread's scratch memory to `task`, which must not spread.
     pub fn with_scratch(&self, task: impl FnOnce(Scratch)) {
         let ScratchPool { start, len, locks, .. } = self.scratch;
-        let index = rayon::current_thread_index().unwrap_or(0) % locks.len();
-        let _guard = lock(&locks[index]);
+        let own = rayon::current_thread_index().unwrap_or(0) % locks.len();
+        // A caller that works beside a pool shares its piece with one of the pool's threads.
+        let free =
+            (own..locks.len()).chain(0..own).find_map(|index| Some((index, locks[index].try_lock().ok()?)));
+        let (index, _guard) = free.unwrap_or_else(|| (own, lock(&locks[own])));
         // SAFETY: the lock guards this piece.
         task(Scratch(unsafe { self.buffer.cells(start + index * len..start + (index + 1) * len) }));
     }
@@ -164,11 +211,18 @@ impl RunView<'_> {
         self.spread(tiles.len(), &|index| {
             self.with_scratch(|mut scratch| {
                 let tile_local = scratch.take(1, self.scratch.tile_len).cells();
-                let tile =
-                    Tile { run: self, plan: &tiles[index], weights: self.weights(), scratch, tile_local };
+                let weights = self.weights().multiplied_in(self.bf16, &mut scratch);
+                let tile = Tile { run: self, plan: &tiles[index], weights, scratch, tile_local };
                 chain.stages.iter().for_each(|stage| stage.compute(&tile));
             });
         });
+    }
+}
+
+fn in_place_scope<'scope>(pool: Option<&ThreadPool>, body: impl FnOnce(&Scope<'scope>)) {
+    match pool {
+        Some(pool) => pool.in_place_scope(body),
+        None => rayon::in_place_scope(body),
     }
 }
 

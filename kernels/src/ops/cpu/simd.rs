@@ -41,6 +41,17 @@ pub(crate) fn load<S: Simd>(simd: S, lanes: &Lanes) -> Vector<S> {
     Vector::load_array(simd, unsafe { lanes.as_ptr().cast::<[f32; LANES]>().read() })
 }
 
+/// Starts to fetch its cache line, on processors that can be told to.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch(lanes: &Lanes) {
+    // SAFETY: every such processor has the instruction, and it changes nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(lanes.as_ptr().cast());
+    }
+}
+
 #[inline(always)]
 pub(crate) fn store<S: Simd>(lanes: &Lanes, vector: Vector<S>) {
     // SAFETY: a cell has the layout of its value, and may be written through a shared reference.

@@ -5,9 +5,12 @@ use fearless_simd::prelude::*;
 use super::{Embed, Forward, Kinds, NO_COLUMN, Token, TokensOf};
 use crate::ops::Param;
 use crate::ops::cpu::math::{cos_sin, fraction_of_product};
-use crate::ops::cpu::{Block, Scratch, Stage, Tile, load, splat, store, vectorised};
+use crate::ops::cpu::{Block, PANEL, Scratch, Stage, Tile, load, store, vectorised};
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::weights::cpu::Values;
+
+/// The rows whose phases wait in the first-level cache.
+const PHASE_ROWS: usize = 16;
 
 impl Token {
     fn of_point(birth: f32, death: f32) -> Self {
@@ -29,18 +32,27 @@ impl Token {
 /// Writes each token's Fourier features to its row of `features`.
 pub(crate) fn fourier(features: Block, tokens: Block, weights: &Values, frequencies: Param) {
     let (pairs, padding) = (weights.padded(frequencies).as_chunks().0, 2 * frequencies.rows..features.cols());
-    vectorised!(|simd| for row in 0..tokens.rows() {
-        let Token { birth, death, is_point, .. } = Token::read(tokens, row);
-        for ([low, high], [first, second]) in
-            features.lanes(row).as_chunks().0.iter().zip(pairs.as_chunks().0)
-        {
+    // The phases come first, in a loop of their own: short chains of operations overlap better.
+    vectorised!(|simd| for top in (0..tokens.rows()).step_by(PHASE_ROWS) {
+        let rows = top..tokens.rows().min(top + PHASE_ROWS);
+        for (pair, [first, second]) in pairs.as_chunks().0.iter().take(features.cols() / PANEL).enumerate() {
             let (of_birth, of_death) = load(simd, first).deinterleave(load(simd, second));
-            let (cos, sin) =
-                cos_sin(fraction_of_product(of_birth, birth) + fraction_of_product(of_death, death));
-            let values =
-                if is_point > 0.0 { cos.interleave(sin) } else { (splat(simd, 0.0), splat(simd, 0.0)) };
-            store(low, values.0);
-            store(high, values.1);
+            for (phase, row) in features.sub_rows(rows.clone()).column(2 * pair).zip(top..) {
+                let Token { birth, death, .. } = Token::read(tokens, row);
+                store(phase, fraction_of_product(of_birth, birth) + fraction_of_product(of_death, death));
+            }
+        }
+        for row in rows {
+            if Token::read(tokens, row).is_point <= 0.0 {
+                features.sub_rows(row..row + 1).fill(0.0);
+                continue;
+            }
+            for [low, high] in features.lanes(row).as_chunks().0 {
+                let (cos, sin) = cos_sin(load(simd, low));
+                let values = cos.interleave(sin);
+                store(low, values.0);
+                store(high, values.1);
+            }
         }
     });
     features.sub_cols(padding).fill(0.0);

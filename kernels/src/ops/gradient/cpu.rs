@@ -169,27 +169,34 @@ impl Pass for Gradients {
         };
         let total = self.jobs.iter().map(cost).fold(0, usize::saturating_add);
         let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
-        let job = |index: usize| {
-            let (job, earlier) = (&self.jobs[index], &self.jobs[..index]);
-            if let Some((bands, table)) = job.bands() {
-                Rectangle { run, earlier }.bands(bands, table);
+        let cuts = |job: &GradientJob| match job {
+            GradientJob::Product { x, weight, .. } => grid(*x, *weight, cost(job) / piece_cost),
+            GradientJob::Bands { .. } => [1, 1],
+        };
+        let pieces = |job: &GradientJob| cuts(job).iter().product::<usize>();
+        let task = |index: usize, piece: usize| {
+            let (job, own) = (&self.jobs[index], Rectangle { run, earlier: &self.jobs[..index] });
+            if let Some((bands, table)) = job.bands().filter(|_| piece == 0) {
+                own.bands(bands, table);
             }
             if let GradientJob::Product { dy, x, weight, bias } = job {
-                let [down, across] = grid(*x, *weight, cost(job) / piece_cost);
-                run.spread(down * across, &|piece| {
-                    let part =
-                        [span(weight.rows, piece / across, down), span(weight.cols, piece % across, across)];
-                    run.with_scratch(|scratch| {
-                        Rectangle { run, earlier }.product(part, (*dy, *x), *weight, bias.as_ref(), scratch)
-                    });
-                });
+                let [down, across] = cuts(job);
+                let part =
+                    [span(weight.rows, piece / across, down), span(weight.cols, piece % across, across)];
+                run.with_scratch(|scratch| own.product(part, (*dy, *x), *weight, bias.as_ref(), scratch));
             }
         };
         if self.shares_a_parameter() {
-            (0..self.jobs.len()).for_each(job);
-        } else {
-            run.spread(self.jobs.len(), &job);
+            let jobs = self.jobs.iter().enumerate();
+            return jobs.for_each(|(index, job)| run.spread(pieces(job), &|piece| task(index, piece)));
         }
+        run.spread(self.jobs.iter().map(pieces).sum(), &|mut piece| {
+            let mut index = 0;
+            while let Some(rest) = piece.checked_sub(pieces(&self.jobs[index])) {
+                (index, piece) = (index + 1, rest);
+            }
+            task(index, piece);
+        });
     }
 
     fn scratch_len(&self) -> usize {

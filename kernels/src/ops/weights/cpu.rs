@@ -5,11 +5,18 @@ use std::ops::Range;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Progress, RunState, Storage};
-use crate::ops::cpu::{Block, Buffer, LANES, PANEL, multiply_panels};
+use crate::ops::cpu::{
+    Bf16, Block, Buffer, LANES, Left, PANEL, Scratch, by_panels, multiply, pair_columns, pair_rows,
+};
+use crate::ops::plan::TILE_ROWS;
 use crate::ops::{Affine, Param, Parameters};
 use crate::{Device, Result};
 
-/// The arrays of one run, each as long as its flat weights. Frozen weights have the first two.
+/// How much of a product's depth is rounded to bf16 at a time.
+const PAIRED_DEPTH: usize = 256;
+
+/// The arrays of one run, each as long as its flat weights. Frozen weights have the first two, and for
+/// bf16 products half of one more: the panels with their rows in pairs.
 #[derive(Clone, Copy)]
 pub(crate) enum Array {
     Values,
@@ -22,6 +29,7 @@ pub(crate) enum Array {
 
 pub(crate) struct Store {
     parameters: Parameters,
+    pub bf16: Option<Bf16>,
     run_len: usize,
     buffer: Buffer,
     /// Each lock also guards that run's arrays.
@@ -31,6 +39,8 @@ pub(crate) struct Store {
 /// One run's weights, which nothing changes meanwhile. Its blocks must only be read.
 pub(crate) struct Values<'a> {
     arrays: Arrays<'a>,
+    /// With room for a tile's left operand.
+    bf16: Option<(Bf16, Block<'a>)>,
     _guard: RwLockReadGuard<'a, Progress>,
 }
 
@@ -41,13 +51,14 @@ pub(crate) struct Exclusive<'a> {
 }
 
 #[derive(Clone, Copy)]
-struct Arrays<'a> {
+pub(crate) struct Arrays<'a> {
     cells: &'a [Cell<f32>],
     len: usize,
+    has_pairs: bool,
 }
 
 impl<'a> Arrays<'a> {
-    fn get(self, array: Array) -> &'a [Cell<f32>] {
+    pub fn get(self, array: Array) -> &'a [Cell<f32>] {
         &self.cells[array as usize * self.len..][..self.len]
     }
 
@@ -58,9 +69,39 @@ impl<'a> Arrays<'a> {
     fn panels(self, param: Param) -> Block<'a> {
         Block::new(&self.get(Array::Panels)[param.range()], param.rows / PANEL * param.cols, PANEL)
     }
+
+    fn pairs(self, param: Param) -> Block<'a> {
+        Block::new(&self.cells[2 * self.len + param.offset / 2..], param.rows / PANEL * param.cols / 2, PANEL)
+    }
+
+    /// Lets `change` work on the ranges of the flat weights that make up `param` and its gap, if they start
+    /// in `share`, and refreshes each one's panel while it is in cache.
+    pub fn update(self, param: Param, share: &Range<usize>, mut change: impl FnMut(Range<usize>)) {
+        let len = if param.packed { PANEL * param.cols } else { param.padded_len() };
+        let starts = (param.offset..param.range().end).step_by(len).enumerate();
+        for (panel, start) in starts.filter(|(_, start)| share.contains(start)) {
+            change(start..start + len);
+            if param.packed {
+                let own = |block: Block<'a>, rows: usize| block.sub_rows(panel * rows..(panel + 1) * rows);
+                let transposed = own(self.panels(param), param.cols);
+                transposed.set_transpose(own(self.matrix(param), PANEL));
+                if self.has_pairs {
+                    pair_rows(own(self.pairs(param), param.cols / 2), transposed);
+                }
+            }
+        }
+    }
 }
 
-impl Values<'_> {
+impl<'a> Values<'a> {
+    /// What [`Self::multiplied_in`] takes for bf16.
+    pub const SCRATCH_LEN: usize = TILE_ROWS * PAIRED_DEPTH / 2;
+
+    /// Makes [`Self::project`] take bf16 operands, if `bf16` is the store's own.
+    pub fn multiplied_in<'s: 'a>(self, bf16: Option<Bf16>, scratch: &mut Scratch<'s>) -> Self {
+        Self { bf16: bf16.map(|bf16| (bf16, scratch.take(TILE_ROWS, PAIRED_DEPTH / 2))), ..self }
+    }
+
     pub fn of(&self, param: Param) -> Block<'_> {
         self.arrays.matrix(param)
     }
@@ -76,9 +117,19 @@ impl Values<'_> {
         self.arrays.panels(weight).sub_rows(top..top + weight.cols).sub_cols(left..left + LANES)
     }
 
-    /// `y = x weightᵀ + addend`.
+    /// `y = x weightᵀ + addend`, for the rows of one tile.
     pub fn project(&self, y: Block, x: Block, weight: Param, addend: Block) {
-        multiply_panels(y, x, self.arrays.panels(weight), Some(addend));
+        let Some((bf16, room)) = self.bf16 else {
+            let panels = self.arrays.panels(weight);
+            return by_panels(y, panels, addend, |y, b, addend| multiply(y, Left::Plain(x), b, addend));
+        };
+        for first in (0..x.cols()).step_by(PAIRED_DEPTH) {
+            let end = x.cols().min(first + PAIRED_DEPTH);
+            let x = Left::Plain(pair_columns(room, x.sub_cols(first..end)));
+            by_panels(y, self.arrays.pairs(weight), if first == 0 { addend } else { y }, |y, b, addend| {
+                bf16.multiply(y, x, b.sub_rows(first / 2..end / 2), addend);
+            });
+        }
     }
 
     /// `y = x weightᵀ + bias`.
@@ -88,7 +139,7 @@ impl Values<'_> {
 }
 
 impl Exclusive<'_> {
-    pub fn array(&self, array: Array) -> &[Cell<f32>] {
+    fn array(&self, array: Array) -> &[Cell<f32>] {
         self.arrays.get(array)
     }
 
@@ -96,45 +147,32 @@ impl Exclusive<'_> {
     fn training_arrays(&self) -> &[Cell<f32>] {
         &self.arrays.cells[Array::FirstMoments as usize * self.arrays.len..]
     }
-
-    /// Lets `change` work on ranges of the flat weights that make up `param` and its gap, and
-    /// refreshes each one's panel while it is in cache.
-    pub fn update(&self, param: Param, mut change: impl FnMut(Range<usize>)) {
-        if !param.packed {
-            return change(param.offset..param.offset + param.padded_len());
-        }
-        let (matrix, panels, len) =
-            (self.arrays.matrix(param), self.arrays.panels(param), PANEL * param.cols);
-        for panel in 0..param.rows / PANEL {
-            change(param.offset + panel * len..param.offset + (panel + 1) * len);
-            let rows = matrix.sub_rows(panel * PANEL..(panel + 1) * PANEL);
-            panels.sub_rows(panel * param.cols..(panel + 1) * param.cols).set_transpose(rows);
-        }
-    }
 }
 
 impl Store {
     /// The memory of one run.
-    pub fn bytes(parameters: &Parameters, trainable: bool) -> usize {
-        Buffer::bytes(Self::run_len(parameters, trainable))
+    pub fn bytes(device: &Device, parameters: &Parameters, trainable: bool) -> usize {
+        Buffer::bytes(Self::run_len(device, parameters, trainable))
     }
 
-    fn run_len(parameters: &Parameters, trainable: bool) -> usize {
+    fn run_len(device: &Device, parameters: &Parameters, trainable: bool) -> usize {
         let last = if trainable { Array::Snapshot } else { Array::Panels };
-        parameters.len().saturating_mul(last as usize + 1)
+        let pairs = if !trainable && device.bf16().is_some() { parameters.len() / 2 } else { 0 };
+        parameters.len().saturating_mul(last as usize + 1).saturating_add(pairs)
     }
 
     pub fn new(device: &Device, parameters: &Parameters, runs: usize, trainable: bool) -> Result<Self> {
-        let run_len = Self::run_len(parameters, trainable);
+        let (run_len, bf16) =
+            (Self::run_len(device, parameters, trainable), device.bf16().filter(|_| !trainable));
         let buffer = Buffer::new(device, run_len.saturating_mul(runs))?;
         let runs = (0..runs).map(|_| RwLock::default()).collect();
-        Ok(Self { parameters: parameters.clone(), run_len, buffer, runs })
+        Ok(Self { parameters: parameters.clone(), bf16, run_len, buffer, runs })
     }
 
     pub fn values(&self, run: usize) -> Values<'_> {
         let _guard = self.runs[run].read().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the lock keeps writers out, and the holders of `Values` only read.
-        Values { arrays: unsafe { self.arrays(run) }, _guard }
+        Values { arrays: unsafe { self.arrays(run) }, bf16: None, _guard }
     }
 
     pub fn exclusive(&self, run: usize) -> Exclusive<'_> {
@@ -145,23 +183,25 @@ impl Store {
 
     /// # Safety
     /// The run's lock must be held while they are used, and held for writing if they are written.
-    unsafe fn arrays(&self, run: usize) -> Arrays<'_> {
+    pub unsafe fn arrays(&self, run: usize) -> Arrays<'_> {
         // SAFETY: the lock rules out races.
         let cells = unsafe { self.buffer.cells(run * self.run_len..(run + 1) * self.run_len) };
-        Arrays { cells, len: self.parameters.len() }
+        Arrays { cells, len: self.parameters.len(), has_pairs: self.bf16.is_some() }
     }
 
     /// Lets `change` write any of a run's flat weights.
     pub fn change(&self, run: usize, change: impl FnOnce(&[Cell<f32>])) {
         let run = self.exclusive(run);
         change(run.array(Array::Values));
-        self.parameters.all().iter().for_each(|&param| run.update(param, |_| ()));
+        self.parameters.all().iter().for_each(|&param| run.arrays.update(param, &param.range(), |_| ()));
     }
 
     fn replace(&self, run: &Exclusive, source: impl Fn(usize) -> f32) {
         let values = run.array(Array::Values);
         for &param in self.parameters.all() {
-            run.update(param, |range| range.for_each(|index| values[index].set(source(index))));
+            run.arrays.update(param, &param.range(), |range| {
+                range.for_each(|index| values[index].set(source(index)))
+            });
         }
     }
 }

@@ -154,7 +154,7 @@ impl Weights {
         if device.is_cuda() {
             cuda::Store::bytes(parameters, trainable)
         } else {
-            cpu::Store::bytes(parameters, trainable)
+            cpu::Store::bytes(device, parameters, trainable)
         }
     }
 

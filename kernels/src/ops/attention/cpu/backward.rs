@@ -1,5 +1,7 @@
-//! The probabilities are computed again from the saved denominators. One task has a whole head,
-//! so every gradient is summed in one order.
+//! The probabilities are computed again from the saved denominators.
+//!
+//! A head's tokens are cut into blocks. In round `r`, the task of block `i` takes its queries against the
+//! keys of block `i + r`. So no two tasks of a round add to one row, and every gradient is summed in one order.
 
 use std::ops::Range;
 
@@ -24,9 +26,11 @@ fn differentiate(scores: Block, slopes: Block, keys: Keys, mask: Option<Mask>, s
         let (log_sum, overlap) =
             (load(simd, &state.lanes(LOG_SUM)[vector]), load(simd, &state.lanes(OVERLAP)[vector]));
         let query_hashes = hashes(simd, &state.lanes(HASH)[vector]);
-        for (key, (bias, hash)) in keys.iter().enumerate() {
-            let (score, slope) = (&scores.lanes(key)[vector], &slopes.lanes(key)[vector]);
-            let probability = exp2(load(simd, score) + bias - log_sum);
+        for ((score, slope), (bias, hash)) in
+            scores.column(vector).zip(slopes.column(vector)).zip(keys.iter())
+        {
+            let biased = if keys.are_weighted { load(simd, score) + bias } else { load(simd, score) };
+            let probability = exp2(biased - log_sum);
             let (mut dropped, mut d_chance) = (probability, load(simd, slope));
             if let Some(mask) = mask {
                 let factors = factors(mask, query_hashes, hash);
@@ -39,23 +43,25 @@ fn differentiate(scores: Block, slopes: Block, keys: Keys, mask: Option<Mask>, s
 }
 
 impl Backward {
-    fn of_head(&self, head: Head, scratch: Scratch) {
+    fn of_part(&self, head: Head, [part, round]: [usize; 2], scratch: Scratch) {
+        let (is_readout, own) = (head.op.is_readout(), head.block(part));
         // Masked rows get no other gradient.
-        if head.weights().is_some() {
-            head.of_keys(self.gradients).iter().for_each(|gradient| gradient.fill(0.0));
-            head.of_queries(self.gradients[0]).fill(0.0);
+        if head.weights().is_some() && round == 0 {
+            let [keys, values] = head.of_keys(self.gradients);
+            for gradient in [head.of_queries(self.gradients[0]), keys, values] {
+                if is_readout { gradient } else { gradient.sub_rows(own.clone()) }.fill(0.0);
+            }
         }
         let Some(log_sums) = head.op.log_sums else { return };
-        if head.op.is_readout() {
+        if is_readout {
             return readout::differentiate(self, head, log_sums, scratch);
         }
-        blocks(head.token_count(), QUERY_BLOCK)
-            .for_each(|block| self.of_queries(head, block, log_sums, scratch));
+        self.of_blocks(head, [own, head.block((part + round) % head.parts())], log_sums, scratch);
     }
 
-    fn of_queries(&self, head: Head, block: Range<usize>, log_sums: Var, mut scratch: Scratch) {
-        let (op, accumulate) = (head.op, block.start > 0);
-        let (rows, mask) = (head.live_queries(block, &mut scratch), head.mask());
+    fn of_blocks(&self, head: Head, [own, others]: [Range<usize>; 2], log_sums: Var, mut scratch: Scratch) {
+        let (op, accumulate) = (head.op, own != others);
+        let (rows, mask) = (head.live_queries(own, &mut scratch), head.mask());
         if rows.is_empty() {
             return;
         }
@@ -77,10 +83,10 @@ impl Backward {
         }
 
         let mut has_keys = false;
-        for key_block in blocks(head.token_count(), KEY_BLOCK) {
+        for key_block in blocks(others, KEY_BLOCK) {
             let mut scratch = scratch;
             let Some(keys) = head.keys(key_block, mask, &mut scratch) else { continue };
-            let [key_rows, value_rows] = head.copy(keys, &mut scratch);
+            let [key_rows, value_rows] = head.copy(keys, op.head_size, &mut scratch);
             let [scores, slopes] = [(); 2].map(|()| scratch.take(keys.rows.len(), PANEL));
             let [d_keys, d_values] = [(); 2].map(|()| scratch.take(keys.rows.len(), queries.rows.cols()));
             for lanes in queries.lanes() {
@@ -102,13 +108,19 @@ impl Backward {
             scatter(to_values, d_values, keys.rows, 1.0, accumulate);
             has_keys = true;
         }
-        d_queries.scatter(head.of_queries(self.gradients[0]), rows, op.scale);
+        if has_keys {
+            d_queries.scatter(head.of_queries(self.gradients[0]), rows, op.scale, accumulate);
+        }
     }
 }
 
 impl Pass for Backward {
     fn compute(&self, run: &RunView) {
-        self.forward.spread(run, |_| 1, |head, _, scratch| self.of_head(head, scratch));
+        self.forward.spread(
+            run,
+            |head| head.parts(),
+            |head, task, scratch| self.of_part(head, task, scratch),
+        );
     }
 
     fn scratch_len(&self) -> usize {

@@ -43,8 +43,8 @@ pub(super) fn dot<S: Simd>(simd: S, a: &[Step], b: &[Step]) -> f32 {
     sum.reduce_sum()
 }
 
-pub(super) fn blocks(rows: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..rows).step_by(size).map(move |top| top..rows.min(top + size))
+pub(super) fn blocks(rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    rows.clone().step_by(size).map(move |top| top..rows.end.min(top + size))
 }
 
 /// The rows of `block` that are not masked.
@@ -130,7 +130,7 @@ impl<'a> Strips<'a> {
 
     /// The queries of each strip, with the spare ones that fill its last vector.
     pub fn lanes(self) -> impl Iterator<Item = Range<usize>> {
-        blocks(self.rows.rows(), PANEL)
+        blocks(0..self.rows.rows(), PANEL)
     }
 
     /// `[head size, lanes]`.
@@ -154,10 +154,10 @@ impl<'a> Strips<'a> {
     }
 
     /// Writes the strips, times `factor`, to `rows` of `to`.
-    pub fn scatter(self, to: Block, rows: &[Cell<u32>], factor: f32) {
+    pub fn scatter(self, to: Block, rows: &[Cell<u32>], factor: f32, accumulate: bool) {
         self.lanes()
             .for_each(|lanes| self.rows.sub_rows(lanes.clone()).set_transpose(self.padded_strip(&lanes)));
-        scatter(to, self.rows, rows, factor, false);
+        scatter(to, self.rows, rows, factor, accumulate);
     }
 }
 
@@ -167,6 +167,8 @@ pub(super) struct Keys<'a> {
     pub rows: &'a [Cell<u32>],
     /// log2 of each one's weight, then -∞ up to a whole vector.
     pub biases: Block<'a>,
+    /// Whether any live key's bias is not 0.
+    pub are_weighted: bool,
     /// Stale without a mask.
     pub hashes: Block<'a>,
 }
@@ -197,6 +199,15 @@ impl<'a> Head<'a> {
         self.run.sets()[self.set].rows as usize
     }
 
+    /// Into how many blocks its queries are cut.
+    pub fn parts(self) -> usize {
+        if self.op.is_readout() { 1 } else { self.token_count().div_ceil(QUERY_BLOCK) }
+    }
+
+    pub fn block(self, part: usize) -> Range<usize> {
+        part * QUERY_BLOCK..self.token_count().min((part + 1) * QUERY_BLOCK)
+    }
+
     /// The set's rows of `var`.
     #[inline]
     fn rows(self, var: Var) -> Block<'a> {
@@ -205,7 +216,7 @@ impl<'a> Head<'a> {
             Rows::Tokens => first..first + self.token_count(),
             Rows::Sets => self.set..self.set + 1,
         };
-        // SAFETY: tasks write disjoint heads or queries, of tensors that no other task reads.
+        // SAFETY: tasks write disjoint heads or rows, of tensors that no other task reads.
         unsafe { self.run.tensor(var) }.sub_rows(rows)
     }
 
@@ -289,19 +300,25 @@ impl<'a> Head<'a> {
                 }
             }
         });
+        let mut are_weighted = false;
         if let Some(weights) = weights {
             for (bias, row) in biases.row(0).iter().zip(rows) {
-                bias.set(weights.row(row.get() as usize)[0].get().log2());
+                let weight = weights.row(row.get() as usize)[0].get();
+                if weight != 1.0 {
+                    are_weighted = true;
+                    bias.set(weight.log2());
+                }
             }
         }
-        Some(Keys { rows, biases, hashes })
+        Some(Keys { rows, biases, are_weighted, hashes })
     }
 
     /// Copies of these keys and of their values, which unlike the originals do not collide in cache.
+    /// Each row has `pitch` columns, of which those past the head's are stale.
     #[inline]
-    pub fn copy<'s>(self, keys: Keys, scratch: &mut Scratch<'s>) -> [Block<'s>; 2] {
+    pub fn copy<'s>(self, keys: Keys, pitch: usize, scratch: &mut Scratch<'s>) -> [Block<'s>; 2] {
         self.of_keys(self.op.inputs).map(|from| {
-            let copy = scratch.take(keys.rows.len(), from.cols());
+            let copy = scratch.take(keys.rows.len(), pitch);
             gather(copy, from, keys.rows, 1.0);
             copy
         })
@@ -309,25 +326,32 @@ impl<'a> Head<'a> {
 }
 
 impl Forward {
-    /// Calls `task` for each head of each set, with each of the `parts` that it is cut into.
+    /// Calls `task` for each part of each head of each set, in each of the head's `rounds` in turn.
     pub(super) fn spread(
         &self,
         run: &RunView,
-        parts: impl Fn(Head) -> usize + Sync,
-        task: impl Fn(Head, usize, Scratch) + Sync,
+        rounds: impl Fn(Head) -> usize + Sync,
+        task: impl Fn(Head, [usize; 2], Scratch) + Sync,
     ) {
         run.spread(run.sets().len(), &|set| {
-            let first = Head { op: self, run, set, index: 0 };
-            let count = self.heads * parts(first);
-            let part = |number: usize, scratch: Scratch| {
-                task(Head { index: number % self.heads, ..first }, number / self.heads, scratch);
-            };
-            // The heads of a small set share cache lines, and are not worth a task each.
-            if self.is_readout() || first.token_count() <= 2 * KEY_BLOCK {
-                run.with_scratch(|scratch| (0..count).for_each(|number| part(number, scratch)));
-            } else {
-                run.spread(count, &|number| run.with_scratch(|scratch| part(number, scratch)));
+            let head = |index: usize| Head { op: self, run, set, index };
+            let parts = head(0).parts();
+            if parts == 0 {
+                return;
             }
+            // The heads of a small set share cache lines, and are not worth a task each.
+            if self.is_readout() || head(0).token_count() <= 2 * KEY_BLOCK {
+                return run.with_scratch(|scratch| {
+                    (0..self.heads).for_each(|index| task(head(index), [0, 0], scratch))
+                });
+            }
+            run.spread(self.heads, &|index| {
+                for round in 0..rounds(head(index)) {
+                    run.spread(parts, &|part| {
+                        run.with_scratch(|scratch| task(head(index), [part, round], scratch))
+                    });
+                }
+            });
         });
     }
 }

@@ -76,7 +76,7 @@ pub(super) fn attend(head: Head, scratch: Scratch) {
     let (query, factor, mask) = (head.queries(), head.score_factor(), head.mask());
     let (mut top, mut total) = (f32::NEG_INFINITY, 0.0);
     y.fill(0.0);
-    for block in blocks(head.token_count(), KEY_BLOCK) {
+    for block in blocks(0..head.token_count(), KEY_BLOCK) {
         let mut scratch = scratch;
         let Some(keys) = head.keys(block, mask, &mut scratch) else { continue };
         let shares = dots(query, key_rows, keys, &mut scratch);
@@ -114,7 +114,7 @@ pub(super) fn differentiate(pass: &Backward, head: Head, log_sums: Var, scratch:
     let [log_sum, overlap] = [log_sums, pass.overlaps].map(|var| head.statistic(var).row(0)[0].get());
     let (factor, scale) = (head.score_factor(), head.op.scale);
     d_query.fill(0.0);
-    for block in blocks(head.token_count(), KEY_BLOCK) {
+    for block in blocks(0..head.token_count(), KEY_BLOCK) {
         let mut scratch = scratch;
         let Some(keys) = head.keys(block, mask, &mut scratch) else { continue };
         let (shares, slopes) =
