@@ -1,4 +1,4 @@
-"""Runs ppe and PyTorch side by side, and prints the tables of docs/performance.md.
+"""Runs ppe side by side with PyTorch and OpenVINO, and prints the tables of docs/performance.md.
 
 python tools/side_by_side.py run --ppe target/release/ppe --data FOLDER --results RESULTS.jsonl
 python tools/side_by_side.py table RESULTS.jsonl...
@@ -102,7 +102,9 @@ def run(args: argparse.Namespace) -> Results:
         limits = args.seconds, args.patience, args.cutoff
         sitting = Sitting(machine, inputs, results, args.results, cores(), *limits)
         for phase in phases(rows):
-            entries = (entry for entry in phase if wanted(*entry) and time.monotonic() < turns.deadline)
+            # Rows may share a measurement.
+            distinct = {(row.data, row.case, mode): (row, mode) for row, mode in phase}.values()
+            entries = (entry for entry in distinct if wanted(*entry) and time.monotonic() < turns.deadline)
             turns.run([job for entry in entries if (job := sitting.job(*entry))])
     return results
 

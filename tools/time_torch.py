@@ -1,15 +1,17 @@
 """Times the three calls of `ppe.torch` against plain PyTorch, on small and large uneven sets.
 
-    python tools/time_torch.py [--device cuda] [--threads N] [--cpu-time] [--compile] [--only CALL]
+    python tools/time_torch.py [--device cuda] [--threads N] [--cpu-time] [--compile] [--only CALL] ...
 
 Needs the installed package and PyTorch. Every form of a case takes turns, and each one's least time counts.
 PyTorch is tried padded as one batch, in four batches of like lengths, set by set, and on a GPU packed. Its
 batches are made beforehand, while the Encoder's time includes reading and mapping the diagrams. `--compile`
-adds each of its forms under torch.compile. "In Python" is the part of our time outside the extension.
+adds its forms under torch.compile, bar those that are far behind; for the Encoder that takes minutes a row,
+and standard error says how long. "In Python" is the part of our time outside the extension.
 """
 
 import argparse
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -33,6 +35,8 @@ SIZE = SHAPE.width // SHAPE.heads
 INPUTS = {"small": (8, 5, 40), "many": (256, 5, 60), "long": (8, 200, 1500)}
 BATCHES = 4
 SECONDS_OF_A_TURN = 0.02
+# A form that takes this many times as long as PyTorch's fastest is neither compiled nor timed again.
+HOPELESS = 2.5
 EXTENSION = [
     (Backbone, "prepare"),
     *product([AttentionPlan, EmbedPlan, BackboneRunner], ["forward", "backward"]),
@@ -178,7 +182,26 @@ def least_seconds(
 
     warm = [min(seconds(step, 1), seconds(step, 1)) for step in steps]
     calls = [math.ceil(SECONDS_OF_A_TURN / max(own, 1e-6)) for own in warm]
-    return list(np.min([list(map(seconds, steps, calls)) for _ in range(turns)], axis=0))
+    return list(np.min([list(map(seconds, steps, calls)) for _ in range(turns)] or [warm], axis=0))
+
+
+def contenders(
+    forms: list[Form], backward: bool, clock: Callable[[], float], options: argparse.Namespace
+) -> dict[str, Callable[[], object]]:
+    """The steps of PyTorch's forms that may be the fastest, by name."""
+    steps = [own.step(backward) for own in forms]
+    times, found = least_seconds(steps, clock, options.device, 0), {}
+    for form, step, own in zip(forms, steps, times, strict=True):
+        if own > HOPELESS * min(times):
+            continue
+        found[form.name] = step
+        # A loop over sets would be unrolled, and take far longer to compile.
+        if options.compile and form.name != "set by set":
+            name, start = f"{form.name}, compiled", time.perf_counter()
+            found[name] = Form(name, torch.compile(form.forward), form.leaves).step(backward)
+            found[name]()
+            print(f"{name} in {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
+    return found
 
 
 CALLS = {"set_attention": attention, "fourier_embed": embedding, "Encoder": encoder}
@@ -193,27 +216,23 @@ def main() -> None:
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; use it with --threads 1")
     parser.add_argument("--compile", action="store_true")
     parser.add_argument("--only", choices=CALLS)
+    parser.add_argument("--inputs", choices=INPUTS, nargs="+", default=INPUTS)
     parser.add_argument("--turns", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(options.threads)
     clock = time.process_time if options.cpu_time else time.perf_counter
     print("|Call|Sets × points|Pass|ppe, ms|In Python|Fastest PyTorch, ms|Its form|Ratio|\n" + "|-" * 8 + "|")
     for call in [options.only] if options.only else CALLS:
-        for sets, least, most in INPUTS.values():
+        for sets, least, most in map(INPUTS.__getitem__, options.inputs):
             ours, plain = CALLS[call](
                 np.random.default_rng(0).integers(least, most + 1, sets), options.device
             )
-            if options.compile:
-                torch.compiler.reset()
-                # A loop over sets would be unrolled, and take minutes to compile.
-                whole = [own for own in plain if own.name != "set by set"]
-                plain += [
-                    Form(f"{own.name}, compiled", torch.compile(own.forward), own.leaves) for own in whole
-                ]
+            torch.compiler.reset()
             for backward in (False, True):
-                steps = [own.step(backward) for own in ours + plain]
+                rivals = contenders(plain, backward, clock, options)
+                steps = [own.step(backward) for own in ours] + list(rivals.values())
                 times = least_seconds(steps, clock, options.device, options.turns)
-                best, name = min(zip(times[len(ours) :], (own.name for own in plain), strict=True))
+                best, name = min(zip(times[len(ours) :], rivals, strict=True))
                 for form, step, own in zip(ours, steps, times, strict=False):
                     share = seconds_in_python(step, clock, 2 + int(SECONDS_OF_A_TURN / own)) / own
                     cells = [f"`{call}`" + f", {form.name}" * (len(ours) > 1), f"{sets} × {least}–{most}"]

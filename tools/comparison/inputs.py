@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .rows import Row
 
 # Random diagrams of one length: how many, and their points.
-GENERATED = {"EVEN": (16, 1903), "HUGE": (2, 100_000)}
+GENERATED = {"EVEN": (16, 1903), "HUGE": (2, 100_000), "ONE": (2, 30), "SHORT": (256, 29), "LONG": (4, 1896)}
 LATENCY_POINTS = 30
 PPE_SECONDS = 120
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 OURS = "ours"
+BF16 = "ours-bf16"  # with --precision bf16
 COLD = "ours-cold"  # with an empty kernel cache
 PROTOCOL, DIAGRAMS = "protocol", "diagrams"  # sections that time whole processes
 TU_SETS = ("MUTAG", "COX2", "DHFR", "IMDB-BINARY", "IMDB-MULTI", "PROTEINS", "NCI1", "NCI109")
@@ -18,7 +19,7 @@ class Row:
     target: float | None
     rivals: tuple[str, ...]  # the ratio is against the fastest of these modes
     beside: tuple[str, ...] = ()  # the fastest of these is shown too
-    ours: tuple[str, ...] = (OURS,)
+    ours: tuple[str, ...] = (OURS,)  # the ratio is of the first
 
 
 def control_rows(transformer: tuple[str, ...], pooled: tuple[str, ...]) -> list[Row]:
@@ -79,6 +80,18 @@ def gpu_rows() -> list[Row]:
     return rows + [Row(PROTOCOL, f"50-run protocol, {data}", data, PROTOCOL, 3, *modes) for data in TU_SETS]
 
 
+def openvino_rows() -> list[Row]:
+    """Where the processor has no bf16 products, both sides compute in f32 again."""
+    rows = []
+    for data, name, batch in (("ONE", "1 × 30", 1), ("SHORT", "256 × 29", 256), ("LONG", "4 × 1,896", 4)):
+        case, threads = f"model:base:{batch}:1", ("", "-serial") if batch == 1 else ("",)
+        for ours, precision, peers in ((OURS, "f32", ("",)), (BF16, "bf16", ("", "-bf16"))):
+            rivals = tuple(f"openvino{peer}{own}" for peer in peers for own in threads)
+            beside, label = tuple(f"{mode}-cls" for mode in rivals), f"Encoding, {name} points, {precision}"
+            rows.append(Row("openvino", label, data, case, 2, rivals, beside, (ours,)))
+    return rows
+
+
 def cpu_rows() -> list[Row]:
     rows = []
     rivals, beside = ("stock", "compiled"), ("eager-cls", "compiled-cls")
@@ -93,6 +106,7 @@ def cpu_rows() -> list[Row]:
         rows.append(Row(work, label, data, f"{work}:base:{batch}:1", target, rivals, beside))
     label = "One diagram of 30 points, one model"
     rows.append(Row("latency", label, "NCI1-30", "model:base:1:1", 2, (*rivals, "serial"), beside))
+    rows += openvino_rows()
     rows += control_rows(("stock", "compiled"), ("eager", "compiled"))
     rows += rival_rows(("eager", "compiled", "eager-cls", "compiled-cls"), 2)
     making = (("ORBIT5K", "Making the ORBIT5K diagrams"), ("NCI1", "Making the NCI1 diagrams"))

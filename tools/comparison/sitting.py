@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .inputs import InputError, Inputs
 from .results import Machine, Record, Results
-from .rows import COLD, DIAGRAMS, OURS, PROTOCOL, Row
+from .rows import BF16, COLD, DIAGRAMS, OURS, PROTOCOL, Row
 from .table import fastest
 from .turns import Job, Outcome
 
@@ -54,6 +54,7 @@ class Sitting:
         if row.section == PROTOCOL:
             command = [ppe, "cv", *shared, "--recipe", "paper"]
             return command, [*command, "--epochs", "1"]
+        shared += ["--precision", "bf16"] * (mode == BF16)
         bench = [ppe, "bench", *shared, "--case", row.case, "--seconds"]
         if mode == COLD:
             return [*bench, "0"], None
@@ -79,7 +80,7 @@ class Sitting:
     def variables(self, row: Row, mode: str) -> dict[str, str]:
         if mode == COLD:
             return {"PPE_CACHE_DIR": str(self.inputs.scratch / f"empty-{row.data}-{row.case}")}
-        if mode == OURS:
+        if mode in row.ours:
             return {}
         # On a GPU the peer's host threads would only get in the way of the other compilers.
         threads = 1 if self.machine.device == "cuda" else self.threads

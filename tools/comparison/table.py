@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .results import Machine, Record, Results
-from .rows import COLD, OURS, ROWS, Row
+from .rows import COLD, ROWS, Row
 
 NOISY = 0.25  # the range of the samples over their median
 
@@ -51,7 +51,7 @@ def notes(row: Row, records: dict[str, Record]) -> str:
         return " ".join(text.replace("|", "/").split())[:120]
 
     found = [f"{mode} failed: {one_line(r['error'])}" for mode, r in records.items() if "error" in r]
-    if absent := [mode for mode in (OURS, *row.rivals) if not records[mode]]:
+    if absent := [mode for mode in (row.ours[0], *row.rivals) if not records[mode]]:
         found.append("not run: " + ", ".join(absent))
     if len({record["tokens"] for record in records.values() if "tokens" in record}) > 1:
         found.append("**unequal batches**")
@@ -63,8 +63,10 @@ def notes(row: Row, records: dict[str, Record]) -> str:
 
 def speed_cells(results: Results, machine: Machine, row: Row) -> list[str]:
     records = {mode: results.get(machine, row, mode) for mode in (*row.ours, *row.rivals, *row.beside)}
-    ours, peer, beside = (fastest(results, machine, row, modes) for modes in ([OURS], row.rivals, row.beside))
-    own = records[OURS]
+    ours, peer, beside = (
+        fastest(results, machine, row, modes) for modes in (row.ours[:1], row.rivals, row.beside)
+    )
+    own = records[row.ours[0]]
     return [
         row.label,
         peer.ratio(ours) if peer else "",
@@ -96,7 +98,8 @@ def markdown(head: str, lines: list[list[str]]) -> str:
 
 def describe(records: list[Record]) -> str:
     """The versions and the limits that these records were taken with."""
-    parts = sorted({f"PyTorch {record['torch']}." for record in records if "torch" in record})
+    names = {"torch": "PyTorch", "openvino": "OpenVINO"}
+    parts = sorted({f"{name} {own[key]}." for own in records for key, name in names.items() if key in own})
     if limits := [record["limits"] for record in records if "limits" in record]:
         units = {"operations": "GFLOP/s", "exponentials": "G exponentials/s", "bytes": "GB/s"}
         best = {unit: max(own[name] or 0 for own in limits) for name, unit in units.items()}
@@ -108,7 +111,7 @@ def tables(results: Results) -> str:
     parts = []
     for machine in results.machines():
         rows = ROWS[machine.device]
-        records = [results.get(machine, row, mode) for row in rows for mode in (OURS, *row.rivals)]
+        records = [results.get(machine, row, mode) for row in rows for mode in (row.ours[0], *row.rivals)]
         beside = "Peer with shortcuts" + ("; cuDNN for attention" if machine.device == "cuda" else "")
         head = f"Work|Ratio|Target|Ours|Fastest peer|{beside}|Share of floor|Notes"
         parts += [f"### {machine.hardware}", describe(records)]
@@ -116,7 +119,7 @@ def tables(results: Results) -> str:
         starts = [
             start_cells(row, own, results.get(machine, row, COLD))
             for row in rows
-            if (own := results.get(machine, row, OURS)).get("fit") and "memory" in own
+            if (own := results.get(machine, row, row.ours[0])).get("fit") and "memory" in own
         ]
         if starts:
             head = "Work|Warm start|Cold start|Estimate|Peak|By the driver|Batch in 24 GB|Runs in 24 GB"

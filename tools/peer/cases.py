@@ -12,6 +12,8 @@ CPU: f32, padded:
     stock      nn.TransformerEncoder; `serial` is the same on one thread
     eager      the stacked model
     compiled   the stacked model under torch.compile, with fused AdamW
+CPU: encoding diagrams of one length:
+    openvino   OpenVINO in f32; then `-bf16` asks for that, and `-serial` for one thread
 
 xPerT and Persformer have one run, and no `packed` or `stock`. With `-cls`, only their attention is padded.
 """
@@ -25,6 +27,7 @@ import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .data import Array, Diagrams, Tokens, aligned
+from .exported import in_openvino
 from .models import (
     Packed,
     Shape,
@@ -136,6 +139,11 @@ def training(case: Case, model: torch.nn.Module, forward: Step) -> Step:
 
 
 def encode(case: Case) -> Step:
+    if case.mode.startswith("openvino"):
+        if case.masked():
+            raise ValueError("OpenVINO is timed only on diagrams of one length")
+        points = case.tokens().points.view(-1, case.padded_length(), 2)[:, 1:].contiguous()
+        return in_openvino(case.shape, points, case.mode.split("-"), case.cls_only)
     model, tokens = case.model().eval().requires_grad_(False), case.tokens()
     for module in model.modules():
         if isinstance(module, StackedLinear) and case.device == "cuda":

@@ -1,4 +1,4 @@
-"""Times one case of `ppe bench` in PyTorch, and prints one line of JSON. From tools/:
+"""Times one case of `ppe bench` in PyTorch or OpenVINO, and prints one line of JSON. From tools/:
 
 ppe bench DATA.npz --case train:base:64:1 --rows > ROWS.json
 python -m peer.time_case DATA.npz train:base:64:1 ROWS.json --mode packed
@@ -61,7 +61,8 @@ def main() -> None:
         sys.exit("the results are not finite")
     seconds = np.median(samples)
     times = {"seconds": seconds, "spread": np.ptp(samples) / seconds}
-    print(json.dumps({**times, "tokens": int(data.sizes[rows].sum()), "torch": torch.__version__}))
+    versions = {name: sys.modules[name].__version__ for name in ("torch", "openvino") if name in sys.modules}
+    print(json.dumps({**times, "tokens": int(data.sizes[rows].sum()), **versions}))
 
 
 if __name__ == "__main__":
