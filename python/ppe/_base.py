@@ -25,9 +25,10 @@ class DiagramEstimator(BaseEstimator):
 
     def _read(self, X: Any) -> Any:
         """X as it is, unless the parameters say how to read it."""
-        if self.columns is None and self.parts is None:
+        threads = getattr(self, "threads", None)
+        if self.columns is None and self.parts is None and threads is None:
             return X
-        return data_of(X, {"columns": self.columns, "parts": self.parts})
+        return data_of(X, {"columns": self.columns, "parts": self.parts, "threads": threads})
 
     def _training_data(self, X: Any, ignore_splits: bool, **columns: Any) -> Diagrams:
         data = Diagrams(self._read(X), **columns)

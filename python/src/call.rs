@@ -31,12 +31,15 @@ pub fn is_forked() -> bool {
 
 /// A pool for `threads`, unless the global one will do.
 pub fn pool(threads: Option<usize>) -> PyResult<Option<ThreadPool>> {
+    (threads.is_some() || is_forked()).then(|| own_pool(threads)).transpose()
+}
+
+pub fn own_pool(threads: Option<usize>) -> PyResult<ThreadPool> {
     if let Some(threads) = threads.filter(|threads| !(1..=MAX_THREADS).contains(threads)) {
         let help = format!("use from 1 to {MAX_THREADS}, or None for all cores");
         return Err(PyValueError::new_err(format!("`threads` is {threads}\nhelp: {help}")));
     }
-    let build = || ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build();
-    let pool = (threads.is_some() || is_forked()).then(build).transpose();
+    let pool = ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build();
     pool.map_err(|cause| PyRuntimeError::new_err(format!("cannot start threads: {cause}")))
 }
 

@@ -11,7 +11,7 @@ use pyo3::types::PyDict;
 
 use crate::call::Call;
 use crate::errors::OrRaise;
-use crate::gather::{gather, reader};
+use crate::gather::gather;
 use crate::settings::to_python;
 
 /// Names, and a float64 array in C order with a column for each.
@@ -89,7 +89,7 @@ impl Data {
                     .or_raise()?,
                 *is_bare,
             ),
-            Err(_) => gather(x, &reader(options)?).map(|reading| (reading.diagrams, reading.is_bare))?,
+            Err(_) => gather(x, options).map(|reading| (reading.diagrams, reading.is_bare))?,
         };
         Ok(Self(Arc::new(columns.into_iter().try_fold(set, |set, columns| columns.attach(set))?), is_bare))
     }

@@ -1,6 +1,6 @@
 //! X as a tree of lists, objects and arrays. The library's reader says what they mean.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
 
 use numpy::{
@@ -13,6 +13,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 
+use crate::call;
 use crate::errors::{OrRaise, in_python_terms, warn};
 
 const ACCEPTED: &str = "X is a list of diagrams, even if there is only one. Each is an array of shape (n, 2) or \
@@ -21,6 +22,8 @@ const ACCEPTED: &str = "X is a list of diagrams, even if there is only one. Each
     (diagrams, n, 2) or (diagrams, dimensions, n, 2); a dict of such batches by name; or what ppe.read gives for files";
 /// A batch of samples, each with its filtrations under a key and their dimensions in a list, is five levels deep.
 const MAX_DEPTH: usize = 8;
+/// From this many values in arrays on, starting threads to check and copy them pays.
+const LEAST_SHARED_VALUES: usize = 1 << 20;
 const ITEMS_BETWEEN_SIGNALS: usize = 1 << 12;
 
 /// A reader with the options of `ppe.read`. Those that are None are not given.
@@ -56,20 +59,25 @@ pub fn reader(options: Option<&Bound<PyDict>>) -> PyResult<Reader> {
             "essential" => reader.essential(value.extract()?),
             "decimal_comma" => reader.decimal_comma(value.is_truthy()?),
             "decimal_point" => reader.decimal_point(value.is_truthy()?),
+            "threads" => reader,
             _ => reader.encoding(&text).or_raise()?,
         };
     }
     Ok(reader)
 }
 
-/// Reads X, and issues any warning about it.
-pub fn gather(x: &Bound<PyAny>, reader: &Reader) -> PyResult<Reading> {
-    let converter = Converter::default();
+/// Reads X with the options of [`reader`] and `threads`, and issues any warning about it.
+pub fn gather(x: &Bound<PyAny>, options: Option<&Bound<PyDict>>) -> PyResult<Reading> {
+    let threads = options.map(|own| own.get_item(intern!(x.py(), "threads"))).transpose()?.flatten();
+    let (reader, converter) = (reader(options)?, Converter::default());
     let root = converter.node(x, Position::default())?;
     if matches!(&root, Node::Number(_) | Node::Text(_)) {
         return Err(refusal(x, Position::default()));
     }
-    let reading = reader.read_node(&root).map_err(|error| {
+    let is_large = converter.values.get() >= LEAST_SHARED_VALUES;
+    // The GIL stays held, so this must not wait behind the work of a shared pool.
+    let pool = is_large.then(|| call::own_pool(threads.and_then(|own| own.extract().ok()))).transpose()?;
+    let reading = call::within(pool.as_ref(), || reader.read_node(&root)).map_err(|error| {
         let text = in_python_terms(&error);
         let names_a_keyword = text != error.to_string();
         PyValueError::new_err(
@@ -83,6 +91,8 @@ pub fn gather(x: &Bound<PyAny>, reader: &Reader) -> PyResult<Reading> {
 struct Converter<'py> {
     /// The arrays whose memory the tree borrows.
     held: RefCell<Vec<Bound<'py, PyAny>>>,
+    /// How many values they have.
+    values: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,6 +116,15 @@ impl<'py> Converter<'py> {
         if is_sequence(item) {
             return self.list(item, at);
         }
+        // The rest of ripser.py's result is distances and cocycles.
+        let is_ripsers = || item.contains(intern!(py, "dperm2all"));
+        if let Ok(dict) = item.cast_exact::<PyDict>()
+            && !is_ripsers()?
+        {
+            // The walk may run Python code, which may change the dict.
+            let entries: Vec<_> = dict.iter().collect();
+            return self.entries(entries.into_iter().map(Ok), at);
+        }
         if let Ok(text) = item.cast::<PyString>() {
             return Ok(Node::Text(text.to_cow()?.into()));
         }
@@ -114,9 +133,7 @@ impl<'py> Converter<'py> {
             return Ok(whole.map_or(Node::Number(number), Node::integer));
         }
         if let Ok(map) = item.cast::<PyMapping>() {
-            // The rest of ripser.py's result is distances and cocycles.
-            let is_ripsers = map.contains(intern!(py, "dperm2all"))?;
-            let keys = if is_ripsers { PyList::new(py, ["dgms"])? } else { map.keys()? };
+            let keys = if is_ripsers()? { PyList::new(py, ["dgms"])? } else { map.keys()? };
             return self.map(item, &keys, at);
         }
         if item.hasattr(intern!(py, "__array__"))? {
@@ -139,11 +156,26 @@ impl<'py> Converter<'py> {
     }
 
     fn map(&self, map: &Bound<'py, PyAny>, keys: &Bound<'py, PyAny>, at: Position) -> PyResult<Node<'_>> {
-        let entry = |key: Bound<'py, PyAny>| {
-            let value = self.node(&map.get_item(&key)?, Position { depth: at.depth + 1, ..at })?;
-            Ok((key.str()?.to_cow()?.into(), value))
-        };
-        keys.try_iter()?.map(|key| entry(key?)).collect::<PyResult<_>>().map(Node::Map)
+        self.entries(
+            keys.try_iter()?.map(|key| key.and_then(|key| Ok((key.clone(), map.get_item(key)?)))),
+            at,
+        )
+    }
+
+    fn entries(
+        &self,
+        entries: impl Iterator<Item = PyResult<(Bound<'py, PyAny>, Bound<'py, PyAny>)>>,
+        at: Position,
+    ) -> PyResult<Node<'_>> {
+        let mut nodes = Vec::with_capacity(entries.size_hint().0.min(ITEMS_BETWEEN_SIGNALS));
+        for entry in entries {
+            let (key, value) = entry?;
+            nodes.push((
+                key.str()?.to_cow()?.into(),
+                self.node(&value, Position { depth: at.depth + 1, ..at })?,
+            ));
+        }
+        Ok(Node::Map(nodes))
     }
 
     /// The rows of one array, or anything else in order.
@@ -163,6 +195,9 @@ impl<'py> Converter<'py> {
                         index: at.index.or((at.depth == 0).then_some(index)),
                         ..at
                     };
+                    if index == 0 && is_sequence(items) {
+                        nodes.reserve_exact(items.len()?);
+                    }
                     nodes.push(self.node(&item, inner)?);
                 }
                 _ if own == form => {}
@@ -226,6 +261,7 @@ impl<'py> Converter<'py> {
         // that has other references. The values are read only after the walk, while no Python code runs.
         let values = unsafe { &*std::ptr::from_ref(typed.as_slice().ok()?) };
         self.held.borrow_mut().push(array.clone().into_any());
+        self.values.set(self.values.get() + values.len());
         Some(values)
     }
 }

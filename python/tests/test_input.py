@@ -14,6 +14,7 @@ from ripser import ripser
 from support import TINY
 
 import ppe
+from ppe import _native
 
 INF = np.inf
 
@@ -403,3 +404,22 @@ def test_anything_else_is_refused_with_its_shape_and_those_accepted(X, found, cl
 def test_a_bad_point_is_refused_with_its_place(diagram, message):
     with pytest.raises(ValueError, match=message):
         ppe.Diagrams([PAIRS, diagram])
+
+
+@pytest.mark.parametrize("threads", [None, 1, 3])
+def test_a_large_batch_is_copied_on_threads_in_its_order(threads):
+    points = np.sort(np.random.default_rng(0).random((540_000, 2)))
+    arrays = np.split(points, np.arange(1, 1000) ** 2 // 2 + 1)
+    X = [{"rips": first, "alpha": second} for first, second in zip(arrays[::2], arrays[1::2], strict=True)]
+    found, channels, offsets = _native.Data(X, None, {"threads": threads}).packed()
+    assert np.array_equal(found, points)
+    assert np.array_equal(channels, np.repeat(np.tile([1, 0], 500), [*map(len, arrays)]))
+    assert np.array_equal(np.diff(offsets), [len(own["rips"]) + len(own["alpha"]) for own in X])
+
+
+def test_a_diagram_may_have_other_keys_than_the_one_before():
+    a, b = np.array([[0.0, 1.0]]), np.array([[2.0, 3.0]])
+    X = [{"H0": a, "H1": b}, {"H0": b, "H1": a}, {"H1": b, "H0": a}, {"H0": a, "H2": b}, {"H0": a, "H2": []}]
+    points, channels, _ = _native.Data(X).packed()
+    assert channels.tolist() == [0, 1, 0, 1, 1, 0, 0, 2, 0]
+    assert points[:, 0].tolist() == [0, 2, 2, 0, 2, 0, 0, 2, 0]

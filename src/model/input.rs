@@ -1,7 +1,12 @@
 //! Whether new diagrams suit what was fitted to others.
 
+use rayon::prelude::*;
+
 use crate::diagram::{Channels, Dropped, NODE_LABEL_ORIGIN, Prepared, TrainingRange};
 use crate::{Diagrams, Error, Result, flag, message};
+
+/// About this many points make a thread's task worth its cost.
+const TASK_POINTS: usize = 1 << 16;
 
 /// See [`Model::warnings`](super::Model::warnings).
 pub(super) fn input_warnings(
@@ -10,9 +15,38 @@ pub(super) fn input_warnings(
     range: Option<&TrainingRange>,
     diagrams: &Diagrams,
 ) -> Result<Vec<String>> {
+    let tasks = diagrams.points().len() / TASK_POINTS;
+    let of_points = || left_out(members, diagrams.len(), tasks);
+    let of_range = || range.and_then(|range| range.warning(channels, diagrams));
+    let (warnings, far) =
+        if tasks > 1 { rayon::join(of_points, of_range) } else { (of_points(), of_range()) };
+    let is_expected = |channel| range.is_none_or(|range| range.expects(channel, diagrams.len()));
+    let absent = channels.absent_from(diagrams, is_expected).into_iter();
+    let absent = absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty"));
+    Ok(warnings?.into_iter().chain(absent).chain(far).collect())
+}
+
+fn count_dropped(prepared: &Prepared, rows: usize, tasks: usize) -> Result<Dropped> {
+    if tasks > 1 {
+        let mut sum = prepared.check(0..0)?;
+        let share = |task: usize| prepared.dropped(rows * task / tasks..rows * (task + 1) / tasks);
+        for own in (0..tasks).into_par_iter().map(share).collect::<Vec<_>>() {
+            sum.essential += own.essential;
+            sum.diagonal += own.diagonal;
+            sum.unseen += own.unseen;
+        }
+        // Unseen channels are rare, and are named in the order of all the rows.
+        if sum.unseen == 0 {
+            return Ok(sum);
+        }
+    }
+    prepared.check(0..rows)
+}
+
+fn left_out(members: &[Prepared], rows: usize, tasks: usize) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
     for prepared in members {
-        let dropped = prepared.check(0..diagrams.len())?;
+        let dropped = count_dropped(prepared, rows, tasks)?;
         if dropped == Dropped::default() {
             continue;
         }
@@ -29,10 +63,6 @@ pub(super) fn input_warnings(
             }
         }
     }
-    let is_expected = |channel| range.is_none_or(|range| range.expects(channel, diagrams.len()));
-    let absent = channels.absent_from(diagrams, is_expected).into_iter();
-    warnings.extend(absent.map(|name| format!("there is no channel {name:?}, so it is taken as empty")));
-    warnings.extend(range.and_then(|range| range.warning(channels, diagrams)));
     Ok(warnings)
 }
 

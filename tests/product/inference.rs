@@ -2,6 +2,7 @@
 
 use std::thread;
 
+use ppe::ops::Precision;
 use ppe::{Device, Diagrams, ErrorKind, Model};
 
 use crate::support::{
@@ -29,6 +30,23 @@ fn neither_the_batch_nor_the_order_of_the_points_matters() {
     }
     let rows: Vec<_> = together.chunks(model.encoding_width()).collect();
     assert!(rows[0].iter().zip(rows[2]).any(|(a, b)| (a - b).abs() > 0.5));
+}
+
+#[test]
+fn bf16_on_the_cpu_is_as_near_as_a_gpu_must_be() {
+    let mut diagrams = toy_points(5, 3);
+    diagrams.extend([Vec::new(), toy_points(30, 3).concat()]);
+    let results = |device: Device| {
+        let (model, data) = (model(device), Diagrams::from_diagrams(diagrams.clone()).unwrap());
+        [encode(&model, &diagrams), model.predict(&data).unwrap().values().clone().into_values()]
+    };
+    let wanted = results(Device::cpu());
+    for device in [Device::cpu().with_modelled_bf16(), Device::cpu().with_precision(Precision::Half)] {
+        for (found, wanted) in results(device.clone()).iter().zip(&wanted) {
+            assert_close(found, wanted, rounding(&device));
+            assert_eq!(found != wanted, device.precision() == Precision::Half);
+        }
+    }
 }
 
 #[test]
@@ -106,6 +124,8 @@ fn points_on_the_diagonal_are_data_only_if_training_had_some() {
     assert!(encode(&without, &padded) == encode(&without, &plain));
     let warnings = without.warnings(&Diagrams::from_diagrams(padded.clone()).unwrap()).unwrap();
     assert_eq!(warnings, ["points with birth = death are left out, as training used none (3 here)"]);
+    let many = Diagrams::from_diagrams(vec![padded[0].clone(); 30_000]).unwrap();
+    assert!(many.points().len() > 1 << 17 && without.warnings(&many).unwrap()[0].ends_with("(90000 here)"));
 
     points[5].push((0, 0.2, 0.2));
     let with = fit(&device(), &labelled(points, 2), "epochs = 1");

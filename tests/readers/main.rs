@@ -6,6 +6,7 @@ mod command;
 mod expected;
 mod folders;
 mod labels;
+mod large;
 mod limits;
 mod padding;
 mod properties;

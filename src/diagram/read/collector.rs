@@ -5,7 +5,9 @@ use std::iter::repeat_n;
 use super::cell::{Cell, Numbers, OrderedSet};
 use super::columns::{Role, naming};
 use super::facts::Facts;
+use super::node::NumberRows;
 use super::options::{Met, ReadLog, Reader};
+use super::threads::{Threads, spread};
 use crate::diagram::set::{check_diagram_count, check_point_count};
 use crate::{Diagrams, Error, Result, flag, message};
 
@@ -36,6 +38,7 @@ pub(super) struct Draft {
 pub(super) struct Collector {
     /// The user's spelling of an infinite death.
     essential: Option<f64>,
+    pub threads: Threads,
     points: Vec<[f64; 2]>,
     /// Indices into `channel_keys`.
     channels: Vec<u16>,
@@ -57,7 +60,8 @@ pub(super) struct Collector {
 
 impl Collector {
     pub fn new(reader: &Reader) -> Self {
-        let mut collector = Self { essential: reader.essential, ..Self::default() };
+        let mut collector =
+            Self { essential: reader.essential, threads: Threads::new(reader.in_memory), ..Self::default() };
         collector.log.is_quiet = reader.in_memory;
         collector.log.meet(Met::Points);
         collector
@@ -123,7 +127,8 @@ impl Collector {
     #[inline]
     pub fn channel(&mut self, filtration: Option<&str>, dim: Option<u16>) -> Result<u16> {
         let key = self.key(filtration, dim);
-        u16::try_from(self.channel_keys.insert_full(key).0).map_err(|_| {
+        let known = self.channel_keys.get_index_of(&key);
+        u16::try_from(known.unwrap_or_else(|| self.channel_keys.insert_full(key).0)).map_err(|_| {
             Error::input("there are more than 65536 channels").help(message!(
                 "if a column does not name filtrations, leave it out with {}",
                 naming("_=NAME")
@@ -167,19 +172,55 @@ impl Collector {
     /// Adds one or more points to one channel.
     #[inline]
     pub fn points(&mut self, diagram: usize, channel: u16, points: &[[f64; 2]]) -> Result<()> {
+        self.place(diagram, channel, points.len()).map(|()| self.points.extend_from_slice(points))
+    }
+
+    /// Adds arrays of [plain](Self::are_plain) pairs. `of` gives each one's rows, and where they go.
+    pub fn arrays<'a, T: Sync>(
+        &mut self,
+        arrays: &[T],
+        of: impl Fn(&T) -> (&'a NumberRows<'a>, Destination<'a>) + Sync,
+    ) -> Result<()> {
+        for (array, to) in arrays.iter().map(&of) {
+            let (channel, diagram) =
+                (self.channel(to.filtration, to.dim)?, to.diagram.map_or_else(|| self.new_diagram(), Ok)?);
+            self.place(diagram, channel, array.rows)?;
+        }
+        let count = self.channels.len() - self.points.len();
+        self.points.reserve(count);
+        let (parts, mut room) = (self.threads.parts(count), &mut self.points.spare_capacity_mut()[..count]);
+        let tasks = arrays.chunks(arrays.len().div_ceil(parts).max(1)).map(|own| {
+            (own, room.split_off_mut(..own.iter().map(|own| of(own).0.rows).sum()).unwrap_or_default())
+        });
+        spread(tasks, |(arrays, mut room)| {
+            for array in arrays {
+                let values = of(array).0.values();
+                let (points, own) = (values.as_chunks().0, room.split_off_mut(..values.len() / 2));
+                own.into_iter().flatten().zip(points).for_each(|(slot, &point)| _ = slot.write(point));
+            }
+            assert!(room.is_empty());
+        });
+        assert!(room.is_empty());
+        // SAFETY: all of the room has been written.
+        unsafe { self.points.set_len(self.channels.len()) };
+        Ok(())
+    }
+
+    /// Says where the next `count` points go.
+    #[inline]
+    fn place(&mut self, diagram: usize, channel: u16, count: usize) -> Result<()> {
         if diagram < self.latest_owner && self.owners.is_empty() {
             let owners = (0..).zip(&self.sizes).flat_map(|(owner, &size)| repeat_n(owner, size as usize));
             self.owners = owners.collect();
         }
         if self.owners.is_empty() {
-            check_point_count(self.sizes[diagram] as usize + points.len())?;
-            self.sizes[diagram] += points.len() as u32;
+            check_point_count(self.sizes[diagram] as usize + count)?;
+            self.sizes[diagram] += count as u32;
             self.latest_owner = diagram;
         } else {
-            self.owners.extend(repeat_n(diagram as u32, points.len()));
+            self.owners.extend(repeat_n(diagram as u32, count));
         }
-        self.points.extend_from_slice(points);
-        self.channels.extend(repeat_n(channel, points.len()));
+        self.channels.extend(repeat_n(channel, count));
         Ok(())
     }
 
@@ -205,8 +246,9 @@ impl Collector {
         offsets.push(0);
         self.sizes.iter().for_each(|&size| offsets.push(offsets[offsets.len() - 1] + size as usize));
         if !self.owners.is_empty() {
-            self.points = by_owner(self.points, &self.owners, &offsets);
-            self.channels = by_owner(self.channels, &self.owners, &offsets);
+            let parts = self.threads.parts(self.owners.len());
+            self.points = by_owner(self.points, &self.owners, &offsets, parts);
+            self.channels = by_owner(self.channels, &self.owners, &offsets, parts);
         }
         // Each point was checked as it came.
         let mut diagrams = Diagrams::new().with_points(self.points, self.channels, offsets);
@@ -299,12 +341,36 @@ fn bad_point(birth: f64) -> Error {
     ))
 }
 
-/// A stable counting sort.
-fn by_owner<T: Copy + Default>(values: Vec<T>, owners: &[u32], offsets: &[usize]) -> Vec<T> {
-    let (mut sorted, mut next) = (vec![T::default(); values.len()], offsets.to_vec());
-    for (value, &owner) in values.into_iter().zip(owners) {
-        sorted[next[owner as usize]] = value;
-        next[owner as usize] += 1;
-    }
+/// A stable counting sort. Each of `parts` tasks goes through all the values, and moves those of its own diagrams.
+fn by_owner<T: Copy + Default + Send + Sync>(
+    values: Vec<T>,
+    owners: &[u32],
+    offsets: &[usize],
+    parts: usize,
+) -> Vec<T> {
+    const BLOCK: usize = 1 << 10;
+    let (mut sorted, count) = (vec![T::default(); values.len()], offsets.len() - 1);
+    let mut rest = &mut sorted[..];
+    let tasks = (0..parts).map(|part| {
+        let (first, end) = (count * part / parts, count * (part + 1) / parts);
+        (first..end, rest.split_off_mut(..offsets[end] - offsets[first]).unwrap_or_default())
+    });
+    spread(tasks, |(diagrams, sorted)| {
+        let mut next: Vec<_> =
+            offsets[diagrams.clone()].iter().map(|own| own - offsets[diagrams.start]).collect();
+        for (values, owners) in values.chunks(BLOCK).zip(owners.chunks(BLOCK)) {
+            // Short loops without branches let the processor wait for many cache misses at once.
+            let (mut rows, mut places, mut found) = ([0; BLOCK], [0; BLOCK], 0);
+            for (row, &owner) in owners.iter().enumerate() {
+                rows[found] = row;
+                found += usize::from((owner as usize).wrapping_sub(diagrams.start) < diagrams.len());
+            }
+            for (place, &row) in places.iter_mut().zip(&rows[..found]) {
+                let next = &mut next[owners[row] as usize - diagrams.start];
+                *place = std::mem::replace(next, *next + 1);
+            }
+            places.iter().zip(&rows[..found]).for_each(|(&place, &row)| sorted[place] = values[row]);
+        }
+    });
     sorted
 }

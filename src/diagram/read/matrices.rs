@@ -32,6 +32,10 @@ pub(super) fn read(arrays: &[Placed], reader: &Reader, into: &mut Collector) -> 
         let has_points_only =
             roles.iter().all(|role| matches!(role, Role::Birth | Role::Death | Role::Dim | Role::Skip));
         for batch in alike.chunk_by(|one, next| one.batch == next.batch) {
+            let rows = batch.iter().map(|own| own.array.rows).sum();
+            let any = |test: &(dyn Fn(&NumberRows) -> bool + Sync)| {
+                into.threads.any(batch, rows, |own| test(own.array))
+            };
             // An array on its own is a table, not a batch.
             let padding = match reader.keep_diagonal {
                 _ if batch[0].to.diagram.is_none() || reader.columns.of_clouds => Padding::None,
@@ -42,27 +46,29 @@ pub(super) fn read(arrays: &[Placed], reader: &Reader, into: &mut Collector) -> 
                         Padding::Diagonal
                     }
                 }
-                None => padding::find(batch.iter().map(|own| own.array), (birth, death), dim)?,
+                None => padding::find(batch.iter().map(|own| own.array), (birth, death), dim, any)?,
             };
+            if matches!((&roles[..], padding), ([Role::Birth, Role::Death], Padding::None))
+                && batch[0].to.diagram.is_some()
+                && !any(&|array| !into.are_plain(array.values().as_chunks().0))
+            {
+                into.arrays(batch, |own| (own.array, own.to))?;
+                continue;
+            }
             for &Placed { array, to, .. } in batch {
                 let values = array.values();
                 // Plain points are copied in runs of one dimension. All else goes row by row.
                 points.clear();
                 runs.clear();
-                let mut plain: &[[f64; 2]] = values.as_chunks().0;
-                if matches!((&roles[..], padding), ([Role::Birth, Role::Death], Padding::None)) {
-                    runs.push((0.0, array.rows));
-                } else {
-                    for (_, row) in padding.points(&values, array.width, (birth, death)) {
-                        let own = dim.map_or(0.0, |dim| row[dim]);
-                        match runs.last_mut() {
-                            Some((of_run, length)) if *of_run == own => *length += 1,
-                            _ => runs.push((own, 1)),
-                        }
-                        points.push([row[birth], row[death]]);
+                for (_, row) in padding.points(&values, array.width, (birth, death)) {
+                    let own = dim.map_or(0.0, |dim| row[dim]);
+                    match runs.last_mut() {
+                        Some((of_run, length)) if *of_run == own => *length += 1,
+                        _ => runs.push((own, 1)),
                     }
-                    plain = &points;
+                    points.push([row[birth], row[death]]);
                 }
+                let mut plain = &points[..];
                 into.log.padding += array.rows - plain.len();
                 let has_dims = runs.iter().all(|run| Cell::Number(run.0).dimension().is_some());
                 let Some(diagram) =

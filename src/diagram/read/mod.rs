@@ -38,6 +38,7 @@ mod select;
 mod spare;
 mod table;
 mod text;
+mod threads;
 mod visits;
 
 pub use cloud::Clouds;

@@ -20,7 +20,7 @@ pub(super) fn read(root: &Node, reader: &Reader, into: &mut Collector) -> Result
     let values = (!reader.in_memory && matches!(root.items().len(), 2 | 3)).then(|| root.cells()).flatten();
     let values: Option<Vec<_>> = values.and_then(|cells| cells.into_iter().map(Cell::number).collect());
     let point = values.map(|values| Node::rows(Floats::Owned(values), root.items().len(), false));
-    let mut walk = TreeWalk { reader, into, arrays: Vec::new(), batch: 0 };
+    let mut walk = TreeWalk { reader, into, arrays: Vec::new(), batch: 0, channel_keys: Vec::new() };
     walk.any(point.as_ref().unwrap_or(root), "", None, Destination::default())?;
     matrices::read(&walk.arrays, reader, walk.into)
 }
@@ -30,6 +30,8 @@ struct TreeWalk<'a, 'b> {
     into: &'b mut Collector,
     arrays: Vec<Placed<'a>>,
     batch: usize,
+    /// What the keys of an earlier diagram meant, which were all its channels. Most diagrams repeat them.
+    channel_keys: Vec<Content<'a>>,
 }
 
 impl<'a> TreeWalk<'a, '_> {
@@ -372,6 +374,13 @@ impl<'a> TreeWalk<'a, '_> {
             _ if records::holds_points(node, &self.reader.columns) => {
                 records::read(node, to, self.reader, self.into)?
             }
+            Node::Map(entries) if self.repeats_channel_keys(entries) => {
+                let keys = std::mem::take(&mut self.channel_keys);
+                keys.iter()
+                    .zip(entries)
+                    .try_for_each(|(own, (_, node))| self.diagram(node, own.within(to)?))?;
+                self.channel_keys = keys;
+            }
             Node::Map(entries) => {
                 let keys = ObjectKeys::of(
                     entries.iter().map(|(key, node)| (&**key, node)),
@@ -383,6 +392,10 @@ impl<'a> TreeWalk<'a, '_> {
                 }
                 self.channels(&keys.content, keys.narrow(to)?)?;
                 to.diagram.map_or(Ok(()), |diagram| keys.describe(diagram..diagram + 1, self.into))?;
+                // With `parts`, which keys are kept depends on their values too.
+                if keys.content.len() == entries.len() && self.reader.parts.is_none() {
+                    self.channel_keys = keys.content;
+                }
             }
             Node::List(items) if !items.iter().any(|item| item.is_flat() && item.entries().is_none()) => {
                 if self.chosen() != Some(true) && self.holds_many(node) {
@@ -406,6 +419,13 @@ impl<'a> TreeWalk<'a, '_> {
             _ => return Err(no_points(node)),
         }
         Ok(())
+    }
+
+    fn repeats_channel_keys(&self, entries: &[(Box<str>, Node)]) -> bool {
+        let repeats = |(own, (key, node)): (&Content, &(Box<str>, Node))| {
+            *own.key == **key && !node.is_flat() && node.entries().is_none()
+        };
+        self.channel_keys.len() == entries.len() && self.channel_keys.iter().zip(entries).all(repeats)
     }
 
     /// The entries of an object inside one diagram: its dimensions, or its filtrations.

@@ -8,6 +8,9 @@ use super::collector::Collector;
 use super::columns::Role;
 use crate::{Error, Result};
 
+/// After this many rows that each change the key, the table is taken to be shuffled.
+const MIXED_AFTER: usize = 64;
+
 #[derive(Default)]
 pub(super) struct RowOwners {
     ids: Vec<usize>,
@@ -16,7 +19,10 @@ pub(super) struct RowOwners {
     /// The ids and facts of this row and of the one before. Most rows repeat them, and need no look-up.
     key: Vec<u8>,
     previous: Vec<u8>,
-    /// The diagrams of keys that came back after others. In a shuffled table, this is a row's only look-up.
+    /// For how many rows the key has never been that of the row before.
+    changes: usize,
+    /// The diagrams of keys that came back after others, or are likely to. In a shuffled table, this is a
+    /// row's only look-up.
     returning: HashMap<u128, u32>,
     diagram: usize,
 }
@@ -77,13 +83,12 @@ impl RowOwners {
             return Ok(diagram);
         }
         self.key.clear();
-        for cell in self.ids.iter().chain(self.facts.iter().map(|fact| &fact.1)).map(|&column| at(column)) {
-            self.key.extend_from_slice(cell.bytes());
-            self.key.extend_from_slice(&(cell.bytes().len() as u32).to_le_bytes());
-        }
+        self.append_key(&at);
         if self.key == self.previous && fixed.is_none_or(|diagram| diagram == self.diagram) {
+            self.changes = 0;
             return Ok(self.diagram);
         }
+        self.changes += 1;
         std::mem::swap(&mut self.key, &mut self.previous);
         let hash = xxh3_128(&self.previous);
         if let Some(&diagram) = self.returning.get(&hash) {
@@ -92,7 +97,8 @@ impl RowOwners {
         }
         let (count, before) = (into.len(), self.diagram);
         self.diagram = fixed.map_or_else(|| into.diagram(&self.id(&at)?), Ok)?;
-        if fixed.is_none() && self.diagram < count && self.diagram != before {
+        let has_returned = self.diagram < count && self.diagram != before;
+        if fixed.is_none() && (has_returned || self.changes >= MIXED_AFTER) {
             self.returning.insert(hash, self.diagram as u32);
         }
         self.facts
@@ -100,6 +106,35 @@ impl RowOwners {
             .try_for_each(|&(place, column)| into.fact(place, self.diagram, at(column), numbers))?;
         self.facts.retain(|fact| into.facts.0[fact.0].division.is_none());
         Ok(self.diagram)
+    }
+
+    /// Replaces `found` with the diagram of each of `rows` whose key is known, or with nothing if the table
+    /// has been in order. In a large table each look-up misses the cache, and here they wait side by side.
+    pub fn look_ahead<'a>(
+        &mut self,
+        rows: impl Iterator<Item = impl Fn(usize) -> Cell<'a>>,
+        found: &mut Vec<Option<u32>>,
+    ) {
+        found.clear();
+        if self.returning.is_empty() {
+            return;
+        }
+        self.key.clear();
+        let mut bounds = vec![0];
+        for at in rows {
+            self.append_key(at);
+            bounds.push(self.key.len());
+        }
+        let hashes: Vec<_> = bounds.windows(2).map(|own| xxh3_128(&self.key[own[0]..own[1]])).collect();
+        found.extend(hashes.iter().map(|hash| self.returning.get(hash).copied()));
+    }
+
+    #[inline]
+    fn append_key<'a>(&mut self, at: impl Fn(usize) -> Cell<'a>) {
+        for cell in self.ids.iter().chain(self.facts.iter().map(|fact| &fact.1)).map(|&column| at(column)) {
+            self.key.extend_from_slice(cell.bytes());
+            self.key.extend_from_slice(&(cell.bytes().len() as u32).to_le_bytes());
+        }
     }
 
     /// Several columns make one id, with slashes between their values.

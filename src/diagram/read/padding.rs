@@ -47,10 +47,12 @@ struct Findings {
 }
 
 /// The padding of a batch's `arrays`, whose births, deaths and dimensions are in these columns.
+/// `any` tells whether a test holds for any of them.
 pub(super) fn find<'a>(
     arrays: impl ExactSizeIterator<Item = &'a NumberRows<'a>> + Clone,
     (birth, death): (usize, usize),
     dim: Option<usize>,
+    any: impl Fn(&(dyn Fn(&NumberRows) -> bool + Sync)) -> bool,
 ) -> Result<Padding> {
     let Some(first) = arrays.clone().next().filter(|first| !first.is_gudhi) else { return Ok(Padding::None) };
     let is_stacked = arrays.clone().all(|array| array.is_stacked);
@@ -60,7 +62,7 @@ pub(super) fn find<'a>(
     let has_diagonal = |own: &NumberRows| {
         own.values().chunks_exact(own.width).fold(false, |any, row| any | (row[birth] == row[death]))
     };
-    if !(is_rectangular || may_be_giotto) || !arrays.clone().any(has_diagonal) {
+    if !(is_rectangular || may_be_giotto) || !any(&has_diagonal) {
         return Ok(Padding::None);
     }
     let mut found = Findings::default();

@@ -14,6 +14,9 @@ use crate::{Error, ErrorKind, Result};
 const HEAD_BYTES: u64 = 1 << 18;
 const HEAD_ROWS: usize = 100;
 const MAX_ROW_BYTES: usize = 16 << 20;
+/// A batch of rows ends at either. It then stays in cache, and is still worth waking a thread for.
+const BATCH_ROWS: usize = 1 << 12;
+const BATCH_BYTES: u64 = 1 << 18;
 /// Stands for any run of spaces and tabs.
 pub(super) const BLANKS: u8 = b' ';
 /// In order of preference: a file with semicolons may also hold commas, and any file blanks.
@@ -55,22 +58,53 @@ impl<'a> TextFile<'a> {
     }
 
     /// Visits each row that is not blank, after the first `skip`. An error gets the row's line.
-    #[inline]
     pub fn for_each_row(
         &self,
         separator: u8,
         skip: usize,
-        mut visit: impl FnMut(&ByteRecord) -> Result<()>,
+        mut visit: impl FnMut(&ByteRecord) -> Result<()> + Send,
     ) -> Result<()> {
-        let (mut rows, mut skip) = (RowReader::new(self.bytes()?, separator), skip);
-        while let Some((start, row)) = rows.next()? {
-            if skip > 0 {
-                skip -= 1;
-            } else if let Err(error) = visit(row) {
-                return Err(error.at(format_args!("line {}", self.line_at(start)?)));
-            }
+        self.for_each_in_batches(separator, skip, |rows, at| visit(&rows[at]))
+    }
+
+    /// As [`Self::for_each_row`], with the batch that holds the row and its place in that. Meanwhile
+    /// another thread splits the next batch.
+    #[inline]
+    pub fn for_each_in_batches(
+        &self,
+        separator: u8,
+        skip: usize,
+        mut visit: impl FnMut(&[ByteRecord], usize) -> Result<()> + Send,
+    ) -> Result<()> {
+        let mut reader = RowReader::new(self.bytes()?, separator);
+        (0..skip).try_for_each(|_| reader.next(&mut ByteRecord::new()).map(drop))?;
+        let mut visit_all = |batch: &RowBatch| {
+            let rows = &batch.rows[..batch.len];
+            (0..rows.len()).try_for_each(|at| {
+                visit(rows, at).or_else(|error| {
+                    let start = rows[at].position().map_or(0, csv::Position::byte);
+                    Err(error.at(format_args!("line {}", self.line_at(start)?)))
+                })
+            })
+        };
+        let (mut batch, mut next, mut is_own) = (RowBatch::default(), RowBatch::default(), true);
+        batch.fill(&mut reader);
+        if batch.end.is_none() {
+            // The scope moves the loop into the pool, whose threads then stay awake.
+            rayon::scope(|_| {
+                while batch.end.is_none() {
+                    // The thread that has split a batch also visits it, since it is in that thread's cache.
+                    match is_own {
+                        true => rayon::join(|| visit_all(&batch), || next.fill(&mut reader)).0?,
+                        false => rayon::join(|| next.fill(&mut reader), || visit_all(&batch)).1?,
+                    }
+                    std::mem::swap(&mut batch, &mut next);
+                    is_own = !is_own;
+                }
+                Ok::<_, Error>(())
+            })?;
         }
-        Ok(())
+        visit_all(&batch).and(batch.end.unwrap_or(Ok(())))
     }
 
     /// The CSV reader's own count leaves out blank lines before a row, and lines that end in CR.
@@ -91,9 +125,8 @@ impl<'a> TextFile<'a> {
 /// The first rows of `text` that are not blank. Comments are kept, and do not count.
 pub(super) fn split(text: &str, separator: u8) -> Vec<Vec<String>> {
     let (mut rows, mut found, mut counted) = (RowReader::new(text.as_bytes(), separator), Vec::new(), 0);
-    while let Ok(Some((_, row))) = rows.next()
-        && counted < HEAD_ROWS
-    {
+    let mut row = ByteRecord::new();
+    while counted < HEAD_ROWS && rows.next(&mut row).unwrap_or(false) {
         counted += usize::from(!is_comment(&row[0]));
         found.push(row.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect());
     }
@@ -124,10 +157,34 @@ pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Io, format!("cannot read it: {cause}"))
 }
 
+#[derive(Default)]
+struct RowBatch {
+    /// Those past `len` only keep their memory.
+    rows: Vec<ByteRecord>,
+    len: usize,
+    /// Present if the file ends, or fails, after these rows.
+    end: Option<Result<()>>,
+}
+
+impl RowBatch {
+    fn fill(&mut self, reader: &mut RowReader<impl Read>) {
+        let last_byte = reader.csv.position().byte() + BATCH_BYTES;
+        self.len = 0;
+        while self.end.is_none() && self.len < BATCH_ROWS && reader.csv.position().byte() < last_byte {
+            if self.len == self.rows.len() {
+                self.rows.push(ByteRecord::with_capacity(64, 8));
+            }
+            match reader.next(&mut self.rows[self.len]) {
+                Ok(true) => self.len += 1,
+                end => self.end = Some(end.map(drop)),
+            }
+        }
+    }
+}
+
 struct RowReader<R> {
     csv: csv::Reader<Feed<R>>,
-    raw: ByteRecord,
-    /// `raw` without the empty cells that a run of blanks leaves.
+    /// Room for a row without the empty cells that a run of blanks leaves.
     squeezed: Option<ByteRecord>,
 }
 
@@ -139,30 +196,32 @@ impl<R: Read> RowReader<R> {
             .flexible(true)
             .buffer_capacity(1 << 16)
             .from_reader(Feed { bytes, tabs_are_spaces: separator == BLANKS, in_row: 0 });
-        Self { csv, raw: ByteRecord::new(), squeezed: (separator == BLANKS).then(ByteRecord::new) }
+        Self { csv, squeezed: (separator == BLANKS).then(ByteRecord::new) }
     }
 
-    /// The next row that holds anything but blanks and rules, and the offset at which it starts.
+    /// Reads the next row that holds anything but blanks and rules, with its position, if there is one.
     #[inline]
-    fn next(&mut self) -> Result<Option<(u64, &ByteRecord)>> {
+    fn next(&mut self, row: &mut ByteRecord) -> Result<bool> {
         loop {
-            let start = self.csv.position().byte();
             self.csv.get_mut().in_row = 0;
-            if !self.csv.read_byte_record(&mut self.raw).map_err(unreadable)? {
-                return Ok(None);
+            if !self.csv.read_byte_record(row).map_err(unreadable)? {
+                return Ok(false);
             }
-            let bytes = self.raw.as_slice();
+            let bytes = row.as_slice();
             let is_rule = || {
                 bytes.iter().all(|byte| b"-=:+ ".contains(byte))
-                    && self.raw.iter().all(|cell| cell.is_empty() || cell.len() > 2)
+                    && row.iter().all(|cell| cell.is_empty() || cell.len() > 2)
             };
             if bytes.iter().all(u8::is_ascii_whitespace) || is_rule() {
                 continue;
             }
-            let Some(squeezed) = &mut self.squeezed else { return Ok(Some((start, &self.raw))) };
-            squeezed.clear();
-            squeezed.extend(self.raw.iter().filter(|cell| !cell.is_empty()));
-            return Ok(Some((start, squeezed)));
+            if let Some(squeezed) = &mut self.squeezed {
+                squeezed.clear();
+                squeezed.extend(row.iter().filter(|cell| !cell.is_empty()));
+                squeezed.set_position(row.position().cloned());
+                std::mem::swap(squeezed, row);
+            }
+            return Ok(true);
         }
     }
 }

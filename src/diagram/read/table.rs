@@ -19,11 +19,11 @@ pub(super) struct PointTable<'a> {
     channel_name: Option<usize>,
     origin: Option<usize>,
     to: Destination<'a>,
-    owners: RowOwners,
+    pub owners: RowOwners,
     /// Each spare column's fact, its place in a row, and its first values.
     spare: Vec<(usize, usize, ColumnSample)>,
-    /// The dimension of the row before, and its channel.
-    latest: Option<(Option<u16>, u16)>,
+    /// Some dimensions that rows have had, each with its channel, by their lowest bits.
+    latest: [Option<(Option<u16>, u16)>; 4],
     first_diagram: usize,
     rows: usize,
     /// The column that was taken for the id unasked, and its name.
@@ -64,7 +64,7 @@ impl<'a> PointTable<'a> {
                 .map(|(place, column)| (place, column, ColumnSample::default()))
                 .collect(),
             owners,
-            latest: None,
+            latest: [None; 4],
             first_diagram,
             rows: 0,
             guessed_id: id.filter(|(_, name)| reader.columns.given(name).is_none()),
@@ -75,6 +75,17 @@ impl<'a> PointTable<'a> {
     #[inline]
     pub fn add<'b>(&mut self, at: impl Fn(usize) -> Cell<'b>, into: &mut Collector) -> Result<()> {
         let diagram = self.owners.find(&at, self.to.diagram, &mut self.numbers, into)?;
+        self.add_to(diagram, at, into)
+    }
+
+    /// For a row whose diagram is known, with its facts.
+    #[inline]
+    pub fn add_to<'b>(
+        &mut self,
+        diagram: usize,
+        at: impl Fn(usize) -> Cell<'b>,
+        into: &mut Collector,
+    ) -> Result<()> {
         if self.rows == 0 {
             self.guessed_id.take_if(|id| at(id.0).is_exact());
             into.origin = self
@@ -115,14 +126,15 @@ impl<'a> PointTable<'a> {
             );
             death = f64::INFINITY;
         }
-        let channel = match (self.latest, self.filtration) {
+        let slot = usize::from(dim.unwrap_or(0)) % self.latest.len();
+        let channel = match (self.latest[slot], self.filtration) {
             (Some((of_dim, channel)), None) if of_dim == dim => channel,
             (_, column) => {
                 let filtration = column.map(|column| required(Role::Filtration, at(column))).transpose()?;
                 into.channel(filtration.as_deref().or(self.to.filtration), dim.or(self.to.dim))?
             }
         };
-        self.latest = Some((dim, channel));
+        self.latest[slot] = Some((dim, channel));
         let point = [birth, into.spelled_point(diagram, channel, birth, death)?];
         if let Some(own) = diagram.checked_sub(self.first_diagram).filter(|&own| own < SAMPLED_DIAGRAMS) {
             self.spare

@@ -38,7 +38,12 @@ pub(super) fn read(file: &TextFile, reader: &Reader, into: &mut Collector) -> Re
         && (roles[0] != Role::Spare || names.first().is_some_and(|name| !name.is_empty()));
     let may_lack_dimensions = !roles.contains(&Role::Dim) && !reader.columns.are_in_order();
     let may_repeat_header = roles.contains(&Role::Id) && !names.is_empty();
-    file.for_each_row(separator, layout.skip, |row| {
+    let mut owners = Vec::new();
+    file.for_each_in_batches(separator, layout.skip, |rows, at| {
+        if at == 0 {
+            table.owners.look_ahead(rows.iter().map(cells), &mut owners);
+        }
+        let row = &rows[at];
         if is_comment(&row[0]) && !(may_start_with_hash && row.len() == width) {
             return if may_lack_dimensions { check_starts_no_dimension(row, &roles) } else { Ok(()) };
         }
@@ -49,10 +54,18 @@ pub(super) fn read(file: &TextFile, reader: &Reader, into: &mut Collector) -> Re
         if may_repeat_header && names.iter().zip(row).all(|(name, cell)| name.as_bytes() == cell) {
             return Ok(());
         }
-        table.add(|column| Cell::Raw(row.get(column).unwrap_or_default()), into)
+        match owners.get(at) {
+            Some(&Some(diagram)) => table.add_to(diagram as usize, cells(row), into),
+            _ => table.add(cells(row), into),
+        }
     })?;
     table.numbers.check(reader.decimal_mark, separator == b';')?;
     table.finish(into)
+}
+
+#[inline]
+fn cells<'a>(row: &'a ByteRecord) -> impl Fn(usize) -> Cell<'a> {
+    |column| Cell::Raw(row.get(column).unwrap_or_default())
 }
 
 fn unnamed_roles(
