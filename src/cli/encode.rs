@@ -44,8 +44,9 @@ struct PooledOptions {
     /// Each gives two columns for each channel [default: 64]
     #[arg(long, value_name = "N")]
     frequencies: Option<usize>,
-    /// The sum over a channel's points, their mean, or their sum weighted by lifetime [default: sum]
-    #[arg(long, value_parser = PossibleValuesParser::new(["sum", "mean", "lifetime"]).try_map(|name| name.parse::<Pooling>()))]
+    /// The sum over a channel's points, their mean, or their sum weighted by lifetime; or ranks, for vectors
+    /// whose Euclidean distances need no scaling [default: sum]
+    #[arg(long, value_parser = PossibleValuesParser::new(["sum", "mean", "lifetime", "ranks"]).try_map(|name| name.parse::<Pooling>()))]
     pooling: Option<Pooling>,
     /// Decides the frequencies [default: 0]
     #[arg(long, value_name = "N")]
@@ -134,6 +135,7 @@ fn without_model(args: &Args) -> Result<(Matrix, Value)> {
     let summary = json!({
         "reference": name.to_string(),
         "channels": encoder.channels().names(),
+        "names": encoder.column_names(),
         "frequencies": encoder.frequencies(),
         "warnings": warnings,
         "device": Device::cpu().to_string(),

@@ -1,4 +1,4 @@
-//! Vectors without labels or training: PPE's Fourier features, pooled over each channel.
+//! Vectors without labels or training: PPE's Fourier features pooled over each channel, or ranks.
 
 use rand::Rng;
 use rayon::prelude::*;
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Matrix;
 use super::input::{check_origin, input_warnings, origin_conflict};
+use super::ridge::RankVectors;
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation, Prepared, TrainingRange};
 use crate::names::by_name;
 use crate::ops::sum_fourier_features;
@@ -29,6 +30,9 @@ pub enum Pooling {
     /// Their sum, each weighted by its absolute lifetime on the channel's scale, so that points near
     /// the diagonal count little. An essential point has weight 1.
     Lifetime,
+    /// The ridge head's Fourier sums, counts and order statistics, each as its rank among the reference
+    /// diagrams. Euclidean distances between these vectors need no scaling. The frequencies are the head's.
+    Ranks,
 }
 
 by_name!(Pooling);
@@ -87,6 +91,7 @@ pub struct PooledEncoder {
     /// Turns per unit of birth and of death.
     frequencies: Vec<[f32; 2]>,
     pooling: Pooling,
+    ranks: Option<RankVectors>,
 }
 
 /// A point's coordinates and its weight.
@@ -105,8 +110,13 @@ impl PooledEncoder {
             .help(format!("use from 1 to {most} frequencies")));
         }
         let rows: Vec<_> = (0..reference.len()).collect();
+        let is_ranked = settings.pooling == Pooling::Ranks;
+        let coordinates = if is_ranked { Coordinates::Power } else { Coordinates::Robust };
         let preparation =
-            Preparation::fit_capped(Coordinates::Robust, settings.max_points, &channels, reference, &rows)?;
+            Preparation::fit_capped(coordinates, settings.max_points, &channels, reference, &rows)?;
+        let ranks = is_ranked
+            .then(|| rank_vectors(&preparation.apply(&channels, reference)?, rows.len(), settings))
+            .transpose()?;
         let mut random = Seed(settings.seed).named("pooled frequencies").generator();
         let frequency = |place: usize| {
             let share = (place as f64 + random.random::<f64>()) / count as f64;
@@ -119,13 +129,15 @@ impl PooledEncoder {
             channels,
             preparation,
             origin: reference.origin().map(str::to_owned),
-            frequencies: (0..count).map(frequency).collect(),
+            frequencies: ranks
+                .as_ref()
+                .map_or_else(|| (0..count).map(frequency).collect(), |own| own.frequencies().into()),
             pooling: settings.pooling,
+            ranks,
         })
     }
 
-    /// One row for each diagram. Each of [`Self::channels`] has the cosines of
-    /// [`Self::frequencies`], then their sines; they are zeros where it has no points.
+    /// One row for each diagram, with the columns of [`Self::column_names`].
     pub fn encode(&self, diagrams: &Diagrams) -> Result<Matrix> {
         let (prepared, columns) = (self.prepare(diagrams)?, self.encoding_width());
         prepared.check([])?;
@@ -135,9 +147,13 @@ impl PooledEncoder {
                 ErrorKind::OutOfMemory,
                 format!("{} rows of {columns} values do not fit in memory", diagrams.len()),
             )
-            .help("use fewer frequencies")
+            .help("use fewer frequencies, or encode fewer diagrams at a time")
         })?;
         values.resize(diagrams.len() * columns, 0.0);
+        if let Some(ranks) = &self.ranks {
+            ranks.encode(&prepared, &mut values);
+            return Ok(Matrix::new(values, columns));
+        }
         let essential: Vec<_> = self.channels.essential().collect();
         let buffers = || (Vec::new(), Vec::new(), vec![Vec::new(); essential.len()]);
         values.par_chunks_mut(columns).enumerate().for_each_init(
@@ -201,7 +217,19 @@ impl PooledEncoder {
 
     /// The length of a row of [`Self::encode`].
     pub fn encoding_width(&self) -> usize {
-        2 * self.frequencies.len() * self.channels.len()
+        self.ranks.as_ref().map_or(2 * self.frequencies.len() * self.channels.len(), RankVectors::width)
+    }
+
+    /// Each starts with its channel's name. Except under [`Pooling::Ranks`], each of [`Self::channels`] has the
+    /// cosines of [`Self::frequencies`], then their sines; they are zeros where it has no points.
+    pub fn column_names(&self) -> Vec<String> {
+        let (channels, count) = (self.channels.names(), self.frequencies.len());
+        let name = |at: usize| {
+            format!("{} {} {}", channels[at / (2 * count)], ["cos", "sin"][at / count % 2], at % count)
+        };
+        self.ranks
+            .as_ref()
+            .map_or_else(|| (0..self.encoding_width()).map(name).collect(), |own| own.names(&channels))
     }
 
     fn prepare<'a>(&'a self, diagrams: &'a Diagrams) -> Result<Prepared<'a>> {
@@ -221,4 +249,16 @@ impl PooledEncoder {
             [*cos, *sin] = sums.map(|sum| (sum / divisor) as f32);
         }
     }
+}
+
+fn rank_vectors(reference: &Prepared, count: usize, settings: &PooledSettings) -> Result<RankVectors> {
+    if settings.frequencies != PooledSettings::default().frequencies {
+        return Err(Error::input(format!("ranks have their own frequencies, not {}", settings.frequencies))
+            .help("leave the frequencies out, or pool by `sum`"));
+    }
+    reference.check([])?;
+    Some(RankVectors::fit(reference, count)).filter(|own| own.width() > 0).ok_or_else(|| {
+        Error::input(format!("ranks need reference diagrams that differ, and these {count} do not"))
+            .help("give more diagrams as the reference")
+    })
 }

@@ -273,7 +273,7 @@ fn a_stored_model_with_a_head_predicts_as_it_did() {
     let model = Model::load("tests/fixtures/blend.v2.safetensors", Device::cpu()).unwrap();
     let diagrams =
         Diagrams::from_diagrams([vec![(0, 0.0, 0.3), (0, 0.0, 0.6), (1, 0.11, 0.5)], vec![]]).unwrap();
-    assert_close(&predicted(&model, &diagrams), &[0.9977, 0.0023, 0.8737, 0.1263], 2e-3);
+    assert_close(&predicted(&model, &diagrams), &[0.8190, 0.1810, 0.3694, 0.6306], 2e-3);
     assert!(model.to_bytes().unwrap() == std::fs::read("tests/fixtures/blend.v2.safetensors").unwrap());
 }
 
@@ -342,4 +342,29 @@ fn a_search_tests_each_fold_with_the_head_of_its_own_choice() {
         let scores = CrossValidation::new(4, 1).run(&mut trainer, &data, &own).unwrap();
         assert_eq!(findings.scores.folds[fold].validation, scores.folds[fold].validation);
     }
+}
+
+#[test]
+fn the_head_finds_the_one_channel_that_matters_and_its_score_stays_honest() {
+    let made = |count: usize, seed, signal: f64| {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let diagram = |row: usize| {
+            let scale = |channel| if channel == 5 { 0.4 + signal * (row % 2) as f64 } else { 0.4 };
+            let clouds = (0..12).map(|channel| (channel, cloud(&mut random, scale(channel))));
+            Vec::from_iter(
+                clouds.flat_map(|(channel, own)| own.into_iter().map(move |(_, b, d)| (channel, b, d))),
+            )
+        };
+        Diagrams::from_diagrams((0..count).map(diagram))
+            .unwrap()
+            .with_labels((0..count).map(|row| row % 2))
+            .unwrap()
+    };
+    let model = fitted(&made(60, 1, 0.15), "method = 'ridge'").model;
+    let error = mean_distance(&predicted(&model, &made(200, 2, 0.15)), [1.0, 0.0, 0.0, 1.0].repeat(100));
+    assert!(error < 0.1, "{error}");
+    // Weights that were learned from a row's own label would lift these.
+    let score = |seed| fitted(&made(40, seed, 0.0), "method = 'ridge'").validation_score().unwrap();
+    let mean = (0..20).map(score).sum::<f64>() / 20.0;
+    assert!(mean < 0.55, "{mean}");
 }

@@ -48,6 +48,10 @@ fn the_columns_are_each_channels_pooled_cosines_then_sines() {
         let vectors = encoder.encode(&data).unwrap();
         assert_close(vectors.row(0), &wanted, if pooling == Pooling::Mean { 1e-5 } else { 1e-3 });
         assert_eq!(vectors.row(1), [0.0; 84]);
+        assert_eq!(
+            [0, 22, 83].map(|at| encoder.column_names()[at].clone()),
+            ["0 cos 0", "0 sin 1", "0 (essential) sin 20"]
+        );
     }
 }
 
@@ -63,16 +67,22 @@ fn the_seed_matters_and_units_order_and_threads_do_not() {
     assert_ne!(encode(&toy(40, 3), settings(|own| own.seed = 1)), first);
 }
 
-#[test]
-fn the_nearest_vector_is_of_the_same_class() {
-    let vectors = encode(&toy(45, 3), settings(|own| own.pooling = Pooling::Mean));
+/// How many rows have the nearest vector in their own of the three classes.
+fn right_neighbours(vectors: &Matrix) -> usize {
     let distance = |a: usize, b: usize| {
         vectors.row(a).iter().zip(vectors.row(b)).map(|(a, b)| (a - b).powi(2)).sum::<f32>()
     };
     let nearest = |row| {
-        (0..45).filter(|&other| other != row).min_by(|&a, &b| distance(row, a).total_cmp(&distance(row, b)))
+        (0..vectors.rows())
+            .filter(|&other| other != row)
+            .min_by(|&a, &b| distance(row, a).total_cmp(&distance(row, b)))
     };
-    assert!((0..45).all(|row| nearest(row).unwrap() % 3 == row % 3));
+    (0..vectors.rows()).filter(|&row| nearest(row).unwrap() % 3 == row % 3).count()
+}
+
+#[test]
+fn the_nearest_vector_is_of_the_same_class() {
+    assert_eq!(right_neighbours(&encode(&toy(45, 3), settings(|own| own.pooling = Pooling::Mean))), 45);
 }
 
 #[test]
@@ -124,4 +134,36 @@ fn a_reference_makes_two_files_comparable() {
     ] {
         folder.refuses(&format!("encode {arguments}"), words);
     }
+}
+
+#[test]
+fn ranks_need_no_scaling_and_their_columns_are_named() {
+    // The classes differ in one short bar, beside a channel whose size varies a thousandfold.
+    let crowded = |(row, mut points): (usize, Vec<Point>)| {
+        points.extend((0..1 << (row * 7 % 11)).map(|at| (0, 0.0, 0.2 + 1e-4 * f64::from(at))));
+        points
+    };
+    let points = || toy_points(60, 3).into_iter().enumerate().map(crowded);
+    let data = Diagrams::from_diagrams(points()).unwrap();
+    let ranked = settings(|own| own.pooling = Pooling::Ranks);
+    let (encoder, vectors) = (PooledEncoder::fit(&data, &ranked).unwrap(), encode(&data, ranked));
+    assert!(right_neighbours(&vectors) >= 54 && right_neighbours(&encode(&data, settings(|_| ()))) < 40);
+    let squares: f32 = vectors.values().iter().map(|value| value * value).sum();
+    approx::assert_abs_diff_eq!(squares / 60.0, 1.0, epsilon = 1e-3);
+
+    let names = encoder.column_names();
+    assert_eq!(std::collections::HashSet::<_>::from_iter(&names).len(), vectors.columns());
+    let mut moved = points().next().unwrap();
+    moved.iter_mut().filter(|point| point.0 == 1).for_each(|point| point.2 = 0.75);
+    let moved = encoder.encode(&Diagrams::single(moved).unwrap()).unwrap();
+    let changed = Vec::from_iter((0..names.len()).filter(|&at| moved.row(0)[at] != vectors.row(0)[at]));
+    assert!(changed.len() > 100 && changed.iter().all(|&at| names[at].starts_with("1 ")), "{names:?}");
+
+    assert_eq!(on_threads(3, || encode(&data, ranked)), vectors);
+    let larger =
+        points().map(|own| own.into_iter().rev().map(|(channel, b, d)| (channel, 1024.0 * b, 1024.0 * d)));
+    assert_eq!(encode(&Diagrams::from_diagrams(larger).unwrap(), ranked), vectors);
+    assert_refused(PooledEncoder::fit(&toy(1, 1), &ranked), ErrorKind::Input, "diagrams that differ");
+    let with_frequencies = settings(|own| (own.pooling, own.frequencies) = (Pooling::Ranks, 8));
+    assert_refused(PooledEncoder::fit(&data, &with_frequencies), ErrorKind::Input, "not 8");
 }

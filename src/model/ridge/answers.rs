@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use faer::{Mat, MatRef};
 
+use super::pair;
 use super::solve::{self, Solution};
 use crate::model::Matrix;
 
@@ -30,6 +31,12 @@ struct Pattern {
     y: Mat<f32>,
     /// The places of each group's rows.
     groups: Vec<Vec<usize>>,
+}
+
+impl Pattern {
+    fn groups(&self) -> Vec<&[usize]> {
+        self.groups.iter().map(Vec::as_slice).collect()
+    }
 }
 
 impl Answers {
@@ -58,22 +65,46 @@ impl Answers {
         Self { rows: count, outputs: answers.columns(), patterns }
     }
 
-    /// Every row is a landmark. `kernel` is the lower triangle of their kernel, by columns.
+    /// Every row is a landmark. `kernel` is a triangle of their kernel.
     pub fn exact(&self, kernel: &[f32], penalty: f32) -> Option<Solution> {
-        self.solve(self.rows, |Pattern { rows, roots, y, .. }, groups| {
-            let mut own = Mat::zeros(rows.len(), rows.len());
-            for (place, (&row, root)) in rows.iter().zip(roots).enumerate() {
-                let (column, below) = (&kernel[row * self.rows..], rows.iter().zip(roots).skip(place));
-                let entries = own.col_as_slice_mut(place)[place..].iter_mut().zip(below);
-                entries.for_each(|(entry, (&other, by))| *entry = root * by * column[other]);
-            }
-            let Solution { weights: scaled, held_out, error } =
-                solve::exact(own, penalty, y.as_ref(), groups)?;
+        self.solve(self.rows, |pattern @ Pattern { rows, roots, y, .. }, groups| {
+            let Solution { weights: scaled, held_out } =
+                solve::exact(self.kernel_of(pattern, kernel), penalty, y.as_ref(), groups)?;
             let mut weights = Mat::zeros(self.rows, y.ncols());
             (0..rows.len())
                 .for_each(|at| weights.row_mut(rows[at]).copy_from(scaled.row(at) * faer::Scale(roots[at])));
-            Some(Solution { weights, held_out, error })
+            Some(Solution { weights, held_out })
         })
+    }
+
+    /// How the held-out error of [`Self::exact`] changes with the penalty, and with the logarithm of each value
+    /// in `kernel`. The error counts as a negative log likelihood would, with one observation for each group.
+    pub fn slopes(&self, kernel: &[f32], penalty: f32) -> Option<(f32, Vec<f32>)> {
+        let (mut error, mut of_penalty, mut of_pairs) = (0.0, 0.0, vec![0.0; kernel.len()]);
+        for pattern @ Pattern { rows, roots, y, .. } in &self.patterns {
+            let (own, slopes) =
+                solve::slopes(self.kernel_of(pattern, kernel), penalty, y.as_ref(), &pattern.groups())?;
+            error += own;
+            for (place, (&row, root)) in rows.iter().zip(roots).enumerate() {
+                let (slopes, out) = (slopes.col_as_slice(place), &mut of_pairs[pair(self.rows, row, 0)..]);
+                of_penalty += slopes[place];
+                (place + 1..rows.len()).for_each(|at| out[rows[at]] += 2.0 * root * roots[at] * slopes[at]);
+            }
+        }
+        let factor = self.patterns.iter().map(|own| own.groups.len()).max()? as f32 / error;
+        of_pairs.iter_mut().zip(kernel).for_each(|(slope, value)| *slope *= factor * value);
+        factor.is_finite().then_some((factor * of_penalty, of_pairs))
+    }
+
+    /// The lower triangle of a pattern's own scaled kernel.
+    fn kernel_of(&self, Pattern { rows, roots, .. }: &Pattern, kernel: &[f32]) -> Mat<f32> {
+        let mut own = Mat::zeros(rows.len(), rows.len());
+        for (place, (&row, root)) in rows.iter().zip(roots).enumerate() {
+            let (pairs, below) = (&kernel[pair(self.rows, row, 0)..], rows.iter().zip(roots).skip(place));
+            let entries = own.col_as_slice_mut(place)[place..].iter_mut().zip(below);
+            entries.for_each(|(entry, (&other, by))| *entry = root * by * pairs[other]);
+        }
+        own
     }
 
     /// As [`solve::with_landmarks`].
@@ -102,10 +133,9 @@ impl Answers {
         solve: impl Fn(&Pattern, &[&[usize]]) -> Option<Solution>,
     ) -> Option<Solution> {
         let [weights, held_out] = [landmarks, self.rows].map(|rows| Mat::zeros(rows, self.outputs));
-        let mut all = Solution { weights, held_out, error: 0.0 };
+        let mut all = Solution { weights, held_out };
         for pattern in &self.patterns {
-            let own = solve(pattern, &Vec::from_iter(pattern.groups.iter().map(Vec::as_slice)))?;
-            all.error += own.error;
+            let own = solve(pattern, &pattern.groups())?;
             for (column, &output) in pattern.outputs.iter().enumerate() {
                 all.weights.col_mut(output).copy_from(own.weights.col(column));
                 for (place, (&row, root)) in pattern.rows.iter().zip(&pattern.roots).enumerate() {
@@ -128,7 +158,8 @@ mod tests {
         let count = rows.len();
         let entry = |a: usize, b: usize| (-(PLACES[a] - PLACES[b]).abs()).exp();
         let answers = Answers::new(&Matrix::new(answers.into(), answers.len() / count), weights, rows);
-        let whole = Vec::from_iter(rows.iter().flat_map(|&a| rows.iter().map(move |&b| entry(a, b))));
+        let whole =
+            Vec::from_iter((0..count).flat_map(|a| rows[a..].iter().map(move |&b| entry(rows[a], b))));
         let columns = |at: &[usize]| Mat::from_fn(6, at.len(), |a, b| entry(a, rows[at[b]]));
         let (own, all) = (Mat::from_fn(6, 6, entry), Vec::from_iter(0..count));
         let [exact, near] = [answers.exact(&whole, 0.3), answers.with_landmarks(own.as_ref(), columns, 0.3)]

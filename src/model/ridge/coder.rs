@@ -1,18 +1,23 @@
-//! From a diagram's values to a row of bytes: sums on one common scale, and all else by rank.
+//! From a diagram's values to a row of bytes: sums and counts on one scale each, and all else by rank.
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::distance::{LINE_BYTES, Line};
 
-/// The sums, the order statistics and the covariates.
-pub(super) const PARTS: usize = 3;
+/// The sums, the counts, the order statistics and the covariates.
+pub(super) const PARTS: usize = 4;
+/// The first parts keep their sizes, and the others are ranked.
+pub(super) const SCALED_PARTS: usize = 2;
 /// The most columns of each that are kept: those that vary most.
-const MAX_COLUMNS: [usize; PARTS] = [4096, 3072, 1024];
-/// A byte reaches this many times the largest mean deviation of a sum, on each side of its mean.
+pub(super) const MAX_COLUMNS: [usize; PARTS] = [3072, 3072, 3072, 1024];
+/// A byte reaches this many times the largest mean deviation in its part, on each side of its mean.
 const REACH: f32 = 3.0;
+/// A column whose bytes deviate less than this on average says nothing.
+const LEAST_SPREAD: f32 = 0.25;
 const KNOTS: usize = 16;
 /// Values this close, relative to their size or to 1, differ by rounding alone.
 const TIE: f32 = 1e-5;
@@ -23,18 +28,32 @@ pub(super) type Values<'a> = [&'a [f32]; PARTS];
 pub(super) struct Coder {
     /// The places of the values that are kept.
     pub columns: [Vec<usize>; PARTS],
-    /// The size of one step of a sum's byte.
-    step: f32,
-    /// One for each kept sum.
+    /// For each kept value of the scaled parts, its mean and the bytes in one unit of it.
     #[serde(skip)]
-    pub means: Vec<f32>,
-    /// One for each kept statistic, then for each kept covariate.
+    pub gains: Vec<[f32; 2]>,
+    /// For each kept value of the others.
     #[serde(skip)]
     pub ranks: Vec<Ranks>,
 }
 
+/// One value, and how it becomes a byte.
+#[derive(Clone, Copy)]
+pub(super) struct Column {
+    pub part: usize,
+    pub place: usize,
+    /// The mean deviation of its bytes.
+    pub spread: f32,
+    rule: Rule,
+}
+
+#[derive(Clone, Copy)]
+enum Rule {
+    Scaled { mean: f32, gain: f32 },
+    Ranked(Ranks),
+}
+
 /// Quantiles of a column and their ranks, from 0 to 255. Values between them are interpolated.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 #[repr(C)]
 pub(super) struct Ranks {
     values: [f32; KNOTS],
@@ -42,7 +61,7 @@ pub(super) struct Ranks {
 }
 
 impl Ranks {
-    fn fit(mut column: Vec<f32>) -> Self {
+    pub fn fit(mut column: Vec<f32>) -> Self {
         column.sort_unstable_by(f32::total_cmp);
         let values = std::array::from_fn(|knot| column[knot * (column.len() - 1) / (KNOTS - 1)]);
         let rank = |value: f32| {
@@ -55,7 +74,7 @@ impl Ranks {
     }
 
     #[inline]
-    fn of(&self, value: f32) -> f32 {
+    pub fn of(&self, value: f32) -> f32 {
         match self.values.iter().filter(|&&knot| knot <= value).count() {
             0 => self.ranks[0],
             KNOTS => self.ranks[KNOTS - 1],
@@ -76,31 +95,59 @@ fn moments(column: &[f32]) -> [f32; 2] {
     [centre, mean(&|value| (value - centre).abs())]
 }
 
-/// The places of the `most` largest `spreads` above `least`, in ascending order.
-fn widest(spreads: impl Iterator<Item = f32>, least: f32, most: usize) -> Vec<usize> {
-    let mut wide: Vec<_> = spreads.enumerate().filter(|&(_, spread)| spread > least).collect();
-    wide.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let mut places: Vec<_> = wide.into_iter().take(most).map(|(place, _)| place).collect();
-    places.sort_unstable();
-    places
+impl Column {
+    /// Those that vary among `rows`, in order. These are some of the training diagrams, and at least one.
+    pub fn fit(rows: &[Values]) -> Vec<Self> {
+        let of_part = |part: usize| {
+            let column = |place: usize| {
+                let values = Vec::from_iter(rows.iter().map(|row| row[part][place]));
+                if part < SCALED_PARTS {
+                    let [mean, spread] = moments(&values);
+                    let spread = if spread > TIE { spread } else { 0.0 };
+                    return Self { part, place, spread, rule: Rule::Scaled { mean, gain: 1.0 } };
+                }
+                let ranks = Ranks::fit(values);
+                Self { part, place, spread: moments(&ranks.ranks)[1], rule: Rule::Ranked(ranks) }
+            };
+            let mut columns: Vec<_> = (0..rows[0][part].len()).into_par_iter().map(column).collect();
+            if part < SCALED_PARTS {
+                let gain = 127.0 / REACH / columns.iter().map(|own| own.spread).fold(TIE, f32::max);
+                columns.iter_mut().for_each(|own| own.multiply(gain));
+            }
+            Self::keep_widest(&mut columns, MAX_COLUMNS[part], [1.0; PARTS]);
+            columns
+        };
+        (0..PARTS).flat_map(of_part).collect()
+    }
+
+    /// Multiplies the differences between its bytes.
+    pub fn multiply(&mut self, factor: f32) {
+        self.spread *= factor;
+        match &mut self.rule {
+            Rule::Scaled { gain, .. } => *gain *= factor,
+            Rule::Ranked(own) => own.ranks = own.ranks.map(|rank| rank * factor),
+        }
+    }
+
+    /// Keeps at most the `most` that add most to a distance in which each part has its scale.
+    pub fn keep_widest(columns: &mut Vec<Self>, most: usize, scales: [f32; PARTS]) {
+        columns.retain(|own| own.spread > LEAST_SPREAD);
+        columns.sort_by(|a, b| (b.spread * scales[b.part]).total_cmp(&(a.spread * scales[a.part])));
+        columns.truncate(most);
+        columns.sort_by_key(|own| (own.part, own.place));
+    }
 }
 
 impl Coder {
-    /// `rows` are some of the training diagrams, and at least one.
-    pub fn fit(rows: &[Values]) -> Self {
-        let columns = |part: usize| {
-            (0..rows[0][part].len()).map(move |place| Vec::from_iter(rows.iter().map(|row| row[part][place])))
-        };
-        let sums: Vec<_> = columns(0).map(|column| moments(&column)).collect();
-        let spreads = || sums.iter().map(|&[_, spread]| spread);
-        let mut coder = Self { step: spreads().fold(TIE, f32::max) * REACH / 127.0, ..Self::default() };
-        coder.columns[0] = widest(spreads(), coder.step.max(TIE), MAX_COLUMNS[0]);
-        coder.means = coder.columns[0].iter().map(|&place| sums[place][0]).collect();
-        for (part, most) in MAX_COLUMNS.into_iter().enumerate().skip(1) {
-            let fitted: Vec<_> = columns(part).map(Ranks::fit).collect();
-            let spreads = fitted.iter().map(|own| moments(&own.ranks)[1]);
-            coder.columns[part] = widest(spreads, 0.5, most);
-            coder.ranks.extend(coder.columns[part].iter().map(|&place| fitted[place]));
+    /// `columns` are in order.
+    pub fn new(columns: &[Column]) -> Self {
+        let mut coder = Self::default();
+        for column in columns {
+            coder.columns[column.part].push(column.place);
+            match column.rule {
+                Rule::Scaled { mean, gain } => coder.gains.push([mean, gain]),
+                Rule::Ranked(ranks) => coder.ranks.push(ranks),
+            }
         }
         coder
     }
@@ -131,15 +178,15 @@ impl Coder {
 
     /// Writes the bytes of `values`, and leaves the padding of `row` as it is.
     pub fn code(&self, values: Values, row: &mut [Line]) {
-        let (mut ranks, per_step) = (self.ranks.iter(), self.step.recip());
+        let (mut gains, mut ranks) = (self.gains.iter(), self.ranks.iter());
         for (part, lines) in self.parts().into_iter().enumerate() {
             let own = self.columns[part].iter().map(|&place| values[part][place]);
             let pairs = own.zip(bytemuck::cast_slice_mut::<_, u8>(&mut row[lines]));
             // The casts saturate.
-            if part == 0 {
+            if part < SCALED_PARTS {
                 pairs
-                    .zip(&self.means)
-                    .for_each(|((sum, byte), mean)| *byte = ((sum - mean) * per_step + 128.5) as u8);
+                    .zip(&mut gains)
+                    .for_each(|((value, byte), [mean, gain])| *byte = ((value - mean) * gain + 128.5) as u8);
             } else {
                 pairs
                     .zip(&mut ranks)

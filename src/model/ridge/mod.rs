@@ -1,14 +1,17 @@
-//! The ridge head: kernel ridge regression on a diagram's Fourier sums, order statistics and covariates.
+//! The ridge head: kernel ridge regression on a diagram's Fourier sums, counts, order statistics and covariates.
 //!
-//! A diagram becomes a row of bytes in three parts. The kernel is `exp(-Σ scale × distance)` over the
+//! A diagram becomes a row of bytes in four parts. The kernel is `exp(-Σ scale × distance)` over the
 //! parts, where a distance is the sum of the bytes' absolute differences. It all runs on the host.
 
 mod answers;
 mod coder;
+mod counts;
 mod distance;
 mod fit;
+mod relevance;
 mod solve;
 mod stored;
+mod vectors;
 mod views;
 
 use std::fmt;
@@ -19,11 +22,11 @@ use distance::{Codes, Line, for_each_distance};
 pub(crate) use fit::Examples;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+pub(super) use vectors::RankVectors;
 use views::{Features, Views};
 
 use super::{Matrix, Member};
-use crate::diagram::{Points, Prepared, Variables};
-use crate::ops::Point;
+use crate::diagram::{Prepared, Variables};
 
 /// The diagrams that pass the landmarks together.
 pub(super) const BLOCK_ROWS: usize = 32;
@@ -65,7 +68,6 @@ pub(crate) struct Predictions {
 /// One thread's memory.
 #[derive(Default)]
 pub(crate) struct Scratch {
-    capped: Points,
     features: Features,
     covariates: Vec<f32>,
     codes: Vec<Line>,
@@ -75,21 +77,11 @@ pub(crate) struct Scratch {
     pub novelties: Vec<f32>,
 }
 
-impl Source<'_> {
-    fn read_points(self, row: usize, room: &mut Points, points: &mut Vec<Point>) {
-        points.clear();
-        self.prepared
-            .for_each(row, room, |[birth, death], channel| points.push(Point { birth, death, channel }));
-    }
-}
-
 impl Ridge {
     /// Enough for a block of diagrams of up to `points` points each.
     pub fn scratch(&self, points: usize) -> Scratch {
         let mut scratch = Scratch::default();
-        scratch.capped.reserve(points);
-        scratch.features.reserve(points);
-        self.views.compute(&mut scratch.features);
+        scratch.features.reserve(&self.views, points);
         scratch.covariates.reserve(self.input.scaling.covariates.len());
         scratch.codes.reserve(BLOCK_ROWS * self.coder.width());
         scratch.kernel.reserve(BLOCK_ROWS * self.landmarks().len());
@@ -158,11 +150,10 @@ impl Ridge {
     }
 
     fn values<'a>(&self, source: Source, row: usize, scratch: &'a mut Scratch) -> coder::Values<'a> {
-        source.read_points(row, &mut scratch.capped, &mut scratch.features.points);
-        self.views.compute(&mut scratch.features);
+        let [sums, counts, statistics] = self.views.read(source.prepared, row, &mut scratch.features);
         scratch.covariates.clear();
         self.input.append_covariates(source.covariates, source.places, row..row + 1, &mut scratch.covariates);
-        [&scratch.features.values[0], &scratch.features.values[1], &scratch.covariates]
+        [sums, counts, statistics, &scratch.covariates]
     }
 
     /// `codes` starts as zeros.
@@ -190,6 +181,12 @@ impl Ridge {
         }
         rows().for_each(|row| out[row].iter_mut().for_each(|value| *value = value.exp()));
     }
+}
+
+/// Where a triangle of `count` rows holds the pair of `row` and `later`. It has each row's pairs with itself and
+/// with all later rows, row after row.
+fn pair(count: usize, row: usize, later: usize) -> usize {
+    row * (2 * count - row - 1) / 2 + later
 }
 
 impl fmt::Debug for Ridge {

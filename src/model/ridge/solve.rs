@@ -6,6 +6,7 @@
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::prelude::*;
@@ -24,17 +25,12 @@ pub(super) struct Solution {
     pub weights: Mat<f32>,
     /// `[rows, outputs]`: each row's prediction by the fit without its group.
     pub held_out: Mat<f32>,
-    /// The sum of their squared errors.
-    pub error: f32,
 }
 
 /// Every row is a landmark. Only the lower triangle of `kernel` is read. Absent if rounding
 /// outweighs `penalty`.
 pub(super) fn exact(kernel: Mat<f32>, penalty: f32, y: MatRef<f32>, groups: &[&[usize]]) -> Option<Solution> {
-    let (factor, rows) = (factorise(kernel, penalty)?, y.nrows());
-    let mut inverse = Mat::zeros(rows, rows);
-    invert_lower_triangular(inverse.as_mut(), factor.as_ref(), Par::Seq);
-    drop(factor);
+    let inverse = inverse_factor(kernel, penalty)?;
     let weights = product(inverse.transpose(), product(inverse.as_ref(), y).as_ref());
     // A group's errors are its weights, divided by its block of the inverse of the whole matrix.
     let errors = |rows: &[usize]| {
@@ -43,6 +39,47 @@ pub(super) fn exact(kernel: Mat<f32>, penalty: f32, y: MatRef<f32>, groups: &[&[
     };
     let errors = groups.par_iter().map(|rows| errors(rows)).collect();
     Some(solution(weights, y, groups, errors))
+}
+
+/// The sum of the squared held-out errors of [`exact`], and the lower triangle of half its slopes along
+/// the entries of the kernel.
+pub(super) fn slopes(
+    kernel: Mat<f32>,
+    penalty: f32,
+    y: MatRef<f32>,
+    groups: &[&[usize]],
+) -> Option<(f32, Mat<f32>)> {
+    use BlockStructure::{Rectangular, TriangularLower, TriangularUpper};
+    let (factor, rows) = (inverse_factor(kernel, penalty)?, y.nrows());
+    let add_product =
+        |out: &mut Mat<f32>, left: MatRef<f32>, right: MatRef<f32>, [a, b]: [BlockStructure; 2], by| {
+            triangular::matmul(out, TriangularLower, Accum::Add, left, a, right, b, by, Par::Seq)
+        };
+    let mut inverse = Mat::zeros(rows, rows);
+    add_product(&mut inverse, factor.transpose(), factor.as_ref(), [TriangularUpper, TriangularLower], 1.0);
+    let inverse = Mat::from_fn(rows, rows, |a, b| inverse[(a.max(b), a.min(b))]);
+    // With G the inverse, a group's errors are r = G_gg⁻¹ (G y)_g. For u = G_gg⁻¹ r and the blocks
+    // B = u rᵀ, the slopes are the symmetric part of G B G - G u (G y)ᵀ.
+    let weights = product(inverse.as_ref(), y);
+    let (mut error, mut all_u, mut gb) = (0.0, Mat::zeros(rows, y.ncols()), factor);
+    for &group in groups {
+        let block = Mat::from_fn(group.len(), group.len(), |a, b| inverse[(group[a], group[b])]);
+        let r = divide(block.clone(), pick(weights.as_ref(), group))?;
+        let u = divide(block, r.clone())?;
+        let b = product(u.as_ref(), r.transpose());
+        let columns = Mat::from_fn(rows, group.len(), |row, own| inverse[(row, group[own])]);
+        let own = product(columns.as_ref(), (&b + b.transpose()).as_ref());
+        for (place, &row) in group.iter().enumerate() {
+            gb.col_mut(row).copy_from(own.col(place));
+            all_u.row_mut(row).copy_from(u.row(place));
+        }
+        error += r.squared_norm_l2();
+    }
+    let (gu, mut slopes) = (product(inverse.as_ref(), all_u.as_ref()), Mat::zeros(rows, rows));
+    for (left, right, by) in [(&gb, &inverse, 0.5), (&gu, &weights, -0.5), (&weights, &gu, -0.5)] {
+        add_product(&mut slopes, left.as_ref(), right.transpose(), [Rectangular; 2], by);
+    }
+    Some((error, slopes))
 }
 
 /// The Nyström approximation. `own` is the landmarks' kernel, and `kernel` gives a column of it
@@ -117,7 +154,7 @@ fn solution(
             held_out.row_mut(row).copy_from(y.row(row) - errors);
         }
     }
-    Solution { weights, error: (&held_out - y).squared_norm_l2(), held_out }
+    Solution { weights, held_out }
 }
 
 /// The lower Cholesky factor of `matrix + ridge × I`.
@@ -127,6 +164,13 @@ fn factorise(mut matrix: Mat<f32>, ridge: f32) -> Option<Mat<f32>> {
     cholesky_in_place(matrix.as_mut(), default(), Par::Seq, MemStack::new(&mut room), default()).ok()?;
     (0..matrix.ncols()).for_each(|column| matrix.col_as_slice_mut(column)[..column].fill(0.0));
     Some(matrix)
+}
+
+fn inverse_factor(matrix: Mat<f32>, ridge: f32) -> Option<Mat<f32>> {
+    let factor = factorise(matrix, ridge)?;
+    let mut inverse = Mat::zeros(factor.nrows(), factor.nrows());
+    invert_lower_triangular(inverse.as_mut(), factor.as_ref(), Par::Seq);
+    Some(inverse)
 }
 
 /// `matrix⁻¹ × right`, for a positive definite matrix.
@@ -210,7 +254,27 @@ mod tests {
     }
 
     #[test]
-    fn so_are_those_with_landmarks_for_groups_of_any_size() {
+    fn the_slopes_are_those_of_the_held_out_error() {
+        let ((kernel, y), all) = (problem(12), Vec::from_iter(0..12));
+        let groups = [&all[..1], &all[1..2], &all[2..7], &all[7..]];
+        let error =
+            |kernel| (exact(kernel, PENALTY, y.as_ref(), &groups).unwrap().held_out - &y).squared_norm_l2();
+        let (here, slopes) = slopes(kernel.clone(), PENALTY, y.as_ref(), &groups).unwrap();
+        approx::assert_relative_eq!(here, error(kernel.clone()), max_relative = 1e-4);
+        assert!(slopes.norm_max() > 0.1);
+        for (row, column) in (0..12).flat_map(|row| (0..=row).map(move |column| (row, column))) {
+            let [less, more] = [-0.003, 0.003].map(|change| {
+                let mut moved = kernel.clone();
+                moved[(row, column)] += change;
+                error(moved)
+            });
+            let slope = slopes[(row, column)] * if row == column { 2.0 } else { 4.0 };
+            approx::assert_abs_diff_eq!(slope, (more - less) / 0.006, epsilon = 0.005 + 0.01 * slope.abs());
+        }
+    }
+
+    #[test]
+    fn held_out_predictions_with_landmarks_are_those_of_fitting_again_for_groups_of_any_size() {
         let ((kernel, y), landmarks) = (problem(600), Vec::from_iter(0..24));
         assert_held_out_is_refitting(&kernel, &[1, 7, 24, 25, 300, 243], |rows, groups| {
             let columns = |places: &[usize]| {

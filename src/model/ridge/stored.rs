@@ -4,19 +4,19 @@ use bytemuck::{Pod, cast_slice, pod_collect_to_vec};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 
+use super::Ridge;
 use super::coder::Ranks;
 use super::distance::LINE_BYTES;
-use super::{Features, Ridge};
 use crate::{Error, Result};
 
 const LANDMARKS: &str = "ridge.landmarks";
 const WEIGHTS: &str = "ridge.weights";
-const MEANS: &str = "ridge.means";
+const GAINS: &str = "ridge.gains";
 const RANKS: &str = "ridge.ranks";
 const RANKS_VALUES: usize = size_of::<Ranks>() / size_of::<f32>();
 
 impl Ridge {
-    pub const TENSORS: [&str; 4] = [LANDMARKS, WEIGHTS, MEANS, RANKS];
+    pub const TENSORS: [&str; 4] = [LANDMARKS, WEIGHTS, GAINS, RANKS];
     /// More than those can take.
     pub const MAX_BYTES: usize = super::fit::MAX_BYTES + (1 << 20);
 
@@ -26,7 +26,7 @@ impl Ridge {
         [
             (LANDMARKS, Dtype::U8, vec![count, self.coder.width() * LINE_BYTES], cast_slice(&self.landmarks)),
             (WEIGHTS, Dtype::F32, vec![count, self.outputs()], cast_slice(&self.weights)),
-            (MEANS, Dtype::F32, vec![self.coder.means.len()], cast_slice(&self.coder.means)),
+            (GAINS, Dtype::F32, vec![self.coder.gains.len(), 2], cast_slice(&self.coder.gains)),
             (RANKS, Dtype::F32, vec![self.coder.ranks.len(), RANKS_VALUES], cast_slice(&self.coder.ranks)),
         ]
     }
@@ -38,18 +38,17 @@ impl Ridge {
         if !self.views.is_sound() || !self.scales.iter().all(|scale| (0.0..f32::INFINITY).contains(scale)) {
             return Err(unsound());
         }
-        let mut empty = Features::default();
-        self.views.compute(&mut empty);
         let count =
             tensors.iter().find(|(name, _)| name == WEIGHTS).and_then(|(_, view)| view.shape().first());
-        let lengths = [empty.values[0].len(), empty.values[1].len(), self.input.scaling.covariates.len()];
+        let [sums, counts, statistics] = self.views.owners().map(|own| own.len());
+        let lengths = [sums, counts, statistics, self.input.scaling.covariates.len()];
         let count = *count.filter(|&&count| count > 0 && self.coder.suits(lengths)).ok_or_else(unsound)?;
-        let [sums, statistics, covariates] = self.coder.columns.each_ref().map(Vec::len);
+        let [sums, counts, statistics, covariates] = self.coder.columns.each_ref().map(Vec::len);
         self.landmarks = read(tensors, LANDMARKS, Dtype::U8, &[count, self.coder.width() * LINE_BYTES])?;
         self.weights = read(tensors, WEIGHTS, Dtype::F32, &[count, outputs])?;
-        self.coder.means = read(tensors, MEANS, Dtype::F32, &[sums])?;
+        self.coder.gains = read(tensors, GAINS, Dtype::F32, &[sums + counts, 2])?;
         self.coder.ranks = read(tensors, RANKS, Dtype::F32, &[statistics + covariates, RANKS_VALUES])?;
-        let values = [&self.weights[..], &self.coder.means, cast_slice(&self.coder.ranks)];
+        let values = [&self.weights[..], cast_slice(&self.coder.gains), cast_slice(&self.coder.ranks)];
         values.into_iter().flatten().all(|value| value.is_finite()).then_some(()).ok_or_else(unsound)
     }
 }

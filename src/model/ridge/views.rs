@@ -1,10 +1,15 @@
-//! The head's two views of a diagram: each channel's Fourier sums, and its order statistics.
+//! The head's views of a diagram: each channel's Fourier sums, counts on grids, and order statistics.
 
 use std::cmp::Reverse;
 use std::f64::consts::PI;
+use std::ops::Range;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::coder::MAX_COLUMNS;
+use super::counts::{self, NODES};
+use crate::diagram::{Points, Prepared};
 use crate::model::attended::{lifetime, longer_first};
 use crate::ops::{Point, sum_fourier_features};
 
@@ -17,50 +22,68 @@ const LENGTHS: [f64; 2] = [0.4, 24.0];
 const RANKS: usize = 12;
 /// The longest bars of a channel whose two ends are read.
 const BARS: usize = 5;
+/// A node whose count varies less than this is not read.
+const LEAST_VARIANCE: f32 = 1e-4;
 /// Stands for a value that a short list lacks. Mapped coordinates lie near [0, 1].
 const ABSENT: f32 = -1.0;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Views {
-    frequencies: Vec<[f32; 2]>,
+    pub frequencies: Vec<[f32; 2]>,
     /// In ascending order.
     channels: Vec<Channel>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Channel {
     number: u32,
     /// Ascending places in a list that starts with its largest value.
     ranks: Vec<usize>,
     /// Whether the deaths say all: the births are constant, or the points are essential.
     one_axis: bool,
+    /// The grids' nodes whose counts are read.
+    nodes: Vec<u16>,
 }
 
 /// One diagram's points and values, and room for working them out.
 #[derive(Default)]
 pub(super) struct Features {
-    pub points: Vec<Point>,
-    /// The sums, then the statistics.
-    pub values: [Vec<f32>; 2],
+    capped: Points,
+    points: Vec<Point>,
+    /// The sums, the counts and the statistics.
+    values: [Vec<f32>; 3],
     weighted: Vec<[f32; 3]>,
     sorted: Vec<f32>,
 }
 
 impl Features {
-    pub fn reserve(&mut self, points: usize) {
+    pub fn reserve(&mut self, views: &Views, points: usize) {
+        self.capped.reserve(points);
         self.points.reserve(points);
         self.weighted.reserve(points);
         self.sorted.reserve(points);
+        views.compute(self);
+    }
+
+    /// By channel, and the longest-lived first.
+    fn read_points(&mut self, prepared: &Prepared, row: usize) {
+        let Self { capped, points, .. } = self;
+        points.clear();
+        prepared
+            .for_each(row, capped, |[birth, death], channel| points.push(Point { birth, death, channel }));
+        points.sort_unstable_by(|a, b| a.channel.cmp(&b.channel).then_with(|| longer_first(a, b)));
     }
 }
 
 impl Views {
-    /// `diagrams` are some of the training diagrams.
-    pub fn fit(diagrams: &mut [Vec<Point>]) -> Self {
+    /// `sample` has some of the training rows.
+    pub fn fit(prepared: &Prepared, sample: &[usize]) -> Self {
+        let points = |features: &mut Features, &row: &usize| {
+            features.read_points(prepared, row);
+            features.points.clone()
+        };
+        let diagrams: Vec<_> = sample.par_iter().map_init(Features::default, points).collect();
         let mut found = std::collections::BTreeMap::<u32, Vec<&[Point]>>::new();
-        for points in diagrams.iter_mut() {
-            points.sort_unstable_by_key(|point| point.channel);
-        }
         for own in diagrams.iter().flat_map(|points| points.chunk_by(|a, b| a.channel == b.channel)) {
             found.entry(own[0].channel).or_default().push(own);
         }
@@ -68,7 +91,12 @@ impl Views {
         found.sort_by_key(|(_, lists)| Reverse(lists.len()));
         found.truncate(MAX_CHANNELS);
         found.sort_by_key(|&(number, _)| number);
-        let channel = |(number, mut lists): (u32, Vec<&[Point]>)| {
+        let variances: Vec<_> =
+            found.par_iter().map(|(_, lists)| counts::variances(lists, diagrams.len())).collect();
+        let mut sorted = variances.concat();
+        sorted.sort_unstable_by(|a, b| b.total_cmp(a));
+        let least = sorted.get(MAX_COLUMNS[1]).map_or(0.0, |&own| own).max(LEAST_VARIANCE);
+        let channel = |((number, mut lists), variances): ((u32, Vec<&[Point]>), [f32; NODES])| {
             lists.sort_by_key(|list| list.len());
             let long = lists[lists.len() * 9 / 10].len() as f64;
             let rank = |step| long.powf(step as f64 / (RANKS - 1) as f64).round() as usize - 1;
@@ -77,7 +105,8 @@ impl Views {
             ranks.dedup();
             let one_axis = points().all(|point| point.birth == lists[0][0].birth)
                 || points().all(|point| point.birth == point.death);
-            Channel { number, ranks, one_axis }
+            let nodes = (0..NODES as u16).filter(|&node| variances[usize::from(node)] > least).collect();
+            Channel { number, ranks, one_axis, nodes }
         };
         // Turning by the golden ratio spreads the directions evenly at every length.
         let frequency = |place: usize| {
@@ -88,7 +117,7 @@ impl Views {
         };
         Self {
             frequencies: (0..FREQUENCIES).map(frequency).collect(),
-            channels: found.into_iter().map(channel).collect(),
+            channels: found.into_iter().zip(variances).map(channel).collect(),
         }
     }
 
@@ -97,19 +126,51 @@ impl Views {
         self.frequencies.len() <= FREQUENCIES
             && self.channels.len() <= MAX_CHANNELS
             && self.channels.iter().all(|channel| channel.ranks.len() <= RANKS)
+            && self.channels.iter().map(|channel| channel.nodes.len()).sum::<usize>() <= MAX_COLUMNS[1]
+            && self.channels.iter().flat_map(|channel| &channel.nodes).all(|&node| usize::from(node) < NODES)
     }
 
-    /// Fills the values of `features` from its points. Their order changes no bit.
-    pub fn compute(&self, Features { points, values: [sums, statistics], weighted, sorted }: &mut Features) {
-        points.sort_unstable_by(|a, b| a.channel.cmp(&b.channel).then_with(|| longer_first(a, b)));
-        sums.clear();
-        statistics.clear();
-        for channel in &self.channels {
-            let rest = &points[points.partition_point(|point| point.channel < channel.number)..];
-            let own = &rest[..rest.partition_point(|point| point.channel == channel.number)];
-            self.append_sums(own, weighted, sums);
-            channel.append_statistics(own, sorted, statistics);
+    /// For each view, the place of each value's channel.
+    pub fn owners(&self) -> [Vec<usize>; 3] {
+        let (mut owners, mut features) = (<[Vec<usize>; 3]>::default(), Features::default());
+        for (place, channel) in self.channels.iter().enumerate() {
+            self.append(channel, 0..0, &mut features);
+            owners.iter_mut().zip(&features.values).for_each(|(own, values)| own.resize(values.len(), place));
         }
+        owners
+    }
+
+    pub fn channels(&self) -> usize {
+        self.channels.len()
+    }
+
+    /// The number of the channel at a place.
+    pub fn channel(&self, place: usize) -> usize {
+        self.channels[place].number as usize
+    }
+
+    /// A diagram's sums, counts and statistics. The order of its points changes no bit.
+    pub fn read<'a>(&self, prepared: &Prepared, row: usize, features: &'a mut Features) -> &'a [Vec<f32>; 3] {
+        features.read_points(prepared, row);
+        self.compute(features);
+        &features.values
+    }
+
+    fn compute(&self, features: &mut Features) {
+        features.values.iter_mut().for_each(Vec::clear);
+        for channel in &self.channels {
+            let start = features.points.partition_point(|point| point.channel < channel.number);
+            let end = features.points.partition_point(|point| point.channel <= channel.number);
+            self.append(channel, start..end, features);
+        }
+    }
+
+    fn append(&self, channel: &Channel, own: Range<usize>, features: &mut Features) {
+        let Features { points, values: [sums, counts, statistics], weighted, sorted, .. } = features;
+        let (own, all) = (&points[own.clone()], counts::count(&points[own]));
+        self.append_sums(own, weighted, sums);
+        counts.extend(channel.nodes.iter().map(|&node| counts::damped(all[usize::from(node)])));
+        channel.append_statistics(own, sorted, statistics);
     }
 
     /// The plain and the lifetime-weighted sums, each over the norm of its weights. They are not
