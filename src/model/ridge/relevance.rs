@@ -19,10 +19,10 @@ use super::distance::{Codes, for_each_distance};
 const BLOCKS: usize = 16;
 /// What each part's median distance is at first.
 const FIRST_SHARES: [f32; PARTS] = [0.1, 0.3, 0.3, 0.3];
-const FIRST_PENALTY: f32 = 0.1;
+const FIRST_PENALTY: f32 = 0.3;
 const LEAST_PENALTY: f32 = 0.003;
 /// The prior's standard deviations, in the logarithm: of the penalty, a part, a channel and a block.
-const SPREADS: [f32; 4] = [1.5, 1.0, 0.7, 0.7];
+const SPREADS: [f32; 4] = [2.0, 1.0, 0.7, 0.7];
 const STEPS: usize = 4;
 /// Slopes well under this move a number in proportion, and steeper ones by up to its standard deviation.
 const DAMPING: f32 = 2.0;
