@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use crate::ops::{Point, Set};
 
 /// About this many points make a thread's task worth its cost.
-const TASK_POINTS: usize = 1 << 14;
+const TASK_POINTS: usize = 1 << 12;
 
 /// Appends the set of each diagram between `bounds`, with up to `most` tokens in each channel.
 pub(super) fn tokenise(

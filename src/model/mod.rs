@@ -50,10 +50,10 @@ pub use results::{Matrix, Predictions};
 pub(crate) use ridge::{Examples, Ridge, Source};
 pub(crate) use seen::{Exposure, Seen};
 use serde::{Deserialize, Serialize};
-pub(crate) use summary::Moments;
 use weights::MemberWeights;
 pub use workspace::Workspace;
 use workspace::go_on;
+pub(crate) use {gpu::moments::GpuMoments, summary::Moments};
 
 use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
 use crate::task::Scaling;

@@ -9,7 +9,7 @@ use crate::diagram::{Diagram, Points, Prepared};
 use crate::ops::Point;
 
 /// About this many points make a thread's task worth its cost.
-const TASK_POINTS: usize = 1 << 14;
+const TASK_POINTS: usize = 1 << 12;
 
 /// One thread's share of the points.
 enum PointChunk {

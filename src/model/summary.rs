@@ -13,7 +13,7 @@ use crate::tape::Tape;
 const LENGTH: f64 = 2.0;
 /// A block that varies less than this is mostly rounding, and is left out. Magnified, it would let
 /// the slightest change in a new diagram drown all the rest.
-const LEAST_DEVIATION: f64 = 1e-3;
+pub(super) const LEAST_DEVIATION: f64 = 1e-3;
 /// A block that fewer rows have than this share is damped in proportion. At the usual deviation it
 /// would be huge wherever it occurs, and a few rows' answers would decide those of all that have it.
 const COMMON_SHARE: f64 = 0.25;
@@ -69,7 +69,7 @@ impl SummaryInput {
 }
 
 /// Of each column of some summaries.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct Moments {
     rows: f64,
     sums: Vec<f64>,
@@ -81,6 +81,13 @@ pub(crate) struct Moments {
 impl Moments {
     pub fn new(cols: usize) -> Self {
         Self { rows: 0.0, sums: vec![0.0; cols], squares: vec![0.0; cols], present: vec![0.0; cols] }
+    }
+
+    /// From the three kinds of sum, one after another.
+    pub(super) fn of_sums(rows: usize, all: &[f64]) -> Self {
+        let [sums, squares, present] =
+            [0, 1, 2].map(|kind| all[kind * all.len() / 3..][..all.len() / 3].into());
+        Self { rows: rows as f64, sums, squares, present }
     }
 
     pub fn add(&mut self, row: &[f32]) {

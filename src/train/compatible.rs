@@ -42,14 +42,12 @@ impl<'a> CompatibleRuns<'a> {
             .with_frequency_rate(settings.frequency_rate as f32);
 
         let input_of = |Run { settings, split, start, .. }: &Run| {
-            (settings.coordinates, split.clone(), start.as_ref().map(|own| own.preparation.clone()))
+            (settings.coordinates, split.mapped(), start.as_ref().map(|own| own.preparation.clone()))
         };
         let (inputs, input_places) = distinct(runs.iter().map(|own| input_of(own.run)));
-        let fitted = inputs.into_par_iter().map(|(coordinates, split, kept)| match kept {
+        let fitted = inputs.into_par_iter().map(|(coordinates, rows, kept)| match kept {
             Some(map) => Ok(map),
-            None => {
-                Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &split.mapped())
-            }
+            None => Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &rows),
         });
         let (maps, map_places) = distinct(fitted.collect::<Result<Vec<_>>>()?);
         runs.iter_mut().zip(input_places).for_each(|(own, input)| own.map = map_places[input]);

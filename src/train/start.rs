@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::Run;
 use crate::Result;
-use crate::model::{Moments, Network};
+use crate::model::{GpuMoments, Moments, Network};
 use crate::ops::{Batch, Extent, Set, Step, Weights};
 use crate::seed::Seed;
 use crate::tape::Tape;
@@ -36,6 +36,9 @@ pub(super) fn write_first_weights(
     let mut tape = Tape::inference(network.parameters());
     let raw = tape.apply(summary.op).and_then(|raw| tape.output(raw))?;
     let mut program = tape.compile(weights)?;
+    let on_gpu = || GpuMoments::new(weights.device(), runs.len(), raw.cols(), raw.precision());
+    let mut on_gpu = weights.device().is_cuda().then(on_gpu).transpose()?;
+    on_gpu.iter().try_for_each(|own| program.move_to(&own.stream))?;
     program.reserve(extent)?;
     let mut moments = vec![Moments::new(raw.cols()); runs.len()];
     for pass in (0..).take_while(|&pass| runs.iter().any(|(_, run)| fitted_rows(run, pass).len() > 0)) {
@@ -45,12 +48,19 @@ pub(super) fn write_first_weights(
         }
         program.load(batch)?;
         program.run()?;
+        if let Some(on_gpu) = &mut on_gpu {
+            let rows = runs.iter().map(|(_, run)| fitted_rows(run, pass).len());
+            // SAFETY: those are the batch's rows, as a program lays them out.
+            unsafe { on_gpu.add(program.address(raw)?, rows) }?;
+            continue;
+        }
         let values = program.read(raw)?;
         let mut summaries = values.chunks_exact(raw.cols());
         for ((_, run), moments) in runs.iter().zip(&mut moments) {
             summaries.by_ref().take(fitted_rows(run, pass).len()).for_each(|summary| moments.add(summary));
         }
     }
+    let moments = on_gpu.map_or(Ok(moments), GpuMoments::finish)?;
     runs.iter().zip(&moments).try_for_each(|(&(number, _), moments)| {
         weights.write_table(number, summary.op.table(), &summary.standardising_table(moments))
     })

@@ -250,6 +250,7 @@ fn the_kernels_around_a_callers_buffers() -> Result<()> {
     let kernels = [
         include_str!("../../src/model/gpu/map_points.cu"),
         include_str!("../../src/model/gpu/collect.cu"),
+        include_str!("../../src/model/gpu/moments.cu"),
         weight_map,
     ]
     .map(kernel);

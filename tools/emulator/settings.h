@@ -55,6 +55,8 @@ struct Settings {
     // The folder for each kernel's PTX and cubin, if launches are to be counted.
     const char* counts = getenv("PPE_EMULATOR_COUNTS");
     int sampled_blocks = number_setting("PPE_EMULATOR_SAMPLE", 0);
+    // What is left out leaves memory unwritten, and NaN there would end a run.
+    bool poisons_buffers = !idle && !sampled_blocks;
 };
 
 // Of a kernel's files in that folder.

@@ -263,11 +263,12 @@ impl Prepared<'_> {
         visit: impl FnOnce([f32; 2], u32),
     ) {
         if let Ok(Target { channel, map }) = self.target(point) {
-            let (values, limit) = (
-                [birth, if death.is_finite() { death } else { birth }],
-                self.preparation.coordinates.limit(),
-            );
-            visit(values.map(|x| map.of(x).clamp(-limit, limit) as f32), channel);
+            let limit = self.preparation.coordinates.limit();
+            let mapped = |x| map.of(x).clamp(-limit, limit) as f32;
+            // A power takes longer than a wrong guess at a branch, and half of a graph's points may be diagonal.
+            let repeats = !death.is_finite() || (map.power.is_some() && death.to_bits() == birth.to_bits());
+            let first = mapped(birth);
+            visit([first, if repeats { first } else { mapped(death) }], channel);
         }
     }
 

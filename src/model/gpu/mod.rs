@@ -2,6 +2,7 @@
 
 mod check;
 mod input;
+pub(crate) mod moments;
 
 use std::fmt;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ static std::atomic<size_t> allocations_made;
 
 struct Allocation {
     Allocation(size_t bytes, Place place) : pages(bytes), span(pages.end(), bytes), place(place) {
-        if (!settings().idle) span.poison();
+        if (settings().poisons_buffers) span.poison();
     }
     std::string describe(const void* address) const {
         return span.describe(address, place == Place::device ? "a buffer" : "a pinned buffer");

@@ -110,7 +110,7 @@ static void run_kernel(const Launch& launch, Kernel& kernel) try {
     else run_grid(launch, kernel.launches++);
     // Any word of the parameters may point into a buffer.
     const void* const* words = (const void* const*)launch.parameters.data();
-    if (!settings().idle) std::for_each_n(words, launch.entry->parameter_bytes / sizeof(void*), check_margins);
+    if (settings().poisons_buffers) std::for_each_n(words, launch.entry->parameter_bytes / sizeof(void*), check_margins);
 } catch (Failure& failure) {
     failure.reason.insert(0, text("kernel %s: ", launch.entry->name));
     throw;

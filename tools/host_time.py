@@ -1,0 +1,111 @@
+"""Times the host's side of a GPU job on a driver that does nothing, and holds it against the cards' bounds.
+
+    python3 tools/host_time.py DATA [--ppe PROGRAM]
+
+DATA has labels and short diagrams. The machine needs two idle cores.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from count import ROOT, built_emulator
+
+TURNS, THREADS = 3, 8
+FOLDS = 10
+# A recipe, its shape, its seeds, and the epochs of the longer of its two jobs.
+JOBS = (("default", "default", 10, 21), ("paper", "base", 5, 21))
+CALL_DIAGRAMS = 20_000
+CARD = {"MULTIPROCESSORS": 128, "L2_KB": 72 << 10, "MEMORY_MB": 24 << 10, "IDLE": 1}
+
+
+def report(args: argparse.Namespace, threads: int, command: str, *options: str) -> Any:
+    settings = {f"PPE_EMULATOR_{name}": str(value) for name, value in CARD.items()}
+    emulator = built_emulator()
+    settings |= {"LD_LIBRARY_PATH": str(emulator), "PPE_NVRTC": str(emulator)}
+    settings |= {"PPE_CACHE_DIR": str(emulator / "cache"), "RAYON_NUM_THREADS": str(threads)}
+    words = [args.ppe, command, args.data, *options, "--device=cuda", "--json"]
+    done = subprocess.run(words, env=os.environ | settings, capture_output=True, text=True)
+    return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stderr)
+
+
+def least(run: Callable[[], Any]) -> Any:
+    """The report with the least time. The first turn may compile."""
+    return min((run() for _ in range(TURNS)), key=lambda own: own["seconds"])
+
+
+def bounds(args: argparse.Namespace, case: str) -> tuple[int, dict[str, float]]:
+    command = [sys.executable, str(ROOT / "tools/count.py"), case, args.data, "--ppe", args.ppe, "--json"]
+    counted = json.loads(subprocess.check_output(command))
+    return counted["tokens"], counted["seconds"]
+
+
+def print_row(name: str, times: list[float], cards: dict[str, float], scale: float) -> None:
+    one, two = times
+    parallel = min(max(2 * (one - two) / one, 0), 1)
+    scaled = one * (1 - parallel + parallel / THREADS)
+    figures = [f"{1e3 * one:.3f}", f"{1e3 * two:.3f}", f"{parallel:.0%}", f"{1e3 * scaled:.3f}"]
+    figures += [f"{scaled / (scale * cards[card]):.2f}" for card in ("4090", "H100")]
+    print("", name, *figures, "", sep="|", flush=True)
+
+
+def time_job(args: argparse.Namespace, recipe: str, shape: str, seeds: int, epochs: int) -> None:
+    def cv(threads: int, *options: str) -> Any:
+        fixed = [
+            f"--recipe={recipe}",
+            f"--seeds={seeds}",
+            f"--folds={FOLDS}",
+            "--ridge=off",
+            "--no-checkpoint",
+        ]
+        return report(args, threads, "cv", *fixed, *options)
+
+    short, long = ([least(partial(cv, n, f"--epochs={e}")) for n in (1, 2)] for e in (1, epochs))
+    with tempfile.TemporaryDirectory() as folder:
+        output = f"--output={folder}/model.safetensors"
+        usual = report(args, 2, "train", f"--recipe={recipe}", "--ridge=off", "--no-checkpoint", output)
+    batch, runs = usual["settings"]["batch"], FOLDS * seeds * usual["settings"]["members"]
+    # The tested fold is left out, and then the validation rows or a member's share.
+    left_out = usual["settings"]["validation"] or 1 / usual["settings"]["members"]
+    steps = (
+        (usual["training_diagrams"] + usual["validation_diagrams"]) * (1 - 1 / FOLDS) * (1 - left_out) / batch
+    )
+    epoch = [(b["seconds"] - a["seconds"]) / (epochs - 1) for a, b in zip(short, long, strict=True)]
+    _, cards = bounds(args, f"train:{shape}:{batch}:1")
+    print_row(f"Step, {recipe}, {runs} runs", [seconds / steps for seconds in epoch], cards, runs)
+    start = [own["seconds"] - seconds for own, seconds in zip(short, epoch, strict=True)]
+    all_steps = steps * usual["settings"]["epochs"]
+    print_row(f"Start and end, against {all_steps:.0f} steps", start, cards, runs * all_steps)
+
+
+def time_chunks(args: argparse.Namespace, shape: str) -> None:
+    def call(threads: int) -> Any:
+        return report(args, threads, "bench", f"--case=model:{shape}:{CALL_DIAGRAMS}")["cases"][0]
+
+    calls, (tokens, cards) = [least(partial(call, n)) for n in (1, 2)], bounds(args, f"encode:{shape}:64")
+    times = [own["seconds"] * (1 << 18) / own["tokens"] for own in calls]
+    print_row(f"262,144 tokens encoded, {shape}", times, cards, (1 << 18) / tokens)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data")
+    parser.add_argument("--ppe", default=str(ROOT / "target/release/ppe"), help="the program to time")
+    args = parser.parse_args()
+    print(f"|Host's work|1 thread, ms|2|Parallel|{THREADS}, estimated|Over a 4090's bound|An H100's|")
+    print("|-" * 7 + "|")
+    for job in JOBS:
+        time_job(args, *job)
+        time_chunks(args, job[1])
+
+
+if __name__ == "__main__":
+    main()
