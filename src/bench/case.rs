@@ -10,6 +10,14 @@ pub(super) const MAX_DIAGRAMS: usize = 1 << 20;
 /// Width, heads and layers.
 const SHAPES: [(&str, [usize; 3]); 3] =
     [("small", [64, 8, 2]), ("base", [128, 4, 3]), ("large", [256, 4, 5])];
+/// The options of a shape that take a number.
+const SIZES: [(&str, Size); 3] = [
+    ("frequencies", |shape| &mut shape.frequencies),
+    ("summary", |shape| &mut shape.summary),
+    ("attended", |shape| &mut shape.attended_points),
+];
+
+type Size = fn(&mut Architecture) -> &mut usize;
 
 /// A kind of work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,13 +136,13 @@ impl Case {
         if work == Work::Model && runs > 1 {
             return Err(Error::input(format!("the model case has {runs} runs")).help("leave RUNS out"));
         }
-        let Architecture { encoder, body, .. } = self.architecture;
+        let Architecture { encoder, body, summary, attended_points, .. } = self.architecture;
         if self.learned_frequencies && encoder != Encoder::Fourier {
             return Err(Error::input(format!("the encoder {encoder} has no frequencies to learn"))
                 .help("leave +learned out"));
         }
-        if matches!(work, Work::Op(..)) && ((encoder, body) != Default::default() || self.learned_frequencies)
-        {
+        let is_plain = (encoder, body, summary, attended_points) == Default::default();
+        if matches!(work, Work::Op(..)) && (!is_plain || self.learned_frequencies) {
             return Err(Error::input(format!("{work} is an op of the plain Transformer"))
                 .help("give the shape without options, or time train, encode or model"));
         }
@@ -164,8 +172,13 @@ impl FromStr for Case {
                 (_, Ok(body)) => architecture.body = body,
                 _ if option == "learned" => learned_frequencies = true,
                 _ => {
-                    return Err(Error::input(format!("{option:?} is not an option of a shape"))
-                        .help("use an encoder, a body or learned, such as base+mlp+mean-sum"));
+                    let (size, value) = parse_size(option).ok_or_else(|| {
+                        Error::input(format!("{option:?} is not an option of a shape")).help(
+                            "use an encoder, a body, learned, frequencies=N, summary=N or attended=N, \
+                             such as base+mlp+mean-sum",
+                        )
+                    })?;
+                    *size(&mut architecture) = value;
                 }
             }
         }
@@ -183,7 +196,20 @@ impl FromStr for Case {
     }
 }
 
+fn parse_size(option: &str) -> Option<(Size, usize)> {
+    let (name, value) = option.split_once('=')?;
+    Some((SIZES.iter().find(|(own, _)| *own == name)?.1, value.parse().ok()?))
+}
+
+/// The default recipe's network.
+pub(super) fn default_shape() -> Architecture {
+    Architecture { frequencies: 32, summary: 32, attended_points: 16, ..Architecture::new(32, 4, 1) }
+}
+
 fn parse_shape(text: &str) -> Result<Architecture> {
+    if text == "default" {
+        return Ok(default_shape());
+    }
     if let Some(architecture) = text.parse().ok().and_then(Architecture::of_rival) {
         return Ok(architecture);
     }
@@ -192,7 +218,7 @@ fn parse_shape(text: &str) -> Result<Architecture> {
         || text.split('x').map(|size| size.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok();
     let [width, heads, layers] = named.or_else(spelled).ok_or_else(|| {
         Error::input(format!("{text:?} is not a shape"))
-            .help("use small, base, large, xpert, persformer or WIDTHxHEADSxLAYERS, such as 192x8x3")
+            .help("use default, small, base, large, xpert, persformer or WIDTHxHEADSxLAYERS, such as 192x8x3")
     })?;
     Ok(Architecture::new(width, heads, layers))
 }
@@ -203,10 +229,18 @@ impl fmt::Display for Case {
         if let Some(rival) = self.architecture.rival {
             return write!(f, "{}:{}:{}:{}", self.work, rival.method(), self.batch, self.runs);
         }
-        match SHAPES.iter().find(|(_, sizes)| *sizes == [width, heads, layers]) {
-            Some((name, _)) => write!(f, "{}:{name}", self.work),
-            None => write!(f, "{}:{width}x{heads}x{layers}", self.work),
-        }?;
+        let shape = match SHAPES.iter().find(|(_, sizes)| *sizes == [width, heads, layers]) {
+            Some((name, _)) => name.to_string(),
+            None if self.architecture == default_shape() => "default".into(),
+            None => format!("{width}x{heads}x{layers}"),
+        };
+        write!(f, "{}:{shape}", self.work)?;
+        let (mut own, mut plain) = (self.architecture, parse_shape(&shape).map_err(|_| fmt::Error)?);
+        for (name, size) in SIZES {
+            if size(&mut own) != size(&mut plain) {
+                write!(f, "+{name}={}", size(&mut own))?;
+            }
+        }
         if encoder != Encoder::default() {
             write!(f, "+{encoder}")?;
         }

@@ -77,6 +77,24 @@ impl Cost {
         }
     }
 
+    /// What the summary adds to that, on `sets` sets with `points` points in all.
+    pub(super) fn of_summary(case: &Case, [sets, points, channels]: [usize; 3], half_bytes: usize) -> Self {
+        let features = 2.0 * case.architecture.summary as f64;
+        let matrix = 2.0 * features * channels as f64 * case.architecture.width as f64;
+        let (product, weights) = (2.0 * sets as f64 * matrix, case.runs as f64 * matrix);
+        let bytes = weights * half_bytes as f64;
+        let forward = Self { operations: product, exponentials: points as f64 * features, bytes };
+        let optimiser = Self { bytes: weights * 7.0 * FULL, ..Self::default() };
+        match case.work {
+            // The summary itself has no gradient.
+            Work::Train => {
+                forward + Self { operations: product, exponentials: 0.0, bytes: weights * FULL } + optimiser
+            }
+            Work::Optimiser => optimiser,
+            _ => forward,
+        }
+    }
+
     /// Its floor on a device with these limits.
     pub fn floor(&self, limits: &Limits) -> Floor {
         let exponentials = limits.exponentials.map_or(0.0, |rate| self.exponentials / rate);

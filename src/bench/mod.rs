@@ -20,6 +20,7 @@ mod recorded;
 mod repeated;
 mod sample;
 mod timing;
+mod tune;
 mod workload;
 
 pub use case::{Case, Direction, OpKind, Work};
@@ -28,6 +29,7 @@ pub use fit::Fit;
 pub use limits::Limits;
 pub use measurement::{LaunchTime, Measurement, MemoryUse};
 pub use sample::Sample;
+pub use tune::{Trial, tune};
 pub use workload::Workload;
 
 use rand::{Rng, SeedableRng};

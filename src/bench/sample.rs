@@ -4,6 +4,7 @@ use rand::SeedableRng;
 use rand::seq::index;
 use rand_pcg::Pcg64Mcg;
 
+use super::case::default_shape;
 use super::{Case, Work, first_weights};
 use crate::diagram::{Channels, Coordinates, EssentialPoints, Orbits, Preparation};
 use crate::model::{Architecture, Description, Member, Network, append_points};
@@ -14,16 +15,19 @@ use crate::{Device, Diagrams, Error, Model, Result};
 const DRAWS: usize = 101;
 /// Diagrams with more tokens than this on average get ORBIT5K's batch size.
 const LONG_SET: usize = 256;
+/// Twice the largest chunk of a large card.
+const TUNED_CALL_TOKENS: usize = 1 << 21;
 
 /// Diagrams, and their points as a network takes them.
 pub struct Sample {
     pub(super) diagrams: Diagrams,
     pub(super) channels: Channels,
-    preparation: Preparation,
     pub(super) points: Vec<Point>,
     bounds: Vec<usize>,
     /// Each diagram's tokens: its points and CLS.
     pub(super) lengths: Vec<usize>,
+    /// Each diagram's points in each channel.
+    channel_sizes: Vec<usize>,
 }
 
 impl Sample {
@@ -39,7 +43,11 @@ impl Sample {
         let (mut points, mut bounds) = (Vec::with_capacity(diagrams.points().len()), vec![0]);
         append_points(&prepared, &diagrams, 0..diagrams.len(), &mut points, &mut bounds);
         let lengths = bounds.windows(2).map(|pair| 1 + pair[1] - pair[0]).collect();
-        Ok(Self { diagrams, channels, preparation, points, bounds, lengths })
+        let mut channel_sizes = vec![0; diagrams.len() * channels.len()];
+        for (pair, sizes) in bounds.windows(2).zip(channel_sizes.chunks_mut(channels.len())) {
+            points[pair[0]..pair[1]].iter().for_each(|point| sizes[point.channel as usize] += 1);
+        }
+        Ok(Self { diagrams, channels, points, bounds, lengths, channel_sizes })
     }
 
     /// 4,000 orbits with about 30 points in a diagram, the size of a molecule's.
@@ -67,7 +75,26 @@ impl Sample {
     }
 
     fn has_long_sets(&self) -> bool {
-        self.points.len() / self.lengths.len() > LONG_SET
+        self.mean_tokens() > LONG_SET + 1
+    }
+
+    fn mean_tokens(&self) -> usize {
+        1 + self.points.len() / self.lengths.len()
+    }
+
+    /// What [`tune`](super::tune) is usually given: jobs of either recipe, and calls of several chunks.
+    pub fn tuning_cases(&self, device: &Device) -> Vec<Case> {
+        let (batch, runs) = (self.usual_batch(device), self.usual_runs(device));
+        let many = Case::new(Work::Model, (TUNED_CALL_TOKENS / self.mean_tokens()).max(1));
+        let of_default = |case| Case { architecture: default_shape(), ..case };
+        vec![
+            Case::new(Work::Train, batch),
+            Case { runs, ..Case::new(Work::Train, batch) },
+            of_default(Case { runs: 6 * runs, ..Case::new(Work::Train, batch) }),
+            Case::new(Work::Encode, 16 * batch),
+            many,
+            of_default(many),
+        ]
     }
 
     /// Training alone and in a group, encoding on the device and through a model, and one diagram.
@@ -115,6 +142,10 @@ impl Sample {
     /// An untrained model, which is as fast as a trained one.
     pub(super) fn model(&self, device: &Device, architecture: &Architecture) -> Result<Model> {
         let network = self.network(architecture)?;
+        // The default recipe's map is much of the host's work.
+        let coordinates = if architecture.summary > 0 { Coordinates::Power } else { Coordinates::Raw };
+        let rows: Vec<usize> = (0..self.diagrams.len()).collect();
+        let preparation = Preparation::fit(coordinates, &self.channels, &self.diagrams, &rows)?;
         let description = Description {
             architecture: *architecture,
             channels: self.channels.clone(),
@@ -125,7 +156,7 @@ impl Sample {
             range: None,
             ridge: None,
             blend: None,
-            members: vec![Member { preparation: self.preparation.clone(), scaling: Default::default() }],
+            members: vec![Member { preparation, scaling: Default::default() }],
             training: serde_json::Value::Null,
         };
         Model::new(description, &[first_weights(&network)], device)
@@ -139,10 +170,17 @@ impl Sample {
         Ok((points, rows.iter().map(|&row| sets[row].label(label(row))).collect()))
     }
 
+    /// The most tokens that the network of `case` makes of each diagram.
+    pub(super) fn tokens(&self, case: &Case) -> Vec<usize> {
+        let cap = case.architecture.token_cap(None).unwrap_or(usize::MAX);
+        let attended = |sizes: &[usize]| sizes.iter().map(|&size| size.min(cap)).sum();
+        let sizes = self.channel_sizes.chunks(self.channels.len());
+        sizes.map(|sizes| case.architecture.most_tokens(attended(sizes))).collect()
+    }
+
     /// The room that training reserves for any batch of this size, not only the typical one.
     pub(super) fn extent(&self, case: &Case) -> Extent {
-        let tokens: Vec<_> =
-            self.lengths.iter().map(|length| case.architecture.most_tokens(length - 1)).collect();
+        let tokens = self.tokens(case);
         Extent::of_draws(&tokens.repeat(case.batch.div_ceil(tokens.len())), case.batch, case.runs)
     }
 }

@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use crate::Result;
 
 const SAMPLES: usize = 7;
+/// Ends the search if repeats take no time, as on a driver that does nothing.
+const MAX_REPEATS: u64 = 1 << 30;
 
 /// The seconds of one repeat in each of a few samples, ascending. `time` does as many repeats as
 /// it is asked for. Finding that count also warms the device up.
@@ -13,7 +15,7 @@ pub(super) fn samples(budget: Duration, mut time: impl FnMut(u64) -> Result<Dura
     loop {
         let start = Instant::now();
         time(repeats)?;
-        if start.elapsed() >= budget / (2 * SAMPLES as u32) {
+        if start.elapsed() >= budget / (2 * SAMPLES as u32) || repeats == MAX_REPEATS {
             break;
         }
         repeats *= 2;

@@ -38,7 +38,9 @@ impl Workload {
         };
         let lengths: Vec<usize> = rows.iter().map(|&row| sample.lengths[row]).collect();
         let tokens: Vec<usize> = sample.sets(case, &rows)?.1.iter().map(|set| set.rows()).collect();
-        let cost = Cost::of(case, &tokens, if device.is_cuda() { 2 } else { 4 });
+        let half_bytes = if device.is_cuda() { 2 } else { 4 };
+        let sizes = [rows.len(), lengths.iter().sum::<usize>() - rows.len(), sample.channels.len()];
+        let cost = Cost::of(case, &tokens, half_bytes) + Cost::of_summary(case, sizes, half_bytes);
         let mut workload = Self { job, overhead, lengths, cost };
         workload.time(1)?;
         Ok(workload)

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ppe::bench::{Case, Fit, Limits, Measurement, Sample, Work};
-use ppe::device::Bytes;
-use ppe::{Error, Result};
+use ppe::bench::{Case, Fit, Limits, Measurement, Sample, Trial, Work};
+use ppe::device::{Bytes, Knob};
+use ppe::{Device, Error, Result};
 use serde_json::{Value, json};
 
 use super::console;
@@ -16,6 +16,8 @@ use crate::text_table::aligned;
 const FORMAT_VERSION: u32 = 1;
 /// A 24 GiB card keeps the rest for its context and its display.
 const CARD_BYTES: usize = 24_000_000_000;
+const CASE_TIME: Duration = Duration::from_millis(500);
+const TRIAL_TIME: Duration = Duration::from_millis(100);
 const MAX_SECONDS: f64 = 3600.0;
 
 #[derive(Debug, clap::Args)]
@@ -28,19 +30,22 @@ pub struct Args {
     /// What to time, such as train:base:64:50 [default: training, encoding and one diagram]
     ///
     /// WORK is train, encode, model (Model::encode), optimiser, or an op: embed, linear, attention
-    /// or feed-forward, with .forward or .backward for one pass. SHAPE is small, base, large or
-    /// WIDTHxHEADSxLAYERS. Fields that are left out are base:64:1.
+    /// or feed-forward, with .forward or .backward for one pass. SHAPE is default (that recipe's),
+    /// small, base, large or WIDTHxHEADSxLAYERS. Fields that are left out are base:64:1.
     #[arg(long = "case", value_name = "WORK[:SHAPE[:BATCH[:RUNS]]]", value_delimiter = ',')]
     cases: Vec<Case>,
     /// The dropout rate of training and of the ops [default: 0.1]
     #[arg(long, value_name = "RATE", allow_negative_numbers = true)]
     dropout: Option<f32>,
-    /// About how long to time each case
-    #[arg(long, value_name = "S", default_value = "0.5", value_parser = parse_seconds, allow_negative_numbers = true)]
-    seconds: Duration,
+    /// About how long to time each case [default: 0.5; with --tune, 0.1 for each value]
+    #[arg(long, value_name = "S", value_parser = parse_seconds, allow_negative_numbers = true)]
+    seconds: Option<Duration>,
     /// Also time each kernel launch
     #[arg(long)]
     profile: bool,
+    /// Time the cases with each value of the GPU's tunable parameters, and keep the fastest for later jobs
+    #[arg(long, conflicts_with_all = ["profile", "rows"])]
+    tune: bool,
     /// Time nothing; print the rows of each case's batch as JSON, for another program to time
     #[arg(long, requires_all = ["data", "cases"])]
     rows: bool,
@@ -82,16 +87,23 @@ pub fn run(args: &Args) -> Result<()> {
     }
 
     let device = args.precision.open(&args.device)?;
-    let limits = Limits::measure(&device)?;
-    let mut rows = Vec::new();
+    let mut cases = Vec::new();
     for (data, sample) in &samples {
-        for case in if args.cases.is_empty() { sample.usual_cases(&device) } else { args.cases.clone() } {
-            let case = with_dropout(case)?;
-            console::note(format_args!("timing {case} on {data}"));
-            let outcome = Measurement::take(&device, &limits, sample, &case, args.seconds, args.profile);
-            let fit = (case.work == Work::Train).then(|| Fit::within(CARD_BYTES, &device, sample, &case));
-            rows.push(CaseResult { data, case, outcome, fit: fit.transpose()? });
+        let usual = if args.tune { Sample::tuning_cases } else { Sample::usual_cases };
+        for case in if args.cases.is_empty() { usual(sample, &device) } else { args.cases.clone() } {
+            cases.push((data, (sample, with_dropout(case)?)));
         }
+    }
+    if args.tune {
+        return tune(args, &device, &Vec::from_iter(cases.into_iter().map(|(_, case)| case)));
+    }
+    let (limits, seconds) = (Limits::measure(&device)?, args.seconds.unwrap_or(CASE_TIME));
+    let mut rows = Vec::new();
+    for (data, (sample, case)) in cases {
+        console::note(format_args!("timing {case} on {data}"));
+        let outcome = Measurement::take(&device, &limits, sample, &case, seconds, args.profile);
+        let fit = (case.work == Work::Train).then(|| Fit::within(CARD_BYTES, &device, sample, &case));
+        rows.push(CaseResult { data, case, outcome, fit: fit.transpose()? });
     }
 
     if args.json {
@@ -99,7 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
             "version": FORMAT_VERSION,
             "ppe": env!("CARGO_PKG_VERSION"),
             "device": device.to_string(),
-            "card": device.gpu().map(|gpu| gpu.card()),
+            "card": card(&device),
             "limits": limits,
             "cases": rows.iter().map(CaseResult::json).collect::<Vec<_>>(),
         });
@@ -114,6 +126,40 @@ pub fn run(args: &Args) -> Result<()> {
         row.outcome.err().map(|error: Error| error.at(format!("{} on {}", row.case, row.data)))
     };
     rows.into_iter().find_map(failure).map_or(Ok(()), Err)
+}
+
+fn tune(args: &Args, device: &Device, cases: &[(&Sample, Case)]) -> Result<()> {
+    let mut trials = Vec::new();
+    let tuning = ppe::bench::tune(device, cases, args.seconds.unwrap_or(TRIAL_TIME), |trial| {
+        if trial.chosen {
+            console::note(format_args!("timed {}", trial.knob));
+        }
+        trials.push(trial);
+    })?;
+    let tuned = device.clone().with_tuning(tuning);
+    if args.json {
+        let report = json!({ "version": FORMAT_VERSION, "ppe": env!("CARGO_PKG_VERSION"), "card": card(&tuned), "trials": trials });
+        console::result(format_args!("{report:#}"))?;
+    } else {
+        let cells = |trial: &Trial| {
+            let time = trial.time.map_or("out of memory".into(), console::percent);
+            vec![
+                trial.knob.into(),
+                trial.value.to_string(),
+                time,
+                if trial.chosen { "yes" } else { "" }.into(),
+            ]
+        };
+        let table = align(&["parameter", "value", "time", "kept"], trials.iter().map(cells));
+        console::result(format_args!("{device}\n\n{table}"))?;
+    }
+    tuned.keep_tuning()
+}
+
+fn card(device: &Device) -> Option<Value> {
+    let mut card = json!(device.gpu()?.card());
+    card["tuning"] = Knob::ALL.iter().map(|&knob| (knob.name(), device.tuning().get(knob))).collect();
+    Some(card)
 }
 
 impl CaseResult<'_> {

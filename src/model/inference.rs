@@ -1,22 +1,23 @@
 //! Runs a model over any number of diagrams, in chunks of bounded size.
 
 use std::ops::{ControlFlow, Range};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use super::batching::{Batcher, SPARE_CHANNELS};
 use super::blending::Blender;
 use super::{Blend, Model};
-use crate::ops::{Point, Set, Step, TILE_ROWS, Var};
+use crate::ops::{Extent, Point, Set, Step, TILE_ROWS, Var};
 use crate::sync::lock;
 use crate::tape::{Program, Tape};
 use crate::{Diagrams, Error, ErrorKind, Result, flag, message};
 
-/// The tokens of a chunk, over all members: enough to fill a GPU, or to keep each core in its cache.
-pub(super) const GPU_CHUNK_TOKENS: usize = 1 << 18;
+/// The tokens of a chunk, over all members, that keep a core in its cache.
 const CORE_CHUNK_TOKENS: usize = 1 << 12;
 /// Calls of up to this many tokens have programs of their own, because a program that has grown
 /// for large chunks launches grids of that size.
 const SMALL_CALL_TOKENS: usize = 1 << 11;
+/// A token's share of a GPU's buffers is worked out for sets of this many.
+const USUAL_SET: usize = 48;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -32,6 +33,7 @@ pub(super) type Observer<'a> = &'a mut dyn FnMut(f64) -> ControlFlow<()>;
 pub(super) struct Runners {
     idle: Mutex<Vec<Runner>>,
     blenders: Mutex<Vec<Blender>>,
+    token_bytes: OnceLock<usize>,
     /// Handing work to other threads allocates now and then, so a workspace does not.
     on_calling_thread: bool,
 }
@@ -78,6 +80,20 @@ impl Model {
         };
         tape.output(result)?;
         Ok((tape.compile(self.weights.get()?)?, result, columns))
+    }
+
+    /// The tokens of a chunk on a GPU, over all members.
+    pub(super) fn gpu_chunk_tokens(&self) -> Option<usize> {
+        let (device, card) = (self.device(), self.device().gpu()?.card());
+        let token_bytes = self.runners.token_bytes.get_or_init(|| {
+            let (network, sets) = (self.network(), [USUAL_SET; 1024]);
+            let mut tape = Tape::inference(network.parameters()).for_device(device);
+            let extent = Extent::of_draws(&sets, sets.len(), 1).carrying_points();
+            // An error here comes again when the program is made.
+            let bytes = network.encoding(&mut tape, false).and_then(|_| tape.bytes(device, 1, &extent));
+            bytes.unwrap_or(0) / (USUAL_SET * sets.len())
+        });
+        Some(device.tuning().chunk_tokens(card, *token_bytes))
     }
 
     pub(super) fn check_output(&self, output: Output) -> Result<()> {
@@ -136,8 +152,14 @@ impl Runners {
             let tokens = diagrams.points().len() + diagrams.len();
             let small = tokens * model.members() <= SMALL_CALL_TOKENS && !self.on_calling_thread;
             let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
+            let len = diagrams.len() * model.columns(output);
             values.clear();
-            values.resize(diagrams.len() * model.columns(output), 0.0);
+            // Fresh pages come as zeros, and are first touched by the threads that fill them.
+            if values.capacity() < len {
+                *values = vec![0.0; len]
+            } else {
+                values.resize(len, 0.0)
+            }
             let blends = output == Output::Logits && model.description.blend.is_some();
             let blender =
                 blends.then(|| lock(&self.blenders).pop().unwrap_or_else(|| self.blender(model, 0)));
@@ -181,10 +203,10 @@ impl Runners {
 
     /// For each member.
     fn chunk_tokens(&self, model: &Model) -> usize {
-        let tokens = match model.device().is_cuda() {
-            true => GPU_CHUNK_TOKENS,
-            false if self.on_calling_thread => CORE_CHUNK_TOKENS,
-            false => CORE_CHUNK_TOKENS * rayon::current_num_threads(),
+        let tokens = match model.gpu_chunk_tokens() {
+            Some(tokens) => tokens,
+            None if self.on_calling_thread => CORE_CHUNK_TOKENS,
+            None => CORE_CHUNK_TOKENS * rayon::current_num_threads(),
         };
         (tokens / model.members().max(1)).max(1)
     }

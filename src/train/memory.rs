@@ -17,7 +17,6 @@ use crate::tape::Tape;
 use crate::{Device, Error, ErrorKind, Result, flag, message};
 
 /// Past this many tokens in a step, a larger group only takes more memory and reports less often.
-const GPU_STEP_TOKENS: usize = 1 << 22;
 const CORE_STEP_TOKENS: usize = 1 << 16;
 /// More runs for each thread would only make a checkpoint larger.
 const CORE_RUNS: usize = 16;
@@ -91,15 +90,12 @@ impl<'a> GroupSizer<'a> {
         runs: &'r [PendingRun<'r>],
         limit: usize,
     ) -> Result<(&'r [PendingRun<'r>], Capacity)> {
-        let CompatibleRuns { device, tokens, .. } = self.compatible;
-        let run_tokens =
-            tokens.iter().sum::<usize>() / tokens.len() * runs[0].run.settings.batch.min(tokens.len());
-        let worthwhile = match device.is_cuda() {
-            true => (GPU_STEP_TOKENS / run_tokens).max(1),
-            false => (CORE_STEP_TOKENS / run_tokens).clamp(1, CORE_RUNS) * rayon::current_num_threads(),
-        };
+        let CompatibleRuns { device, network, tokens, .. } = self.compatible;
         let likely =
             |count: usize| capacity(&runs[..count], |sets| self.compatible.likely_extent(sets, count));
+        let run_bytes = Weights::trainable_bytes(device, network.parameters())
+            .saturating_add(self.training.bytes(device, 1, &likely(1).training)?);
+        let worthwhile = worthwhile_runs(device, tokens, runs[0].run.settings.batch, run_bytes);
         // The rest is for the driver's rounding, the kernels and the odd large batch.
         let room = device.available_memory()? / 16 * 15;
         let most = worthwhile.min(MAX_GROUP_RUNS).min(limit).min(runs.len());
@@ -152,6 +148,15 @@ impl CompatibleRuns<'_> {
             scoring_passes(run, rows.len()).map(move |places| of_rows(&mut places.map(|place| rows[place])))
         });
         Capacity { training, scoring: passes.reduce(Extent::covering) }
+    }
+}
+
+/// The most runs that are faster together, if each holds `run_bytes` and draws `batch` diagrams of such `tokens`.
+pub(crate) fn worthwhile_runs(device: &Device, tokens: &[usize], batch: usize, run_bytes: usize) -> usize {
+    let run_tokens = tokens.iter().sum::<usize>() / tokens.len() * batch.min(tokens.len());
+    match device.gpu() {
+        Some(gpu) => (device.tuning().group_tokens(gpu.card(), run_bytes / run_tokens) / run_tokens).max(1),
+        None => (CORE_STEP_TOKENS / run_tokens).clamp(1, CORE_RUNS) * rayon::current_num_threads(),
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) use ensemble::{Combined, Ensemble, Outputs};
 pub use executor::Executor;
 pub use fit::Fitted;
 pub(crate) use leaks::{check_covariates, duplicate_warnings, group_warning};
-pub(crate) use memory::largest_fitting;
+pub(crate) use memory::{largest_fitting, worthwhile_runs};
 pub use progress::Status;
 use progress::StatusObserver;
 pub use run::{Epoch, Outcome, Run};

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Write};
 
+use ppe::device::{Knob, Tuning};
 use ppe::ops::{Extent, Precision, Rows};
 use rayon::ThreadPoolBuilder;
 
@@ -167,6 +168,42 @@ fn larger_gradient_squares_give_the_same_bits() {
     let logits = net.push(Node::FirstRows(x));
     net.push(Node::CrossEntropy { logits, classes: 160 });
     check_reserved_extents(&net, "PartialGradients");
+}
+
+#[test]
+fn every_tuning_of_the_kernels_gives_the_same_bits() {
+    let mut net = Net::new("an embedding, one product and attention");
+    let tokens = net.embed(128, 16, 3);
+    let norm = Some(net.norm("linear", 128));
+    let tokens = net.linear("linear", tokens, 384, Product { norm, ..Product::default() });
+    net.push(Node::Attention { tokens, heads: 4, options: Default::default() });
+    let (tape, lengths) = (net.tape(Mode::Upstream), [66, 9, 1, 20]);
+    let runs = [net.draw(0, &lengths)];
+    // With this much room, the default tiles are neither the tallest nor the shortest.
+    let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
+    let extent = Extent::of_draws(&lengths.repeat(3), 12, multiprocessors.div_ceil(4)).carrying_points();
+    let results = |tuning| {
+        let mut runner = Runner::on(&device().with_tuning(tuning), &net, Mode::Upstream);
+        runner.program.reserve(&extent).unwrap();
+        runner.run(&runs)
+    };
+    let sources = |tuning| {
+        let kernels = tape.tuned_kernels(multiprocessors, tuning, &extent).unwrap();
+        Vec::from_iter(kernels.into_iter().map(|kernel| kernel.source))
+    };
+    let (default, expected) = (Tuning::default(), results(Tuning::default()));
+    // The tests of training and inference have the knobs that size groups and chunks.
+    for knob in Knob::ALL.into_iter().filter(|knob| !knob.name().ends_with("_tokens")) {
+        assert!(default.others(knob).any(|own| sources(own) != sources(default)), "{knob:?} changes nothing");
+        for tuning in default.others(knob) {
+            assert_same_runs(
+                &format!("{knob:?} of {}", tuning.get(knob)),
+                &runs,
+                &expected,
+                &results(tuning),
+            );
+        }
+    }
 }
 
 #[test]

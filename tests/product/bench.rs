@@ -24,7 +24,14 @@ fn a_case_reads_back_as_it_is_printed() {
     }
     assert_eq!(case("train").to_string(), "train:base:64:1");
     assert_eq!(case("embed.backward:256x4x5:2:7").to_string(), "embed.backward:large:2:7");
+    for text in ["train:default:64:300", "train:64x8x1+frequencies=32+summary=32:128:1"] {
+        assert_eq!(case(text).to_string(), text);
+    }
+    let recipe = ppe::Config::default().settings(&toy(24, 3)).unwrap();
+    assert_eq!(case("encode:default").architecture, recipe.architecture);
     for (text, words) in [
+        ("train:base+summary=many", "is not an option of a shape"),
+        ("attention:default", "an op of the plain Transformer"),
         ("step", "\"step\" is not a kind of work"),
         ("train:64x8", "\"64x8\" is not a shape"),
         ("train:64x3x1", "3 heads do not divide"),

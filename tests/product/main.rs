@@ -52,4 +52,5 @@ mod support;
 mod task_commands;
 mod tasks;
 mod training;
+mod tuning;
 mod workspace;

@@ -14,7 +14,7 @@ from .site import ROOT, Site, toolkit_program
 # The emulator compiles each shape for seconds, and runs hundreds of times slower than the CPU.
 TINY_SHAPE = ["--width=32", "--heads=2", "--layers=2"]
 # The sweep is a stage of its own, and the others start the emulator whatever the machine has.
-SET_APART = ("sweep::", "emulated::", "first_use::", "ptx_mode::")
+SET_APART = ("sweep::", "emulated::", "first_use::", "ptx_mode::", "tuning::")
 # Chance is 0.2, and the CPU reaches about 0.8.
 LEAST_DEMO_ACCURACY = 0.6
 
@@ -100,6 +100,11 @@ def protocol(site: Site) -> list[Step]:
 def bench(site: Site) -> list[Step]:
     small = ["--case=train:32x2x2:2", "--seconds=0", str(orbit5k(site))] if site.emulator else []
     return [ppe(site, "bench", "bench", "--profile", *small)]
+
+
+def tune(site: Site) -> list[Step]:
+    small = ["--case=model:32x2x2:2", "--seconds=0", str(orbit5k(site))] if site.emulator else []
+    return [ppe(site, "tune", "bench", "--tune", *small)]
 
 
 def side_by_side(site: Site) -> list[Step]:
@@ -189,12 +194,13 @@ def sweep(site: Site) -> list[Step]:
 STAGES = [
     Stage("doctor", 30, doctor),
     Stage("wrappers", 15, wrappers, parallel=True),
-    Stage("ops", 100, ops, parallel=True),
+    Stage("ops", 90, ops, parallel=True),
     Stage("demo", 15, demo),
     Stage("protocol", 35, protocol),
     Stage("bench", 40, bench),
-    Stage("side-by-side", 150, side_by_side),
-    Stage("sanitizer", 60, sanitizer, parallel=True),
+    Stage("tune", 70, tune),
+    Stage("side-by-side", 110, side_by_side),
+    Stage("sanitizer", 40, sanitizer, parallel=True),
     Stage("orbit", 35, orbit),
     Stage("torch", 40, torch),
     Stage("runtime", 40, runtime, parallel=True),

@@ -7,6 +7,7 @@ pub mod diagnosis;
 mod instructions;
 mod queue;
 mod trust;
+mod tuning;
 
 use std::{fmt, sync::Arc};
 
@@ -16,6 +17,7 @@ pub use choice::DeviceChoice;
 pub use cuda::cache::cache_folder;
 use cudarc::driver::CudaContext;
 use trust::Fallback;
+pub use tuning::{Knob, Tuning};
 
 use crate::ops::Precision;
 use crate::ops::cpu::Bf16;
@@ -50,6 +52,8 @@ pub struct Device {
     checks_again: bool,
     /// Present if the CPU is to take bf16 operands, and can.
     bf16: Option<Bf16>,
+    /// Takes the place of the card's.
+    tuning: Option<Tuning>,
 }
 
 impl Device {
@@ -62,6 +66,7 @@ impl Device {
             checks_again: false,
             queue: None,
             bf16: None,
+            tuning: None,
         }
     }
 

@@ -66,7 +66,7 @@ impl Device {
     /// Every [`Program`](crate::tape::Program) does this by itself.
     pub fn check(&self, case: impl Hash, compare: impl FnOnce(&Self) -> Result<()>) -> Result<()> {
         let gpu = self.require_gpu()?;
-        let own = || Self { gpu: Some(Arc::clone(gpu)), ..Self::cpu() };
+        let own = || Self { gpu: Some(Arc::clone(gpu)), tuning: self.tuning, ..Self::cpu() };
         gpu.verdicts.reach(case, self.checks_again, || compare(&own())).map_err(|e| self.refuse(e))
     }
 

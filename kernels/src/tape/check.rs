@@ -36,7 +36,7 @@ pub(super) fn check(schedule: &Schedule, weights: &Weights, capacity: &Extent) -
     if batch.is_empty() || schedule.checks.iter().any(|check| check(&batch).is_err()) {
         return Ok(());
     }
-    let card = [weights.device.require_gpu()?.multiprocessors(), weights.runs];
+    let card = (weights.device.require_gpu()?.multiprocessors(), weights.device.tuning(), weights.runs);
     let (kernels, _) = cuda::dry_run((&schedule.work, &schedule.slots), &weights.parameters, card, capacity)?;
     let sources: Vec<_> = kernels.into_iter().map(|kernel| kernel.source).collect();
     weights.device.check((sources, kinds), |gpu| {

@@ -9,6 +9,7 @@ use half::slice::HalfFloatSliceExt;
 use super::Part;
 use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
+use crate::device::Tuning;
 use crate::device::cuda::{Graph, Launch, Memory, Staging, Stream};
 use crate::ops::cuda::{Allocator, Call, Context, Kernel, PlanLayout, fuse};
 use crate::ops::gradient::cuda::GradientBuffers;
@@ -25,6 +26,7 @@ const BOUND: u64 = 0x7ff5 << 48;
 /// What the launches depend on, beside the work.
 struct Setting {
     pub multiprocessors: usize,
+    pub tuning: Tuning,
     pub runs: usize,
     pub capacity: Extent,
     pub tuned_for: Extent,
@@ -39,7 +41,7 @@ fn lower(
     setting: Setting,
     allocator: &mut dyn Allocator,
 ) -> Result<(Vec<Call>, usize, Option<GradientBuffers>)> {
-    let Setting { multiprocessors, runs, capacity, tuned_for, weights } = setting;
+    let Setting { multiprocessors, tuning, runs, capacity, tuned_for, weights } = setting;
     let layout = PlanLayout::new(&capacity);
     let plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
@@ -53,6 +55,7 @@ fn lower(
     let mut context = Context {
         allocator,
         multiprocessors,
+        tuning,
         runs,
         capacity,
         tuned_for,
@@ -80,12 +83,13 @@ fn lower(
 pub(super) fn dry_run(
     (work, slots): (&[Work], &Slots),
     parameters: &Parameters,
-    [multiprocessors, runs]: [usize; 2],
+    (multiprocessors, tuning, runs): (usize, Tuning, usize),
     capacity: &Extent,
 ) -> Result<(Vec<Kernel>, usize)> {
     let (weights, mut count) =
         (WeightAddresses { len: parameters.len() as u64, ..Default::default() }, ByteCount(0));
-    let setting = Setting { multiprocessors, runs, capacity: *capacity, tuned_for: *capacity, weights };
+    let setting =
+        Setting { multiprocessors, tuning, runs, capacity: *capacity, tuned_for: *capacity, weights };
     let (calls, ..) = lower(work, slots, setting, &mut count)?;
     Ok((calls.into_iter().map(|call| call.kernel).collect(), count.0))
 }
@@ -170,6 +174,7 @@ impl CudaBackend {
         let mut arena = Arena { device, stream: &store.private_stream, held: Vec::new() };
         let setting = Setting {
             multiprocessors: gpu.multiprocessors(),
+            tuning: device.tuning(),
             runs: weights.runs,
             capacity: *capacity,
             tuned_for: *tuned_for,

@@ -45,6 +45,7 @@ pub use program::Program;
 use schedule::{Schedule, Slots};
 pub use weight_map::WeightMap;
 
+use crate::device::Tuning;
 pub use crate::ops::cuda::Kernel;
 use crate::ops::{AdamW, Extent, Gradients, Op, Param, Parameters, Precision, Recording, Rows, Var, Weights};
 use crate::{Device, Error, Result};
@@ -270,18 +271,28 @@ impl Tape {
             let (work, slots) = (&self.recording.work, Slots::assign(&self.recording));
             return Ok(cpu::Layout::new(work, &slots, device, runs, extent).bytes());
         };
-        self.dry_run(gpu.multiprocessors(), runs, extent).map(|(_, bytes)| bytes)
+        self.dry_run((gpu.multiprocessors(), device.tuning(), runs), extent).map(|(_, bytes)| bytes)
     }
 
     /// The kernels that a card with this many multiprocessors would run, in order. Needs no GPU.
     pub fn kernels(&self, multiprocessors: usize, extent: &Extent) -> Result<Vec<Kernel>> {
-        self.dry_run(multiprocessors, extent.runs, extent).map(|(kernels, _)| kernels)
+        self.tuned_kernels(multiprocessors, Tuning::default(), extent)
     }
 
-    fn dry_run(&self, multiprocessors: usize, runs: usize, extent: &Extent) -> Result<(Vec<Kernel>, usize)> {
+    /// The same with another tuning than the default.
+    pub fn tuned_kernels(
+        &self,
+        multiprocessors: usize,
+        tuning: Tuning,
+        extent: &Extent,
+    ) -> Result<Vec<Kernel>> {
+        self.dry_run((multiprocessors, tuning, extent.runs), extent).map(|(kernels, _)| kernels)
+    }
+
+    fn dry_run(&self, setting: (usize, Tuning, usize), extent: &Extent) -> Result<(Vec<Kernel>, usize)> {
         self.expect_kernels()?;
         let Recording { work, parameters, .. } = &self.recording;
-        cuda::dry_run((work, &Slots::assign(&self.recording)), parameters, [multiprocessors, runs], extent)
+        cuda::dry_run((work, &Slots::assign(&self.recording)), parameters, setting, extent)
     }
 
     /// Makes the program that runs this tape on `weights`, on their device.

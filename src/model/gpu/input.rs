@@ -8,7 +8,6 @@ use super::{gpu_of, load};
 use crate::device::cuda::{Launch, Memory, Stream};
 use crate::diagram::{Channels, Preparation, Variables};
 use crate::model::Architecture;
-use crate::model::inference::GPU_CHUNK_TOKENS;
 use crate::ops::{Batch, Point, Points, Set, Step};
 use crate::{Device, Error, Model, Result};
 
@@ -146,10 +145,10 @@ impl Input {
         rows: Range<usize>,
         (covariates, places): (Option<&Variables>, &[usize]),
     ) -> usize {
-        let (members, mut tokens) = (&model.description.members, 0);
+        let (members, most, mut tokens) = (&model.description.members, model.gpu_chunk_tokens(), 0);
         let fits = |&row: &usize| {
             tokens += (0..members.len()).map(|member| self.set(member, row).rows()).sum::<usize>();
-            tokens <= GPU_CHUNK_TOKENS
+            Some(tokens) <= most
         };
         let rows = rows.start..rows.start + rows.take_while(fits).count().max(1);
         batch.clear();

@@ -63,10 +63,14 @@ pub struct Runner<'a> {
 
 impl<'a> Runner<'a> {
     pub fn new(net: &'a Net, mode: Mode) -> Self {
+        Self::on(&device(), net, mode)
+    }
+
+    pub fn on(device: &ppe::Device, net: &'a Net, mode: Mode) -> Self {
         let make = || -> Result<Self> {
             let (tape, handles) = record(net, mode)?;
             let weights = if mode == Mode::Learn { Weights::trainable } else { Weights::frozen };
-            let weights = weights(&device(), &net.parameters, GROUP)?;
+            let weights = weights(device, &net.parameters, GROUP)?;
             Ok(Self { net, mode, handles, program: tape.compile(&weights)?, weights })
         };
         make().unwrap_or_else(|error| panic!("{}: {error}", net.name))

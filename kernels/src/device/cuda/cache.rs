@@ -45,11 +45,13 @@ impl Cache {
     }
 
     pub(super) fn write(&self, key: u128, cubin: &[u8]) {
-        let entry = [cubin, &checksum(key, cubin)].concat();
         // After a failure the kernel is compiled again next time; `ppe doctor` says why.
-        let _ = self
-            .create()
-            .and_then(|folder| output::write(&entry_path(folder, key), |file| file.write_all(&entry)));
+        let _ = self.try_write(key, cubin);
+    }
+
+    pub(super) fn try_write(&self, key: u128, contents: &[u8]) -> Result<()> {
+        let entry = [contents, &checksum(key, contents)].concat();
+        output::write(&entry_path(self.create()?, key), |file| file.write_all(&entry))
     }
 
     /// The folder, if new entries can be written to it.

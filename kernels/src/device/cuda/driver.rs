@@ -84,6 +84,8 @@ pub struct Card {
     pub capability: Capability,
     /// The number of streaming multiprocessors.
     pub multiprocessors: usize,
+    /// The size of the L2 cache.
+    pub l2_bytes: usize,
     /// The most shared memory that one block may use.
     pub shared_bytes_per_block: usize,
     #[serde(skip)]
@@ -118,6 +120,7 @@ impl Card {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             capability: Capability(10 * major + minor),
             multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as usize,
+            l2_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize,
             shared_bytes_per_block: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?
                 as usize,
             handle,

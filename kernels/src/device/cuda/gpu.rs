@@ -15,7 +15,7 @@ use super::cache::{Cache, key_of};
 use super::driver;
 use super::verdicts::Verdicts;
 use super::{Capability, Card, Nvrtc, SOURCE_HASH, Source, Stream};
-use crate::device::or_cpu;
+use crate::device::{Tuning, or_cpu};
 use crate::sync::lock;
 use crate::{Error, Result};
 
@@ -84,6 +84,7 @@ pub struct Gpu {
     target: Capability,
     cache: Cache,
     pub(in crate::device) verdicts: Verdicts,
+    tuning: Mutex<Tuning>,
     kernels: Mutex<HashMap<Source, Arc<KernelEntry>>>,
 }
 
@@ -128,7 +129,10 @@ impl Gpu {
         unsafe { api.cuDeviceGetUuid_v2(&mut uuid, card.handle) }.or_error("name the GPU")?;
         let driver = (version.to_string(), api.file().as_deref().map(build_of));
         let verdicts = Verdicts::new(&cache, (uuid.bytes, driver, nvrtc.fingerprint(target), SOURCE_HASH));
-        let gpu = Arc::new(Self { api, card, context, _owner, nvrtc, target, cache, verdicts, kernels });
+        let tuning = cache.read(tuning_key(&card)).and_then(|places| Tuning::from_places(&places));
+        let tuning = Mutex::new(tuning.unwrap_or_default());
+        let gpu =
+            Arc::new(Self { api, card, context, _owner, nvrtc, target, cache, verdicts, tuning, kernels });
         opened.insert(key, Arc::clone(&gpu));
         Ok(gpu)
     }
@@ -156,6 +160,18 @@ impl Gpu {
     /// The compiler that builds this GPU's kernels.
     pub fn nvrtc(&self) -> &Nvrtc {
         &self.nvrtc
+    }
+
+    pub(in crate::device) fn kept_tuning(&self) -> Tuning {
+        *lock(&self.tuning)
+    }
+
+    pub(in crate::device) fn keep_tuning(&self, tuning: Tuning) -> Result<()> {
+        self.cache
+            .try_write(tuning_key(&self.card), &tuning.places)
+            .map_err(|error| error.help("the tuning was not kept; set PPE_CACHE_DIR to a writable folder"))?;
+        *lock(&self.tuning) = tuning;
+        Ok(())
     }
 
     /// A new stream that does not wait for the default stream.
@@ -256,6 +272,11 @@ impl Gpu {
         }
         Ok(Bound { api, callers_context: (context != self.context).then_some(context), capture_mode })
     }
+}
+
+/// Cards of one kind share a tuning, for as long as the kernels stay the same.
+fn tuning_key(card: &Card) -> u128 {
+    key_of(("tuning", &card.name, card.multiprocessors, card.l2_bytes, SOURCE_HASH))
 }
 
 /// From [`Gpu::bind`]. Dropping it gives the thread back the context that it had, or none.

@@ -1,5 +1,6 @@
 use super::{Backward, Forward, Overlap};
 use crate::Result;
+use crate::device::Knob;
 use crate::ops::cuda::{Call, Context, Functor, Pass, Stage};
 use crate::ops::plan::SPAN_ROWS;
 
@@ -77,14 +78,14 @@ impl<'a> Tiling<'a> {
 }
 
 impl Forward {
-    fn tiling(&self, spans: [usize; 2]) -> Tiling<'_> {
-        let sizes = match self.head_size {
+    fn tiling(&self, context: &Context, spans: [usize; 2]) -> Tiling<'_> {
+        let [bands, resident] = match self.head_size {
             _ if self.is_readout() => [1, 2],
             ..=32 if self.weights.is_none() => [2, 3],
             0..=64 => [2, 2],
             _ => [1, 2],
         };
-        Tiling::new(self, spans, sizes, 64)
+        Tiling::new(self, spans, [context.tuning.get(Knob::AttentionBands).min(bands), resident], 64)
     }
 
     fn functor(&self, context: &Context, tiling: Tiling) -> Functor {
@@ -94,7 +95,7 @@ impl Forward {
 
 impl Pass for Forward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let tiling = self.tiling(context.capacity.spans);
+        let tiling = self.tiling(context, context.capacity.spans);
         let ([short, long], [short_bytes, long_bytes]) = (tiling.blocks(), tiling.buffer_bytes());
         let shared_bytes = long_bytes.max(WARPS * short_bytes);
         Ok(vec![self.functor(context, tiling).call(

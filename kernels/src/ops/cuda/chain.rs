@@ -1,6 +1,7 @@
 //! One kernel for a chain of stages: see `kernels/cuda/chain.cu`.
 
 use super::{Call, Context, Functor};
+use crate::device::Knob;
 use crate::ops::COLUMN_MULTIPLE;
 use crate::ops::norm::BAND_ROWS;
 use crate::ops::plan::TILE_ROWS;
@@ -19,11 +20,12 @@ pub(crate) fn fuse(chain: &Chain, context: &Context) -> Call {
     let tallest = if warps > 8 { 2 } else { TILE_ROWS / BAND_ROWS };
     let fills_card = |&bands: &usize| {
         context.tuned_for.rows(chain.rows) / (bands * BAND_ROWS) * warps
-            >= BUSY_WARPS * context.multiprocessors
+            >= context.tuning.get(Knob::ChainWarps) * context.multiprocessors
     };
     let bands = [4, 2].into_iter().filter(|&bands| bands <= tallest).find(fills_card).unwrap_or(1);
     let block_rows = bands * BAND_ROWS;
-    let prefetch = warps.min(if bands == 1 && warps <= 8 { 4 } else { 2 });
+    let prefetch =
+        warps.min(if bands == 1 && warps <= 8 { 4 } else { 2 }).min(context.tuning.get(Knob::ChainPrefetch));
     let resident_warps = if bands == 2 { 12 } else { BUSY_WARPS };
 
     let stages = lower_stages(chain, context);

@@ -15,6 +15,7 @@ use super::gradient::cuda::GradientBuffers;
 use super::weights::cuda::WeightAddresses;
 use super::{Extent, Precision, Var};
 use crate::Result;
+use crate::device::Tuning;
 
 /// A stage's part of a fused kernel.
 pub(crate) trait Stage {
@@ -37,6 +38,7 @@ pub(crate) trait Allocator {
 pub(crate) struct Context<'a> {
     pub allocator: &'a mut dyn Allocator,
     pub multiprocessors: usize,
+    pub tuning: Tuning,
     /// The runs of the group, of which `capacity.runs` take part in a step.
     pub runs: usize,
     pub capacity: Extent,

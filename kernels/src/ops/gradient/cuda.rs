@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::{GradientJob, Gradients, Operand};
+use crate::device::Knob;
 use crate::ops::cuda::{Call, Context, Functor, Pass};
 use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
 use crate::ops::{COLUMN_MULTIPLE, Param, Rows};
@@ -11,9 +12,8 @@ use crate::{Error, Result};
 /// A run's rows are cut into equal chunks of at most this many, unless that makes too many.
 const CHUNK_ROWS: usize = 1024;
 const MAX_CHUNKS: usize = 16;
-/// Rows of both operands in each buffer of the copy pipeline, and the buffers.
+/// Rows of both operands in each buffer of the copy pipeline.
 const STEP_ROWS: usize = 32;
-const STAGES: usize = 3;
 
 /// What the optimiser reads.
 #[derive(Clone, Copy)]
@@ -167,7 +167,10 @@ impl Pass for Gradients {
             .map(|own| own.longest_run[0].max(own.longest_run[1]).div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS));
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
         let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
-        let fills_card = cut(&jobs, 128).len() * tuned_chunks * tuned_for.runs >= 3 * context.multiprocessors;
+        let [blocks, stages] =
+            [Knob::GradientBlocks, Knob::GradientStages].map(|knob| context.tuning.get(knob));
+        let fills_card =
+            cut(&jobs, 128).len() * tuned_chunks * tuned_for.runs >= blocks * context.multiprocessors;
         // Large squares leave no registers for coordinates.
         let has_coordinates = jobs.iter().any(|job| job.kind == 4);
         let side = if is_wide && fills_card && !has_coordinates { 128 } else { 64 };
@@ -200,14 +203,14 @@ impl Pass for Gradients {
             Functor::new(
                 "gradient.cu",
                 "PartialGradients",
-                &[&chunking, &side, &STAGES, &has_coordinates],
+                &[&chunking, &side, &stages, &has_coordinates],
                 [sums, partial].concat(),
             )
             .call(
                 [pieces.len() * chunks, capacity.runs],
                 2 * side,
                 256 / side,
-                STAGES * 2 * STEP_ROWS * side * 2,
+                stages * 2 * STEP_ROWS * side * 2,
             ),
             Functor::new("gradient_total.cu", "TotalGradients", &[&chunking], [sums, total].concat()).call(
                 [patches.len(), capacity.runs],
