@@ -319,8 +319,12 @@ def test_a_forked_child_and_a_compiled_function():
         torch.set_num_threads(2)
         x, attend = torch.randn(2, 400, 4, 8), ppe.torch.set_attention
         y = attend(x, x, x)
+        # The parent embeds on PyTorch's own threads, which the child does not have.
+        operands = torch.rand(500, 2), torch.randn(2, 64), torch.randn(64, 128)
+        embedded = ppe.torch.fourier_embed(*operands).numpy()
         if not (child := os.fork()):
-            os._exit(int((attend(x, x, x).numpy() != y.numpy()).any()))
+            differs = (ppe.torch.fourier_embed(*operands).numpy() != embedded).any()
+            os._exit(int(differs or (attend(x, x, x).numpy() != y.numpy()).any()))
         assert os.waitpid(child, 0)[1] == 0
         warnings.filterwarnings("error", "Dynamo")
         twice = torch.compile(lambda x: 2 * attend(x, x, x), backend="aot_eager")(x.requires_grad_())

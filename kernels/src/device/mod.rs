@@ -16,6 +16,7 @@ pub use budget::{Bytes, Reservation};
 pub use choice::DeviceChoice;
 pub use cuda::cache::cache_folder;
 use cudarc::driver::CudaContext;
+pub use queue::Team;
 use trust::Fallback;
 pub use tuning::{Knob, Tuning};
 
@@ -46,6 +47,7 @@ pub struct Device {
     gpu: Option<Arc<cuda::Gpu>>,
     budget: Arc<Budget>,
     queue: Option<queue::Queue>,
+    team: Option<Arc<dyn Team>>,
     /// Present if it came from [`Self::auto`].
     fallback: Option<Arc<Fallback>>,
     /// Whether known verdicts count for nothing.
@@ -65,6 +67,7 @@ impl Device {
             fallback: None,
             checks_again: false,
             queue: None,
+            team: None,
             bf16: None,
             tuning: None,
         }

@@ -16,6 +16,12 @@ pub(super) enum Queue {
     Threads(Arc<ThreadPool>),
 }
 
+/// Threads of another runtime, such as OpenMP's, that are likely to be awake when its user calls.
+pub trait Team: std::fmt::Debug + Send + Sync {
+    /// Calls `work` on each of its threads, of which the calling one is one, and waits for them all.
+    fn run(&self, work: &(dyn Fn() + Sync));
+}
+
 impl Device {
     /// The GPU of `stream`, as [`Self::in_context`] gives it. Programs and direct calls queue their work
     /// on that stream, and take buffers of its context.
@@ -40,6 +46,16 @@ impl Device {
     /// still run on the calling thread, and it may take the place of one of the pool's in others.
     pub fn on_threads(pool: Arc<ThreadPool>) -> Self {
         Self { queue: Some(Queue::Threads(pool)), ..Self::cpu() }
+    }
+
+    /// On the CPU, direct calls on short sets use `team`, which has no more threads than the device's pool.
+    #[must_use]
+    pub fn with_team(self, team: Arc<dyn Team>) -> Self {
+        Self { team: Some(team), ..self }
+    }
+
+    pub(crate) fn team(&self) -> Option<&Arc<dyn Team>> {
+        self.team.as_ref()
     }
 
     /// The caller's stream, if it was given one.

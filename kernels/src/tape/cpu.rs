@@ -14,7 +14,7 @@ use rayon::prelude::*;
 use super::Part;
 use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
-use crate::device::Reservation;
+use crate::device::{Reservation, Team};
 use crate::ops::cpu::{Buffer, LANES, Place, RunView, ScratchPool, zeroed};
 use crate::ops::plan::{Plan, TILE_ROWS};
 use crate::ops::weights::cpu::{Store, Values};
@@ -125,6 +125,7 @@ pub(super) struct CpuBackend {
     bound: Vec<usize>,
     scratch: ScratchPool,
     pool: Option<Arc<ThreadPool>>,
+    team: Option<Arc<dyn Team>>,
     resident: Option<Points>,
     carried: (Box<[Point]>, Reservation),
     /// About what a token costs, in multiply-adds.
@@ -154,6 +155,7 @@ impl CpuBackend {
             bound: vec![0; kept.len()],
             kept,
             pool: weights.device.pool().cloned(),
+            team: weights.device.team().cloned(),
             scratch: ScratchPool {
                 start: layout.first_scratch,
                 len: layout.scratch_len,
@@ -210,6 +212,7 @@ impl CpuBackend {
                     scratch: &this.scratch,
                     threads: if is_shared { layout.threads / workspaces } else { 0 },
                     pool: this.pool.as_deref(),
+                    team: this.team.as_deref().filter(|_| is_brief),
                     bf16: this.store.bf16.filter(|_| layout.gradient_len == 0),
                 };
                 for index in schedule.range(part) {

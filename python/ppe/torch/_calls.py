@@ -1,5 +1,6 @@
 """What the calls share: where they run, their plans, and tensors as the kernels take them."""
 
+import ctypes
 import os
 import threading
 from collections import OrderedDict
@@ -43,7 +44,9 @@ def _cuda_queue(index: int, stream: int, _process: int) -> Queue:
 
 @lru_cache(4)
 def _cpu_queue(threads: int, _process: int) -> Queue:
-    return Queue.cpu(threads)
+    has_openmp = torch.backends.openmp.is_available()
+    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if has_openmp else None
+    return Queue.cpu(threads, ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None)
 
 
 def plan_for(

@@ -3,6 +3,7 @@
 mod direct;
 mod dlpack;
 mod encoder;
+mod openmp;
 
 use std::mem::ManuallyDrop;
 use std::process;
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 pub use direct::{AttentionPlan, EmbedPlan, SetLengths};
 pub use encoder::{Backbone, BackboneBatch, BackboneRunner};
+use openmp::OpenMp;
 use ppe::Device;
 use pyo3::prelude::*;
 
@@ -55,10 +57,18 @@ impl Queue {
 
 #[pymethods]
 impl Queue {
+    /// `openmp` is the address of PyTorch's `GOMP_parallel`.
     #[staticmethod]
-    fn cpu(py: Python, threads: usize) -> PyResult<Self> {
+    #[pyo3(signature = (threads, openmp=None))]
+    fn cpu(py: Python, threads: usize, openmp: Option<usize>) -> PyResult<Self> {
         let pool = call::pool(Some(threads))?.map(Arc::new);
-        Guarded::new(py, || Ok(pool.map_or_else(Device::cpu, Device::on_threads))).map(Self)
+        let mut device = pool.map_or_else(Device::cpu, Device::on_threads);
+        // OpenMP's threads do not survive a fork.
+        if let Some(address) = openmp.filter(|_| !call::is_forked()) {
+            // SAFETY: `ppe.torch` has looked it up, and Python never unloads an extension's libraries.
+            device = device.with_team(Arc::new(unsafe { OpenMp::new(address, threads) }));
+        }
+        Guarded::new(py, || Ok(device)).map(Self)
     }
 
     #[staticmethod]

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use rayon::{Scope, ThreadPool};
 
 use super::{Bf16, Block, Buffer, LANES};
+use crate::device::Team;
 use crate::ops::norm::BAND_ROWS;
 use crate::ops::plan::{Plan, RunPlan, SetPlan, TILE_ROWS, TilePlan};
 use crate::ops::weights::cpu::{Store, Values};
@@ -85,6 +86,8 @@ pub(crate) struct RunView<'a> {
     pub threads: usize,
     /// The pool of those threads, unless it is the current one.
     pub pool: Option<&'a ThreadPool>,
+    /// Takes the pool's place.
+    pub team: Option<&'a dyn Team>,
     /// Present if its forward products take bf16 operands.
     pub bf16: Option<Bf16>,
 }
@@ -175,6 +178,9 @@ impl RunView<'_> {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             numbers.take_while(|&number| number < count).for_each(task);
         };
+        if let Some(team) = self.team {
+            return team.run(&work);
+        }
         let help = || {
             let _working = working.read();
             work();
