@@ -255,6 +255,13 @@ struct AttentionShape {
         }
     }
 
+    // As a stage of a chain: the block's warps take turns at the teams of its short sets.
+    template <class Tile, class Work> static DEVICE void each_team(const Tile& tile, Work work) {
+        static_assert(Tile::SHARED_BYTES >= Tile::WARPS * SHORT_BYTES, "the chain has no room for the buffers");
+        const int first = uniform(tile.whole_sets->first_span) * SPAN_TEAMS, end = first + uniform(tile.whole_sets->spans) * SPAN_TEAMS;
+        KEEP_LOOP for (int team = first + uniform(Tile::warp()); team < end; team += Tile::WARPS) work(team), sync_warp();
+    }
+
     template <bool OWNS_KEYS, class Kernel> DEVICE void short_team(int team, const Kernel& kernel) const {
         if constexpr (SHORT_STEP > 0) {
             const int index = team / SPAN_TEAMS;

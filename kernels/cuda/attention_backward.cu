@@ -168,6 +168,11 @@ template <class Shape> struct AttentionBackward {
         }
     }
 
+    template <class Tile> DEVICE void run(const Tile& tile) const {
+        Shape::each_team(tile, [&](int team) { shape.template short_team<true>(team, *this); });
+        Shape::each_team(tile, [&](int team) { shape.template short_team<false>(team, *this); });
+    }
+
     DEVICE void run() const {
         const int block = blockIdx.x - (int)shape.long_blocks, team = block / 2 * 4 + uniform(threadIdx.x / 32);
         if (block < 0) shape.template long_team<true>(blockIdx.x, *this);

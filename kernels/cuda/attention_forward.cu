@@ -64,6 +64,10 @@ template <class Shape> struct AttentionForward {
         }
     }
 
+    template <class Tile> DEVICE void run(const Tile& tile) const {
+        Shape::each_team(tile, [&](int team) { shape.template short_team<false>(team, *this); });
+    }
+
     DEVICE void run() const {
         const int block = blockIdx.x - (int)shape.long_blocks;
         if (block < 0) shape.template long_team<false>(blockIdx.x, *this);

@@ -1,7 +1,7 @@
 // Runs neighbouring row-local stages in one launch.
 //   tiles  [capacity / 64]  spare tiles have no rows
-// Block b owns rows b ROWS..(b + 1) ROWS of every tensor, and takes them through each stage in
-// turn. Stages hand over through global memory, which at that moment is in cache.
+// Block (t, i) owns rows i ROWS..(i + 1) ROWS of tile t of every tensor, and takes them through each
+// stage in turn. Stages hand over through global memory, which at that moment is in cache.
 #pragma once
 #include "tile.cuh"
 
@@ -17,18 +17,24 @@ template <int ROW_BYTES, class Stage> struct Prefetching {
     }
 };
 
+// Bit i of `chosen` says whether stage i runs.
 template <class First, class... Rest> struct Stages {
     First first;
     Stages<Rest...> rest;
 
-    template <class Tile> DEVICE void run(const Tile& tile) const {
-        first.run(tile);
-        sync_block();
-        rest.run(tile);
+    template <class Tile> DEVICE void run(const Tile& tile, unsigned chosen) const {
+        if (chosen & 1) first.run(tile.afresh()), sync_block();
+        rest.run(tile, chosen >> 1);
     }
 };
 
-template <class Last> struct Stages<Last> : Last {};
+template <class Last> struct Stages<Last> {
+    Last last;
+
+    template <class Tile> DEVICE void run(const Tile& tile, unsigned chosen) const {
+        if (chosen & 1) last.run(tile.afresh());
+    }
+};
 
 template <class Tile, class... Each> struct Chain {
     static constexpr int THREADS = Tile::THREADS, SHARED_BYTES = Tile::SHARED_BYTES;
@@ -41,14 +47,41 @@ template <class Tile, class... Each> struct Chain {
     Word len;
     Stages<Each...> stages;
 
-    DEVICE void run() const {
-        const int first_row = blockIdx.x * Tile::ROWS, skipped = first_row % TILE_ROWS;
-        TilePlan plan = tiles[first_row / TILE_ROWS];
+    // The tile that starts `skipped` rows into that of `plan`.
+    DEVICE Tile tile_of(TilePlan plan, int first_row, int skipped) const {
         plan.run = uniform(plan.run), plan.row_in_run = uniform(plan.row_in_run) + skipped;
         plan.mask.key = uniform(plan.mask.key), plan.mask.threshold = uniform(plan.mask.threshold);
         plan.rows = min(uniform(plan.rows) - skipped, Tile::ROWS);
-        if (plan.rows <= 0) return;
         const bf16* own = packed + 2 * len * plan.run;
-        stages.run(Tile{plan, first_row, sets, points, values + len * plan.run, own, own + len});
+        return Tile{plan, first_row + skipped, sets, points, values + len * plan.run, own, own + len};
+    }
+
+    DEVICE void run() const {
+        const Tile tile = tile_of(tiles[blockIdx.x], blockIdx.x * TILE_ROWS, blockIdx.y * Tile::ROWS);
+        if (tile.plan.rows > 0) stages.run(tile, ~0u);
+    }
+};
+
+// A chain in which attention is a stage, on tiles that are cut between sets.
+//   tiles  [count]  those of long sets, then those of short sets, then spare ones
+// Block b takes tiles b, b + blocks, ... The first launch takes short sets through all stages. Long
+// sets leave it before each attention, which has its own launches for them, and come back after it.
+template <class Chain> struct SetChain {
+    static constexpr int THREADS = Chain::THREADS, SHARED_BYTES = Chain::SHARED_BYTES;
+
+    const SetTile* tiles;
+    Word count, long_stages, short_stages;
+    Chain chain;
+
+    DEVICE void run() const {
+        KEEP_LOOP for (int index = blockIdx.x; index < count; index += gridDim.x) {
+            const SetTile* own = tiles + index;
+            auto tile = chain.tile_of(own->plan, uniform(own->first_row), 0);
+            tile.whole_sets = own;
+            const unsigned chosen = uniform(own->spans) > 0 ? short_stages : long_stages;
+            if (tile.plan.rows <= 0 || chosen == 0) return;
+            chain.stages.run(tile, chosen);
+            sync_block();
+        }
     }
 };

@@ -47,7 +47,7 @@ template <int FREQUENCIES, int WIDTH, bool GIVEN> struct Embed {
             }
             return halves;
         };
-        product<Tile, FEATURES, WIDTH>(tile.packed + weight, features, [&](int slab, typename Tile::Slab& sum) {
+        product<FEATURES, WIDTH>(tile, tile.packed + weight, features, [&](int slab, typename Tile::Slab& sum) {
             kinds.add(tile, own, slab, sum);
             tile.template store<WIDTH>(y, slab, sum);
         });

@@ -24,7 +24,7 @@ template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool RESID
             if (!NORM && sizeof(X) == 4 && operand && first_time) tile.template store<IN>(operand, slab, halves);
             return halves;
         };
-        product<Tile, IN, OUT>(tile.packed + weight, input, [&](int slab, typename Tile::Slab& sum) {
+        product<IN, OUT>(tile, tile.packed + weight, input, [&](int slab, typename Tile::Slab& sum) {
             tile.add_bias(bias, slab, sum);
             tile.template drop<DROPOUT>(site, slab, sum);
             if (RESIDUAL) tile.template add_from<OUT>(residual, slab, sum);
@@ -51,7 +51,7 @@ template <int IN, int OUT, class X, class Y, bool NORM, bool DROPOUT, bool ACCUM
             tile.template store<OUT>(d_product, slab, halves);
             return halves;
         };
-        product<Tile, OUT, IN>(tile.transposed + weight, input, [&](int slab, typename Tile::Slab& gradient) {
+        product<OUT, IN>(tile, tile.transposed + weight, input, [&](int slab, typename Tile::Slab& gradient) {
             if constexpr (NORM) norm.pull_back(tile, norm.standardised(tile), gradient);
             if (ACCUMULATE) tile.template add_from<IN>(dx, slab, gradient);
             tile.template store<IN>(dx, slab, gradient);

@@ -74,6 +74,13 @@ template <class X> struct NormGradient {
         return rows;
     }
 
+    template <class Tile> DEVICE typename Tile::Slab result(const Tile& tile) const {
+        auto rows = standardised(tile);
+        const Eight gain = tile.weights(table, tile.warp()), shift = tile.weights(table + Tile::WIDTH, tile.warp());
+        EACH_ROW(r) EACH_COLUMN(c) rows.row[r].at[c] = fmaf(rows.row[r].at[c], gain.at[c], shift.at[c]);
+        return rows;
+    }
+
     template <class Tile> DEVICE float2 moment_of(const Tile& tile, int r) const {
         return tile.live(r) ? (moments + (tile.first_row + tile.row(0)))[8 * r] : make_float2(0.0f, 0.0f);
     }

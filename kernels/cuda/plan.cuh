@@ -19,6 +19,12 @@ struct alignas(16) TilePlan {
     float smoothing;
 };
 
+// The twin of `SetTile` in kernels/src/ops/cuda/set_tiles.rs.
+struct SetTile {
+    TilePlan plan;
+    int first_row, first_span, spans, unused;
+};
+
 struct SetPlan {
     int first_row, rows;
     unsigned first_point, further_points;

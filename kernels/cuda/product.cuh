@@ -31,7 +31,10 @@ template <class Tile, int COLS> struct Panels {
 template <class Tile, int IN, int OUT> struct Feed {
     uint4 ring[Tile::PREFETCH][4];
     const uint4* from;
-    int slabs;
+    int slabs, rows;
+
+    // Tiles that are cut between sets are often a band or two short, which is worth a branch.
+    DEVICE explicit Feed(const Tile& tile) : rows(tile.whole_sets ? tile.plan.rows : Tile::ROWS) {}
 
     // Starts the first loads. Call it early, so that other work hides their latency.
     DEVICE void open(const bf16* matrix, int in_panel, int out_panel) {
@@ -56,6 +59,7 @@ template <class Tile, int IN, int OUT> struct Feed {
                 uint4 (&b)[4] = ring[i % Tile::PREFETCH];
                 UNROLL for (int step = 0; step < 2 * Tile::BANDS; step++) {
                     const uint4 a = panel[(s * 2 * Tile::BANDS + step) * 32 + Tile::lane()];
+                    if (step >= 4 && step / 2 * 16 >= rows) continue;
                     float *top = sum.row[step / 2 * 2].at, *bottom = sum.row[step / 2 * 2 + 1].at;
                     UNROLL for (int j = 0; j < 4; j++) {
                         float d[4] = {top[2 * j], top[2 * j + 1], bottom[2 * j], bottom[2 * j + 1]};
@@ -72,13 +76,13 @@ template <class Tile, int IN, int OUT> struct Feed {
 // Multiplies IN columns by a packed [OUT, IN] matrix. `input(slab, first_time)` gives a slab of the
 // operand, and `output(slab, sum)` takes one of the result. Either may hold a barrier only if its
 // side is exactly one panel wide.
-template <class Tile, int IN, int OUT, class Input, class Output>
-DEVICE void product(const bf16* matrix, Input input, Output output) {
+template <int IN, int OUT, class Tile, class Input, class Output>
+DEVICE void product(const Tile& tile, const bf16* matrix, Input input, Output output) {
     using In = Panels<Tile, IN>;
     using Out = Panels<Tile, OUT>;
     // Up to two panels stay in shared memory for all outputs; more take turns in it.
     constexpr bool STAYS = In::COUNT <= 2;
-    Feed<Tile, IN, OUT> feed;
+    Feed<Tile, IN, OUT> feed(tile);
     feed.open(matrix, 0, 0);
     if (STAYS) {
         KEEP_LOOP for (int in = 0; in < In::COUNT; in++)

@@ -11,12 +11,12 @@
 #define EACH_ROW(r) UNROLL for (int r = 0; r < 2 * Tile::BANDS; r++)
 #define EACH_COLUMN(c) UNROLL for (int c = 0; c < 8; c++)
 
-template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
+template <int WARPS_, int BANDS_, int PREFETCH_, int LEAST_BYTES> struct Tile {
     static constexpr int WARPS = WARPS_, BANDS = BANDS_;
     static constexpr int PREFETCH = PREFETCH_;  // blocks of weights in flight for each warp
     static constexpr int THREADS = 32 * WARPS, WIDTH = 32 * WARPS, ROWS = 16 * BANDS;
     static constexpr int OPERAND_BYTES = ROWS * WIDTH * 2;
-    static constexpr int SHARED_BYTES = 2 * OPERAND_BYTES + ROWS * (WARPS < 2 ? 2 : WARPS) * 8;
+    static constexpr int SHARED_BYTES = larger(2 * OPERAND_BYTES + ROWS * larger(WARPS, 2) * 8, LEAST_BYTES);
 
     // This thread's part of a slab, in f32 and in bf16.
     struct Slab {
@@ -33,6 +33,7 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
     const float* values;  // the run's weights
     const bf16* packed;
     const bf16* transposed;
+    const SetTile* whole_sets = nullptr;  // only in a SetChain
 
     static DEVICE int warp() { return threadIdx.x / 32; }
     static DEVICE int lane() { return threadIdx.x % 32; }
@@ -40,8 +41,16 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
     static DEVICE int column(int slab) { return 32 * slab + lane() % 4 * 8; }
     DEVICE bool live(int r) const { return row(r) < plan.rows; }
 
+    // A copy that the compiler cannot see through, so that it does not keep the addresses and hashes
+    // of these rows in registers all along.
+    DEVICE Tile afresh() const {
+        Tile copy = *this;
+        copy.first_row = uniform(first_row), copy.plan.row_in_run = uniform(plan.row_in_run);
+        return copy;
+    }
+
     // Two panels of left-hand operands, and at least 16 bytes for each row. A stage may assume
-    // that the last one is done with them.
+    // that the last one is done with them. One that asks for the room has a third panel, over the scratch.
     static DEVICE uint4* operand(int which) { return (uint4*)(shared_memory() + which * OPERAND_BYTES); }
     template <class T> static DEVICE T* scratch() { return (T*)(shared_memory() + 2 * OPERAND_BYTES); }
 
@@ -98,12 +107,14 @@ template <int WARPS_, int BANDS_, int PREFETCH_> struct Tile {
         return halves;
     }
 
-    // Calls `use(r, c, factor)` for each of this thread's values; the factor is 1 without DROPOUT.
+    // Calls `use(r, c, factor)` for each of this thread's values in the bands that have a live row.
+    // The factor is 1 without DROPOUT. The branches also keep the compiler from making all factors first.
     template <bool DROPOUT, class Use> DEVICE void each_with_dropout(Word site, int slab, Use use) const {
         const Mask mask = plan.mask.branch(site);
         unsigned columns[8];
         EACH_COLUMN(c) columns[c] = mask.col(column(slab) + c);
         EACH_ROW(r) {
+            if (r > 0 && r % 2 == 0 && 8 * r >= plan.rows) break;
             const unsigned own = mask.row(plan.row_in_run + row(r));
             EACH_COLUMN(c) use(r, c, !DROPOUT ? 1.0f : mask.keeps(own, columns[c]) ? mask.scale : 0.0f);
         }

@@ -146,6 +146,16 @@ fn other_shapes_on_sm_89() -> Result<()> {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn attention_inside_chains_on_sm_89() -> Result<()> {
+    let short_sets = Extent::of_draws(&[20, 50].repeat(16), 32, 50);
+    let mut kernels = network_kernels(Architecture::new(128, 4, 2), &[short_sets])?;
+    kernels.retain(|kernel| kernel.source.text.contains("SetChain"));
+    check_with_newest(kernels, &[Capability(89)]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn every_head_size_on_sm_86() -> Result<()> {
     let kernels =
         HEAD_SIZES.into_iter().flat_map(|size| [false, true].map(|readout| attention_kernels(size, readout)));

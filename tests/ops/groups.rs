@@ -159,6 +159,43 @@ fn taller_tiles_give_the_same_bits() {
 }
 
 #[test]
+fn attention_inside_chains_gives_the_same_bits() {
+    let net = Net::transformer(Shape { width: 64, heads: 2, hidden: 64, full_layers: 2 });
+    // Tiles that are full, cut short by a long set, and ended by a run.
+    let lengths = [&[31, 33, 64, 1, 70, 5, 40, 23, 1][..], &[33, 31], &[2, 131, 3]];
+    let mut runs: Vec<_> = lengths.iter().enumerate().map(|(index, own)| net.draw(index, own)).collect();
+    runs.iter_mut().for_each(|run| run.step.rate = 0.01);
+    let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
+    let population = [20, 20, 20, 70].repeat(2 * multiprocessors);
+    let extent = Extent::of_draws(&population, population.len(), 3).carrying_points();
+    let kernels = net.tape(Mode::Learn).kernels(multiprocessors, &extent).unwrap();
+    for stage in ["AttentionForward", "AttentionBackward"] {
+        let holds_both = |name: &str| name.contains("Linear") && name.matches(stage).count() == 2;
+        assert!(kernels.iter().any(|kernel| holds_both(&kernel.source.name)), "no chain holds {stage}");
+    }
+    let apart = train(&net, &runs, None);
+    assert_same_runs("attention apart, then in chains", &runs, &apart, &train(&net, &runs, Some(&extent)));
+}
+
+#[test]
+fn a_chain_with_attention_takes_more_tiles_than_it_has_blocks() {
+    let mut net = Net::new("attention between a product and a feed-forward block");
+    let x = net.input("x", Rows::Tokens, 64, Precision::Full);
+    let norm = Some(net.norm("qkv", 64));
+    let tokens = net.linear("qkv", x, 192, Product { norm, ..Product::default() });
+    let mixed = net.push(Node::Attention { tokens, heads: 2, options: Default::default() });
+    let x = net.linear("out", mixed, 64, Product { residual: Some(x), ..Product::default() });
+    net.feed_forward("feed", x, 128, false);
+    // No two of these sets fit in one tile.
+    let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
+    let lengths = [vec![33; 8 * multiprocessors], vec![70]].concat();
+    let extent = Extent::of_draws(&lengths, lengths.len(), 1);
+    let kernels = net.tape(Mode::Upstream).kernels(multiprocessors, &extent).unwrap();
+    assert!(kernels[0].source.text.contains("SetChain"));
+    check(&net, Mode::Upstream, &[net.draw(0, &lengths)]);
+}
+
+#[test]
 fn larger_gradient_squares_give_the_same_bits() {
     // Wide enough for large squares, with too few of them to fill the smallest card.
     let mut net = Net::new("an embedding and one product");
@@ -194,8 +231,11 @@ fn every_tuning_of_the_kernels_gives_the_same_bits() {
     let (default, expected) = (Tuning::default(), results(Tuning::default()));
     // The tests of training and inference have the knobs that size groups and chunks.
     for knob in Knob::ALL.into_iter().filter(|knob| !knob.name().ends_with("_tokens")) {
-        assert!(default.others(knob).any(|own| sources(own) != sources(default)), "{knob:?} changes nothing");
-        for tuning in default.others(knob) {
+        // Only the tallest tiles hold attention.
+        let tall = default.others(Knob::ChainWarps).next().filter(|_| knob == Knob::AttentionInChains);
+        let start = tall.unwrap_or(default);
+        assert!(start.others(knob).any(|own| sources(own) != sources(start)), "{knob:?} changes nothing");
+        for tuning in start.others(knob) {
             assert_same_runs(
                 &format!("{knob:?} of {}", tuning.get(knob)),
                 &runs,

@@ -34,6 +34,8 @@ pub enum Knob {
     GradientStages,
     /// The most bands of 16 queries that a warp takes through attention's forward pass.
     AttentionBands,
+    /// Whether a chain's tallest tiles are cut between short sets, and attend within them.
+    AttentionInChains,
 }
 
 const GROUP: [Knob; 2] = [Knob::CachedGroupTokens, Knob::GroupTokens];
@@ -52,11 +54,12 @@ const VALUES: [(&str, &[usize]); Knob::ALL.len()] = [
     ("gradient_blocks", &[3, 1, 12]),
     ("gradient_stages", &[3, 2, 4]),
     ("attention_bands", &[2, 1]),
+    ("attention_in_chains", &[1, 0]),
 ];
 
 impl Knob {
     /// Every knob.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::GroupTokens,
         Self::CachedGroupTokens,
         Self::ChunkTokens,
@@ -66,6 +69,7 @@ impl Knob {
         Self::GradientBlocks,
         Self::GradientStages,
         Self::AttentionBands,
+        Self::AttentionInChains,
     ];
 
     /// As `ppe bench --tune` prints it.
@@ -164,6 +168,6 @@ mod tests {
     fn only_places_of_values_are_read() {
         let tuning = Tuning::default().others(Knob::AttentionBands).next().unwrap();
         assert_eq!(Tuning::from_places(&tuning.places), Some(tuning));
-        assert_eq!([&[0; 8][..], &[2; 9]].map(Tuning::from_places), [None; 2]);
+        assert_eq!([&[0; 8][..], &[2; Knob::ALL.len()]].map(Tuning::from_places), [None; 2]);
     }
 }

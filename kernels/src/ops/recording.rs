@@ -144,7 +144,11 @@ impl Recording {
     }
 
     pub(crate) fn stage(&mut self, stage: impl Stage + 'static) {
-        let (rows, norm_width) = (stage.rows(), stage.norm_width());
+        let (rows, norm_width, tensors) = (stage.rows(), stage.norm_width(), stage.tensors());
+        let has_bands = self
+            .jobs
+            .iter()
+            .any(|job| matches!(job, GradientJob::Bands { bands, .. } if tensors.contains(bands)));
         if self.pause != Some(self.work.len())
             && let Some(Work::Chain(chain)) = self.work.last_mut()
             && chain.rows == rows
@@ -153,15 +157,25 @@ impl Recording {
         {
             chain.norm_width = chain.norm_width.or(norm_width);
             chain.stages.push(Box::new(stage));
+            chain.pinned.push(has_bands);
         } else {
-            self.stage_across_tiles(stage);
+            self.start_chain(stage, has_bands);
         }
     }
 
     /// Starts a new chain, so that the stage may use any tile's rows if no other joins it.
     pub(crate) fn stage_across_tiles(&mut self, stage: impl Stage + 'static) {
+        self.start_chain(stage, true);
+    }
+
+    fn start_chain(&mut self, stage: impl Stage + 'static, is_pinned: bool) {
         let (rows, norm_width) = (stage.rows(), stage.norm_width());
-        self.work.push(Work::Chain(Chain { rows, norm_width, stages: vec![Box::new(stage)] }));
+        self.work.push(Work::Chain(Chain {
+            rows,
+            norm_width,
+            stages: vec![Box::new(stage)],
+            pinned: vec![is_pinned],
+        }));
     }
 
     pub(crate) fn pass(&mut self, pass: impl Pass + 'static) {

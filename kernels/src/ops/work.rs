@@ -44,6 +44,8 @@ pub(crate) struct Chain {
     pub rows: Rows,
     pub norm_width: Option<usize>,
     pub stages: Vec<Box<dyn Stage>>,
+    /// For each stage, whether it needs the plan's own tiles: it writes bands, or reads across tiles.
+    pub pinned: Vec<bool>,
 }
 
 /// Where a backward stage puts a gradient.

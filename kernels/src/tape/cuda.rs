@@ -11,7 +11,7 @@ use super::program::{self, Binding, Gradient};
 use super::schedule::{Schedule, Slots};
 use crate::device::Tuning;
 use crate::device::cuda::{Graph, Launch, Memory, Staging, Stream};
-use crate::ops::cuda::{Allocator, Call, Context, Kernel, PlanLayout, fuse};
+use crate::ops::cuda::{Allocator, Call, Context, Kernel, Launches, PlanAddresses, PlanLayout};
 use crate::ops::gradient::cuda::GradientBuffers;
 use crate::ops::plan::Plan;
 use crate::ops::weights::cuda::{Store, WeightAddresses};
@@ -33,25 +33,17 @@ struct Setting {
     pub weights: WeightAddresses,
 }
 
-/// Allocates the plan, then each slot, then whatever the passes need; and lists the launches,
-/// with the number of those before the pause.
-fn lower(
-    work: &[Work],
-    slots: &Slots,
-    setting: Setting,
-    allocator: &mut dyn Allocator,
-) -> Result<(Vec<Call>, usize, Option<GradientBuffers>)> {
-    let Setting { multiprocessors, tuning, runs, capacity, tuned_for, weights } = setting;
-    let layout = PlanLayout::new(&capacity);
-    let plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
-    let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
-    let allocate = |(slot, var): (usize, _)| match slots.bound[slot] && !slots.in_table[slot] {
-        true => allocator.uninitialised(0).map(|_| BOUND + slot as u64),
-        false => allocator.uninitialised(bytes(var)),
-    };
-    let buffers = slots.shapes.iter().enumerate().map(allocate).collect::<Result<Vec<u64>>>()?;
-    let tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();
+struct Lowered {
+    calls: Vec<Call>,
+    /// How many of them come before the pause.
+    pause: usize,
+    layout: PlanLayout,
+    gradients: Option<GradientBuffers>,
+}
 
+/// Allocates the plan, then each slot, then whatever the passes need; and lists the launches.
+fn lower(work: &[Work], slots: &Slots, setting: Setting, allocator: &mut dyn Allocator) -> Result<Lowered> {
+    let Setting { multiprocessors, tuning, runs, capacity, tuned_for, weights } = setting;
     let mut context = Context {
         allocator,
         multiprocessors,
@@ -59,24 +51,29 @@ fn lower(
         runs,
         capacity,
         tuned_for,
-        plan,
+        plan: PlanAddresses::default(),
         weights,
-        tensors,
+        tensors: Vec::new(),
         gradients: None,
         workspace: (0, 0),
     };
-    let (mut calls, mut pause) = (Vec::new(), 0);
-    for (index, work) in work.iter().enumerate() {
-        match work {
-            Work::Chain(chain) => calls.push(fuse(chain, &context)),
-            Work::Pass(pass) => calls.extend(pass.lower(&mut context)?),
-        }
-        calls.retain(|call| !call.blocks.contains(&0));
-        if slots.pause.is_none_or(|end| index < end) {
-            pause = calls.len();
-        }
-    }
-    Ok((calls, pause, context.gradients))
+    let parts = work.split_at(slots.pause.unwrap_or(work.len()));
+    let [forward, backward] = [parts.0, parts.1].map(|part| Launches::new(part, &context));
+    let layout = PlanLayout::new(&capacity, forward.need_set_tiles() || backward.need_set_tiles());
+    let allocator = &mut *context.allocator;
+    context.plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
+    let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
+    let allocate = |(slot, var): (usize, _)| match slots.bound[slot] && !slots.in_table[slot] {
+        true => allocator.uninitialised(0).map(|_| BOUND + slot as u64),
+        false => allocator.uninitialised(bytes(var)),
+    };
+    let buffers = slots.shapes.iter().enumerate().map(allocate).collect::<Result<Vec<u64>>>()?;
+    context.tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();
+
+    let mut calls = forward.lower(&mut context)?;
+    let pause = calls.len();
+    calls.extend(backward.lower(&mut context)?);
+    Ok(Lowered { calls, pause, layout, gradients: context.gradients })
 }
 
 /// The kernels that a card would run, in order, and the bytes of their buffers. Needs no GPU.
@@ -90,7 +87,7 @@ pub(super) fn dry_run(
         (WeightAddresses { len: parameters.len() as u64, ..Default::default() }, ByteCount(0));
     let setting =
         Setting { multiprocessors, tuning, runs, capacity: *capacity, tuned_for: *capacity, weights };
-    let (calls, ..) = lower(work, slots, setting, &mut count)?;
+    let calls = lower(work, slots, setting, &mut count)?.calls;
     Ok((calls.into_iter().map(|call| call.kernel).collect(), count.0))
 }
 
@@ -180,7 +177,8 @@ impl CudaBackend {
             tuned_for: *tuned_for,
             weights: store.addresses,
         };
-        let (calls, pause, gradients) = lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
+        let Lowered { calls, pause, layout, gradients } =
+            lower(&schedule.work, &schedule.slots, setting, &mut arena)?;
         let sources: Vec<_> = calls.iter().map(|call| call.kernel.source.clone()).collect();
         let functions = device.load(&sources)?;
         let launches: Vec<Launch> =
@@ -190,7 +188,6 @@ impl CudaBackend {
         // fields point into `memory` and `store`, which live as long as the graph, and the kernels
         // touch only the rows of a plan, which `Program` has checked and which fits `capacity`.
         let graph = is_fixed.then(|| unsafe { stream.capture(&launches) }).transpose()?;
-        let layout = PlanLayout::new(capacity);
         Ok(Self {
             store: Arc::clone(store),
             stream: Arc::clone(stream),

@@ -1,7 +1,7 @@
 use super::{Backward, Forward, Overlap};
 use crate::Result;
 use crate::device::Knob;
-use crate::ops::cuda::{Call, Context, Functor, Pass, Stage};
+use crate::ops::cuda::{Call, Context, Functor, Pass, SetStage, Stage};
 use crate::ops::plan::SPAN_ROWS;
 
 const WARPS: usize = 4;
@@ -93,7 +93,21 @@ impl Forward {
     }
 }
 
+impl SetStage for Forward {
+    fn warp_bytes(&self) -> usize {
+        Tiling::new(self, [1, 0], [1; 2], 0).buffer_bytes()[0]
+    }
+
+    fn stage(&self, context: &Context) -> Functor {
+        self.functor(context, self.tiling(context, [context.capacity.spans[0], 0]))
+    }
+}
+
 impl Pass for Forward {
+    fn within_sets(&self) -> Option<&dyn SetStage> {
+        (!self.is_readout()).then_some(self as &dyn SetStage)
+    }
+
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let tiling = self.tiling(context, context.capacity.spans);
         let ([short, long], [short_bytes, long_bytes]) = (tiling.blocks(), tiling.buffer_bytes());
@@ -130,7 +144,22 @@ impl Backward {
     }
 }
 
+impl SetStage for Backward {
+    fn warp_bytes(&self) -> usize {
+        self.forward.warp_bytes()
+    }
+
+    fn stage(&self, context: &Context) -> Functor {
+        self.functor(context, self.tiling([context.capacity.spans[0], 0]), [0; 3])
+            .reading([Some(self.forward.inputs[1])])
+    }
+}
+
 impl Pass for Backward {
+    fn within_sets(&self) -> Option<&dyn SetStage> {
+        (!self.forward.is_readout()).then_some(self as &dyn SetStage)
+    }
+
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let (tiling, size) = (self.tiling(context.capacity.spans), self.forward.head_size);
         let ([short, long], [short_bytes, long_bytes]) = (tiling.blocks(), tiling.buffer_bytes());

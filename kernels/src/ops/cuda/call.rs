@@ -7,6 +7,7 @@ use crate::ops::Var;
 use crate::{Device, Result};
 
 /// A C++ struct with a `run` method, and the values of its fields. Every field takes 64 bits.
+#[derive(Clone)]
 pub(crate) struct Functor {
     pub name: String,
     /// The files of `kernels/cuda/` that define it.
@@ -17,9 +18,22 @@ pub(crate) struct Functor {
     pub fields: Vec<u64>,
     /// The large tensors that a stage reads, which its chain may ask for ahead of time.
     pub reads: Vec<Var>,
+    pub room: Room,
+}
+
+/// The shared memory that a stage needs, if that is more than every chain has.
+#[derive(Clone, Copy)]
+pub(crate) enum Room {
+    /// Of left-hand operands.
+    Panels(usize),
+    BytesPerWarp(usize),
 }
 
 impl Functor {
+    pub fn needing(self, room: Room) -> Self {
+        Self { room, ..self }
+    }
+
     pub fn reading(self, reads: impl IntoIterator<Item = Option<Var>>) -> Self {
         Self { reads: reads.into_iter().flatten().collect(), ..self }
     }
@@ -39,7 +53,15 @@ impl Functor {
         let cuda_type =
             if template.is_empty() { name.into() } else { format!("{name}<{}>", template.join(", ")) };
         let (name, fields) = (name.into(), fields.into());
-        Self { name, files: vec![file], text: String::new(), cuda_type, fields, reads: Vec::new() }
+        Self {
+            name,
+            files: vec![file],
+            text: String::new(),
+            cuda_type,
+            fields,
+            reads: Vec::new(),
+            room: Room::Panels(0),
+        }
     }
 
     /// A launch of `blocks` blocks, of which `resident` should fit on one multiprocessor.

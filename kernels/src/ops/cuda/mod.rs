@@ -3,12 +3,14 @@
 mod call;
 mod chain;
 mod field;
+mod launches;
 mod plan;
+mod set_tiles;
 
 pub use call::Kernel;
-pub(crate) use call::{Call, Functor};
-pub(crate) use chain::fuse;
+pub(crate) use call::{Call, Functor, Room};
 pub(crate) use field::{Field, functor};
+pub(crate) use launches::Launches;
 pub(crate) use plan::{PlanAddresses, PlanLayout};
 
 use super::gradient::cuda::GradientBuffers;
@@ -25,6 +27,18 @@ pub(crate) trait Stage {
 /// A pass's launches.
 pub(crate) trait Pass {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>>;
+
+    /// Present if a tile of tokens that holds whole short sets can do their share of the pass.
+    fn within_sets(&self) -> Option<&dyn SetStage> {
+        None
+    }
+}
+
+/// A pass as a stage for short sets. With a capacity that has none, the pass does only the long ones.
+pub(crate) trait SetStage {
+    /// The shared memory of each warp.
+    fn warp_bytes(&self) -> usize;
+    fn stage(&self, context: &Context) -> Functor;
 }
 
 /// Hands out device memory that lives as long as the calls.

@@ -38,7 +38,7 @@ impl Stage for Forward {
 
 impl Stage for Backward {
     fn compute(&self, tile: &Tile) {
-        let (d_down, slope, mut scratch) = (tile.of(self.d_down), tile.of(self.slope), tile.scratch);
+        let (d_down, slope, mut scratch) = (tile.of(self.d_down), tile.of(self.saved.slope), tile.scratch);
         let dropout = TileDropout::new(tile, self.outer_site, d_down.cols(), &mut scratch);
         TileDropout::apply(dropout, d_down, tile.of(self.dy), None);
         let d_hidden = scratch.take(slope.rows(), slope.cols());
@@ -48,10 +48,10 @@ impl Stage for Backward {
                 store(slope, load(simd, slope) * load(simd, d_hidden));
             }
         });
-        propagate(tile, slope, self.up, Some(self.norm), self.dx, tile.scratch);
+        propagate(tile, slope, self.up.weight, Some(self.norm), self.dx, tile.scratch);
     }
 
     fn scratch_len(&self) -> usize {
-        TILE_ROWS * self.slope.cols.max(self.dy.cols) + self.dy.cols
+        TILE_ROWS * self.saved.slope.cols.max(self.dy.cols) + self.dy.cols
     }
 }

@@ -1,17 +1,15 @@
-use super::{Affine, Backward, Forward};
-use crate::ops::cuda::{Context, Functor, Stage, functor};
+use super::{Backward, Forward};
+use crate::ops::cuda::{Context, Functor, Room, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { norm, up, down, hidden_site, outer_site, saved, y } = *self;
-        let [hidden, slope] = saved.map(|s| [s.hidden, s.slope].map(Some)).unwrap_or_default();
-        let (Affine { weight: up, bias: up_bias }, Affine { weight: down, bias: down_bias }) = (up, down);
+        let Self { norm, up, down, hidden_site, outer_site, y, .. } = *self;
         functor!(
             context,
             "feed_forward.cu",
             "FeedForward",
-            [up.rows, saved.is_some(), hidden_site.is_some()],
-            [norm.x, y, up, up_bias, down, down_bias, hidden_site, outer_site, hidden, slope]
+            [up.weight.rows, hidden_site.is_some()],
+            [norm.x, y, up.weight, up.bias, down.weight, down.bias, hidden_site, outer_site]
         )
         .after(norm.fields(context))
         .reading([Some(norm.x)])
@@ -20,15 +18,16 @@ impl Stage for Forward {
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        let Self { dy, outer_site: site, d_down, slope, up, down, norm, dx } = *self;
+        let Self { dy, hidden_site, outer_site, d_down, saved, up, down, norm, dx } = *self;
         functor!(
             context,
             "feed_forward.cu",
             "FeedBackward",
-            [up.rows, site.is_some()],
-            [dy, d_down, slope, dx, up, down, site]
+            [up.weight.rows, outer_site.is_some()],
+            [dy, d_down, saved.hidden, saved.slope, dx, up.weight, up.bias, down, hidden_site, outer_site]
         )
         .after(norm.fields(context))
-        .reading([dy, slope, norm.x].map(Some))
+        .reading([dy, norm.x].map(Some))
+        .needing(Room::Panels(3))
     }
 }

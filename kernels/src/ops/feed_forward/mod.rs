@@ -36,7 +36,7 @@ pub struct FeedForward {
     pub dropout: bool,
 }
 
-/// What the backward pass reads, all in half precision.
+/// In half precision. The CPU writes them in the forward stage; a GPU makes them again in the backward one.
 #[derive(Clone, Copy)]
 struct Saved {
     /// The input of `down`.
@@ -66,11 +66,12 @@ struct Forward {
 /// Adds the branch's gradient to `dx`, which already holds the residual's and may be `dy`.
 struct Backward {
     dy: Var,
+    hidden_site: Option<Site>,
     outer_site: Option<Site>,
     /// `dy` after dropout, in half precision.
     d_down: Var,
-    slope: Var,
-    up: Param,
+    saved: Saved,
+    up: Affine,
     down: Param,
     norm: NormGradient,
     dx: Target,
@@ -94,7 +95,8 @@ impl Op for FeedForward {
         recording.stage(Forward { norm, up, down, hidden_site, outer_site, saved, y });
 
         Ok(recording.rule(y, move |recording, dy| {
-            let (Some(Saved { hidden, slope }), Some(norm)) = (saved, norm.gradient(recording)) else {
+            let (Some(saved @ Saved { hidden, slope }), Some(norm)) = (saved, norm.gradient(recording))
+            else {
                 return;
             };
             let d_down = recording.like(norm.x);
@@ -102,11 +104,20 @@ impl Op for FeedForward {
             recording.affine_gradient(slope, norm.operand(), up, 0..0);
             recording.hand_over(x, dy);
             let dx = recording.target(x);
-            let (up, down) = (up.weight, down.weight);
-            recording.stage(Backward { dy, outer_site, d_down, slope, up, down, norm, dx });
+            recording.stage(Backward {
+                dy,
+                hidden_site,
+                outer_site,
+                d_down,
+                saved,
+                up,
+                down: down.weight,
+                norm,
+                dx,
+            });
         }))
     }
 }
 
 stage!(Forward: y, norm, saved);
-stage!(Backward: dy, d_down, slope, norm, dx);
+stage!(Backward: dy, d_down, saved, norm, dx);
