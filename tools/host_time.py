@@ -17,6 +17,8 @@ from typing import Any
 
 from count import ROOT, built_emulator
 
+Report = dict[str, Any]
+
 TURNS, THREADS = 3, 8
 FOLDS = 10
 # A recipe, its shape, its seeds, and the epochs of the longer of its two jobs.
@@ -25,7 +27,7 @@ CALL_DIAGRAMS = 20_000
 CARD = {"MULTIPROCESSORS": 128, "L2_KB": 72 << 10, "MEMORY_MB": 24 << 10, "IDLE": 1}
 
 
-def report(args: argparse.Namespace, threads: int, command: str, *options: str) -> Any:
+def report(args: argparse.Namespace, threads: int, command: str, *options: str) -> Report:
     settings = {f"PPE_EMULATOR_{name}": str(value) for name, value in CARD.items()}
     emulator = built_emulator()
     settings |= {"LD_LIBRARY_PATH": str(emulator), "PPE_NVRTC": str(emulator)}
@@ -35,7 +37,7 @@ def report(args: argparse.Namespace, threads: int, command: str, *options: str) 
     return json.loads(done.stdout) if done.returncode == 0 else sys.exit(done.stderr)
 
 
-def least(run: Callable[[], Any]) -> Any:
+def least(run: Callable[[], Report]) -> Report:
     """The report with the least time. The first turn may compile."""
     return min((run() for _ in range(TURNS)), key=lambda own: own["seconds"])
 
@@ -56,7 +58,7 @@ def print_row(name: str, times: list[float], cards: dict[str, float], scale: flo
 
 
 def time_job(args: argparse.Namespace, recipe: str, shape: str, seeds: int, epochs: int) -> None:
-    def cv(threads: int, *options: str) -> Any:
+    def cv(threads: int, *options: str) -> Report:
         fixed = [
             f"--recipe={recipe}",
             f"--seeds={seeds}",
@@ -85,7 +87,7 @@ def time_job(args: argparse.Namespace, recipe: str, shape: str, seeds: int, epoc
 
 
 def time_chunks(args: argparse.Namespace, shape: str) -> None:
-    def call(threads: int) -> Any:
+    def call(threads: int) -> Report:
         return report(args, threads, "bench", f"--case=model:{shape}:{CALL_DIAGRAMS}")["cases"][0]
 
     calls, (tokens, cards) = [least(partial(call, n)) for n in (1, 2)], bounds(args, f"encode:{shape}:64")
