@@ -34,17 +34,7 @@ template <int FREQUENCIES, int WIDTH, bool GIVEN> struct Embed {
         const auto features = [&](int slab, bool) {
             const Eight pairs = tile.weights(frequencies, slab);
             typename Tile::Packed halves;
-            EACH_ROW(r) {
-                const Token token = own[tile.row(r)];
-                unsigned waves[4];
-                UNROLL for (int j = 0; j < 4; j++) {
-                    const float angle = token.angle(pairs.at[2 * j], pairs.at[2 * j + 1]);
-                    const bool exists = FEATURES == 2 * FREQUENCIES || tile.column(slab) / 2 + j < FREQUENCIES;
-                    const unsigned wave = pack_bf16(fast_cos(angle), fast_sin(angle));
-                    waves[j] = exists && token.is_point != 0.0f ? wave : 0;
-                }
-                halves.row[r] = make_uint4(waves[0], waves[1], waves[2], waves[3]);
-            }
+            EACH_ROW(r) halves.row[r] = own[tile.row(r)].template features<FREQUENCIES>(pairs, tile.column(slab));
             return halves;
         };
         product<FEATURES, WIDTH>(tile, tile.packed + weight, features, [&](int slab, typename Tile::Slab& sum) {

@@ -2,7 +2,8 @@
 //   dy  [rows, outputs]  bf16
 //   x   [rows, inputs]   bf16; or tokens, whose features are computed straight into fragments;
 //                        or a table's bands, which are only summed
-// Block (chunk pieces + piece, run) owns one square of up to SIDE x SIDE of one parameter. Warp
+//   squares  [runs, patches]  of the matrices whose whole gradient is one chunk
+// Block (piece, run) owns one square of up to SIDE x SIDE of one parameter, in one chunk. Warp
 // (i, j) owns half i of its rows and its columns 32j..32j+32, and band j of that half of the bias.
 // Rows arrive 32 at a time through STAGES buffers, their 16-byte pieces swizzled by the row.
 #pragma once
@@ -19,6 +20,8 @@ struct Piece {
     unsigned weight, bias;
     int frozen[2], frequencies, frequency_count;
     unsigned table, matrix, table_terms[2];
+    int chunk;
+    unsigned first_patch;
 };
 
 // Without COORDINATES, no piece has them, and their code is left out.
@@ -29,7 +32,8 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
 
     Chunking chunks;
     const Piece* pieces;
-    Word piece_count;
+    float* squares;
+    Word patch_count;
     const float* values;
     Word len;
 
@@ -65,7 +69,22 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
         }
     }
 
-    template <Kind KIND> DEVICE void multiply(const Piece& job, const float* weights, Word first_row, int rows, float* out) const {
+    // The sum of squares of each patch that the warp has, in an order that does not depend on SIDE.
+    static DEVICE void square(const Piece& job, const float (&sums)[HALF_BANDS][4][4], int top, int left, float* squares) {
+        UNROLL for (int first = 0; first < SIDE / 2; first += 32) {
+            if (top + first >= job.count[0] || left >= job.count[1]) break;
+            float sum = 0.0f;
+            UNROLL for (int i = 0; i < 32; i++) {
+                const float value = sums[first / 16 + i / 16][i / 4 % 4][i % 4];
+                sum = fmaf(value, value, sum);
+            }
+            UNROLL for (int lanes = 1; lanes < 32; lanes *= 2) sum += shuffle_xor(sum, lanes);
+            if (threadIdx.x % 32 == 0) squares[job.first_patch + (job.first[0] + top + first) / 32 * (job.pitch[1] / 32) + (job.first[1] + left) / 32] = sum;
+        }
+    }
+
+    // `squares` is null unless these rows are all of the run's.
+    template <Kind KIND> DEVICE void multiply(const Piece& job, const float* weights, Word first_row, int rows, float* out, float* squares = nullptr) const {
         const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, g = lane / 4, t = lane % 4;
         const int top = warp / HALF_BANDS * (SIDE / 2), own_band = warp % HALF_BANDS, left = 32 * own_band;
         const bool has_columns = top < job.count[0] && left < job.count[1], has_bias = job.bias != NONE;
@@ -102,7 +121,7 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
         const auto feature = [&](const Token& token, int j) {
             if (KIND == FOURIER) return fast_sin(fmaf(token.is_point, quarter_turn, token.angle(frequencies[j].x, frequencies[j].y)));
             if (KIND == KINDS_AND_COORDINATES && column + 8 * j >= job.pitch[1] - 2) return g % 2 ? token.death : token.birth;
-            return column + 8 * j == BIAS_COLUMN ? token.is_point : column + 8 * j == token.column ? 1.0f : 0.0f;
+            return token.kind(column + 8 * j);
         };
 
         float sums[HALF_BANDS][4][4] = {}, bias[4] = {};
@@ -141,6 +160,7 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
         }
         cp_async_wait<0>();
         if (is_normed) through_norm(job, weights, sums, bias, out);
+        if (squares && job.first_patch != NONE) square(job, sums, top, left, squares);
 
         UNROLL for (int r = 0; r < 2 * HALF_BANDS; r++) {
             const int row = top + 8 * r + g;
@@ -171,17 +191,17 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
     }
 
     DEVICE void run() const {
-        const Piece job = pieces[blockIdx.x % (unsigned)piece_count];
+        const Piece job = pieces[blockIdx.x];
         const RunPlan* plan = chunks.runs + blockIdx.y;
-        const int chunk = blockIdx.x / (unsigned)piece_count, all_rows = plan->rows[job.space];
+        const int all_rows = plan->rows[job.space];
         if (plan->rows[SETS] == 0) return;
         // A run whose sets have no rows still gets a first chunk, of zeros.
-        if (chunk > 0 && chunk >= Chunking::count(all_rows)) return;
-        const int height = all_rows > 0 ? Chunking::height(all_rows) : 0, rows = min(height, all_rows - chunk * height);
-        const Word first_row = plan->first_row[job.space] + chunk * height;
+        if (job.chunk > 0 && job.chunk >= Chunking::count(all_rows)) return;
+        const int height = all_rows > 0 ? Chunking::height(all_rows) : 0, rows = min(height, all_rows - job.chunk * height);
+        const Word first_row = plan->first_row[job.space] + job.chunk * height;
         const float* weights = values + plan->run * len;
-        float* out = chunks.of(plan->run, chunk);
-        if (job.kind == TENSOR) multiply<TENSOR>(job, weights, first_row, rows, out);
+        float* out = chunks.of(plan->run, job.chunk);
+        if (job.kind == TENSOR) multiply<TENSOR>(job, weights, first_row, rows, out, rows == all_rows ? squares + plan->run * patch_count : nullptr);
         else if (job.kind == FOURIER) multiply<FOURIER>(job, weights, first_row, rows, out);
         else if (job.kind == KINDS) multiply<KINDS>(job, weights, first_row, rows, out);
         else if (COORDINATES && job.kind == KINDS_AND_COORDINATES) multiply<KINDS_AND_COORDINATES>(job, weights, first_row, rows, out);

@@ -13,11 +13,7 @@ struct Kinds {
     template <class Tile> DEVICE const Token* gather(const Tile& tile, unsigned first) const {
         const Point* points = *tile.points;
         return tile.describe_tokens(Token{0.0f, 0.0f, 0.0f, NO_COLUMN}, [&](int, const SetPlan& set, int place) {
-            Token token = {0.0f, 0.0f, 0.0f, first};
-            if (place > 0) {
-                const Point point = points[(Word)set.first_point + place - 1];
-                token = {point.birth, point.death, 1.0f, point.channel < channels ? FIRST_CHANNEL_COLUMN + point.channel : NO_COLUMN};
-            }
+            const Token token = place > 0 ? Token::of(points[(Word)set.first_point + place - 1], channels) : Token{0.0f, 0.0f, 0.0f, first};
             return tokens[set.first_row + place] = token;
         });
     }

@@ -1,23 +1,24 @@
 // Layer normalisation as a stage of its own.
-//   x, y, dy, dx  [rows, width]  f32; the block is as wide as the row (tile.cuh)
-//   bands         [rows / 16, 2, width]  the table's gradient, summed over each band that has a live row
+//   x, dx  [rows, width]  f32; the block is as wide as the row (tile.cuh)
+//   y, dy  [rows, width]  f32 or bf16
+//   bands  [rows / 16, 2, width]  the table's gradient, summed over each band that has a live row
 #pragma once
 #include "norm.cuh"
 
-struct NormForward {
+template <class Y> struct NormForward {
     Norm norm;
     const float* x;
-    float* y;
+    Y* y;
 
     template <class Tile> DEVICE void run(const Tile& tile) const {
         tile.template store<Tile::WIDTH>(y, tile.warp(), norm.of(tile, x));
     }
 };
 
-template <bool ACCUMULATE> struct NormBackward {
+template <class Y, bool ACCUMULATE> struct NormBackward {
     NormGradient<float> norm;
     float* bands;
-    const float* dy;
+    const Y* dy;
     float* dx;
 
     // One step of summing across the lanes of a column: each of two lanes keeps half of the values.

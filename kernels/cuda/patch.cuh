@@ -18,10 +18,11 @@ struct Patch {
     DEVICE bool live() const { return row() < rows; }
     DEVICE unsigned place() const { return offset + row() * pitch + column(); }
 
-    // Writes both bf16 copies of a matrix's patch into a run's packed weights.
+    // Writes the bf16 copies of a matrix's patch into a run's packed weights.
     DEVICE void pack(const Eight& weights, bf16* copies, Word len) const {
         if (packed[0] == 0xffffffffu) return;
         weights.store(copies + packed[0] + 8 * threadIdx.x);
+        if (packed[1] == 0xffffffffu) return;
         float* square = (float*)shared_memory();
         UNROLL for (int c = 0; c < 8; c++) square[row() * 33 + column() + c] = weights.at[c];
         sync_block();

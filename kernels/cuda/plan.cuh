@@ -11,6 +11,7 @@ constexpr int SETS = 1;  // the index of the sets' rows; the tokens' is 0
 struct RunPlan {
     int run, first_row[2], rows[2];
     float rate, decay, clip, corrections[2];
+    Mask attention_mask;
 };
 
 struct alignas(16) TilePlan {

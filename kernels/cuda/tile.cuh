@@ -45,7 +45,7 @@ template <int WARPS_, int BANDS_, int PREFETCH_, int LEAST_BYTES> struct Tile {
     // of these rows in registers all along.
     DEVICE Tile afresh() const {
         Tile copy = *this;
-        copy.first_row = uniform(first_row), copy.plan.row_in_run = uniform(plan.row_in_run);
+        copy.first_row = uniform(first_row), copy.plan.row_in_run = uniform(plan.row_in_run), copy.plan.rows = uniform(plan.rows);
         return copy;
     }
 

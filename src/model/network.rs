@@ -9,7 +9,7 @@ use super::attended;
 use super::builder::{Builder, Covariates};
 use super::encoder::{Sums, TOKEN_DEVIATION, Tokens};
 use super::layout::{Start, Tensor, TensorLayout};
-use super::readout::QueryPooling;
+use super::readout::{Keys, QueryPooling};
 use super::rivals::{PatchScratch, Patches, PersformerNetwork, Rival, XpertNetwork};
 use super::set_bodies::{ChannelPools, DeepSets, Mlp, pool};
 use super::summary::SummaryInput;
@@ -342,17 +342,15 @@ impl Network {
         }
         let (pooled, mlp) = match parts {
             EncoderAndBody::Transformer(tokens, layers) => {
-                let x = tokens.record(tape, learned)?;
-                return layers.record(tape, x, shape, self.covariates, dropout);
+                return layers.record(tape, (tokens, learned), shape, self.covariates, dropout);
             }
             EncoderAndBody::DeepSets(tokens, body, mlp) => {
                 let x = tokens.record(tape, learned)?;
                 (body.record(tape, x, dropout)?, mlp)
             }
             EncoderAndBody::Query(tokens, body, mlp) => {
-                let x = tokens.record(tape, learned)?;
-                let readout = body.read(tape, x)?;
-                (body.pool(tape, readout, shape, dropout)?, mlp)
+                let keys = Keys::of_encoder(tape, tokens, learned)?;
+                (body.pool(tape, keys, shape, dropout)?, mlp)
             }
             EncoderAndBody::Pooled(sums, mlp) => {
                 let sums = sums.record(tape, learned)?;

@@ -1,19 +1,79 @@
-//! Attention from one query for each set, in the form that suits the tape's device.
+//! Attention from one query for each set, without a key or a value for each token.
 
 use super::Architecture;
 use super::builder::Builder;
+use super::encoder::Tokens;
 use super::layout::{Axis, Start};
 use crate::Result;
-use crate::ops::{Affine, Attention, FoldedReadout, LayerNorm, LearnedRow, Linear, Param, PointMask, Var};
+use crate::ops::{
+    Affine, EmbeddedTokens, FirstRows, FoldedReadout, LayerNorm, LearnedRow, Linear, Param, Var,
+};
 use crate::tape::Tape;
 
-/// The tokens' side of a readout. It is recorded before the queries, so that it is fused with
-/// the work that made the tokens.
-pub(crate) enum Readout {
-    /// On the CPU the projection is folded into the queries' side.
-    Folded { tokens: Var, projection: Affine, without_first: bool },
-    /// Tensor cores make each token's key and value.
-    Projected { kv: Var, mask: Option<Var> },
+/// What a readout attends to. It is recorded before the queries, so that it is fused with the work
+/// that made the tokens.
+#[derive(Clone, Copy)]
+pub(crate) enum Keys {
+    Stored(Var),
+    /// A GPU makes them as it reads them.
+    Embedded(EmbeddedTokens),
+}
+
+impl Keys {
+    /// An encoder's own tokens. `learned` is said of the frequencies.
+    pub(super) fn of_encoder(tape: &mut Tape, encoder: &Tokens, learned: bool) -> Result<Self> {
+        match *encoder {
+            Tokens::Fourier(embed) if !tape.is_for_cpu() => {
+                Ok(Self::Embedded(EmbeddedTokens { embed: embed.learned(learned), norm: None }))
+            }
+            _ => encoder.record(tape, learned).map(Self::Stored),
+        }
+    }
+
+    /// Each set's first token, and all tokens after the norm with this table.
+    pub fn cls_and_normed(self, tape: &mut Tape, table: Param) -> Result<(Var, Self)> {
+        Ok(match self {
+            Self::Stored(x) => (
+                tape.apply(FirstRows(x))?,
+                Self::Stored(tape.apply(LayerNorm { x, table }.half_precision())?),
+            ),
+            Self::Embedded(EmbeddedTokens { embed, .. }) => {
+                (tape.apply(embed.cls())?, Self::Embedded(EmbeddedTokens { embed, norm: Some(table) }))
+            }
+        })
+    }
+
+    /// `projection` would make each token's key and value.
+    pub fn attend(
+        self,
+        tape: &mut Tape,
+        (queries, projection): (Var, Affine),
+        shape: &Architecture,
+        dropout: bool,
+        without_first: bool,
+    ) -> Result<Var> {
+        let (heads, scale) = (shape.heads, shape.score_scale());
+        match self {
+            Self::Stored(tokens) => tape.apply(FoldedReadout {
+                queries,
+                tokens,
+                projection,
+                heads,
+                scale,
+                dropout,
+                without_first,
+            }),
+            Self::Embedded(tokens) => tape.apply(FoldedReadout {
+                queries,
+                tokens,
+                projection,
+                heads,
+                scale,
+                dropout,
+                without_first,
+            }),
+        }
+    }
 }
 
 /// Multi-head attention from a learned query, over all tokens but each set's first.
@@ -40,67 +100,10 @@ impl QueryPooling {
         })
     }
 
-    /// The tokens' side, for [`Self::pool`].
-    pub fn read(&self, tape: &mut Tape, tokens: Var) -> Result<Readout> {
-        Readout::of_points(tape, tokens, self.projection)
-    }
-
-    pub fn pool(
-        &self,
-        tape: &mut Tape,
-        readout: Readout,
-        shape: &Architecture,
-        dropout: bool,
-    ) -> Result<Var> {
+    pub fn pool(&self, tape: &mut Tape, keys: Keys, shape: &Architecture, dropout: bool) -> Result<Var> {
         let seeds = tape.apply(LearnedRow(self.seed))?;
         let queries = tape.apply(Linear::new(seeds, self.query))?;
-        let attended = readout.attend(tape, queries, shape, dropout)?;
+        let attended = keys.attend(tape, (queries, self.projection), shape, dropout, true)?;
         tape.apply(Linear::new(attended, self.out))
     }
-}
-
-impl Readout {
-    /// Of all the tokens `x`, after the norm with this table.
-    pub fn of_normed(tape: &mut Tape, x: Var, table: Param, projection: Affine) -> Result<Self> {
-        Ok(if tape.is_for_cpu() {
-            Self::Folded { tokens: tape.apply(LayerNorm { x, table })?, projection, without_first: false }
-        } else {
-            Self::Projected { kv: tape.apply(keys_and_values(x, projection).norm(table))?, mask: None }
-        })
-    }
-
-    /// Of the tokens `x` as they are, without each set's first.
-    fn of_points(tape: &mut Tape, x: Var, projection: Affine) -> Result<Self> {
-        Ok(if tape.is_for_cpu() {
-            Self::Folded { tokens: x, projection, without_first: true }
-        } else {
-            Self::Projected {
-                kv: tape.apply(keys_and_values(x, projection))?,
-                mask: Some(tape.apply(PointMask)?),
-            }
-        })
-    }
-
-    pub fn attend(self, tape: &mut Tape, queries: Var, shape: &Architecture, dropout: bool) -> Result<Var> {
-        let (heads, scale) = (shape.heads, shape.score_scale());
-        match self {
-            Self::Folded { tokens, projection, without_first } => tape.apply(FoldedReadout {
-                queries,
-                tokens,
-                projection,
-                heads,
-                scale,
-                dropout,
-                without_first,
-            }),
-            Self::Projected { kv, mask } => {
-                let attention = Attention::readout(queries, kv, heads).scale(scale).dropout(dropout);
-                tape.apply(mask.into_iter().fold(attention, Attention::weights))
-            }
-        }
-    }
-}
-
-fn keys_and_values(x: Var, projection: Affine) -> Linear {
-    Linear::new(x, projection).frozen_bias(0..projection.weight.rows() / 2)
 }

@@ -30,7 +30,7 @@ impl SummaryInput {
         let op = Summary::new(&mut builder.parameters, count, channels)?;
         let cols = op.table().cols();
         builder.name_frequencies("summary.frequencies", op.frequencies());
-        let (project, layout) = (builder.parameters.affine(width, cols)?, &mut builder.layout);
+        let (project, layout) = (builder.parameters.affine_of_constants(width, cols)?, &mut builder.layout);
         let values = Axis::blocks(2 * channels, 2 * count, op.block_cols());
         layout.add("summary.scale", op.table(), 0, &[values], Start::Constant(1.0));
         layout.add("summary.shift", op.table(), cols, &[values], Start::Constant(0.0));
@@ -45,7 +45,7 @@ impl SummaryInput {
     }
 
     pub(super) fn add_to(&self, tape: &mut Tape, cls: Var, dropout: bool) -> Result<Var> {
-        let summary = tape.apply(self.op.dropout(dropout))?;
+        let summary = tape.apply(self.op.dropout(dropout).half_precision())?;
         tape.apply(without_bias(summary, self.project).residual(cls))
     }
 

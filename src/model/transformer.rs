@@ -2,10 +2,11 @@
 
 use super::Architecture;
 use super::builder::{Builder, Covariates};
-use super::readout::Readout;
+use super::encoder::Tokens;
+use super::readout::Keys;
 use super::summary::SummaryInput;
 use crate::Result;
-use crate::ops::{Affine, Attention, FeedForward, FirstRows, Linear, Param, Var};
+use crate::ops::{Affine, Attention, FeedForward, Linear, Param, Var};
 use crate::tape::Tape;
 
 #[derive(Clone, Debug)]
@@ -49,6 +50,22 @@ impl Layer {
             down: builder.linear(&name("down"), width, hidden)?,
         })
     }
+
+    /// Any layer but the last.
+    fn record(&self, tape: &mut Tape, x: Var, shape: &Architecture, dropout: bool) -> Result<Var> {
+        let inner = shape.heads * shape.padded_head_size();
+        let product = Linear::new(x, self.projection).norm(self.attention_norm);
+        let qkv = tape.apply(product.frozen_bias(inner..2 * inner))?;
+        let attended =
+            tape.apply(Attention::within(qkv, shape.heads).scale(shape.score_scale()).dropout(dropout))?;
+        self.finish(tape, attended, x, dropout)
+    }
+
+    /// All that follows attention.
+    fn finish(&self, tape: &mut Tape, attended: Var, residual: Var, dropout: bool) -> Result<Var> {
+        let x = tape.apply(Linear::new(attended, self.out).dropout(dropout).residual(residual))?;
+        tape.apply(FeedForward { x, norm: self.feed_forward_norm, up: self.up, down: self.down, dropout })
+    }
 }
 
 impl Transformer {
@@ -60,40 +77,35 @@ impl Transformer {
         })
     }
 
-    /// From the tokens `x` to each set's CLS. The summary and the covariates are added to CLS before
-    /// the last layer, so they steer its attention and meet the tokens in its feed-forward block.
+    /// From the points to each set's CLS. `learned` is said of the encoder's frequencies.
+    ///
+    /// The summary and the covariates are added to CLS before the last layer, so they steer its
+    /// attention and meet the tokens in its feed-forward block.
     pub fn record(
         &self,
         tape: &mut Tape,
-        mut x: Var,
+        (encoder, learned): (&Tokens, bool),
         shape: &Architecture,
         covariates: Covariates,
         dropout: bool,
     ) -> Result<Var> {
-        let inner = shape.heads * shape.padded_head_size();
-        for layer in &self.layers {
-            let normed = |x, affine| Linear::new(x, affine).norm(layer.attention_norm);
-            let (attended, residual) = match layer.readout_query {
-                None => {
-                    let qkv = tape.apply(normed(x, layer.projection).frozen_bias(inner..2 * inner))?;
-                    let attention = Attention::within(qkv, shape.heads).scale(shape.score_scale());
-                    (tape.apply(attention.dropout(dropout))?, x)
-                }
-                Some(query) => {
-                    let mut cls = tape.apply(FirstRows(x))?;
-                    let readout = Readout::of_normed(tape, x, layer.attention_norm, layer.projection)?;
-                    if let Some(summary) = &self.summary {
-                        cls = summary.add_to(tape, cls, dropout)?;
-                    }
-                    let cls = covariates.add_to(tape, cls)?;
-                    let queries = tape.apply(normed(cls, query))?;
-                    (readout.attend(tape, queries, shape, dropout)?, cls)
-                }
-            };
-            x = tape.apply(Linear::new(attended, layer.out).dropout(dropout).residual(residual))?;
-            let (norm, up, down) = (layer.feed_forward_norm, layer.up, layer.down);
-            x = tape.apply(FeedForward { x, norm, up, down, dropout })?;
+        let Some((last @ Layer { readout_query: Some(query), .. }, earlier)) = self.layers.split_last()
+        else {
+            unreachable!("a checked architecture has a last layer")
+        };
+        let tokens = if earlier.is_empty() {
+            Keys::of_encoder(tape, encoder, learned)?
+        } else {
+            let x = encoder.record(tape, learned)?;
+            Keys::Stored(earlier.iter().try_fold(x, |x, layer| layer.record(tape, x, shape, dropout))?)
+        };
+        let (mut cls, keys) = tokens.cls_and_normed(tape, last.attention_norm)?;
+        if let Some(summary) = &self.summary {
+            cls = summary.add_to(tape, cls, dropout)?;
         }
-        Ok(x)
+        let cls = covariates.add_to(tape, cls)?;
+        let queries = tape.apply(Linear::new(cls, *query).norm(last.attention_norm))?;
+        let attended = keys.attend(tape, (queries, last.projection), shape, dropout, false)?;
+        last.finish(tape, attended, cls, dropout)
     }
 }

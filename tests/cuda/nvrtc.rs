@@ -222,7 +222,13 @@ fn the_default_recipes_shape_on_sm_86() -> Result<()> {
     let data = ppe::Diagrams::single([(0, 0.0, 1.0)])?.with_labels([0])?;
     let architecture = ppe::Config::default().settings(&data)?.architecture;
     assert!(architecture.summary > 0);
-    check_with_newest(kernels_of(&Network::new(&architecture, 12, 2)?, &extents())?, &[Capability(86)]);
+    let mut kernels = kernels_of(&Network::new(&architecture, 12, 2)?, &extents())?;
+    // The readout from points is shortest of registers at its widest.
+    let mut widest = Architecture::new(64, 8, 1);
+    widest.frequencies = 64;
+    let of_widest = kernels_of(&Network::new(&widest, 12, 2)?, &extents()[1..])?;
+    kernels.extend(of_widest.into_iter().filter(|kernel| kernel.source.text.contains("EmbeddedTokens")));
+    check_with_newest(kernels, &[Capability(86)]);
     Ok(())
 }
 

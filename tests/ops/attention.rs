@@ -51,7 +51,11 @@ impl Case {
         let tokens = net.input(name, Rows::Tokens, parts * heads * size, Half);
         let weights = weights.then(|| net.key_weights());
         let queries = readout.then(|| net.input("queries", Rows::Sets, heads * size, Half));
-        net.push(Node::Attention { tokens, heads, options: Attend { queries, scale, weights, dropout } });
+        net.push(Node::Attention {
+            tokens,
+            heads,
+            options: Attend { queries, scale, weights, dropout, folded: false },
+        });
         net
     }
 

@@ -55,7 +55,8 @@ fn gradients_of_the_other_ops_equal_finite_differences() {
     let mut net = Net::new("weighted attention, add, layer norm and squared error");
     let qkv = net.input("qkv", Rows::Tokens, 96, Precision::Half);
     let x = net.input("x", Rows::Tokens, 32, Precision::Half);
-    let options = Attend { weights: Some(net.key_weights()), scale: Some(0.4), dropout: true, queries: None };
+    let options =
+        Attend { weights: Some(net.key_weights()), scale: Some(0.4), dropout: true, ..Attend::default() };
     let mixed = net.push(Node::Attention { tokens: qkv, heads: 4, options });
     let sum = net.push(Node::Add(mixed, x));
     let x = net.linear("out", sum, 32, Product { full_precision: true, ..Product::default() });

@@ -10,6 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_pcg::Pcg64;
 
 use crate::attention::Case;
+use crate::folded_readout;
 use crate::harness::{Mode, Net, Shape, assert_close, check, device};
 use crate::network::Training;
 
@@ -54,6 +55,23 @@ fn attention_over_thousands_of_tokens() {
         case.poison(&mut run);
         check(&net, Mode::Upstream, &[run]);
     });
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn folded_readouts_of_every_head_size_from_points_and_from_tokens() {
+    let sources = [(32, 32), (64, 80), (64, 128), (160, 0), (512, 0)];
+    let of_size = |(place, size): (usize, usize)| {
+        sources.map(|(width, frequencies)| folded_readout::Case {
+            width,
+            heads: 4 + place % 3 * 8,
+            size,
+            frequencies,
+            from_cls: place % 2 == 0,
+        })
+    };
+    let cases: Vec<_> = HEAD_SIZES.into_iter().enumerate().flat_map(of_size).collect();
+    check_all(&cases, folded_readout::Case::check);
 }
 
 #[test]

@@ -27,6 +27,8 @@ pub struct Param {
     pub(crate) cols: usize,
     /// Whether the device keeps copies of it that are laid out for matrix products.
     pub(crate) packed: bool,
+    /// Whether one of those on a GPU is its transpose, which the gradient of a product's input needs.
+    pub(crate) transposed: bool,
 }
 
 impl Param {
@@ -107,6 +109,16 @@ impl Parameters {
         Ok(Affine { weight: self.matrix(outputs, inputs)?, bias: self.table(1, outputs)? })
     }
 
+    /// As [`Self::affine`], for a [`Linear`](super::Linear) without a norm or dropout whose input depends
+    /// on nothing that is learned, as a [`Summary`](super::Summary) does. A GPU's optimiser then writes
+    /// one copy of the matrix less.
+    pub fn affine_of_constants(&mut self, outputs: usize, inputs: usize) -> Result<Affine> {
+        let (place, mut affine) = (self.all.len(), self.affine(outputs, inputs)?);
+        affine.weight.transposed = false;
+        self.all[place] = affine.weight;
+        Ok(affine)
+    }
+
     /// Adds a layer norm's `[2, width]` table: the gains, then the shifts.
     pub fn norm(&mut self, width: usize) -> Result<Param> {
         self.table(2, width)
@@ -133,7 +145,7 @@ impl Parameters {
                 "a {rows} x {cols} parameter is empty or takes the model past {MAX_VALUES} weights"
             )));
         }
-        let param = Param { offset: self.len, rows, cols, packed };
+        let param = Param { offset: self.len, rows, cols, packed, transposed: packed };
         self.len += param.padded_len();
         self.all.push(param);
         Ok(param)

@@ -34,6 +34,8 @@ pub(crate) struct RunPlan {
     pub clip: f32,
     /// 1 / (1 - beta^step), for each of Adam's moments.
     pub corrections: [f32; 2],
+    /// What the masks of its attention branch from.
+    pub attention_mask: Mask,
 }
 
 impl RunPlan {
@@ -198,8 +200,6 @@ pub(crate) struct Plan {
     pub sets: Vec<SetPlan>,
     /// Of short sets, then of long sets, the longest first.
     pub spans: [Vec<Span>; 2],
-    /// What the masks of its spans branch from, by the number of a run that takes part.
-    pub attention_masks: Vec<Mask>,
     pub carried_points: usize,
     /// A row of `values_per_set` for each of `sets`.
     pub values: Vec<f32>,
@@ -267,8 +267,6 @@ impl Plan {
         }
         let total_weight = sets.iter().map(|set| set.weight).sum::<f32>().max(f32::MIN_POSITIVE);
         let (mask, span_mask) = (Mask::of_run(step), Mask::of_spans(step));
-        self.attention_masks.resize(group, Mask::default());
-        self.attention_masks[run] = span_mask;
         let tile = |space: Rows, row_in_run: usize, first_set: usize| TilePlan {
             run: run as u32,
             row_in_run: row_in_run as u32,
@@ -312,6 +310,7 @@ impl Plan {
             decay: step.decay,
             clip: step.clip,
             corrections: BETAS.map(|beta| (1.0 / (1.0 - beta.powf(f64::from(step.number)))) as f32),
+            attention_mask: span_mask,
         });
         Ok(())
     }

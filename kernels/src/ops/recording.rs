@@ -62,7 +62,7 @@ pub struct Recording {
     pub(crate) parameters: Parameters,
     /// Whether ops save what their backward rules need.
     pub(crate) training: bool,
-    /// Whether ops may queue work that has no kernels.
+    /// Whether ops may leave out what only a GPU needs.
     pub(crate) for_cpu: bool,
     pub(crate) tensors: Vec<TensorState>,
     pub(crate) work: Vec<Work>,
@@ -70,6 +70,8 @@ pub struct Recording {
     pub(crate) checks: Vec<Check>,
     /// Parameter gradients wait until the end of the backward pass, and share one launch.
     pub(crate) jobs: Vec<GradientJob>,
+    /// The numbers of the jobs that a [substitute](Self::substitute) does on a GPU.
+    pub(crate) cpu_jobs: Vec<usize>,
     /// The results of losses. One that is minimised is given as its own gradient, to mean ones.
     pub(crate) losses: Vec<Var>,
     /// How much of the work comes before the tape's pause, if it has one.
@@ -192,6 +194,15 @@ impl Recording {
         y
     }
 
+    /// Queues the backward work of these rules, the last first.
+    pub(crate) fn play(&mut self, rules: Vec<(Var, Rule)>) {
+        for (result, rule) in rules.into_iter().rev() {
+            if let Some(gradient) = self.tensors[result.id].gradient {
+                rule(self, gradient);
+            }
+        }
+    }
+
     /// Where the next contribution to the gradient of `x` goes.
     pub(crate) fn target(&mut self, x: Var) -> Target {
         let held = self.tensors[x.id].gradient;
@@ -233,22 +244,41 @@ impl Recording {
 
     /// Refuses a parameter that is not this tape's, or not a table of this shape.
     pub(crate) fn expect_table(&self, role: &str, param: Param, rows: usize, cols: usize) -> Result<()> {
-        self.expect_param(role, param, Param { rows, cols, packed: false, ..param })
+        self.expect_param(role, param, Param { rows, cols, packed: false, transposed: false, ..param })
     }
 
     /// Refuses a parameter that is not this tape's, or not a matrix that takes `inputs` columns.
     pub(crate) fn expect_matrix(&self, role: &str, param: Param, inputs: usize) -> Result<()> {
-        self.expect_param(role, param, Param { cols: inputs, packed: true, ..param })
+        self.expect_param(role, param, Param { cols: inputs, packed: true, transposed: true, ..param })
     }
 
     pub(crate) fn expect_affine(&self, role: &str, affine: Affine, inputs: usize) -> Result<()> {
-        self.expect_matrix(&format!("{role}'s weight"), affine.weight, inputs)?;
+        self.expect_product(role, affine, inputs, true)
+    }
+
+    /// Unless the op `pulls_back` a gradient to its input, the matrix may be one for constants.
+    pub(crate) fn expect_product(
+        &self,
+        role: &str,
+        affine: Affine,
+        inputs: usize,
+        pulls_back: bool,
+    ) -> Result<()> {
+        let transposed = pulls_back || affine.weight.transposed;
+        let wanted = Param { cols: inputs, packed: true, transposed, ..affine.weight };
+        self.expect_param(&format!("{role}'s weight"), affine.weight, wanted)?;
         self.expect_table(&format!("{role}'s bias"), affine.bias, 1, affine.weight.rows)
     }
 
     fn expect_param(&self, role: &str, param: Param, wanted: Param) -> Result<()> {
-        let describe =
-            |p: Param| format!("a {} x {} {}", p.rows, p.cols, if p.packed { "matrix" } else { "table" });
+        let describe = |param: Param| {
+            let kind = match (param.packed, param.transposed) {
+                (false, _) => "table",
+                (true, false) => "matrix for constant inputs",
+                (true, true) => "matrix",
+            };
+            format!("a {} x {} {kind}", param.rows, param.cols)
+        };
         if !self.parameters.all().contains(&param) {
             Err(Error::input(format!("{role} is not one of the tape's parameters")))
         } else if param != wanted {

@@ -22,6 +22,11 @@ pub(crate) trait Stage: cpu::Stage + cuda::Stage + Send + Sync {
 pub(crate) trait Pass: cpu::Pass + cuda::Pass + Send + Sync {
     /// As [`Stage::tensors`].
     fn tensors(&self) -> Vec<Var>;
+
+    /// Those of them that its launches use.
+    fn gpu_tensors(&self) -> Vec<Var> {
+        self.tensors()
+    }
 }
 
 pub(crate) enum Work {
@@ -35,6 +40,30 @@ impl Work {
         match self {
             Self::Chain(chain) => chain.stages.iter().map(|stage| stage.tensors()).collect(),
             Self::Pass(pass) => vec![pass.tensors()],
+        }
+    }
+
+    /// The tensors that a GPU needs memory for.
+    pub fn gpu_tensors(&self) -> Vec<Var> {
+        match self {
+            Self::Chain(_) => self.tensors().concat(),
+            Self::Pass(pass) => pass.gpu_tensors(),
+        }
+    }
+
+    /// Does it for one run, on the CPU.
+    pub fn compute(&self, run: &cpu::RunView) {
+        match self {
+            Self::Chain(chain) => run.compute_chain(chain),
+            Self::Pass(pass) => pass.compute(run),
+        }
+    }
+
+    /// How many values each of its tasks on the CPU takes as scratch.
+    pub fn scratch_len(&self) -> usize {
+        match self {
+            Self::Chain(chain) => chain.stages.iter().map(|stage| stage.scratch_len()).max().unwrap_or(0),
+            Self::Pass(pass) => pass.scratch_len(),
         }
     }
 }

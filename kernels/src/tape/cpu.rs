@@ -76,12 +76,8 @@ impl Layout {
             })
         });
         let places = places.collect();
-        let scratch_len = |work: &Work| match work {
-            Work::Chain(chain) => chain.stages.iter().map(|stage| stage.scratch_len()).max().unwrap_or(0),
-            Work::Pass(pass) => pass.scratch_len(),
-        };
-        let scratch_len =
-            work.iter().map(scratch_len).max().unwrap_or(0).next_multiple_of(LANES).saturating_add(tile_len);
+        let scratch_len = work.iter().map(Work::scratch_len).max().unwrap_or(0);
+        let scratch_len = scratch_len.next_multiple_of(LANES).saturating_add(tile_len);
         let scratch_len = scratch_len.saturating_add(device.bf16().map_or(0, |_| Values::SCRATCH_LEN));
         // Through a pause, every run keeps its workspace.
         let workspaces = if slots.pause.is_some() { capacity.runs } else { threads.min(capacity.runs) };
@@ -217,10 +213,7 @@ impl CpuBackend {
                 };
                 for index in schedule.range(part) {
                     let timer = times.get(index).map(|time| (time, Instant::now()));
-                    match &schedule.work[index] {
-                        Work::Chain(chain) => run.compute_chain(chain),
-                        Work::Pass(pass) => pass.compute(&run),
-                    }
+                    schedule.work[index].compute(&run);
                     if let Some((time, start)) = timer {
                         time.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
                     }

@@ -54,6 +54,7 @@ fn lower(work: &[Work], slots: &Slots, setting: Setting, allocator: &mut dyn All
         plan: PlanAddresses::default(),
         weights,
         tensors: Vec::new(),
+        partial_sums: Vec::new(),
         gradients: None,
         workspace: (0, 0),
     };
@@ -63,9 +64,11 @@ fn lower(work: &[Work], slots: &Slots, setting: Setting, allocator: &mut dyn All
     let allocator = &mut *context.allocator;
     context.plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
+    let mut is_used = slots.kept.clone();
+    work.iter().flat_map(Work::gpu_tensors).for_each(|var| is_used[slots.of_tensor[var.id]] = true);
     let allocate = |(slot, var): (usize, _)| match slots.bound[slot] && !slots.in_table[slot] {
         true => allocator.uninitialised(0).map(|_| BOUND + slot as u64),
-        false => allocator.uninitialised(bytes(var)),
+        false => allocator.uninitialised(if is_used[slot] { bytes(var) } else { 0 }),
     };
     let buffers = slots.shapes.iter().enumerate().map(allocate).collect::<Result<Vec<u64>>>()?;
     context.tensors = slots.of_tensor.iter().map(|&slot| buffers[slot]).collect();

@@ -334,12 +334,10 @@ impl Tape {
             );
         }
         recording.tensors[y.id].gradient = Some(dy);
-        while let Some((result, rule)) = recording.rules.pop() {
-            if let Some(gradient) = recording.tensors[result.id].gradient {
-                rule(recording, gradient);
-            }
-        }
-        let gradients = Gradients { jobs: std::mem::take(&mut recording.jobs) };
+        let rules = std::mem::take(&mut recording.rules);
+        recording.play(rules);
+        let gradients =
+            Gradients { jobs: std::mem::take(&mut recording.jobs), cpu_jobs: recording.cpu_jobs.clone() };
         recording.pass(gradients.clone());
         recording.gradient_len = recording.parameters.len();
         self.gradients = Some(gradients);

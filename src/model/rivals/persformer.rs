@@ -5,7 +5,7 @@ use crate::Result;
 use crate::model::Architecture;
 use crate::model::builder::{Builder, Covariates};
 use crate::model::layout::{Axis, Start};
-use crate::model::readout::QueryPooling;
+use crate::model::readout::{Keys, QueryPooling};
 use crate::ops::{
     Add, Affine, Attention, Dropout, Embed, Gelu, Linear, PointMask, PointTokens, TokenSums, Var,
 };
@@ -78,9 +78,8 @@ impl PersformerNetwork {
             x = if self.shape.second_skip { tape.apply(Add(x, block))? } else { block };
         }
 
-        let readout = self.pool.read(tape, x)?;
         let sums = self.sum.map(|_| tape.apply(TokenSums::of(x).without_first())).transpose()?;
-        let pooled = self.pool.pool(tape, readout, shape, dropout)?;
+        let pooled = self.pool.pool(tape, Keys::Stored(x), shape, dropout)?;
         let mut hidden = tape.apply(Linear::new(pooled, self.hidden).full_precision())?;
         if let Some((sums, affine)) = sums.zip(self.sum) {
             hidden = tape.apply(Linear::new(sums, affine).frozen_bias(0..sums.cols()).residual(hidden))?;

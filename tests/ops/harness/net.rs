@@ -32,6 +32,9 @@ pub struct Attend {
     pub scale: Option<f32>,
     pub weights: Option<Id>,
     pub dropout: bool,
+    /// Whether the device runs a `FoldedReadout` in its place. The tokens must be a product, and any
+    /// weights a `PointMask`. An embedding right before that product becomes part of the readout.
+    pub folded: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -249,7 +252,8 @@ impl Net {
         );
         let first = net.push(Node::FirstRows(x));
         let queries = Some(net.linear("last.q", first, width, Product { norm, ..Product::default() }));
-        let mixed = net.push(Node::Attention { tokens, heads, options: Attend { queries, ..attend } });
+        let mixed =
+            net.push(Node::Attention { tokens, heads, options: Attend { queries, folded: true, ..attend } });
         let x = finish(&mut net, "last", first, mixed);
         let norm = Some(net.norm("head", width));
         let logits = net.linear("head", x, 32, Product { norm, full_precision: true, ..Product::default() });

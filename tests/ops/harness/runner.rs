@@ -2,14 +2,14 @@
 
 use ppe::Result;
 use ppe::ops::{
-    Add, Attention, Batch, CrossEntropy, FeedForward, FirstRows, FourierSums, Gelu, LayerNorm, LearnedRow,
-    Linear, Means, PointMask, Set, SquaredError, TokenSums, Var, Weights,
+    Add, Attention, Batch, CrossEntropy, EmbeddedTokens, FeedForward, FirstRows, FoldedReadout, FourierSums,
+    Gelu, LayerNorm, LearnedRow, Linear, Means, PointMask, Set, SquaredError, TokenSums, Var, Weights,
 };
 use ppe::tape::{Program, Tape};
 
 use super::compare::assert_matches_reference;
 use super::net::Role;
-use super::{Matrix, Net, Node, Run, Tensor, device};
+use super::{Attend, Matrix, Net, Node, Run, Tensor, device};
 
 /// The size of every group; a batch holds some of its runs.
 const GROUP: usize = 4;
@@ -165,9 +165,18 @@ impl Net {
 fn record(net: &Net, mode: Mode) -> Result<(Tape, Handles)> {
     let mut tape = if mode == Mode::Inference { Tape::inference } else { Tape::training }(&net.parameters);
     let mut nodes = Vec::new();
+    let folds =
+        net.nodes.iter().any(|node| matches!(node, Node::Attention { options, .. } if options.folded));
     for (node, &(rows, cols)) in net.nodes.iter().zip(&net.shapes) {
         let var = match *node {
             Node::Input { precision, .. } => tape.input(rows, cols, precision),
+            Node::Attention { tokens, heads, options } if options.folded => {
+                fold(&mut tape, net, &nodes, tokens, heads, options)
+            }
+            Node::FirstRows(x) => match net.nodes[x] {
+                Node::Embed { embed, .. } if folds => tape.apply(embed.cls()),
+                _ => apply(&mut tape, node, &nodes),
+            },
             _ => apply(&mut tape, node, &nodes),
         }?;
         assert_eq!((var.rows(), var.cols(), var.precision()), (rows, cols, net.precision(nodes.len())));
@@ -187,6 +196,39 @@ fn record(net: &Net, mode: Mode) -> Result<(Tape, Handles)> {
         }
     }
     Ok((tape, handles))
+}
+
+/// A readout that makes no use of the keys and values in node `product`.
+fn fold(
+    tape: &mut Tape,
+    net: &Net,
+    vars: &[Var],
+    product: usize,
+    heads: usize,
+    attend: Attend,
+) -> Result<Var> {
+    let Node::Linear { x, affine: projection, ref options } = net.nodes[product] else {
+        panic!("not a product")
+    };
+    let (queries, dropout, without_first) =
+        (vars[attend.queries.unwrap()], attend.dropout, attend.weights.is_some());
+    let scale = attend.scale.unwrap_or(((queries.cols() / heads) as f32).sqrt().recip());
+    if let Node::Embed { embed, learned, .. } = net.nodes[x] {
+        let tokens = EmbeddedTokens { embed: embed.learned(learned), norm: options.norm };
+        return tape.apply(FoldedReadout {
+            queries,
+            tokens,
+            projection,
+            heads,
+            scale,
+            dropout,
+            without_first,
+        });
+    }
+    let tokens = options
+        .norm
+        .map_or(Ok(vars[x]), |table| tape.apply(LayerNorm { x: vars[x], table }.half_precision()))?;
+    tape.apply(FoldedReadout { queries, tokens, projection, heads, scale, dropout, without_first })
 }
 
 fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {

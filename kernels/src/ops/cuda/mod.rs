@@ -14,8 +14,9 @@ pub(crate) use launches::Launches;
 pub(crate) use plan::{PlanAddresses, PlanLayout};
 
 use super::gradient::cuda::GradientBuffers;
+use super::gradient::total::Term;
 use super::weights::cuda::WeightAddresses;
-use super::{Extent, Precision, Var};
+use super::{Extent, Param, Precision, Rows, Var};
 use crate::Result;
 use crate::device::Tuning;
 
@@ -62,6 +63,8 @@ pub(crate) struct Context<'a> {
     pub weights: WeightAddresses,
     /// The address of each tensor, by its id.
     pub tensors: Vec<u64>,
+    /// Terms of the parameters' gradients that earlier launches leave for their total.
+    pub partial_sums: Vec<(Param, Term)>,
     /// Present once the gradients' pass has been lowered.
     pub gradients: Option<GradientBuffers>,
     /// The address and the bytes of the last [workspace](Self::workspace).
@@ -75,6 +78,15 @@ impl Context<'_> {
             self.workspace = (self.allocator.uninitialised(bytes)?, bytes);
         }
         Ok(self.workspace.0)
+    }
+
+    /// A grid with a row for each run, whose blocks take its tokens in turn, `rows` at a time. It is
+    /// sized for the usual run rather than the longest, so that few blocks are idle.
+    pub fn blocks_of_runs(&self, rows: usize) -> [usize; 2] {
+        let runs = self.capacity.runs;
+        let usual = self.capacity.rows(Rows::Tokens) / runs.max(1);
+        let fills_card = usual / rows * runs >= 4 * self.multiprocessors;
+        [if fills_card { usual / rows } else { usual.div_ceil(rows) }, runs]
     }
 
     /// The address of a tensor, or null for an absent one.

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::add::half_copy;
 use super::frequency_gradient::{FrequencyGradient, PointGradient};
 use super::gradient::{GradientJob, Operand};
+use super::learned_row::LearnedColumn;
 use super::linear::pull_back;
 use super::work::stage;
 use super::{COLUMN_MULTIPLE, Op, Param, Parameters, Precision, Recording, Rows, Var};
@@ -32,9 +33,9 @@ use crate::{Error, Result};
 pub struct Embed {
     pub(crate) frequencies: Param,
     pub(crate) weight: Param,
-    kinds: Kinds,
-    learned: bool,
-    points: Option<Var>,
+    pub(crate) kinds: Kinds,
+    pub(crate) learned: bool,
+    pub(crate) points: Option<Var>,
 }
 
 /// The learned vectors that depend on a token's kind alone.
@@ -99,6 +100,11 @@ impl Embed {
     #[must_use]
     pub fn of(self, points: Var) -> Self {
         Self { points: Some(points), ..self }
+    }
+
+    /// Gives each set a copy of its first token, in full precision, without making the others.
+    pub fn cls(self) -> impl Op {
+        LearnedColumn { table: self.kinds.table, column: Self::CLS_COLUMN }
     }
 
     /// `[frequencies, 2]`, in turns per unit of birth and of death.

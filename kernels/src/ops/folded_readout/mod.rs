@@ -4,29 +4,33 @@
 //! matrices meet each set once, and a token costs two dot products for each head.
 
 mod cpu;
+mod cuda;
+mod points;
+
+pub use points::EmbeddedTokens;
 
 use super::attention::expect_scale;
 use super::cpu::LANES;
 use super::dropout::Site;
 use super::pieces::Pieces;
 use super::work::{Pass, Stage, Target};
-use super::{Affine, Op, Precision, Recording, Rows, Var, cuda};
+use super::{Affine, COLUMN_MULTIPLE, MAX_NORM_WIDTH, Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// [`Attention::readout`](super::Attention::readout) of the keys and values that `projection`
 /// would make of `tokens`, to rounding and with the same dropout. The keys' bias has no effect.
 ///
-/// It has no kernels, and needs a tape that is [for the CPU](crate::tape::Tape::for_device).
+/// Unless the tape is [for the CPU](crate::tape::Tape::for_device), a head's size is a multiple of 8,
+/// a query's is one of 32, and the tokens have at most [`MAX_NORM_WIDTH`] columns.
 ///
 /// ```
 /// use ppe_kernels::ops::FoldedReadout;
 /// use ppe_kernels::ops::{Parameters, Precision, Rows};
 /// use ppe_kernels::tape::Tape;
-/// use ppe_kernels::Device;
 ///
 /// let mut parameters = Parameters::new();
 /// let projection = parameters.affine(64, 32)?;
-/// let mut tape = Tape::inference(&parameters).for_device(&Device::cpu());
+/// let mut tape = Tape::inference(&parameters);
 /// let queries = tape.input(Rows::Sets, 32, Precision::Half)?;
 /// let tokens = tape.input(Rows::Tokens, 32, Precision::Full)?;
 /// let (heads, scale, dropout, without_first) = (2, 0.25, false, false);
@@ -35,11 +39,11 @@ use crate::{Error, Result};
 /// # Ok::<(), ppe_kernels::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
-pub struct FoldedReadout {
+pub struct FoldedReadout<T = Var> {
     /// One row for each set, head after head, in half precision.
     pub queries: Var,
-    /// In full precision.
-    pub tokens: Var,
+    /// A tensor in either precision, or [`EmbeddedTokens`].
+    pub tokens: T,
     /// From a token to its key and its value, side by side.
     pub projection: Affine,
     /// The number of heads.
@@ -101,22 +105,50 @@ struct Softmax {
     totals: Var,
 }
 
+/// All of the forward work on the tokens, as a GPU does it.
+#[derive(Clone, Copy)]
+struct Forward {
+    /// What the tokens are made from, unless they are in memory.
+    source: Option<EmbeddedTokens>,
+    /// Wide, as is `mixed`.
+    queries: Var,
+    softmax: Softmax,
+    mixed: Var,
+    /// `[sets, heads]`: log2 of the softmax's denominator, saved in place of the probabilities.
+    log_sums: Option<Var>,
+}
+
+/// The same for the backward work.
+#[derive(Clone, Copy)]
+struct Backward {
+    forward: Forward,
+    dy: Var,
+    d_mixed: Var,
+    d_queries: Var,
+    dx: Target,
+}
+
 impl FoldedReadout {
     fn check(self, recording: &Recording) -> Result<()> {
         let Self { queries, tokens, projection, heads, scale, .. } = self;
-        if !recording.for_cpu {
-            return Err(Error::input("a folded readout needs a tape that is for the CPU")
-                .help("call Tape::for_device first, or use Attention::readout"));
-        }
         recording.expect_own("the readout", [queries, tokens])?;
         recording.expect_affine("the readout's projection", projection, tokens.cols)?;
-        tokens.expect("the readout's input", Rows::Tokens, tokens.cols, Precision::Full)?;
+        tokens.expect("the readout's input", Rows::Tokens, tokens.cols, tokens.precision)?;
         queries.expect("the readout's query", Rows::Sets, projection.weight.rows / 2, Precision::Half)?;
         if !queries.cols.is_multiple_of(heads) {
             return Err(Error::input(format!(
                 "{heads} heads do not divide a query of {} values",
                 queries.cols
             )));
+        }
+        let size = queries.cols / heads;
+        let is_whole = size.is_multiple_of(8) && queries.cols.is_multiple_of(COLUMN_MULTIPLE);
+        if !recording.for_cpu && (!is_whole || tokens.cols > MAX_NORM_WIDTH) {
+            return Err(Error::input(format!(
+                "a GPU has no readout for {heads} heads of {size} values and tokens of {}",
+                tokens.cols
+            ))
+            .help(format!("pad each head to a multiple of 8 and the query to one of {COLUMN_MULTIPLE}, and use a width up to {MAX_NORM_WIDTH}")));
         }
         expect_scale(scale)
     }
@@ -125,8 +157,12 @@ impl FoldedReadout {
         self.heads.next_multiple_of(LANES)
     }
 
+    fn wide(self, recording: &mut Recording) -> Var {
+        recording.tensor(Rows::Sets, self.heads * self.tokens.cols, Precision::Half)
+    }
+
     fn fold(self, recording: &mut Recording, part: KeysOrValues, x: Var) -> Var {
-        let wide = recording.tensor(Rows::Sets, self.heads * self.tokens.cols, Precision::Full);
+        let wide = self.wide(recording);
         recording.stage(ReadoutStage(self, Action::Fold { part, x, wide }));
         wide
     }
@@ -137,39 +173,60 @@ impl FoldedReadout {
         y
     }
 
-    fn mix(self, recording: &mut Recording, shares: Var) -> Var {
-        Pieces::record(recording, self.heads * self.tokens.cols, |pieces| {
-            ReadoutStage(self, Action::Mix { shares, pieces })
-        })
+    fn mix(self, recording: &mut Recording, shares: Var, wide: Var) {
+        Pieces::record(recording, wide, |pieces| ReadoutStage(self, Action::Mix { shares, pieces }));
     }
-}
 
-impl Op for FoldedReadout {
-    fn record(self, recording: &mut Recording) -> Result<Var> {
+    /// With a `source`, the CPU starts its work on the tokens with `make_tokens`, and ends it with
+    /// `pull_back`.
+    fn record_from(
+        self,
+        recording: &mut Recording,
+        source: Option<EmbeddedTokens>,
+        make_tokens: impl FnOnce(&mut Recording),
+        pull_back: impl FnOnce(&mut Recording) + Send + 'static,
+    ) -> Result<Var> {
         self.check(recording)?;
         let queries = self.fold(recording, KeysOrValues::Keys, self.queries);
         let [probabilities, totals] =
             [Rows::Tokens, Rows::Sets].map(|rows| recording.tensor(rows, self.lanes(), Precision::Full));
-        recording.stage(ReadoutStage(self, Action::Scores { queries, scores: probabilities }));
         let site = recording.site(self.dropout);
         let kept = site.map_or(probabilities, |_| recording.like(probabilities));
-        let softmax = Softmax { op: self, site, probabilities, kept, totals };
-        recording.pass(softmax);
-        let mixed = self.mix(recording, kept);
+        let (softmax, mixed) =
+            (Softmax { op: self, site, probabilities, kept, totals }, self.wide(recording));
+        let log_sums = (recording.training && !recording.for_cpu)
+            .then(|| recording.tensor(Rows::Sets, self.heads, Precision::Full));
+        let forward = Forward { source, queries, softmax, mixed, log_sums };
+        recording.substitute(forward, |recording| {
+            make_tokens(recording);
+            recording.stage(ReadoutStage(self, Action::Scores { queries, scores: probabilities }));
+            recording.pass(softmax);
+            self.mix(recording, kept, mixed);
+        });
         let y = self.unfold(recording, KeysOrValues::Values, mixed, Some(totals));
         let saved = Saved { queries, softmax, mixed, y };
 
         Ok(recording.rule(y, move |recording, dy| {
             let d_mixed = self.fold(recording, KeysOrValues::Values, dy);
-            let (d_scores, dx) = (recording.like(probabilities), recording.target(self.tokens));
-            recording.stage(ReadoutStage(self, Action::Tokens { saved, dy, d_mixed, d_scores, dx }));
-            let d_queries = self.mix(recording, d_scores);
+            let (d_queries, dx) = (self.wide(recording), recording.target(self.tokens));
+            recording.substitute(Backward { forward, dy, d_mixed, d_queries, dx }, |recording| {
+                let d_scores = recording.like(probabilities);
+                recording.stage(ReadoutStage(self, Action::Tokens { saved, dy, d_mixed, d_scores, dx }));
+                self.mix(recording, d_scores, d_queries);
+                pull_back(recording);
+            });
             let [weight, bias] = [self.projection.weight, self.projection.bias]
                 .map(|param| recording.bands(Rows::Sets, param));
             recording.stage(ReadoutStage(self, Action::Projection { saved, dy, d_queries, weight, bias }));
             let gradient = self.unfold(recording, KeysOrValues::Keys, d_queries, None);
             recording.hand_over(self.queries, gradient);
         }))
+    }
+}
+
+impl Op for FoldedReadout {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        self.record_from(recording, None, |_| (), |_| ())
     }
 }
 
@@ -201,17 +258,5 @@ impl Stage for ReadoutStage {
 impl Pass for Softmax {
     fn tensors(&self) -> Vec<Var> {
         vec![self.probabilities, self.kept, self.totals]
-    }
-}
-
-impl cuda::Stage for ReadoutStage {
-    fn lower(&self, _: &cuda::Context) -> cuda::Functor {
-        unreachable!("a tape for the CPU is never lowered")
-    }
-}
-
-impl cuda::Pass for Softmax {
-    fn lower(&self, _: &mut cuda::Context) -> Result<Vec<cuda::Call>> {
-        unreachable!("a tape for the CPU is never lowered")
     }
 }

@@ -8,7 +8,7 @@ use super::embed::expect_points;
 use super::frequency_gradient::FrequencyGradient;
 use super::pieces::{MAX_COLUMNS, Pieces};
 use super::work::stage;
-use super::{COLUMN_MULTIPLE, Op, Param, Recording, Var};
+use super::{COLUMN_MULTIPLE, Op, Param, Precision, Recording, Rows, Var, summary};
 use crate::{Error, Result};
 
 /// A fitted map puts lifetimes under 1. This keeps a wild point from drowning the others.
@@ -87,13 +87,17 @@ impl FourierSums {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Forward {
     op: FourierSums,
     pieces: Pieces,
+    /// The stage that will read the sums, of which a GPU does a part at once.
+    summary: Option<summary::Forward>,
 }
 
-impl Op for FourierSums {
-    fn record(self, recording: &mut Recording) -> Result<Var> {
+impl FourierSums {
+    /// Checks the op, and makes the tensor of its result.
+    pub(super) fn result(self, recording: &mut Recording) -> Result<Var> {
         let Self { frequencies, channels, .. } = self;
         recording.expect_table("the frequencies of the sums", frequencies, frequencies.rows, 2)?;
         if self.cols() > MAX_COLUMNS {
@@ -104,7 +108,21 @@ impl Op for FourierSums {
             .help("use fewer frequencies"));
         }
         expect_points(recording);
-        let y = Pieces::record(recording, self.cols(), |pieces| Forward { op: self, pieces });
+        Ok(recording.tensor(Rows::Sets, self.cols(), Precision::Full))
+    }
+
+    pub(super) fn queue(self, recording: &mut Recording, y: Var, summary: Option<summary::Forward>) {
+        let pieces = Pieces::new(recording, y);
+        let forward = Forward { op: self, pieces, summary };
+        recording.substitute(forward, |recording| recording.stage_across_tiles(forward));
+        recording.stage(pieces);
+    }
+}
+
+impl Op for FourierSums {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let (Self { frequencies, channels, .. }, y) = (self, self.result(recording)?);
+        self.queue(recording, y, None);
         if !self.learned {
             return Ok(recording.constant(y));
         }

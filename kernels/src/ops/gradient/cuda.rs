@@ -2,15 +2,16 @@
 
 use bytemuck::{Pod, Zeroable, cast_slice};
 
+use super::total::{Term, Totals};
 use super::{GradientJob, Gradients, Operand};
 use crate::device::Knob;
 use crate::ops::cuda::{Call, Context, Functor, Pass};
-use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS, Patch};
-use crate::ops::{COLUMN_MULTIPLE, Param, Rows};
+use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS};
+use crate::ops::{COLUMN_MULTIPLE, Extent, Param, Rows};
 use crate::{Error, Result};
 
 /// A run's rows are cut into equal chunks of at most this many, unless that makes too many.
-const CHUNK_ROWS: usize = 1024;
+pub(crate) const CHUNK_ROWS: usize = 1024;
 const MAX_CHUNKS: usize = 16;
 /// Rows of both operands in each buffer of the copy pipeline.
 const STEP_ROWS: usize = 32;
@@ -49,31 +50,25 @@ struct Piece {
     norm: [u32; 2],
     /// Where the first and the second term of that table go. Each 32 outputs give one.
     norm_terms: [u32; 2],
-}
-
-/// One of the partial sums that make up a patch's gradient.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Term {
-    /// How far it lies behind the patch's own place.
-    shift: u32,
-    space: u32,
+    chunk: u32,
+    /// The number of the matrix's first patch if the job is all of its gradient, or `u32::MAX`.
+    first_patch: u32,
 }
 
 /// Gives each use of a parameter a place of its own: first the parameter's, then one past the end.
 struct Places {
     len: usize,
-    terms: Vec<(Param, Term)>,
+    claims: Vec<(Param, Rows, usize)>,
 }
 
 impl Places {
     fn claim(&mut self, param: Param, space: Rows) -> u32 {
         let mut offset = param.offset;
-        if self.terms.iter().any(|(used, _)| *used == param) {
+        if self.claims.iter().any(|&(used, ..)| used == param) {
             offset = self.len;
             self.len += param.padded_len();
         }
-        self.terms.push((param, Term { shift: (offset - param.offset) as u32, space: space as u32 }));
+        self.claims.push((param, space, offset));
         offset as u32
     }
 }
@@ -81,7 +76,7 @@ impl Places {
 impl GradientJob {
     /// The whole job as one piece.
     fn piece(&self, context: &Context, places: &mut Places) -> Piece {
-        let blank = Piece { bias: u32::MAX, norm: [u32::MAX; 2], ..Piece::zeroed() };
+        let blank = Piece { bias: u32::MAX, norm: [u32::MAX; 2], first_patch: u32::MAX, ..Piece::zeroed() };
         match self {
             Self::Product { dy, x, weight, bias } => {
                 let mut blank = blank;
@@ -140,31 +135,66 @@ fn cut(jobs: &[Piece], side: u32) -> Vec<Piece> {
             }));
         }
     }
-    pieces.sort_by_key(|piece| (piece.space, piece.kind != 1));
+    pieces.sort_by_key(|piece| piece.kind != 1);
     pieces
+}
+
+/// How many chunks a run with this many rows has.
+fn chunk_count(rows: usize) -> usize {
+    rows.div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS)
+}
+
+/// A copy of each piece for each chunk that its rows may have.
+fn spread(pieces: &[Piece], capacity: &Extent) -> Vec<Piece> {
+    let mut blocks = Vec::new();
+    for space in [Rows::Tokens, Rows::Sets] {
+        for chunk in 0..chunk_count(capacity.longest_run[space as usize]) as u32 {
+            let own = pieces.iter().filter(|piece| piece.space == space as u32);
+            blocks.extend(own.map(|&piece| Piece { chunk, ..piece }));
+        }
+    }
+    blocks
 }
 
 impl Pass for Gradients {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let mut places = Places { len: context.weights.len as usize, terms: Vec::new() };
-        let jobs: Vec<Piece> = self.jobs.iter().map(|job| job.piece(context, &mut places)).collect();
+        let mut places = Places { len: context.weights.len as usize, claims: Vec::new() };
+        let (mut jobs, mut terms) = (Vec::new(), std::mem::take(&mut context.partial_sums));
+        for job in self.gpu_jobs() {
+            match *job {
+                GradientJob::Bands { bands, table } if bands.rows == Rows::Sets => {
+                    terms.push((table, Term::of_bands(context.address(bands), table)));
+                }
+                _ => jobs.push(job.piece(context, &mut places)),
+            }
+        }
         if u32::try_from(places.len).is_err() {
             return Err(Error::input(format!(
                 "the gradients of {} weights, counted by use, are too many",
                 places.len
             )));
         }
-        let (mut patches, mut term_ranges, mut terms) = (Vec::new(), Vec::new(), Vec::new());
-        for param in self.params() {
-            let first = terms.len() as u32;
-            terms.extend(places.terms.iter().filter(|(used, _)| *used == param).map(|(_, term)| *term));
-            patches.extend(Patch::cut(param));
-            term_ranges.resize(patches.len(), [first, terms.len() as u32]);
-        }
-
         let (capacity, tuned_for) = (context.capacity, context.tuned_for);
-        let [chunks, tuned_chunks] = [capacity, tuned_for]
-            .map(|own| own.longest_run[0].max(own.longest_run[1]).div_ceil(CHUNK_ROWS).clamp(1, MAX_CHUNKS));
+        let chunks_of = |job: &Piece, extent: Extent| chunk_count(extent.longest_run[job.space as usize]);
+        let [chunks, tuned_chunks] =
+            [capacity, tuned_for].map(|own| jobs.iter().map(|job| chunks_of(job, own)).max().unwrap_or(1));
+        let values = context.allocator.zeroed(4 * places.len * chunks * context.runs)?;
+        terms.extend(places.claims.iter().map(|&(param, space, offset)| {
+            (param, Term::of_chunks(values + 4 * offset as u64, space, places.len, chunks))
+        }));
+
+        let mut totals = Totals::default();
+        for param in self.params() {
+            let own = || terms.iter().filter(|(used, _)| *used == param).map(|&(_, term)| term);
+            let product = jobs.iter_mut().find(|job| job.kind == 0 && job.weight == param.offset as u32);
+            let squared_chunks = product.filter(|_| own().count() == 1).map(|job| {
+                job.first_patch = totals.patches.len() as u32;
+                chunks_of(job, capacity)
+            });
+            totals.push(param, own(), squared_chunks);
+        }
+        let Totals { patches, totals, terms } = totals;
+
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
         let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
         let [blocks, stages] =
@@ -174,11 +204,11 @@ impl Pass for Gradients {
         // Large squares leave no registers for coordinates.
         let has_coordinates = jobs.iter().any(|job| job.kind == 4);
         let side = if is_wide && fills_card && !has_coordinates { 128 } else { 64 };
-        let pieces = cut(&jobs, side as u32);
+        let pieces = spread(&cut(&jobs, side as u32), &capacity);
 
         let allocator = &mut *context.allocator;
         let buffers = GradientBuffers {
-            values: allocator.zeroed(4 * places.len * chunks * context.runs)?,
+            values,
             run_len: (places.len * chunks) as u64,
             patches: allocator.constant(cast_slice(&patches))?,
             patch_count: patches.len(),
@@ -189,31 +219,32 @@ impl Pass for Gradients {
         let sums = [context.plan.runs, buffers.values, buffers.run_len, places.len as u64];
         let partial = [
             allocator.constant(cast_slice(&pieces))?,
-            pieces.len() as u64,
+            buffers.squares,
+            patches.len() as u64,
             context.weights.values,
             context.weights.len,
         ];
         let total = [
-            buffers.patches,
-            allocator.constant(cast_slice(&term_ranges))?,
+            allocator.constant(cast_slice(&totals))?,
             allocator.constant(cast_slice(&terms))?,
             buffers.squares,
+            patches.len() as u64,
         ];
         Ok(vec![
             Functor::new(
                 "gradient.cu",
                 "PartialGradients",
                 &[&chunking, &side, &stages, &has_coordinates],
-                [sums, partial].concat(),
+                [&sums[..], &partial].concat(),
             )
             .call(
-                [pieces.len() * chunks, capacity.runs],
+                [pieces.len(), capacity.runs],
                 2 * side,
                 256 / side,
                 stages * 2 * STEP_ROWS * side * 2,
             ),
             Functor::new("gradient_total.cu", "TotalGradients", &[&chunking], [sums, total].concat()).call(
-                [patches.len(), capacity.runs],
+                [totals.len(), capacity.runs],
                 PATCH_THREADS,
                 1,
                 PATCH_SHARED_BYTES,

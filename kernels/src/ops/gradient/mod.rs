@@ -4,6 +4,7 @@
 
 mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod total;
 
 use std::ops::Range;
 
@@ -49,6 +50,20 @@ impl GradientJob {
         [weight, bias, self.bands().map(|(_, table)| table)].into_iter().flatten()
     }
 
+    fn operands(&self) -> Vec<Var> {
+        match *self {
+            Self::Product { dy, x: Operand::Tensor(x) | Operand::Normed { standard: x, .. }, .. }
+            | Self::Product {
+                dy,
+                x: Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x, .. },
+                ..
+            } => {
+                vec![dy, x]
+            }
+            Self::Bands { bands, .. } => vec![bands],
+        }
+    }
+
     fn bands(&self) -> Option<(Var, Param)> {
         match *self {
             Self::Product { x: Operand::Normed { bands, table, .. }, .. } | Self::Bands { bands, table } => {
@@ -63,9 +78,15 @@ impl GradientJob {
 #[derive(Clone)]
 pub(crate) struct Gradients {
     pub jobs: Vec<GradientJob>,
+    /// The numbers of those that an earlier launch does on a GPU.
+    pub cpu_jobs: Vec<usize>,
 }
 
 impl Gradients {
+    fn gpu_jobs(&self) -> impl Iterator<Item = &GradientJob> {
+        (0..self.jobs.len()).filter(|job| !self.cpu_jobs.contains(job)).map(|job| &self.jobs[job])
+    }
+
     /// The parameters that get a gradient, in the order of the flat weights.
     pub fn params(&self) -> Vec<Param> {
         let mut params: Vec<Param> = self.jobs.iter().flat_map(GradientJob::params).collect();
@@ -77,17 +98,11 @@ impl Gradients {
 
 impl Pass for Gradients {
     fn tensors(&self) -> Vec<Var> {
-        let of = |job: &GradientJob| match *job {
-            GradientJob::Product {
-                dy,
-                x: Operand::Tensor(x) | Operand::Fourier { tokens: x, .. } | Operand::Kinds { tokens: x, .. },
-                ..
-            } => vec![dy, x],
-            GradientJob::Product { dy, x: Operand::Normed { standard, bands, .. }, .. } => {
-                vec![dy, standard, bands]
-            }
-            GradientJob::Bands { bands, .. } => vec![bands],
-        };
-        self.jobs.iter().flat_map(of).collect()
+        let bands = self.jobs.iter().filter_map(GradientJob::bands).map(|(bands, _)| bands);
+        self.jobs.iter().flat_map(GradientJob::operands).chain(bands).collect()
+    }
+
+    fn gpu_tensors(&self) -> Vec<Var> {
+        self.gpu_jobs().flat_map(GradientJob::operands).collect()
     }
 }

@@ -1,14 +1,22 @@
-use super::{Backward, Forward};
+use super::{Backward, Forward, Stride};
 use crate::ops::cuda::{Context, Functor, Stage, functor};
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        functor!(context, "learned_row.cu", "LearnedRow", [self.y.cols], [self.table, self.y])
+        let Stride { first, pitch } = self.stride;
+        functor!(context, "learned_row.cu", "LearnedRow", [self.y.cols, first, pitch], [self.table, self.y])
     }
 }
 
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
-        functor!(context, "learned_row.cu", "LearnedRowBackward", [self.dy.cols], [self.dy, self.bands])
+        let Stride { first, pitch } = self.stride;
+        functor!(
+            context,
+            "learned_row.cu",
+            "LearnedRowBackward",
+            [self.dy.cols, first, pitch],
+            [self.dy, self.bands]
+        )
     }
 }

@@ -120,7 +120,8 @@ impl Op for Linear {
         let Self { x, affine, residual, frozen_bias, .. } = self;
         let outputs = affine.weight.rows;
         recording.expect_own("linear", [x].into_iter().chain(residual))?;
-        recording.expect_affine("linear", affine, x.cols)?;
+        let pulls_back = !recording.is_constant(x) || self.norm.is_some() || self.dropout;
+        recording.expect_product("linear", affine, x.cols, pulls_back)?;
         if let Some(residual) = residual {
             residual.expect("linear's residual", x.rows, outputs, Precision::Full)?;
         }
@@ -139,7 +140,7 @@ impl Op for Linear {
         recording.stage(Forward { x, norm, operand, affine, site, residual, y });
 
         Ok(recording.rule(y, move |recording, dy| {
-            if recording.is_constant(x) && norm.is_none() && site.is_none() {
+            if !pulls_back {
                 let copy = half_copy(recording, dy);
                 recording.affine_gradient(copy, operand.unwrap_or(x), affine, frozen_bias);
                 return residual.into_iter().for_each(|residual| recording.hand_over(residual, dy));

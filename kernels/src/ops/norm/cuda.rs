@@ -17,7 +17,7 @@ impl NormGradient {
 
 impl Stage for Forward {
     fn lower(&self, context: &Context) -> Functor {
-        functor!(context, "norm.cu", "NormForward", [], [self.norm.x, self.y])
+        functor!(context, "norm.cu", "NormForward", [self.y.precision.cuda_type()], [self.norm.x, self.y])
             .after(self.norm.fields(context))
     }
 }
@@ -25,7 +25,13 @@ impl Stage for Forward {
 impl Stage for Backward {
     fn lower(&self, context: &Context) -> Functor {
         let Self { norm, dy, dx } = *self;
-        functor!(context, "norm.cu", "NormBackward", [dx.accumulate], [norm.bands, dy, dx])
-            .after(norm.fields(context))
+        functor!(
+            context,
+            "norm.cu",
+            "NormBackward",
+            [dy.precision.cuda_type(), dx.accumulate],
+            [norm.bands, dy, dx]
+        )
+        .after(norm.fields(context))
     }
 }

@@ -128,15 +128,31 @@ struct Backward {
     dx: Target,
 }
 
+impl LayerNorm {
+    /// Stores the result in half precision.
+    pub fn half_precision(self) -> impl Op {
+        InPrecision(self, Precision::Half)
+    }
+}
+
+struct InPrecision(LayerNorm, Precision);
+
 impl Op for LayerNorm {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        recording.expect_own("layer norm", [self.x])?;
-        let norm = Norm::new(recording, self.x, self.table)?;
-        let y = recording.like(self.x);
+        InPrecision(self, Precision::Full).record(recording)
+    }
+}
+
+impl Op for InPrecision {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        let Self(LayerNorm { x, table }, precision) = self;
+        recording.expect_own("layer norm", [x])?;
+        let norm = Norm::new(recording, x, table)?;
+        let y = recording.tensor(x.rows, x.cols, precision);
         recording.stage(Forward { norm, y });
         Ok(recording.rule(y, move |recording, dy| {
             let Some(norm) = norm.gradient(recording) else { return };
-            let dx = recording.target(self.x);
+            let dx = recording.target(x);
             recording.stage(Backward { norm, dy, dx });
         }))
     }

@@ -9,7 +9,7 @@ use super::work::{Stage, stage};
 use super::{Precision, Recording, Rows, Var};
 
 /// The rows of a set that are summed in one go.
-const PIECE_ROWS: usize = 512;
+pub(super) const PIECE_ROWS: usize = 512;
 /// Bounds a sum, so that sizes cannot overflow.
 pub(super) const MAX_COLUMNS: usize = 1 << 22;
 
@@ -24,17 +24,16 @@ pub(crate) struct Pieces {
 }
 
 impl Pieces {
-    /// Queues the stage that `summing` makes, then the totals, and returns those.
-    pub fn record<S: Stage + 'static>(
-        recording: &mut Recording,
-        cols: usize,
-        summing: impl FnOnce(Self) -> S,
-    ) -> Var {
-        let later = recording.tensor(Rows::Tokens, cols.div_ceil(PIECE_ROWS), Precision::Full);
-        let pieces = Self { later, y: recording.tensor(Rows::Sets, cols, Precision::Full) };
+    /// With the sums in `y`.
+    pub fn new(recording: &mut Recording, y: Var) -> Self {
+        Self { later: recording.tensor(Rows::Tokens, y.cols.div_ceil(PIECE_ROWS), Precision::Full), y }
+    }
+
+    /// Queues the stage that `summing` makes, then the totals, which are `y`.
+    pub fn record<S: Stage + 'static>(recording: &mut Recording, y: Var, summing: impl FnOnce(Self) -> S) {
+        let pieces = Self::new(recording, y);
         recording.stage_across_tiles(summing(pieces));
         recording.stage(pieces);
-        pieces.y
     }
 }
 

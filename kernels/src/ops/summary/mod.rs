@@ -30,19 +30,31 @@ pub struct Summary {
     sums: FourierSums,
     table: Param,
     dropout: bool,
+    precision: Precision,
 }
 
 impl Summary {
     /// Adds its parameters, none of which is learned.
     pub fn new(parameters: &mut Parameters, frequencies: usize, channels: usize) -> Result<Self> {
         let sums = FourierSums::new(parameters.table(frequencies, 2)?, channels).apart_with_lifetimes();
-        Ok(Self { sums, table: parameters.table(2, sums.count_column())?, dropout: false })
+        Ok(Self {
+            sums,
+            table: parameters.table(2, sums.count_column())?,
+            dropout: false,
+            precision: Precision::Full,
+        })
     }
 
     /// Whether to drop values of the result, at one site.
     #[must_use]
     pub fn dropout(self, dropout: bool) -> Self {
         Self { dropout, ..self }
+    }
+
+    /// Stores the result in half precision, which is all that a product reads of it.
+    #[must_use]
+    pub fn half_precision(self) -> Self {
+        Self { precision: Precision::Half, ..self }
     }
 
     /// `[frequencies, 2]`, in turns per unit of birth and of death.
@@ -61,19 +73,22 @@ impl Summary {
     }
 }
 
-struct Forward {
+#[derive(Clone, Copy)]
+pub(super) struct Forward {
     op: Summary,
     sums: Var,
     site: Option<Site>,
-    y: Var,
+    pub y: Var,
 }
 
 impl Op for Summary {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         recording.expect_table("the summary's table", self.table, 2, self.table.cols)?;
-        let (sums, site) = (self.sums.record(recording)?, recording.site(self.dropout));
-        let y = recording.tensor(Rows::Sets, self.table.cols, Precision::Full);
-        recording.stage(Forward { op: self, sums, site, y });
+        let (sums, site) = (self.sums.result(recording)?, recording.site(self.dropout));
+        let y = recording.tensor(Rows::Sets, self.table.cols, self.precision);
+        let forward = Forward { op: self, sums, site, y };
+        self.sums.queue(recording, sums, Some(forward).filter(|own| own.is_done_with_the_sums()));
+        recording.stage(forward);
         Ok(recording.constant(y))
     }
 }

@@ -6,7 +6,7 @@ mod cuda;
 use super::embed::expect_points;
 use super::pieces::{MAX_COLUMNS, Pieces};
 use super::work::{Target, stage};
-use super::{COLUMN_MULTIPLE, Op, Recording, Rows, Var};
+use super::{COLUMN_MULTIPLE, Op, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// From tokens to sets, in full precision: the sum of each set's rows, or zeros if it has none.
@@ -86,7 +86,8 @@ impl Op for TokenSums {
         }
         let counts = usize::from(counted) + channels.unwrap_or(0);
         let cols = x.cols * channels.unwrap_or(1) + counts.next_multiple_of(COLUMN_MULTIPLE);
-        let y = Pieces::record(recording, cols, |pieces| Forward { x, skipped, channels, pieces });
+        let y = recording.tensor(Rows::Sets, cols, Precision::Full);
+        Pieces::record(recording, y, |pieces| Forward { x, skipped, channels, pieces });
         Ok(recording.rule(y, move |recording, dy| {
             let dx = recording.target(x);
             recording.stage(Backward { dy, skipped, channels, dx });

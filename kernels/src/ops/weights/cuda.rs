@@ -21,7 +21,7 @@ pub(crate) struct Patch {
     offset: u32,
     pitch: u32,
     rows: u32,
-    /// Its place in the packed copy, then in the transposed one; `u32::MAX` if it has none.
+    /// Its place in the packed copy, then in the transposed one; `u32::MAX` for one that it lacks.
     packed: [u32; 2],
 }
 
@@ -37,8 +37,8 @@ impl Patch {
             offset: (param.offset + row * cols + col) as u32,
             pitch: cols as u32,
             rows: (rows - row).min(SIDE) as u32,
-            packed: [row * cols + col * SIDE, col * rows + row * SIDE]
-                .map(|place| if param.packed { (param.offset + place) as u32 } else { u32::MAX }),
+            packed: [(param.packed, row * cols + col * SIDE), (param.transposed, col * rows + row * SIDE)]
+                .map(|(is_kept, place)| if is_kept { (param.offset + place) as u32 } else { u32::MAX }),
         };
         corners.map(patch).collect()
     }

@@ -266,8 +266,7 @@ impl<'a> Head<'a> {
 
     /// `None` if nothing is dropped.
     pub fn mask(self) -> Option<Mask> {
-        let of_run = Some(self.run.plan.attention_masks[self.run.record.run as usize])
-            .filter(|mask| mask.threshold > 0)?;
+        let of_run = Some(self.run.record.attention_mask).filter(|mask| mask.threshold > 0)?;
         Some(of_run.of_set(self.set as u32).branch(self.op.site?).branch(self.index as u32))
     }
 

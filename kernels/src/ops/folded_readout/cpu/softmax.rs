@@ -84,7 +84,7 @@ impl Softmax {
         set_totals(totals, live);
         divide(live, totals);
         if let Some(site) = self.site {
-            let mask = run.plan.attention_masks[run.record.run as usize].of_set(index as u32).branch(site);
+            let mask = run.record.attention_mask.of_set(index as u32).branch(site);
             drop_chances(kept, probabilities, mask);
         }
         set_totals(totals, kept);
