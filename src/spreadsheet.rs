@@ -23,3 +23,8 @@ pub fn cell(text: &str) -> Cow<'_, str> {
         text
     }
 }
+
+/// `value` as a cell, which is empty for a gap.
+pub fn number(value: f64) -> String {
+    if value.is_nan() { String::new() } else { format!("{value:?}") }
+}

@@ -24,30 +24,49 @@ def finite(score: float) -> float | None:
     return float(score) if np.isfinite(score) else None
 
 
-def class_case(labels: Array, probabilities: Array) -> Case:
+def class_scores(labels: Array, probabilities: Array) -> dict[str, float]:
     classes, predicted = probabilities.shape[1], probabilities.argmax(1)
-    area = np.nan
-    if len(set(labels)) == classes == 2:
-        area = metrics.roc_auc_score(labels, probabilities[:, 1])
-    elif len(set(labels)) == classes:
-        area = metrics.roc_auc_score(labels, probabilities, multi_class="ovr")
+    area = precision = np.nan
+    if len(set(labels)) == classes:
+        chances = probabilities[:, 1] if classes == 2 else probabilities
+        area = metrics.roc_auc_score(labels, chances, multi_class="ovr")
+        precision = metrics.average_precision_score(labels, chances)
     average = "binary" if classes == 2 else "macro"
-    scores = {
+    return {
         "accuracy": metrics.accuracy_score(labels, predicted),
         "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
         "f1": metrics.f1_score(labels, predicted, average=average, zero_division=np.nan),
         "roc_auc": area,
+        "average_precision": precision,
     }
-    return case("labels", labels, probabilities, scores)
 
 
-def value_case(targets: Array, predictions: Array) -> Case:
-    scores = {
+def class_case(labels: Array, probabilities: Array) -> Case:
+    return case("labels", labels, probabilities, class_scores(labels, probabilities))
+
+
+def value_scores(targets: Array, predictions: Array) -> dict[str, float]:
+    return {
         "rmse": metrics.root_mean_squared_error(targets, predictions),
         "mae": metrics.mean_absolute_error(targets, predictions),
         "r2": metrics.r2_score(targets, predictions, force_finite=False),
     }
-    return case("targets", targets, predictions, scores)
+
+
+def value_case(targets: Array, predictions: Array) -> Case:
+    return case("targets", targets, predictions, value_scores(targets, predictions))
+
+
+def case_with_gaps(kind: str, answers: Array, predictions: Array) -> Case:
+    """Each column is scored on its measured rows, and those that have a score are averaged."""
+    columns = [(a[~np.isnan(a)], b[~np.isnan(a)]) for a, b in zip(answers.T, predictions.T, strict=True)]
+    each = [
+        value_scores(a, b) if kind == "targets" else class_scores(a, np.column_stack([1 - b, b]))
+        for a, b in columns
+        if len(a)
+    ]
+    scores = {name: float(np.nanmean([own[name] for own in each])) for name in each[0]}
+    return case(kind, np.where(np.isnan(answers), np.array(None), answers), predictions, scores)
 
 
 def case(kind: str, answers: Array, predictions: Array, scores: dict[str, float]) -> Case:
@@ -75,6 +94,13 @@ def cases() -> list[Case]:
             targets = np.round(rng.normal(5, 10.0 ** np.arange(outputs), (rows, outputs)), 3)
             made.append(value_case(targets, np.round(8 * rng.normal(targets, 2)) / 8))
     made.append(value_case(np.array([[2.0, 1.0], [2.0, 3.0]]), np.array([[2.5, 1.0], [1.0, 2.0]])))
+    for rows in (5, 30):
+        chances = rng.integers(0, 9, (rows, 4)) / 8
+        gaps = np.where(rng.random((rows, 4)) < [0, 0.3, 0.3, 1], np.nan, 0)
+        made.append(
+            case_with_gaps("several", gaps + (rng.random((rows, 4)) < chances * [1, 1, 0, 1]), chances)
+        )
+        made.append(case_with_gaps("targets", gaps + np.round(rng.normal(chances), 3), chances))
     return made
 
 

@@ -1,6 +1,6 @@
 // Each set's loss times its share of the run's mean, and the gradient.
 //   x, dx    [sets, cols]     f32; columns from `outputs` on are padding, and get zeros
-//   targets  [sets, outputs]  for the squared error
+//   targets  [sets, outputs]  for the losses of each column by itself; NaN is a gap, which adds nothing
 //   y, dy    [sets]           a null dy stands for ones
 // Four lanes own a row, and take every fourth column.
 #pragma once
@@ -33,11 +33,25 @@ struct CrossEntropy {
     DEVICE float slope(int c) const { return fast_exp2(-surprise(c) * LOG2_E) - target(c); }
 };
 
+DEVICE bool is_gap(float target) { return target != target; }
+
+struct BinaryCrossEntropy {
+    LossRow row;
+
+    DEVICE BinaryCrossEntropy(const LossRow& row) : row(row) {}
+    DEVICE float target(int c) const { return row.smoothing / 2.0f + (1.0f - row.smoothing) * row.targets[c]; }
+    // The odds of the less likely answer, which cannot overflow.
+    DEVICE float odds(int c) const { return fast_exp2(-fmaxf(row.x[c], -row.x[c]) * LOG2_E); }
+    DEVICE float share(int c, float value) const { return is_gap(row.targets[c]) ? 0.0f : value / row.outputs; }
+    DEVICE float term(int c) const { return share(c, fmaxf(row.x[c], 0.0f) - target(c) * row.x[c] + fast_log2(1.0f + odds(c)) * LN_2); }
+    DEVICE float slope(int c) const { return share(c, (row.x[c] < 0.0f ? odds(c) : 1.0f) * fast_reciprocal(1.0f + odds(c)) - target(c)); }
+};
+
 struct SquaredError {
     LossRow row;
 
     DEVICE SquaredError(const LossRow& row) : row(row) {}
-    DEVICE float error(int c) const { return row.x[c] - row.targets[c]; }
+    DEVICE float error(int c) const { return is_gap(row.targets[c]) ? 0.0f : row.x[c] - row.targets[c]; }
     DEVICE float term(int c) const { return error(c) * error(c) / row.outputs; }
     DEVICE float slope(int c) const { return 2.0f * error(c) / row.outputs; }
 };

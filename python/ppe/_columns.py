@@ -55,14 +55,17 @@ def values_of(words: list[str]) -> NDArray[Any]:
 
 
 def table(name: str, values: Numbers, unnamed: list[str] | None = None) -> Table:
-    """Named columns of numbers. Those with no names of their own take `unnamed`, or are numbered."""
+    """Named columns of numbers. Those with no names of their own take `unnamed`, or are numbered.
+
+    A missing or masked value becomes NaN, which the library takes only as a target's gap.
+    """
     labels = list(values) if isinstance(values, Mapping) else getattr(values, "columns", None)
-    for own in values.values() if isinstance(values, Mapping) else [values]:
-        _refuse_masked(name, own)
     try:
-        rows = np.column_stack(list(values.values())) if isinstance(values, Mapping) else np.asarray(values)
-        if np.iscomplexobj(rows):
-            raise TypeError("they are complex")
+        rows = (
+            np.column_stack([_floats(own) for own in values.values()])
+            if isinstance(values, Mapping)
+            else _floats(values)
+        )
         matrix = np.require(rows, np.float64, ["C", "A"])
     except (TypeError, ValueError) as error:
         raise ValueError(f"`{name}` are not numbers: {error}\nhelp: write categories as 0 and 1") from None
@@ -76,6 +79,29 @@ def table(name: str, values: Numbers, unnamed: list[str] | None = None) -> Table
             f"`{name}` has shape {matrix.shape}\nhelp: give one column for each of {list(labels)}"
         )
     return [str(label) for label in labels], matrix
+
+
+def _floats(values: Any) -> NDArray[np.float64]:
+    plain = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
+    if np.iscomplexobj(plain):
+        raise TypeError("they are complex")
+    # NumPy's conversions would uncover what lies under a mask, and refuse pandas' NA.
+    gaps = values.isna() if hasattr(values, "isna") else getattr(values, "mask", False)
+    return np.asarray(np.where(gaps, np.nan, plain.astype(object)) if np.any(gaps) else plain, np.float64)
+
+
+def weights(values: ArrayLike) -> NDArray[np.float64]:
+    """One number for each diagram."""
+    matrix = table("sample_weight", values)[1]
+    if matrix.shape[1] != 1:
+        raise ValueError(f"`sample_weight` has shape {matrix.shape}\nhelp: give one weight for each diagram")
+    return matrix.ravel()
+
+
+def is_table(values: object) -> bool:
+    """Whether they have several columns, or named ones."""
+    shape = values.shape if hasattr(values, "shape") else np.asarray(values, object).shape
+    return isinstance(values, Mapping) or len(shape) > 1 and shape[1] > 1
 
 
 def indices(name: str, values: ArrayLike, dtype: type[np.unsignedinteger[Any]]) -> NDArray[Any]:

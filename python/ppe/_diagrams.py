@@ -17,7 +17,7 @@ from ppe._options import Path, whole
 _MOST_FLOAT_CLASSES = 10
 _Channels = int | str | Sequence[int | str]
 _NO_COLUMNS = dict.fromkeys(
-    ["labels", "targets", "covariates", "ids", "groups", "splits", "channel_names", "origin"]
+    ["labels", "targets", "covariates", "sample_weight", "ids", "groups", "splits", "channel_names", "origin"]
 )
 
 
@@ -36,6 +36,9 @@ class Diagrams:
     labels, ids, groups, splits : array-like of shape (diagrams,)
         Splits are `train`, `valid` and `test`, or fold numbers.
     targets, covariates : array-like of shape (diagrams,) or (diagrams, columns), DataFrame or dict
+        Targets are amounts, or several labels of 0 or 1. NaN is a target that was not measured.
+    sample_weight : array-like of shape (diagrams,)
+        How much each diagram counts in training.
     channel_names : sequence of str
     origin : str
         How the diagrams were made. A model refuses diagrams that record another origin than its own.
@@ -53,6 +56,7 @@ class Diagrams:
         labels: ArrayLike | None = None,
         targets: Numbers | None = None,
         covariates: Numbers | None = None,
+        sample_weight: ArrayLike | None = None,
         ids: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         splits: ArrayLike | None = None,
@@ -80,6 +84,8 @@ class Diagrams:
         for name, numbers in [("targets", targets), ("covariates", covariates)]:
             if numbers is not None:
                 given[name] = _columns.table(name, numbers)
+        if sample_weight is not None:
+            given["sample_weight"] = _columns.weights(sample_weight)
         if origin is not None:
             given["origin"] = origin
         self._data: _native.Data = data_of(X, options, **given)
@@ -145,13 +151,18 @@ class Diagrams:
 
     @property
     def targets(self) -> dict[str, NDArray[np.float64]] | None:
-        """The numbers that a regression predicts, by name."""
+        """The numbers that a regression predicts, or the several labels, by name."""
         return self._numbers("targets")
 
     @property
     def covariates(self) -> dict[str, NDArray[np.float64]] | None:
         """The numbers that a model reads beside the points, by name."""
         return self._numbers("covariates")
+
+    @property
+    def sample_weight(self) -> NDArray[np.float64] | None:
+        """How much each diagram counts in training."""
+        return None if self._known["sample_weight"] is None else np.array(self._known["sample_weight"])
 
     @property
     def origin(self) -> str | None:
@@ -259,15 +270,17 @@ def model_input(
 
 
 def answers(y: ArrayLike | None, task: str | None) -> dict[str, Any]:
-    """y as columns: targets if it can only be amounts, and otherwise labels, for the library to judge."""
+    """y as columns: targets if it can only be amounts or a table, else labels, for the library to judge."""
     if y is None:
         return {}
+    if task in ("regression", "multilabel") or task is None and _columns.is_table(y):
+        return {"labels": None, "targets": _columns.table("y", y)}
     values = np.asarray(y)
     if values.dtype.kind == "O" and all(isinstance(own, Real) for own in values.flat):
         values = values.astype(np.float64)
-    is_table = isinstance(y, Mapping) or values.ndim > 1 and values.shape[1] > 1
-    has_fractions = values.dtype.kind == "f" and bool((values != np.round(values)).any())
-    if task == "regression" or task is None and (is_table or has_fractions):
+    # A gap among whole numbers is a missing class, which is refused, unless the task is given.
+    has_fractions = values.dtype.kind == "f" and bool((values != np.round(values))[~np.isnan(values)].any())
+    if task is None and has_fractions:
         return {"labels": None, "targets": _columns.table("y", y)}
     # Many whole floats may be classes or amounts. Given as both, they make the library ask which.
     is_float = all(isinstance(own, float | np.floating) for own in np.asarray(y).flat)

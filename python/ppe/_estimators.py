@@ -3,12 +3,14 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics import accuracy_score, r2_score
 
 from ppe import _columns, _native
 from ppe._base import DiagramEstimator
@@ -36,6 +38,7 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         *,
         groups: ArrayLike | None = None,
         covariates: Numbers | None = None,
+        sample_weight: ArrayLike | None = None,
         checkpoint: Path | None = None,
         report: Path | None = None,
         ignore_splits: bool = False,
@@ -44,7 +47,8 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         """Trains on all of X, and forgets any earlier fit.
 
         Without y, a `Diagrams` gives its own labels or targets. `groups` are kept whole wherever rows are
-        held out. `covariates` are numbers that the model reads beside the points.
+        held out. `covariates` are numbers that the model reads beside the points. `sample_weight` says how
+        much each diagram counts.
         `checkpoint` is a folder to save the work in and resume it from, and `report` one for an HTML report.
         A `Diagrams` whose splits mark some rows as `test` is refused, unless `ignore_splits` is True.
         `from_model` is a fitted estimator or a model file, whose coordinate maps and network are the start.
@@ -52,7 +56,9 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
         start = None if from_model is None else _model_of(from_model)
         if from_model is not self:
             self._forget()
-        data = self._training_data(X, ignore_splits, groups=groups, covariates=covariates)
+        data = self._training_data(
+            X, ignore_splits, groups=groups, covariates=covariates, sample_weight=sample_weight
+        )
         with listening(self.verbose) as progress:
             self._fit(data, y, Job(self._placement(), progress, checkpoint, report, start=start))
         return self
@@ -131,7 +137,8 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
     def _keep(self, engine: _Engine) -> None:
         about = engine.describe()
         self._fitted, self._placed = engine, self._placing()
-        self._outputs: list[str] = about.get("classes") or about.get("targets", [])
+        self._targets: list[str] = about.get("targets", [])
+        self._outputs: list[str] = about.get("classes") or self._targets
         self.channels_: list[str] = about["channels"]
         self._needs_channels = has_several_channels(self.channels_)
         self.covariates_: list[str] = about.get("covariates", [])
@@ -197,6 +204,16 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
 
 
 class _Predictor(_Estimator):
+    @property
+    def targets_(self) -> list[str]:
+        """The names of the targets, or of several labels. Empty for classes."""
+        self._engine()
+        return self._targets
+
+    def novelty(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
+        """How unlike the training data each diagram is. Above 1 it is unlike all, and `predict` warns."""
+        return self._apply(self._model().novelty, X, covariates)[:, 0]
+
     def explain(
         self,
         X: Any,
@@ -211,7 +228,7 @@ class _Predictor(_Estimator):
     ) -> list[Explanation]:
         """Divides each diagram's prediction among its points, as `ppe explain` does.
 
-        `output` is a class or a target's name; by default the predicted class, or the first target.
+        `output` is a class, or a label's or target's name; by default the likeliest, or the first target.
         `evaluations` is the most parts of one diagram that the model is run on. `csv` and `plot` name
         a table and an SVG picture to write.
         """
@@ -236,9 +253,26 @@ class _Predictor(_Estimator):
     def _outputs_by_name(self) -> dict[str, Any]:
         return {name: name for name in self._outputs}
 
+    def _mean_score(self, metric: Callable[..., float], X: Any, y: Any, weights: ArrayLike | None) -> float:
+        """The mean of each target's score on the rows in which it was measured."""
+        truth, found = _columns.table("y", y)[1], self.predict(X)
+        found = found.reshape(len(found), -1)
+        if truth.shape != found.shape:
+            raise ValueError(f"y has shape {truth.shape}, but the predictions have {found.shape}")
+        counts = np.ones(len(truth)) if weights is None else _columns.weights(weights)
+        columns = zip(truth.T, found.T, ~np.isnan(truth.T), strict=True)
+        scores = [metric(a[at], b[at], sample_weight=counts[at]) for a, b, at in columns if at.any()]
+        return float(np.mean(scores))
+
+    def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
+        raise NotImplementedError
+
 
 class PPEClassifier(ClassifierMixin, _Predictor):
     __doc__ = f"""Classifies persistence diagrams. Labels may be of any type that sorts, such as strings.
+
+    A y of several columns gives each diagram several labels: 0, 1, or NaN where one was not measured.
+    `classes_` then numbers them, and `targets_` names them.
 
     Parameters
     ----------{DOCUMENTATION}"""
@@ -246,29 +280,60 @@ class PPEClassifier(ClassifierMixin, _Predictor):
     classes_: NDArray[Any]
 
     def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
-        """Each diagram's likeliest class."""
-        likeliest = self.predict_proba(X, covariates=covariates).argmax(axis=1)
-        return self.classes_.take(likeliest)
+        """Each diagram's likeliest class, or a row with the likelier value of each label."""
+        chances = self.predict_proba(X, covariates=covariates)
+        return (chances > 0.5).astype(int) if self.targets_ else self.classes_.take(chances.argmax(axis=1))
 
     def predict_proba(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[np.float32]:
         """One row for each diagram, with the probability of each of `classes_`."""
         return self._apply(self._model().predict, X, covariates).take(self._order, axis=1)
 
+    def predict_set(
+        self, X: Any, level: float = 0.9, *, covariates: Numbers | None = None
+    ) -> NDArray[np.bool_]:
+        """Conformal sets, which hold the right class for at least about the share `level` of new diagrams.
+
+        Each row says which of `classes_` are in the set. With several labels the shape is
+        (diagrams, labels, 2), for whether 0 is in it and whether 1 is.
+        """
+        sets = self._apply(partial(self._model().conformal, level), X, covariates) > 0
+        return sets.reshape(len(sets), len(self._targets), 2) if self._targets else sets[:, self._order]
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. With several labels, the mean of each one's on the rows in which it was measured."""
+        if self.targets_:
+            return self._mean_score(accuracy_score, X, y, sample_weight)
+        return float(super().score(X, y, sample_weight))
+
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
+        if data.labels is None and data.targets if y is None else _columns.is_table(y):
+            self._train(data, job, "multilabel", {"labels": None, "targets": self._targets_of(data, y)})
+            self._name(np.arange(len(self._outputs)), self._outputs)
+            return
         labels, words = self._labels_of(data, y)
         classes, first, codes = np.unique(labels, return_index=True, return_inverse=True)
         names = [words[row] for row in first]
         # With two classes the library chooses the metric, as it does for the command line.
-        task = None if len(names) == 2 and self.metric in (None, "roc_auc") else "classes"
+        task = (
+            None if len(names) == 2 and self.metric in (None, "roc_auc", "average_precision") else "classes"
+        )
         self._train(data, job, task, {"labels": [names[code] for code in codes], "targets": None})
         self._name(classes, names)
 
     def _adopt(self, model: _native.Model) -> None:
-        if not model.describe()["classes"]:
+        if model.describe()["task"] == "regression":
             raise ValueError("the model is a regression\nhelp: use PPERegressor.load or ppe.load")
         super()._adopt(model)
+        if self._targets:
+            self._name(np.arange(len(self._outputs)), self._outputs)
+            return
         classes = np.unique(_columns.values_of(self._outputs))
         self._name(classes, [str(own) for own in classes])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def _name(self, classes: NDArray[Any], names: list[str]) -> None:
         # The library sorts "9" before "10", and NumPy after.
@@ -276,13 +341,15 @@ class PPEClassifier(ClassifierMixin, _Predictor):
         self.classes_, self._order = classes, np.array([places[name] for name in names])
 
     def _outputs_by_name(self) -> dict[str, Any]:
+        if self._targets:
+            return super()._outputs_by_name()
         return {
             self._outputs[place]: own for place, own in zip(self._order, self.classes_.tolist(), strict=True)
         }
 
 
 class PPERegressor(RegressorMixin, _Predictor):
-    __doc__ = f"""Predicts one or more numbers from each persistence diagram.
+    __doc__ = f"""Predicts one or more numbers from each persistence diagram. NaN in y is a gap.
 
     Parameters
     ----------{DOCUMENTATION}"""
@@ -292,18 +359,26 @@ class PPERegressor(RegressorMixin, _Predictor):
         values = self._apply(self._model().predict, X, covariates).astype(np.float64)
         return values[:, 0] if self._is_flat else values
 
-    @property
-    def targets_(self) -> list[str]:
-        """The names of the targets."""
-        self._engine()
-        return self._outputs
+    def predict_interval(
+        self, X: Any, level: float = 0.9, *, covariates: Numbers | None = None
+    ) -> NDArray[np.float64]:
+        """Conformal intervals, which hold the true value for about the share `level` of new diagrams.
+
+        The shape is that of `predict`, with a last axis for the lower and the upper end.
+        """
+        ends = self._apply(partial(self._model().conformal, level), X, covariates).astype(np.float64)
+        return ends if self._is_flat else ends.reshape(len(ends), len(self._targets), 2)
+
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The mean of each target's R2 on the rows in which it was measured."""
+        return self._mean_score(r2_score, X, y, sample_weight)
 
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
         self._train(data, job, "regression", {"labels": None, "targets": self._targets_of(data, y)})
         self._is_flat = len(self._outputs) == 1 and (y is None or np.asarray(y).ndim < 2)
 
     def _adopt(self, model: _native.Model) -> None:
-        if model.describe()["classes"]:
+        if model.describe()["task"] != "regression":
             raise ValueError("the model has classes\nhelp: use PPEClassifier.load or ppe.load")
         super()._adopt(model)
         self._is_flat = len(self._outputs) == 1
@@ -321,7 +396,7 @@ class PPEEncoder(_Estimator):
     ----------
     supervised : bool
         False ignores y, as in a Pipeline, and True requires it. By default, whether `fit` is given y.
-    task : {{"classes", "binary", "regression"}}
+    task : {{"classes", "binary", "multilabel", "regression"}}
         What y is. By default that follows from its values.
     pool : {{"sum", "mean", "lifetime"}}
         How the features are pooled without a model.{DOCUMENTATION}"""
@@ -366,6 +441,8 @@ def _for_running(params: dict[str, Any]) -> dict[str, Any]:
 def load(path: Path, **params: Any) -> PPEClassifier | PPERegressor:
     """Reads a model file from `save` or `ppe train`. `params` say how to run it, such as `device`."""
     model = _native.Model.load(path, PPEClassifier(**_for_running(params))._placement())
-    estimator = PPEClassifier(**params) if model.describe()["classes"] else PPERegressor(**params)
+    estimator = (
+        PPERegressor(**params) if model.describe()["task"] == "regression" else PPEClassifier(**params)
+    )
     estimator._adopt(model)
     return estimator

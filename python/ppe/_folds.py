@@ -26,7 +26,7 @@ class Folds:
     """The folds that `cross_validate` uses for the same arguments. scikit-learn takes it as a `cv`."""
 
     task: str
-    """`classes`, `binary` or `regression`."""
+    """`classes`, `binary`, `multilabel` or `regression`."""
     metric: str
     """The score that heads the results."""
     scheme: str
@@ -34,7 +34,7 @@ class Folds:
     outputs: list[str]
     """The classes or targets, in the order of the columns of a prediction."""
     truth: NDArray[Any] = field(repr=False)
-    """Each diagram's index into `outputs`, or its row of targets."""
+    """Each diagram's index into `outputs`, or its row of targets or labels, with NaN for a gap."""
     folds: list[Fold] = field(repr=False)
     data: Diagrams = field(repr=False)
     """The diagrams, with their answers."""

@@ -39,6 +39,10 @@ class Scores:
     """The mean validation score. Choose settings by this, never by `mean`."""
     metrics: dict[str, dict[str, float | None]]
     """`mean`, `std`, `baseline` and `pooled` for every metric that suits the task."""
+    per_output: list[dict[str, Any]]
+    """With several labels or targets, each one's `name`, its `measured` rows, and its `metrics` on those."""
+    coverage: list[dict[str, float]]
+    """At each `level`, the share of test answers that the conformal intervals or sets `covered`."""
     network_alone: dict[str, Any] | None
     """The network's `mean`, `validation`, `folds` and `metrics` alone, if the model also has a ridge head."""
     ridge_alone: dict[str, Any] | None
@@ -105,6 +109,7 @@ def cross_validate(
     groups: ArrayLike | None = None,
     splits: ArrayLike | None = None,
     covariates: Numbers | None = None,
+    sample_weight: ArrayLike | None = None,
     device: Device = "auto",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -126,7 +131,7 @@ def cross_validate(
     seeds : int
         The models that are tested on each fold.
     scheme : {"stratified", "grouped", "given", "fixed"}
-    groups, splits, covariates
+    groups, splits, covariates, sample_weight
         As for `Diagrams`.
     device, max_memory, threads, verbose
         As for `PPEClassifier`. With an executor, the first three are each worker's.
@@ -143,7 +148,9 @@ def cross_validate(
         The settings of `PPEClassifier`, such as `epochs`, its `columns` and `parts`, and `task` and `seed`.
     """
     config = config_of(settings)
-    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
+    data = study_data(
+        X, y, config, groups=groups, splits=splits, covariates=covariates, sample_weight=sample_weight
+    )
     with _job(placement(device, max_memory, threads), verbose, checkpoint, report, executor, workers) as job:
         found = _native.cross_validate(data, config, fold_choice(folds, scheme), whole("seeds", seeds), job)
     return _result(Scores, found)
@@ -163,6 +170,7 @@ def search(
     groups: ArrayLike | None = None,
     splits: ArrayLike | None = None,
     covariates: Numbers | None = None,
+    sample_weight: ArrayLike | None = None,
     device: Device = "auto",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -188,7 +196,9 @@ def search(
     The others are those of `cross_validate`.
     """
     config = config_of(settings)
-    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
+    data = study_data(
+        X, y, config, groups=groups, splits=splits, covariates=covariates, sample_weight=sample_weight
+    )
     plan = {
         "trials": whole("trials", trials),
         "space": None if space is None else config_of(space),

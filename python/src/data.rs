@@ -29,6 +29,7 @@ pub struct Columns<'py> {
     labels: Option<Vec<String>>,
     targets: Option<Table<'py>>,
     covariates: Option<Table<'py>>,
+    sample_weight: Option<PyReadonlyArray1<'py, f64>>,
     ids: Option<Vec<String>>,
     groups: Option<Vec<String>>,
     splits: Option<Vec<String>>,
@@ -52,6 +53,9 @@ impl Columns<'_> {
         let covariates = variables(self.covariates, "covariates")?;
         set = covariates.into_iter().try_fold(set, Diagrams::with_covariates).or_raise()?;
         set = self.ids.into_iter().try_fold(set, Diagrams::with_ids).or_raise()?;
+        if let Some(weights) = self.sample_weight {
+            set = set.with_weights(weights.to_vec()?).or_raise()?;
+        }
         set = self.groups.into_iter().try_fold(set, Diagrams::with_groups).or_raise()?;
         set = self.splits.into_iter().try_fold(set, Diagrams::with_splits).or_raise()?;
         set = self.channel_names.into_iter().try_fold(set, Diagrams::with_channel_names).or_raise()?;
@@ -135,6 +139,7 @@ impl Data {
             let values = table.map(|own| matrix(py, own.values().into(), own.names().len())).transpose()?;
             columns.set_item(key, table.map(Variables::names).zip(values))?;
         }
+        columns.set_item("sample_weight", set.weights().map(|own| PyArray1::from_slice(py, own)))?;
         columns.set_item("ids", set.ids())?;
         columns.set_item("channel_names", set.channel_names())?;
         columns.set_item("origin", set.origin())?;

@@ -5,9 +5,10 @@ use std::process;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use numpy::{PyArray1, PyArray2};
-use ppe::model::{Explainer, Explanation, Matrix, PooledEncoder, PooledSettings};
+use ppe::model::{Explainer, Explanation, Matrix, PooledEncoder, PooledSettings, Predictions};
 use ppe::study::Report;
-use ppe::{Device, Diagrams, Error, ErrorKind, message};
+use ppe::task::Task;
+use ppe::{Device, Diagrams, Error, ErrorKind, flag, message};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyDict};
@@ -25,8 +26,8 @@ use crate::study::inputs;
 const BRIEF_TOKENS: usize = 1 << 11;
 
 type Vectors<'py> = Bound<'py, PyArray2<f32>>;
-/// Gives the warnings about some diagrams, and a row for each. A brief call has no caller to tell.
-type Work<T> = fn(&T, &Diagrams, Option<&call::Caller>) -> ppe::Result<(Vec<String>, Matrix)>;
+/// The warnings about some diagrams, a row of values for each, and the length of a row.
+type Rows = (Vec<String>, Vec<f32>, usize);
 
 /// What one process runs a model with. A forked child can neither use it nor free it.
 struct Live<T> {
@@ -65,22 +66,38 @@ fn release<T>(live: Option<Arc<Live<T>>>) {
     std::mem::forget(live.filter(|live| live.process != process::id()));
 }
 
-/// Gives the rows that `work` makes of `x`, and issues its warnings.
+/// Gives the rows that `work` makes of `x`, and issues its warnings. A brief call has no caller to tell.
 fn apply<'py, T: Send + Sync + 'static>(
     x: &Bound<'py, PyAny>,
     live: Arc<Live<T>>,
     call: Call,
-    work: Work<T>,
+    work: impl Fn(&T, &Diagrams, Option<&call::Caller>) -> ppe::Result<Rows> + Send + Sync + 'static,
 ) -> PyResult<Vectors<'py>> {
     let (py, data) = (x.py(), diagrams_of(x)?);
-    let (warnings, rows) = if data.len() + data.points().len() <= BRIEF_TOKENS {
+    let (warnings, values, columns) = if data.len() + data.points().len() <= BRIEF_TOKENS {
         py.detach(|| within(live.pool.as_ref(), || work(&live.model, &data, None))).or_raise()?
     } else {
         call.run(py, move |caller| work(&live.model, &data, Some(caller)))?
     };
     warn(py, &warnings)?;
-    let columns = rows.columns();
-    matrix(py, rows.into_values(), columns)
+    matrix(py, values, columns)
+}
+
+fn rows_of(warnings: Vec<String>, values: Matrix) -> Rows {
+    let columns = values.columns();
+    (warnings, values.into_values(), columns)
+}
+
+/// With the warnings about `data`, and about its predictions.
+fn predictions<'a>(
+    model: &'a ppe::Model,
+    data: &Diagrams,
+    caller: Option<&call::Caller>,
+) -> ppe::Result<(Vec<String>, Predictions<'a>)> {
+    let mut warnings = model.warnings(data)?;
+    let predictions = model.predict_with_progress(data, steady(caller))?;
+    warnings.extend(predictions.warning(data));
+    Ok((warnings, predictions))
 }
 
 #[pyclass(frozen, module = "ppe._native")]
@@ -201,14 +218,43 @@ impl Model {
 
     fn predict<'py>(&self, x: &Bound<'py, PyAny>, progress: Option<Py<PyAny>>) -> PyResult<Vectors<'py>> {
         apply(x, self.live(x.py())?, self.call(&progress), |model, data, caller| {
-            let warnings = model.warnings(data)?;
-            Ok((warnings, model.predict_with_progress(data, steady(caller))?.values().clone()))
+            predictions(model, data, caller).map(|(warnings, own)| rows_of(warnings, own.values().clone()))
+        })
+    }
+
+    /// The ends of each interval, or 1 for each member of a set and 0 for the others.
+    fn conformal<'py>(
+        &self,
+        level: f64,
+        x: &Bound<'py, PyAny>,
+        progress: Option<Py<PyAny>>,
+    ) -> PyResult<Vectors<'py>> {
+        apply(x, self.live(x.py())?, self.call(&progress), move |model, data, caller| {
+            let (conformal, (warnings, predictions)) =
+                (model.conformal(level)?, predictions(model, data, caller)?);
+            let row = |own| {
+                let ends = conformal.intervals(own).into_flattened();
+                ends.into_iter().chain(conformal.set(own).into_iter().map(f32::from))
+            };
+            let columns = predictions.values().columns() * if model.task() == Task::Classes { 1 } else { 2 };
+            Ok((warnings, predictions.values().iter().flat_map(row).collect(), columns))
+        })
+    }
+
+    fn novelty<'py>(&self, x: &Bound<'py, PyAny>, progress: Option<Py<PyAny>>) -> PyResult<Vectors<'py>> {
+        apply(x, self.live(x.py())?, self.call(&progress), |model, data, caller| {
+            let predictions = model.predict_with_progress(data, steady(caller))?;
+            let novelty = predictions.novelty().or(data.is_empty().then_some(&[])).ok_or_else(|| {
+                Error::input("the model has no scale of novelty")
+                    .help(message!("train it again with {} on", flag("calibrate")))
+            })?;
+            Ok((Vec::new(), novelty.into(), 1))
         })
     }
 
     fn encode<'py>(&self, x: &Bound<'py, PyAny>, progress: Option<Py<PyAny>>) -> PyResult<Vectors<'py>> {
         apply(x, self.live(x.py())?, self.call(&progress), |model, data, caller| {
-            Ok((model.warnings(data)?, model.encode_with_progress(data, steady(caller))?))
+            Ok(rows_of(model.warnings(data)?, model.encode_with_progress(data, steady(caller))?))
         })
     }
 
@@ -244,6 +290,7 @@ pub fn is_known_filtration(name: &str, known: Vec<String>) -> bool {
 
 pub fn describe(model: &ppe::Model) -> serde_json::Value {
     json!({
+        "task": model.task(),
         "classes": model.classes(),
         "targets": model.targets(),
         "covariates": model.covariates(),
@@ -321,6 +368,6 @@ impl Pooled {
     fn encode<'py>(&self, x: &Bound<'py, PyAny>, progress: Option<Py<PyAny>>) -> PyResult<Vectors<'py>> {
         let live = self.live.get(self.threads, || Ok(self.encoder.clone()))?;
         let call = Call { threads: self.threads, progress: progress.as_ref(), is_deaf: true };
-        apply(x, live, call, |encoder, data, _| Ok((encoder.warnings(data)?, encoder.encode(data)?)))
+        apply(x, live, call, |encoder, data, _| Ok(rows_of(encoder.warnings(data)?, encoder.encode(data)?)))
     }
 }

@@ -139,7 +139,7 @@ pub fn folds_to_python<'py>(
     result.set_item("folds", partition.names.iter().zip(rows).collect::<Vec<_>>())?;
     match truth {
         Truth::Classes { codes, .. } => result.set_item("truth", PyArray1::from_slice(py, codes))?,
-        Truth::Values(own) => {
+        Truth::Values(own) | Truth::Labels(own) => {
             result.set_item("truth", matrix(py, own.values().into(), own.names().len())?)?
         }
     }

@@ -29,6 +29,7 @@ def library_code():
 
 def test_every_option_in_a_message_is_a_parameter():
     calls = [ppe.read, ppe.graph_diagrams, ppe.Diagrams, ppe.search, ppe.PPEEncoder, ppe.PPEEncoder.fit]
+    calls.append(ppe.write)
     known = {name for call in calls for name in inspect.signature(call).parameters} | {"seed"}
     options = {name for _, line in library_code() for name in re.findall(r'\bflag\("([^"]+)"\)', line)}
     assert {"no-node-labels", "task", "max-memory"} <= options

@@ -102,7 +102,7 @@ def test_new_columns_replace_only_their_own(rich):
         ({"labels": ["a"]}, "1 entries for 2 diagrams"),
         ({"labels": ["a", np.nan]}, r"`labels`\[1\] is nan"),
         ({"groups": pd.Series([1, None], dtype="Int64")}, r"`groups`\[1\] is"),
-        ({"targets": [1, np.nan]}, "diagram 1 .* is NaN"),
+        ({"covariates": [1, np.nan]}, "diagram 1 .* is NaN"),
         ({"covariates": ["a", "b"]}, "not numbers"),
     ],
 )

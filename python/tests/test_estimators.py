@@ -65,10 +65,10 @@ def test_loading_refuses_a_setting_that_it_would_ignore():
 
 def test_a_masked_value_is_missing(data):
     column = np.ma.masked_array(np.arange(40) % 2, np.arange(40) == 3)
-    for kind in [ppe.PPEClassifier, ppe.PPERegressor, ppe.PPEEncoder]:
+    for kind in [ppe.PPEClassifier, ppe.PPEEncoder]:
         with pytest.raises(ValueError, match=r"`y`\[3\] is masked"):
             kind(**TINY).fit(data[0], column)
-    with pytest.raises(ValueError, match=r"`covariates`\[3\] is masked"):
+    with pytest.raises(ValueError, match='the covariates: diagram 3 .* "age" is NaN'):
         ppe.Diagrams(data[0], covariates={"age": column})
 
 
@@ -279,8 +279,9 @@ def test_limits_on_memory_and_threads(data, classifier):
 
 
 def test_the_librarys_warnings_are_pythons(data, classifier):
-    with pytest.warns(ppe.PPEWarning, match="far outside the training range") as caught:
+    with pytest.warns(ppe.PPEWarning) as caught:
         classifier.predict([1000 * data[0][0]])
+    assert "far outside the training range" in str(caught[0].message)
     assert caught[0].filename == __file__
     with pytest.warns(ppe.PPEWarning, match="left out by `max_points`"):
         ppe.PPEClassifier(**TINY, max_points=2).fit(*data)

@@ -18,7 +18,7 @@ pub struct Data {
     /// Diagrams: CSV or other tables, Ripser's output, .npy, .npz or JSON; or a folder per class
     #[arg(id = "data", value_name = "DATA", required = true)]
     paths: Vec<PathBuf>,
-    /// A table of ids with their labels, groups, splits, targets or covariates
+    /// A table of ids with their labels, groups, splits, targets, covariates or weights
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     labels: Option<PathBuf>,
     /// The columns in order (id,dim,birth,death,_), or some by name (id=patient,label=kind,covariate=age)

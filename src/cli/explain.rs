@@ -22,7 +22,7 @@ pub struct Args {
     /// Explain only the diagram with this id; may be repeated [default: all]
     #[arg(long = "id", value_name = "ID", allow_negative_numbers = true)]
     ids: Vec<String>,
-    /// The class or target to explain [default: the predicted class, or the first target]
+    /// The class, label or target to explain [default: the likeliest class or label, or the first target]
     #[arg(long, visible_alias = "target", value_name = "NAME", allow_negative_numbers = true)]
     class: Option<String>,
     /// The most parts of each diagram that the model is run on; 8 for each point score all apart

@@ -1,6 +1,7 @@
 //! `ppe predict`, and how any command applies a model file to diagrams.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -19,6 +20,9 @@ pub struct PredictArgs {
     /// The table to write [default: standard output]
     #[arg(short, long, value_name = "OUT.csv")]
     output: Option<PathBuf>,
+    /// Add conformal intervals, or sets of classes, that hold the right answer for this share of diagrams, such as 0.9
+    #[arg(long, value_name = "SHARE", allow_negative_numbers = true)]
+    level: Option<f64>,
     /// Print the summary as JSON
     #[arg(long, requires = "output")]
     json: bool,
@@ -81,25 +85,36 @@ impl ModelInput {
 
 pub fn predict(args: &PredictArgs) -> Result<()> {
     let start = Instant::now();
-    let (model, data, warnings) = args.input.load(args.output.as_deref())?;
+    let (model, data, mut warnings) = args.input.load(args.output.as_deref())?;
+    let conformal = args.level.map(|level| model.conformal(level)).transpose()?;
     let predictions = model.predict(&data)?;
-    let Some(output) = &args.output else {
-        return console::stream(|out| predictions.write_csv(&data, out));
+    let novel = predictions.warning(&data);
+    console::warn(novel.as_slice());
+    warnings.extend(novel);
+    let write = |out: &mut dyn Write| match &conformal {
+        Some(conformal) => conformal.write_csv(&predictions, &data, out),
+        None => predictions.write_csv(&data, out),
     };
-    ppe::output::write(output, |out| predictions.write_csv(&data, out))?;
+    let Some(output) = &args.output else {
+        return console::stream(write);
+    };
+    ppe::output::write(output, |out| write(out))?;
+    let coverage = conformal.and_then(|own| own.coverage(&predictions, &data));
 
     let (path, accuracy) = (output.display(), predictions.accuracy(&data));
-    let task = if model.targets().is_empty() { Task::Classes } else { Task::Regression };
+    let task = model.task();
     let metrics: BTreeMap<_, _> =
         Metric::all_for(task).iter().map(|&metric| (metric, predictions.score(metric, &data))).collect();
     if args.json {
         let summary = json!({
             "output": path.to_string(),
             "diagrams": data.len(),
+            "task": task,
             "classes": model.classes(),
             "targets": model.targets(),
             "accuracy": accuracy,
             "metrics": metrics,
+            "coverage": coverage,
             "warnings": warnings,
             "device": model.device().to_string(),
             "seconds": start.elapsed().as_secs_f64(),
@@ -110,8 +125,16 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
         let others = Metric::Accuracy.companions(labels.codes(), |other| metrics[&other]);
         format!("; {} match the data's labels{others}", console::percent(accuracy))
     });
-    let error = metrics.get(&Metric::Rmse).copied().flatten();
-    let score = score
-        .or(error.map(|error| format!("; RMSE {} against the data's targets", Metric::Rmse.show(error))));
-    console::result(format_args!("{path}: {} predictions{}", data.len(), score.unwrap_or_default()))
+    let metric = if task == Task::Multilabel { Metric::RocAuc } else { Metric::Rmse };
+    let of_targets = metrics.get(&metric).copied().flatten();
+    let of_targets =
+        of_targets.map(|own| format!("; {} {} against the data's targets", metric.title(), metric.show(own)));
+    let score = of_targets.or(score);
+    let what = if task == Task::Regression { "intervals" } else { "sets" };
+    let coverage = coverage.map(|own| format!("; the {what} hold {} of the answers", console::percent(own)));
+    console::result(format_args!(
+        "{path}: {} predictions{}",
+        data.len(),
+        String::from_iter(score.into_iter().chain(coverage))
+    ))
 }

@@ -76,13 +76,15 @@ fn facts(reading: &Reading, summary: &DataSummary) -> String {
     }
     for (name, variables) in [("targets", &summary.targets), ("covariates", &summary.covariates)] {
         let described = variables.iter().map(|own| {
-            let [least, most] = own.range.unwrap_or_default().map(rounded);
-            format!("{} ({least} to {most})", printable(&own.name))
+            let range = own.range.map(|ends| ends.map(rounded).join(" to "));
+            let facts = range.into_iter().chain((own.gaps > 0).then(|| format!("{} missing", own.gaps)));
+            format!("{} ({})", printable(&own.name), Vec::from_iter(facts).join(", "))
         });
         if !variables.is_empty() {
             line(name, &format!("{}: {}", variables.len(), first(described, SHOWN_NAMES)));
         }
     }
+    summary.weights.iter().for_each(|ends| line("weights", &ends.map(rounded).join(" to ")));
     text
 }
 

@@ -23,6 +23,10 @@ impl Settings {
                 Error::input("a regression has no classes to weigh").help("leave out the class weights")
             );
         }
+        if task == Task::Multilabel && self.class_weights != ClassWeights::None && !self.calibrate {
+            return Err(Error::input("several labels are balanced by their calibration, which is off")
+                .help(message!("turn {} on, or leave out the class weights", flag("calibrate"))));
+        }
         if self.frequency_rate > 0.0 && self.architecture.ignores("frequencies") {
             return Err(Error::input(format!(
                 "the encoder {} has no frequencies to learn",

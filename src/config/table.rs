@@ -99,7 +99,7 @@ settings! {
     per_group {
         /// What is predicted. Unless it is given, it follows from the metric, or else from [`Task::of`].
         task: Task = Task::settle(data, None, config.metric)?.0, search(Fixed),
-            flag("TASK", "What to predict: classes, binary or regression [default: by the data]");
+            flag("TASK", "What to predict: classes, binary, multilabel or regression [default: by the data]");
         /// Whether the network reads the data's covariates, if it has any.
         covariates: bool = true;
         /// What becomes of points that never die.
@@ -116,7 +116,7 @@ settings! {
     per_run {
         /// The score that chooses the epoch.
         metric: Metric = Task::settle(data, Some(task), None)?.1, search(Fixed),
-            flag("METRIC", "The score that chooses the epoch: accuracy, balanced_accuracy, f1, roc_auc, rmse, mae or r2 [default: by the task]");
+            flag("METRIC", "The score that chooses the epoch: accuracy, balanced_accuracy, f1, roc_auc, average_precision, rmse, mae or r2 [default: by the task]");
         /// How much each class counts in the loss.
         class_weights: ClassWeights = ClassWeights::None,
             flag("WEIGHTS", "none, or balanced to make all classes count alike in the loss [default: none]");
@@ -142,8 +142,8 @@ settings! {
         decay: f64 = if paper { 1e-4 } else { 1e-2 }, range(0.0, 1e30);
         /// The largest norm of the gradient.
         clip: f64 = 1.0, range(1e-30, f64::INFINITY);
-        /// The label smoothing.
-        smoothing: f64 = if paper { 0.0 } else { 0.1 }, range(0.0, 1.0);
+        /// The label smoothing. It pulls towards a half, which would drown a rare one of several labels.
+        smoothing: f64 = if paper || task == Task::Multilabel { 0.0 } else { 0.1 }, range(0.0, 1.0);
         /// The diagrams in a step. An epoch's last step may have fewer.
         batch: usize = by_size::batch(data, max_points.or((attended_points > 0).then_some(attended_points)), paper), range(1.0, 1e9),
             flag("N", "Diagrams in each step [default: 16 to 128, by the recipe and the data's size]");

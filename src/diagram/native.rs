@@ -102,6 +102,9 @@ impl Diagrams {
                 add(&format!("{word}_names"), &|out| write_strings(out, &[names.len()], &names))?;
             }
         }
+        if let Some(weights) = self.weights() {
+            add("sample_weight", &|out| write_array(out, "<f8", &[weights.len()], weights))?;
+        }
         for (name, list) in [("ids", self.ids()), ("channel_names", self.channel_names())] {
             if let Some(list) = list {
                 add(name, &|out| write_list(out, &list.iter().map(String::as_str).collect::<Vec<_>>()))?;
@@ -202,6 +205,9 @@ impl Npz {
         }
         if let Some(covariates) = self.variables("covariate")? {
             diagrams = diagrams.with_covariates(covariates)?;
+        }
+        if let Some((_, weights)) = self.optional("sample_weight", |array| array.table())? {
+            diagrams = diagrams.with_weights(weights)?;
         }
         Ok(diagrams)
     }

@@ -8,6 +8,7 @@ use std::hash::Hash;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::variables::MAX_MAGNITUDE;
 use super::{Categories, Variables};
 use crate::{Error, Result, flag, message};
 
@@ -42,12 +43,14 @@ pub(crate) type Points = Vec<(u16, f64, f64)>;
 ///     .with_splits(["train", "test"])?
 ///     .with_targets(Variables::new(["volume"], vec![2.5, 0.0])?)?
 ///     .with_covariates(Variables::new(["age"], vec![61.0, 62.0])?)?
+///     .with_weights([1.0, 0.5])?
 ///     .with_channel_names(["components", "loops"])?
 ///     .with_origin("alpha complex");
 /// let last = diagrams.subset(&[1])?.without_splits();
 /// assert_eq!((&*last.id(0), last.ids().unwrap().len(), last.splits()), ("scan 2", 1, None));
 /// assert_eq!([last.labels(), last.groups()].map(|own| own.unwrap().get(0)), ["nothing", "Ada"]);
 /// assert_eq!([last.targets(), last.covariates()].map(|own| own.unwrap().row(0)[0]), [0.0, 62.0]);
+/// assert_eq!(last.weights(), Some(&[0.5][..]));
 /// assert_eq!((last.channel_names().unwrap().len(), last.origin()), (2, Some("alpha complex")));
 /// # Ok::<(), ppe::Error>(())
 /// ```
@@ -61,6 +64,7 @@ pub struct Diagrams {
     labels: Option<Categories>,
     targets: Option<Variables>,
     covariates: Option<Variables>,
+    weights: Option<Vec<f64>>,
     ids: Option<Vec<String>>,
     groups: Option<Categories>,
     splits: Option<Categories>,
@@ -112,6 +116,7 @@ impl Diagrams {
             labels: None,
             targets: None,
             covariates: None,
+            weights: None,
             ids: None,
             groups: None,
             splits: None,
@@ -210,9 +215,10 @@ impl Diagrams {
 
     fn check_open(&self, lacks_covariates: bool) -> Result<()> {
         let has_categories = self.labels.is_some() || self.groups.is_some() || self.splits.is_some();
-        if lacks_covariates || has_categories || self.targets.is_some() || self.ids.is_some() {
+        let has_numbers = self.targets.is_some() || self.weights.is_some();
+        if lacks_covariates || has_categories || has_numbers || self.ids.is_some() {
             return Err(Error::input(
-                "cannot add a diagram to a set that has labels, targets, covariates, ids, groups or splits",
+                "cannot add a diagram to a set that has labels, targets, covariates, weights, ids, groups or splits",
             )
             .help("add all the diagrams first"));
         }
@@ -248,7 +254,7 @@ impl Diagrams {
         self.offsets.truncate(1);
         self.channel_span = 0;
         self.covariates.iter_mut().for_each(Variables::clear);
-        (self.labels, self.targets, self.ids, self.groups, self.splits) = Default::default();
+        (self.labels, self.targets, self.weights, self.ids, self.groups, self.splits) = Default::default();
     }
 
     /// Gives each diagram a class: an integer or a string.
@@ -263,7 +269,7 @@ impl Diagrams {
         Ok(Self { labels: Some(classes), ..self })
     }
 
-    /// Gives each diagram the numbers that a regression predicts.
+    /// Gives each diagram the numbers that a regression predicts, or several labels of 0 or 1. NaN is a gap.
     pub fn with_targets(mut self, targets: Variables) -> Result<Self> {
         self.check_column("targets", targets.rows())?;
         self.targets = Some(targets);
@@ -273,7 +279,20 @@ impl Diagrams {
     /// Gives each diagram numbers that a model reads beside its points, such as a patient's age.
     pub fn with_covariates(mut self, covariates: Variables) -> Result<Self> {
         self.check_column("covariates", covariates.rows())?;
+        covariates.check_complete().map_err(|error| error.at("the covariates"))?;
         self.covariates = Some(covariates);
+        Ok(self)
+    }
+
+    /// Says how much each diagram counts in training. Only the ratios matter, and scores do not read them.
+    pub fn with_weights(mut self, weights: impl IntoIterator<Item = f64>) -> Result<Self> {
+        let weights = Vec::from_iter(weights);
+        self.check_column("sample_weight", weights.len())?;
+        if let Some(row) = weights.iter().position(|weight| !(0.0..=MAX_MAGNITUDE).contains(weight)) {
+            let fault = format!("diagram {:?}: the sample weight is {:?}", self.id(row), weights[row]);
+            return Err(Error::input(fault).help(format!("give a weight from 0 to {MAX_MAGNITUDE:e}")));
+        }
+        self.weights = Some(weights);
         Ok(self)
     }
 
@@ -370,7 +389,7 @@ impl Diagrams {
         self.labels.as_ref()
     }
 
-    /// The targets of a regression, if given.
+    /// The targets, if given.
     pub fn targets(&self) -> Option<&Variables> {
         self.targets.as_ref()
     }
@@ -378,6 +397,11 @@ impl Diagrams {
     /// The covariates, if given.
     pub fn covariates(&self) -> Option<&Variables> {
         self.covariates.as_ref()
+    }
+
+    /// The sample weights, if given.
+    pub fn weights(&self) -> Option<&[f64]> {
+        self.weights.as_deref()
     }
 
     /// The ids, if given.
@@ -418,6 +442,7 @@ impl Diagrams {
             labels: part(&self.labels),
             targets: self.targets().map(|targets| targets.subset(rows)),
             covariates: self.covariates().map(|covariates| covariates.subset(rows)),
+            weights: self.weights().map(|weights| rows.iter().map(|&row| weights[row]).collect()),
             groups: part(&self.groups),
             splits: part(&self.splits),
             ids: self.ids().map(|ids| rows.iter().map(|&row| ids[row].clone()).collect()),
@@ -456,6 +481,7 @@ impl Diagrams {
             labels,
             targets,
             covariates,
+            weights,
             ids,
             groups,
             splits,
@@ -468,6 +494,7 @@ impl Diagrams {
         let targets =
             targets.as_ref().filter(|own| own.names() != ["label"] || !self.targets_repeat_labels());
         [targets, covariates.as_ref()].map(|own| own.map(Variables::bits)).hash(&mut hash);
+        weights.iter().for_each(|own| bytemuck::cast_slice::<_, u64>(own).hash(&mut hash));
         hash.digest128()
     }
 

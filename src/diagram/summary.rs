@@ -27,10 +27,13 @@ pub struct DataSummary {
     pub groups: Vec<Count>,
     /// The diagrams of each split.
     pub splits: Vec<Count>,
-    /// The targets of a regression.
+    /// The targets.
     pub targets: Vec<VariableSummary>,
     /// The covariates.
     pub covariates: Vec<VariableSummary>,
+    /// The least and the greatest sample weight.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights: Option<[f64; 2]>,
 }
 
 /// One target or covariate.
@@ -42,6 +45,8 @@ pub struct VariableSummary {
     pub name: String,
     /// Its least and its greatest value.
     pub range: Option<[f64; 2]>,
+    /// The diagrams for which it was not measured.
+    pub gaps: usize,
 }
 
 /// The points of one channel.
@@ -118,16 +123,24 @@ impl Diagrams {
             splits: counts(self.splits()),
             targets: ranges(self.targets()),
             covariates: ranges(self.covariates()),
+            weights: range(self.weights().unwrap_or_default().iter().copied()),
         }
     }
+}
+
+fn range(values: impl Iterator<Item = f64> + Clone) -> Option<[f64; 2]> {
+    values.clone().reduce(f64::min).zip(values.reduce(f64::max)).map(Into::into)
 }
 
 fn ranges(variables: Option<&Variables>) -> Vec<VariableSummary> {
     let Some(variables) = variables else { return Vec::new() };
     let summary = |(column, name): (usize, &String)| {
-        let values = || (0..variables.rows()).map(|row| variables.row(row)[column]);
-        let range = values().reduce(f64::min).zip(values().reduce(f64::max)).map(Into::into);
-        VariableSummary { name: name.clone(), range }
+        let values = variables.measured(column, 0..variables.rows()).map(|(_, value)| value);
+        VariableSummary {
+            name: name.clone(),
+            range: range(values.clone()),
+            gaps: variables.rows() - values.count(),
+        }
     };
     variables.names().iter().enumerate().map(summary).collect()
 }

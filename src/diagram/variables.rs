@@ -1,4 +1,4 @@
-//! Numbers that are known of each diagram: regression targets or covariates.
+//! Numbers that are known of each diagram: targets or covariates.
 
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -6,10 +6,10 @@ use std::fmt::Display;
 use crate::{Error, Result};
 
 /// Predictions are f32, and a square of this still fits an f64.
-const MAX_MAGNITUDE: f64 = 1e30;
+pub(super) const MAX_MAGNITUDE: f64 = 1e30;
 const MAX_VARIABLES: usize = 4096;
 
-/// Named columns of finite numbers, with one row for each diagram.
+/// Named columns of finite numbers, with one row for each diagram. NaN is a gap: a target that was not measured.
 ///
 /// ```
 /// use ppe::diagram::Variables;
@@ -19,15 +19,22 @@ const MAX_VARIABLES: usize = 4096;
 /// assert_eq!(covariates.select(&covariates.names()[1..])?.values(), [0.5, 1.5]);
 /// # Ok::<(), ppe::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Variables {
     names: Vec<String>,
     values: Vec<f64>,
 }
 
+impl PartialEq for Variables {
+    fn eq(&self, other: &Self) -> bool {
+        let known = |value: &f64| Some(*value).filter(|own| !own.is_nan());
+        self.names == other.names && self.values.iter().map(known).eq(other.values.iter().map(known))
+    }
+}
+
 impl Variables {
     /// `values` holds row after row, with one value for each name.
-    pub fn new(names: impl IntoIterator<Item = impl Display>, values: Vec<f64>) -> Result<Self> {
+    pub fn new(names: impl IntoIterator<Item = impl Display>, mut values: Vec<f64>) -> Result<Self> {
         let names: Vec<_> = names.into_iter().take(MAX_VARIABLES + 1).map(|name| name.to_string()).collect();
         let (count, mut seen) = (names.len(), HashSet::new());
         if !(1..=MAX_VARIABLES).contains(&count) {
@@ -44,7 +51,9 @@ impl Variables {
             return Err(Error::input(format!("{} values do not make rows of {count}", values.len()))
                 .help("give one value for each diagram and name"));
         }
-        check_values(&names, 0, &values).map(|()| Self { names, values })
+        // All gaps get the same bits, so that files and fingerprints do not depend on their source.
+        values.iter_mut().filter(|value| value.is_nan()).for_each(|gap| *gap = f64::NAN);
+        check_values(&names, 0, &values, true).map(|()| Self { names, values })
     }
 
     /// The names of the columns.
@@ -74,6 +83,20 @@ impl Variables {
         &self.values
     }
 
+    /// Those of `rows` in which `column` is not a gap, with their values.
+    pub(crate) fn measured(
+        &self,
+        column: usize,
+        rows: impl Iterator<Item = usize> + Clone,
+    ) -> impl Iterator<Item = (usize, f64)> + Clone {
+        rows.map(move |row| (row, self.row(row)[column])).filter(|(_, value)| !value.is_nan())
+    }
+
+    /// Refuses a gap, as covariates may have none.
+    pub(crate) fn check_complete(&self) -> Result<()> {
+        check_values(&self.names, 0, &self.values, false)
+    }
+
     /// The columns of these names, in that order.
     pub fn select(&self, names: &[String]) -> Result<Self> {
         let places = names.iter().map(|name| self.place_of(name)).collect::<Result<Vec<_>>>()?;
@@ -98,7 +121,7 @@ impl Variables {
             ))
             .help("give one value for each name"));
         }
-        check_values(&self.names, self.rows(), values)
+        check_values(&self.names, self.rows(), values, false)
     }
 
     pub(super) fn push(&mut self, row: &[f64]) {
@@ -120,10 +143,9 @@ impl Variables {
     }
 }
 
-fn check_values(names: &[String], first_row: usize, values: &[f64]) -> Result<()> {
-    let Some(place) = values.iter().position(|value| value.is_nan() || value.abs() > MAX_MAGNITUDE) else {
-        return Ok(());
-    };
+fn check_values(names: &[String], first_row: usize, values: &[f64], allows_gaps: bool) -> Result<()> {
+    let is_refused = |value: &f64| (value.is_nan() && !allows_gaps) || value.abs() > MAX_MAGNITUDE;
+    let Some(place) = values.iter().position(is_refused) else { return Ok(()) };
     let (row, name, value) = (first_row + place / names.len(), &names[place % names.len()], values[place]);
     Err(Error::input(format!("diagram {row} (counting from 0): {name:?} is {value:e}"))
         .help(format!("give a number within ±{MAX_MAGNITUDE:e}, or leave the diagram out")))

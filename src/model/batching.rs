@@ -9,14 +9,31 @@ use crate::ops::{Batch, Set, Step};
 use crate::{Diagrams, Result};
 
 /// Room for the channel numbers of an input that has more channels than the model.
-pub(super) const SPARE_CHANNELS: usize = 256;
+const SPARE_CHANNELS: usize = 256;
+
+/// Where a model's channels and covariates are among those of its input.
+pub(super) struct InputPlaces {
+    pub channels: Matches,
+    pub covariates: Vec<usize>,
+}
+
+impl InputPlaces {
+    pub fn new(model: &Model) -> Self {
+        let channels = Matches::with_capacity(model.channels().span() + SPARE_CHANNELS);
+        Self { channels, covariates: Vec::with_capacity(model.covariates().len()) }
+    }
+
+    pub fn find(&mut self, model: &Model, diagrams: &Diagrams) -> Result<()> {
+        model.channels().match_data(diagrams, &mut self.channels);
+        model.channels().check(diagrams, &self.channels.0)?;
+        model.find_covariates(diagrams.covariates(), &mut self.covariates)
+    }
+}
 
 /// A batch, and the host buffers that filling it reuses.
 pub(super) struct Batcher {
     pub batch: Batch,
-    matches: Matches,
-    /// Where each of the model's covariates is among those of the input.
-    covariates: Vec<usize>,
+    places: InputPlaces,
     /// Where one member's diagrams start among the batch's points, and where the last one ends.
     bounds: Vec<usize>,
     /// Member after member.
@@ -39,8 +56,7 @@ impl Batcher {
         batch.on_calling_thread = on_calling_thread;
         Self {
             batch,
-            matches: Matches::with_capacity(model.channels().span() + SPARE_CHANNELS),
-            covariates: Vec::with_capacity(model.covariates().len()),
+            places: InputPlaces::new(model),
             bounds: Vec::new(),
             sets: Vec::new(),
             patches: PatchScratch::default(),
@@ -57,9 +73,7 @@ impl Batcher {
 
     /// Finds the model's channels and covariates among those of `diagrams`.
     pub fn begin(&mut self, model: &Model, diagrams: &Diagrams) -> Result<()> {
-        model.channels().match_data(diagrams, &mut self.matches);
-        model.channels().check(diagrams, &self.matches.0)?;
-        model.find_covariates(diagrams.covariates(), &mut self.covariates)
+        self.places.find(model, diagrams)
     }
 
     /// Fills the batch with these `rows` of the diagrams that it was begun on. `step` gives each member's.
@@ -77,7 +91,7 @@ impl Batcher {
             if alike < member {
                 self.sets.extend_from_within(alike * rows.len()..(alike + 1) * rows.len());
             } else {
-                let prepared = own.preparation.over(model.channels(), diagrams, &self.matches);
+                let prepared = own.preparation.over(model.channels(), diagrams, &self.places.channels);
                 let (is_here, points) = (self.batch.on_calling_thread, self.batch.points_mut());
                 let start = points.len();
                 bounds.clear();
@@ -91,7 +105,7 @@ impl Batcher {
             self.batch.push_run(member, step(member), self.sets[member * rows.len()..].iter().copied());
             own.append_covariates(
                 diagrams.covariates(),
-                &self.covariates,
+                &self.places.covariates,
                 rows.clone(),
                 self.batch.values_mut(),
             );

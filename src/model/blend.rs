@@ -3,20 +3,23 @@
 use serde::{Deserialize, Serialize};
 
 use super::Matrix;
+use crate::task::{Task, logistic_loss, sigmoid};
 
 /// A probability counts as at least this, so that its logarithm is finite.
 const LEAST_PROBABILITY: f32 = 1e-30;
 /// How far, as a standard deviation, each weight is expected to lie from its first guess. This
 /// keeps them finite when every held-out row is right, and sensible when there are few.
 const CLASS_SPREADS: [f64; 2] = [1.0, 5.0];
+/// A label's log odds are the difference of two classes' scores, so the head counts twice in them.
+const LABEL_SPREADS: [f64; 2] = [1.0, 2.0 * CLASS_SPREADS[1]];
 const VALUE_SPREADS: [f64; 2] = [1.0, 1.0];
 /// A guess at the head's weight among classes: a share of 1 is worth this many logits.
 const HEAD_LOGITS: f64 = 5.0;
 
 /// One for each class or target. Its score is `base + weights · [network - blind, unit × head]`.
 ///
-/// `network` is the members' mean log probability or mean value. A softmax turns the classes' scores
-/// into probabilities; a target's score is its value.
+/// `network` is the members' mean log probability, mean log odds or mean value. [`Task::predict`] turns
+/// the scores into a prediction.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Term {
@@ -47,6 +50,13 @@ pub(crate) struct Parts<'a> {
 /// A loss, its gradient, and its second derivatives.
 type Quadratic = (f64, [f64; 2], [[f64; 2]; 2]);
 
+/// One target of one held-out row.
+struct Cell {
+    inputs: [f64; 2],
+    answer: f64,
+    weight: f64,
+}
+
 impl Parts<'_> {
     fn inputs(self, term: &Term, row: usize, column: usize) -> [f64; 2] {
         let at = |matrix: Option<&Matrix>| matrix.map(|matrix| matrix.row(row)[column]);
@@ -71,12 +81,69 @@ impl Term {
             head.map_or(0.0, |own| self.unit * f64::from(own)),
         ]
     }
+
+    fn fit_value(&mut self, cells: &[Cell], guess: [f64; 2]) {
+        let loss = |weights: [f64; 2]| {
+            let mut total = Quadratic::default();
+            for &Cell { inputs, answer, weight } in cells {
+                let inputs = inputs.map(|own| own / self.unit);
+                let error = dot(weights, inputs) - (answer - self.base) / self.unit;
+                total.0 += weight * error * error / 2.0;
+                add(&mut total.1, weight * error, inputs);
+                (0..2).for_each(|i| add(&mut total.2[i], weight * inputs[i], inputs));
+            }
+            total
+        };
+        self.weights = minimise(loss, guess, VALUE_SPREADS);
+    }
+
+    /// Also shifts the base, under a standard normal prior: a rare label's log odds are mostly below its share's.
+    fn fit_label(&mut self, cells: &[Cell], guess: [f64; 2]) {
+        let mut shift = 0.0_f64;
+        // At the best shift for these weights.
+        let mut loss = |weights: [f64; 2]| {
+            let score = |cell: &Cell, shift: f64| self.base + shift + dot(weights, cell.inputs);
+            let derivatives = |cell: &Cell, shift: f64| {
+                let chance = sigmoid(score(cell, shift));
+                [chance - cell.answer, chance * (1.0 - chance)].map(|own| cell.weight * own)
+            };
+            for _ in 0..50 {
+                let mut sum = [shift, 1.0];
+                cells.iter().for_each(|cell| add(&mut sum, 1.0, derivatives(cell, shift)));
+                shift -= (sum[0] / sum[1]).clamp(-1.0, 1.0);
+                if (sum[0] / sum[1]).abs() < 1e-4 {
+                    break;
+                }
+            }
+            let (mut total, mut mixed, mut own) =
+                ((shift * shift / 2.0, [0.0; 2], [[0.0; 2]; 2]), [0.0; 2], 1.0);
+            for cell in cells {
+                let [slope, curvature] = derivatives(cell, shift);
+                total.0 += cell.weight * logistic_loss(score(cell, shift), cell.answer);
+                add(&mut total.1, slope, cell.inputs);
+                (0..2).for_each(|i| add(&mut total.2[i], curvature * cell.inputs[i], cell.inputs));
+                add(&mut mixed, curvature, cell.inputs);
+                own += curvature;
+            }
+            (0..2).for_each(|i| add(&mut total.2[i], -mixed[i] / own, mixed));
+            total
+        };
+        let weights = minimise(&mut loss, guess, LABEL_SPREADS);
+        loss(weights);
+        (self.weights, self.base) = (weights, self.base + shift);
+    }
 }
 
 impl Blend {
     /// What is averaged over the members, of one value that a member predicts.
-    pub fn network_value(of_classes: bool, predicted: f32) -> f32 {
-        if of_classes { predicted.max(LEAST_PROBABILITY).ln() } else { predicted }
+    pub fn network_value(task: Task, predicted: f32) -> f32 {
+        match task {
+            Task::Regression => predicted,
+            Task::Multilabel => {
+                (predicted.max(LEAST_PROBABILITY) / (1.0 - predicted).max(f32::EPSILON / 2.0)).ln()
+            }
+            _ => predicted.max(LEAST_PROBABILITY).ln(),
+        }
     }
 
     /// All classes share the weights of least log loss. `held_out` comes from fits that saw neither its rows
@@ -115,48 +182,49 @@ impl Blend {
         Self { of_classes: true, terms }
     }
 
-    /// Each target has the weights of least squared error. `answers` are in standard deviations.
-    pub fn of_values(mut terms: Vec<Term>, held_out: Parts, answers: &Matrix) -> Self {
+    /// Each target has the weights of least squared error, and each label those of least log loss.
+    /// `answer` gives that of a row and a column, which may be NaN, and `weights` has each row's.
+    pub fn of_targets(
+        task: Task,
+        mut terms: Vec<Term>,
+        held_out: Parts,
+        answer: impl Fn(usize, usize) -> f64,
+        weights: &[f64],
+    ) -> Self {
         for (column, term) in terms.iter_mut().enumerate().filter(|(_, term)| term.unit > 0.0) {
-            let loss = |weights: [f64; 2]| {
-                let mut total = Quadratic::default();
-                for (row, answer) in answers.iter().enumerate() {
-                    let inputs = held_out.inputs(term, row, column).map(|own| own / term.unit);
-                    let error = dot(weights, inputs) - f64::from(answer[column]);
-                    total.0 += error * error / 2.0;
-                    add(&mut total.1, error, inputs);
-                    (0..2).for_each(|i| add(&mut total.2[i], inputs[i], inputs));
-                }
-                total
+            let cell = |(row, &weight)| Cell {
+                inputs: held_out.inputs(term, row, column),
+                answer: answer(row, column),
+                weight,
             };
-            term.weights = minimise(loss, held_out.first_guess(1.0), VALUE_SPREADS);
+            let cells =
+                Vec::from_iter(weights.iter().enumerate().map(cell).filter(|own| !own.answer.is_nan()));
+            match task {
+                Task::Multilabel => term.fit_label(&cells, held_out.first_guess(2.0 * HEAD_LOGITS)),
+                _ => term.fit_value(&cells, held_out.first_guess(1.0)),
+            }
         }
         Self { of_classes: false, terms }
     }
 
     /// The prediction for each row of `parts`.
-    pub fn predict(&self, parts: Parts) -> Matrix {
+    pub fn predict(&self, task: Task, parts: Parts) -> Matrix {
         let mut values = parts.network.or(parts.head).map_or_else(Vec::new, |own| own.values().into());
         for (row, own) in values.chunks_exact_mut(self.terms.len()).enumerate() {
-            self.apply(parts.network.is_some(), parts.head.map(|head| head.row(row)), own);
+            self.apply(task, parts.network.is_some(), parts.head.map(|head| head.row(row)), own);
         }
         Matrix::new(values, self.terms.len())
     }
 
     /// Replaces `values` with one diagram's prediction. They hold the network's, if there is one.
-    pub fn apply(&self, has_network: bool, head: Option<&[f32]>, values: &mut [f32]) {
+    pub fn apply(&self, task: Task, has_network: bool, head: Option<&[f32]>, values: &mut [f32]) {
         for (column, (term, value)) in self.terms.iter().zip(&mut *values).enumerate() {
             let inputs = term.inputs(has_network.then_some(*value), head.map(|head| head[column]));
             let [least, most] = term.limits();
             let score = term.base + dot(term.weights, inputs);
             *value = score.max(least).min(most) as f32;
         }
-        if self.of_classes {
-            let top = values.iter().copied().fold(f32::MIN, f32::max);
-            values.iter_mut().for_each(|value| *value = (*value - top).exp());
-            let sum: f32 = values.iter().sum();
-            values.iter_mut().for_each(|value| *value /= sum);
-        }
+        task.predict(values);
     }
 }
 
@@ -241,13 +309,32 @@ mod tests {
         }
     }
 
+    fn of_targets(task: Task, [network, head, _]: &[Matrix; 3], answers: &[f64]) -> Blend {
+        let (held_out, columns) = (Parts { network: Some(network), head: Some(head) }, head.columns());
+        let answer = |row, column| if row % 7 == column { f64::NAN } else { answers[row * columns + column] };
+        Blend::of_targets(task, terms(columns), held_out, answer, &vec![1.0; head.rows()])
+    }
+
     #[test]
     fn values_get_their_least_squares_weights() {
-        let [network, head, answers] = inputs(2, [0.25, 0.5]);
-        let blend =
-            Blend::of_values(terms(2), Parts { network: Some(&network), head: Some(&head) }, &answers);
+        let parts = inputs(2, [0.25, 0.5]);
+        let answers = Vec::from_iter(parts[2].values().iter().map(|&own| f64::from(own)));
         let mut values = [1.0, -1.0];
-        blend.apply(true, Some(&[2.0, 0.0]), &mut values);
+        of_targets(Task::Regression, &parts, &answers).apply(
+            Task::Regression,
+            true,
+            Some(&[2.0, 0.0]),
+            &mut values,
+        );
         approx::assert_abs_diff_eq!(&values[..], &[1.25, -0.25][..], epsilon = 1e-3);
+    }
+
+    #[test]
+    fn the_weights_and_the_base_that_drew_a_label_are_found() {
+        let (parts, mut random) = (inputs(1, [0.7, 3.0]), Seed(4).generator());
+        let draw = |&score: &f32| f64::from(random.random_bool(sigmoid(f64::from(score) - 2.0)));
+        let blend = of_targets(Task::Multilabel, &parts, &Vec::from_iter(parts[2].values().iter().map(draw)));
+        let Term { base, weights: [a, b], .. } = blend.terms[0];
+        approx::assert_abs_diff_eq!(&[base, a, b][..], &[-2.0, 0.7, 3.0][..], epsilon = 0.12);
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::{Mutex, OnceLock};
 
-use super::batching::{Batcher, SPARE_CHANNELS};
+use super::batching::Batcher;
 use super::blending::Blender;
 use super::{Blend, Model};
 use crate::ops::{Extent, Point, Set, Step, TILE_ROWS, Var};
@@ -59,6 +59,7 @@ struct Call<'a> {
     diagrams: &'a Diagrams,
     /// Zeros at first.
     values: &'a mut [f32],
+    novelties: &'a mut Vec<f32>,
     observer: Observer<'a>,
     /// For each member.
     chunk_tokens: usize,
@@ -123,7 +124,7 @@ impl Runners {
     /// With room for any call on up to `diagrams` of `points` each, on the calling thread.
     pub fn reserved(model: &Model, diagrams: usize, points: usize) -> Result<Self> {
         let runners = Self { on_calling_thread: true, ..Self::default() };
-        lock(&runners.blenders).push(runners.blender(model, points));
+        lock(&runners.blenders).push(Blender::new(model, points, true));
         let most = runners.chunk_tokens(model).max(points + 1);
         for output in [Output::Encoding, Output::Logits].into_iter().filter(|_| model.members() > 0) {
             let mut runner = runners.take(model, output, false)?;
@@ -138,12 +139,13 @@ impl Runners {
         Ok(runners)
     }
 
-    /// Replaces `values` with a row for each diagram: its encoding, or its prediction.
+    /// Replaces `values` with a row for each diagram: its encoding, or its prediction. Replaces `novelties`
+    /// with those of the predictions, if the model has any.
     pub fn infer(
         &self,
         (model, output): (&Model, Output),
         diagrams: &Diagrams,
-        values: &mut Vec<f32>,
+        [values, novelties]: [&mut Vec<f32>; 2],
         observer: Observer,
     ) -> Result<()> {
         model.device().or_on_cpu(|| {
@@ -154,6 +156,7 @@ impl Runners {
             let chunk_tokens = self.chunk_tokens(model).min(tokens.max(2));
             let len = diagrams.len() * model.columns(output);
             values.clear();
+            novelties.clear();
             // Fresh pages come as zeros, and are first touched by the threads that fill them.
             if values.capacity() < len {
                 *values = vec![0.0; len]
@@ -161,21 +164,30 @@ impl Runners {
                 values.resize(len, 0.0)
             }
             let blends = output == Output::Logits && model.description.blend.is_some();
-            let blender =
-                blends.then(|| lock(&self.blenders).pop().unwrap_or_else(|| self.blender(model, 0)));
-            let mut call =
-                Call { model, diagrams, values, observer, chunk_tokens, delivered: 0, blender, blended: 0 };
+            let blender = blends.then(|| {
+                lock(&self.blenders).pop().unwrap_or_else(|| Blender::new(model, 0, self.on_calling_thread))
+            });
+            let mut call = Call {
+                model,
+                diagrams,
+                values,
+                novelties,
+                observer,
+                chunk_tokens,
+                delivered: 0,
+                blender,
+                blended: 0,
+            };
             let result = self.complete(&mut call, output, small);
             lock(&self.blenders).extend(call.blender);
             result
         })
     }
 
-    fn blender(&self, model: &Model, points: usize) -> Blender {
-        Blender::new(model, (points, model.channels().span() + SPARE_CHANNELS), self.on_calling_thread)
-    }
-
     fn complete(&self, call: &mut Call, output: Output, small: bool) -> Result<()> {
+        if let Some(blender) = call.blender.as_mut().filter(|_| !call.diagrams.is_empty()) {
+            blender.places.find(call.model, call.diagrams)?;
+        }
         while call.delivered < call.diagrams.len() {
             if let Some(blender) = call.blender.as_ref().filter(|_| call.model.members() == 0) {
                 call.advance(call.diagrams.len().min(call.delivered + blender.round()))?;
@@ -247,7 +259,8 @@ impl Call<'_> {
                 diagrams,
                 first..end,
                 &mut self.values[first * columns..end * columns],
-            )?;
+                self.novelties,
+            );
             self.blended = end;
         }
         let done = |rows: usize| (diagrams.offsets()[rows] + rows) as f64;
@@ -311,6 +324,7 @@ impl Runner {
 
     fn deliver(&mut self, call: &mut Call, rows: Range<usize>) -> Result<()> {
         let (members, columns) = (&call.model.description.members, call.model.columns(self.output));
+        let task = call.model.task();
         let places = (0..members.len()).flat_map(|member| rows.clone().map(move |row| (row, member)));
         for ((row, member), padded) in places.zip(self.fetched.chunks_exact(self.result.cols())) {
             let (own, values) = (&padded[..self.columns], &mut call.values[row * columns..][..columns]);
@@ -327,11 +341,9 @@ impl Runner {
                 values[member * own.len()..][..own.len()].copy_from_slice(own);
             } else {
                 self.prediction.clear();
-                members[member].scaling.predict(own, &mut self.prediction);
-                if let Some(blend) = &call.model.description.blend {
-                    self.prediction
-                        .iter_mut()
-                        .for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
+                members[member].scaling.predict(task, own, &mut self.prediction);
+                if call.blender.is_some() {
+                    self.prediction.iter_mut().for_each(|own| *own = Blend::network_value(task, *own));
                 }
                 values
                     .iter_mut()

@@ -8,6 +8,7 @@ mod batching;
 mod blend;
 mod blending;
 mod builder;
+mod conformal;
 mod encoder;
 mod explain;
 mod file;
@@ -17,6 +18,7 @@ mod inference;
 mod input;
 mod layout;
 mod network;
+mod novelty;
 mod points;
 mod pooled;
 mod range;
@@ -37,11 +39,14 @@ use std::ops::{ControlFlow, Range};
 
 pub use architecture::{Architecture, Body, Encoder};
 pub(crate) use blend::{Blend, Parts, Term};
+pub use conformal::Conformal;
+pub(crate) use conformal::HeldOutErrors;
 pub use explain::{Contribution, Explainer, Explanation, Explanations};
 pub use gpu::{GpuDiagrams, GpuWorkspace};
 use inference::{Observer, Output, Runners};
 pub use layout::Tensor;
 pub use network::Network;
+pub(crate) use novelty::Novelty;
 pub(crate) use points::append_points;
 use points::append_points_here;
 pub use pooled::{PooledEncoder, PooledSettings, Pooling};
@@ -50,13 +55,14 @@ pub use results::{Matrix, Predictions};
 pub(crate) use ridge::{Examples, Ridge, Source};
 pub(crate) use seen::{Exposure, Seen};
 use serde::{Deserialize, Serialize};
+pub(crate) use table::write_names;
 use weights::MemberWeights;
 pub use workspace::Workspace;
 use workspace::go_on;
 pub(crate) use {gpu::moments::GpuMoments, summary::Moments};
 
 use crate::diagram::{Channels, Preparation, Prepared, TrainingRange, Variables};
-use crate::task::Scaling;
+use crate::task::{Scaling, Task};
 use crate::{Device, Diagrams, Error, Result};
 
 /// A trained model on one device: members of one shape and a ridge head, whose predictions are blended.
@@ -75,7 +81,7 @@ use crate::{Device, Diagrams, Error, Result};
 ///
 /// println!("{} members of {:?} on {}", model.members(), model.network().architecture(), model.device());
 /// println!("from {:?} and {:?}, made by {:?}", model.channels().names(), model.covariates(), model.origin());
-/// println!("to {:?} or {:?}, trained with {}", model.classes(), model.targets(), model.training());
+/// println!("to {}: {:?} or {:?}, trained with {}", model.task(), model.classes(), model.targets(), model.training());
 /// # Ok::<(), ppe::Error>(())
 /// ```
 pub struct Model {
@@ -92,10 +98,13 @@ pub struct Model {
 pub(crate) struct Description {
     pub architecture: Architecture,
     pub channels: Channels,
-    /// Empty in a regression, as `targets` is otherwise.
+    /// Either these or the `targets` are empty.
     pub classes: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub targets: Vec<String>,
+    /// Whether the targets are labels of 0 or 1.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multilabel: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub covariates: Vec<String>,
     /// How the training diagrams were made.
@@ -108,6 +117,11 @@ pub(crate) struct Description {
     /// Absent if the members' predictions are simply averaged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blend: Option<Blend>,
+    /// Like the next, present only with a blend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub errors: Option<HeldOutErrors>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub novelty: Option<Novelty>,
     /// A record of the settings; inference does not read it.
     pub training: serde_json::Value,
 }
@@ -152,12 +166,25 @@ impl Description {
         if self.inputs().next().is_none() || !self.blend.as_ref().map_or(self.ridge.is_none(), suits) {
             return Err(Error::input("the model has no members, or no blend that suits them"));
         }
+        if !self.errors.as_ref().is_none_or(|own| own.suits(self.task(), self.outputs().len()))
+            || !self.novelty.as_ref().is_none_or(|own| own.suits(self.channels.len()) && self.blend.is_some())
+        {
+            return Err(Error::input("the model's held-out errors or its scale of novelty do not suit it"));
+        }
         Network::with_covariates(&self.architecture, self.channels.len(), self.outputs().len(), covariates)
     }
 
     /// How each member sees a diagram, and then how the head does.
     fn inputs(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().chain(self.ridge.as_ref().map(|ridge| &ridge.input))
+    }
+
+    fn task(&self) -> Task {
+        match self.targets[..] {
+            [] => Task::Classes,
+            _ if self.multilabel => Task::Multilabel,
+            _ => Task::Regression,
+        }
     }
 
     fn outputs(&self) -> &[String] {
@@ -202,7 +229,7 @@ impl Model {
         self.infer(Output::Encoding, diagrams, &mut observer)
     }
 
-    /// Each diagram's class probabilities, or its values of the targets.
+    /// Each diagram's probabilities of the classes or of the labels, or its values of the targets.
     pub fn predict(&self, diagrams: &Diagrams) -> Result<Predictions<'_>> {
         self.predict_with_progress(diagrams, go_on)
     }
@@ -213,22 +240,25 @@ impl Model {
         diagrams: &Diagrams,
         mut observer: impl FnMut(f64) -> ControlFlow<()>,
     ) -> Result<Predictions<'_>> {
-        self.infer(Output::Logits, diagrams, &mut observer).map(|values| self.predictions(values))
+        let mut predictions = self.predictions(Matrix::new(Vec::new(), self.columns(Output::Logits)));
+        self.runners.infer((self, Output::Logits), diagrams, predictions.results(), &mut observer)?;
+        Ok(predictions)
     }
 
     fn infer(&self, output: Output, diagrams: &Diagrams, observer: Observer) -> Result<Matrix> {
         let mut values = Vec::new();
-        self.runners.infer((self, output), diagrams, &mut values, observer)?;
+        self.runners.infer((self, output), diagrams, [&mut values, &mut Vec::new()], observer)?;
         Ok(Matrix::new(values, self.columns(output)))
     }
 
     fn predictions(&self, values: Matrix) -> Predictions<'_> {
-        Predictions::new(self.description.outputs(), !self.targets().is_empty(), values)
+        Predictions::new(self.description.outputs(), self.task(), values)
     }
 
     /// What a user should know before trusting the results for `diagrams`: that they lie far from
     /// the training data, that they lack a filtration, or that points are left out. Diagrams of
-    /// another origin or another filtration are an error, here as in [`Self::predict`].
+    /// another origin or another filtration are an error, here as in [`Self::predict`]. The predictions
+    /// have a [warning](Predictions::warning) of their own.
     pub fn warnings(&self, diagrams: &Diagrams) -> Result<Vec<String>> {
         let range = self.description.range.as_ref();
         let mut warnings = input::input_warnings(&self.prepare(diagrams)?, self.channels(), range, diagrams)?;
@@ -245,12 +275,17 @@ impl Model {
         input::origin_conflict(self.origin(), diagrams)
     }
 
-    /// The class names, in the order of the probabilities. Empty for a regression.
+    /// What it predicts. A model of two classes gives [`Task::Classes`] too.
+    pub fn task(&self) -> Task {
+        self.description.task()
+    }
+
+    /// The class names, in the order of the probabilities. Empty if it has [targets](Self::targets).
     pub fn classes(&self) -> &[String] {
         &self.description.classes
     }
 
-    /// The names of a regression's targets, in the order of its values. Empty for classes.
+    /// The names of a regression's targets or of several labels, in the order of its values. Empty for classes.
     pub fn targets(&self) -> &[String] {
         &self.description.targets
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use crate::diagram::write_matrix;
-use crate::task::{Metric, Truth, largest};
+use crate::task::{Metric, Task, Truth, largest};
 use crate::{Diagrams, Result};
 
 /// One row of f32 values for each diagram.
@@ -72,7 +72,7 @@ impl Matrix {
     }
 }
 
-/// A model's class probabilities, or its values of the targets, for some diagrams.
+/// A model's probabilities of the classes or of the labels, or its values of the targets, for some diagrams.
 ///
 /// ```
 /// use ppe::task::Metric;
@@ -96,20 +96,24 @@ impl Matrix {
 pub struct Predictions<'model> {
     classes: &'model [String],
     targets: &'model [String],
+    pub(super) task: Task,
     values: Matrix,
+    /// Empty if the model gives none.
+    pub(super) novelty: Vec<f32>,
 }
 
 impl<'model> Predictions<'model> {
-    pub(crate) fn new(names: &'model [String], regression: bool, values: Matrix) -> Self {
-        let (classes, targets) = if regression { (&[][..], names) } else { (names, &[][..]) };
-        Self { classes, targets, values }
+    pub(crate) fn new(names: &'model [String], task: Task, values: Matrix) -> Self {
+        let (classes, targets) = if task.has_classes() { (names, &[][..]) } else { (&[][..], names) };
+        Self { classes, targets, task, values, novelty: Vec::new() }
     }
 
-    pub(super) fn values_mut(&mut self) -> &mut Vec<f32> {
-        self.values.values_mut()
+    /// Its values and its novelties.
+    pub(super) fn results(&mut self) -> [&mut Vec<f32>; 2] {
+        [self.values.values_mut(), &mut self.novelty]
     }
 
-    /// The likeliest class of the diagram in `row`; the first of them on a tie. A regression has no
+    /// The likeliest class of the diagram in `row`; the first of them on a tie. A model of targets has no
     /// classes, and gives the empty string.
     ///
     /// # Panics
@@ -118,17 +122,17 @@ impl<'model> Predictions<'model> {
         self.classes.get(largest(self.values.row(row))).map_or("", String::as_str)
     }
 
-    /// The model's class names. Empty for a regression.
+    /// The model's class names. Empty if it has targets.
     pub fn classes(&self) -> &'model [String] {
         self.classes
     }
 
-    /// The names of a regression's targets. Empty for classes.
+    /// The names of a regression's targets, or of several labels. Empty for classes.
     pub fn targets(&self) -> &'model [String] {
         self.targets
     }
 
-    /// One column for each of [`Self::targets`], in their own units, or for each of [`Self::classes`].
+    /// One column for each of [`Self::classes`] or [`Self::targets`]: a probability, or a value in its own units.
     pub fn values(&self) -> &Matrix {
         &self.values
     }
@@ -136,6 +140,26 @@ impl<'model> Predictions<'model> {
     /// [`Self::values`], under the name that suits classes.
     pub fn probabilities(&self) -> &Matrix {
         &self.values
+    }
+
+    /// For each diagram, how unlike the training data it is. Above 1, it is unlike all of it. Only a
+    /// calibrated model has this. [`Conformal`](super::Conformal) has an example.
+    pub fn novelty(&self) -> Option<&[f32]> {
+        (!self.novelty.is_empty()).then_some(&self.novelty)
+    }
+
+    /// Says so if any [novelty](Self::novelty) is above 1. `diagrams` are those that were predicted.
+    pub fn warning(&self, diagrams: &Diagrams) -> Option<String> {
+        let count = self.novelty.iter().filter(|&&own| own > 1.0).count();
+        (count > 0).then(|| {
+            let (all, worst) = (self.novelty.len(), largest(&self.novelty));
+            format!(
+                "{count} of {all} diagrams are unlike all of the training data, so their predictions cannot be trusted, \
+                however sure they look; diagram {} has a novelty of {:.2}, where the limit is 1",
+                diagrams.id(worst),
+                self.novelty[worst]
+            )
+        })
     }
 
     /// The share of `diagrams` whose label is the predicted class: see [`Self::score`].
@@ -149,9 +173,14 @@ impl<'model> Predictions<'model> {
         metric.score(&self.truth(diagrams)?, &(0..diagrams.len()).collect::<Vec<_>>(), self.values.values())
     }
 
-    fn truth(&self, diagrams: &Diagrams) -> Option<Truth> {
+    pub(super) fn truth(&self, diagrams: &Diagrams) -> Option<Truth> {
         if self.classes.is_empty() {
-            return Truth::values_of(diagrams).ok()?.select(self.targets).ok().map(Truth::Values);
+            return Truth::of_targets(
+                Truth::values_of(diagrams).ok()?.select(self.targets).ok()?,
+                self.task,
+                diagrams,
+            )
+            .ok();
         }
         // A class that the model does not know gets a code after those that it does.
         let mut codes: HashMap<_, _> = self.classes.iter().map(String::as_str).zip(0..).collect();

@@ -62,8 +62,9 @@ impl Model {
             values.try_reserve_exact(diagrams.saturating_mul(columns)).map_err(|_| refusal())?;
             Ok::<_, Error>(Matrix::new(values, columns))
         };
-        let (encodings, predictions) =
+        let (encodings, mut predictions) =
             (results(Output::Encoding)?, self.predictions(results(Output::Logits)?));
+        predictions.novelty.try_reserve_exact(diagrams).map_err(|_| refusal())?;
         Ok(Workspace {
             model: self,
             runners: self.device().or_on_cpu(|| Runners::reserved(self, diagrams, points))?,
@@ -76,14 +77,14 @@ impl Model {
 impl<'model> Workspace<'model> {
     /// As [`Model::encode`].
     pub fn encode(&mut self, diagrams: &Diagrams) -> Result<&Matrix> {
-        let values = self.encodings.values_mut();
+        let values = [self.encodings.values_mut(), &mut Vec::new()];
         self.runners.infer((self.model, Output::Encoding), diagrams, values, &mut go_on)?;
         Ok(&self.encodings)
     }
 
     /// As [`Model::predict`].
     pub fn predict(&mut self, diagrams: &Diagrams) -> Result<&Predictions<'model>> {
-        let values = self.predictions.values_mut();
+        let values = self.predictions.results();
         self.runners.infer((self.model, Output::Logits), diagrams, values, &mut go_on)?;
         Ok(&self.predictions)
     }

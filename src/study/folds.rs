@@ -22,7 +22,7 @@ const NEVER_TESTED: &str = "-1";
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Scheme {
-    /// At random, with each class, or each quantile of the first target, spread evenly.
+    /// At random, with each class, each label, or each quantile of the first target spread evenly.
     Stratified,
     /// As evenly as can be done without cutting one of the data's groups.
     Grouped,

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use crate::Diagrams;
-use crate::model::{Matrix, Predictions};
-use crate::spreadsheet::cell;
-use crate::task::Truth;
+use crate::model::{Matrix, Predictions, write_names};
+use crate::spreadsheet::{cell, number};
+use crate::task::{Task, Truth};
 
 /// One prediction for each diagram that was tested, averaged over its fold's seeds. With several
 /// seeds that is an ensemble, which may score a little higher than the mean of the seeds' scores.
@@ -47,7 +47,7 @@ impl OutOfFold {
         &self.folds
     }
 
-    /// For each of [`Self::rows`], the probability of each class or the value of each target.
+    /// For each of [`Self::rows`], the probability of each class or label, or the value of each target.
     pub fn values(&self) -> &Matrix {
         &self.values
     }
@@ -61,26 +61,27 @@ impl OutOfFold {
     /// Writes the table of [`Predictions::write_csv`], with each diagram's fold and right answer
     /// after its id in `data`.
     pub fn write_csv(&self, data: &Diagrams, out: &mut dyn Write) -> io::Result<()> {
-        let (names, targets) = (self.truth.names(), self.truth.targets());
-        let predictions = Predictions::new(names, targets.is_some(), self.values.clone());
+        let (names, task) = (self.truth.names(), self.truth.task());
+        let predictions = Predictions::new(names, task, self.values.clone());
         write!(out, "id,fold")?;
-        match targets {
-            Some(_) if names.len() > 1 => {
-                names.iter().try_for_each(|name| write!(out, ",{}", cell(&format!("target_{name}"))))?;
-            }
-            Some(_) => write!(out, ",target")?,
-            None => write!(out, ",label")?,
+        match task {
+            Task::Multilabel => write_names(&["label"], names, out)?,
+            Task::Regression if names.len() > 1 => write_names(&["target"], names, out)?,
+            Task::Regression => write!(out, ",target")?,
+            _ => write!(out, ",label")?,
         }
         predictions.write_header(out)?;
+        writeln!(out)?;
         for (place, (&row, &fold)) in self.rows.iter().zip(&self.folds).enumerate() {
             write!(out, "{},{}", cell(&data.id(row)), cell(&self.fold_names[fold]))?;
             match &self.truth {
                 Truth::Classes { codes, .. } => write!(out, ",{}", cell(&names[codes[row] as usize]))?,
-                Truth::Values(targets) => {
-                    targets.row(row).iter().try_for_each(|value| write!(out, ",{value:?}"))?
+                Truth::Values(targets) | Truth::Labels(targets) => {
+                    targets.row(row).iter().try_for_each(|&value| write!(out, ",{}", number(value)))?
                 }
             }
             predictions.write_row(place, out)?;
+            writeln!(out)?;
         }
         Ok(())
     }

@@ -5,16 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
+use super::coverage::{Coverage, Tallies, tallies};
 use super::cross_validation::FoldModels;
-use super::{OutOfFold, Scheme};
+use super::{OutOfFold, OutputScores, Scheme};
 use crate::config::Settings;
 use crate::diagram::{Channels, Prepared};
 use crate::model::Matrix;
 use crate::task::{Metric, Task, Truth, mean};
 use crate::train::{
-    Ensemble, Epoch, Outcome, Outputs, Split, all_diverged, data_warnings, duplicate_warnings,
+    Combined, Ensemble, Epoch, Outcome, Split, all_diverged, data_warnings, duplicate_warnings,
 };
-use crate::{Message, Result, Trainer, message};
+use crate::{Diagrams, Message, Result, Trainer, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
 /// is absent, and is left out of every mean.
@@ -35,6 +36,10 @@ pub struct Scores {
     pub validation: Option<f64>,
     /// Every metric that suits the task.
     pub metrics: BTreeMap<Metric, Summary>,
+    /// The scores of each label or target, if there are several.
+    pub per_output: Vec<OutputScores>,
+    /// How often conformal intervals or sets hold the answer, at some levels. Empty without calibration.
+    pub coverage: Vec<Coverage>,
     /// The scores of the network without the ridge head, if the model has both.
     pub network_alone: Option<PartScores>,
     /// The same for the ridge head without the network.
@@ -143,6 +148,14 @@ impl<'a> FoldPredictions<'a> {
         mean(self.seed_scores(metric).flatten())
     }
 
+    fn of_target(&self, metric: Metric, column: usize) -> Option<f64> {
+        mean(
+            self.seeds
+                .iter()
+                .filter_map(|own| metric.of_target(self.truth, column, self.rows, own.as_ref()?.values())),
+        )
+    }
+
     fn baseline(&self, metric: Metric) -> Option<f64> {
         let score = |guess: &Vec<f32>| metric.score(self.truth, self.rows, &guess.repeat(self.rows.len()));
         mean(self.blind.iter().filter_map(score))
@@ -159,22 +172,32 @@ impl Scores {
     ) -> Result<Self> {
         let (&FoldModels { data, truth, partition, seeds, .. }, Settings { task, metric, members, .. }) =
             (plan, settings);
-        let heads = trainer.fit_ridges(&plan.ensembles, |ridge| ridge.input.preparation)?;
+        let channels = Channels::of(data, settings.essential_points)?;
+        let heads = trainer.fit_ridges(&plan.ensembles, &channels, |ridge| ridge.input.preparation)?;
         let outcomes_of = |fold: usize| &outcomes[fold * seeds * members..][..seeds * members];
-        // Each fold's predictions and validation score, by the parts that are asked for.
-        let judge = |with_network: bool, with_head: bool| -> (Vec<_>, Vec<_>) {
-            let of_fold = |(fold, (ensemble, head)): (usize, (&Ensemble, &Option<(_, Outputs)>))| {
-                let head = head.as_ref().map(|(_, outputs)| outputs).filter(|_| with_head);
-                let network =
-                    |seed: usize| &outcomes_of(fold)[seed * members..][..usize::from(with_network) * members];
-                let models = Vec::from_iter((0..seeds).map(|seed| ensemble.combine(network(seed), head)));
-                let validation = mean(models.iter().flatten().filter_map(|model| model.validation));
-                let tests = models.into_iter().map(|model| model.map(|own| own.test)).collect();
-                (FoldPredictions::new(truth, &partition.splits[fold], tests), validation)
+        // A fold's predictions and validation score: by its models, by their networks alone, and by their one head.
+        let of_fold = |(fold, ensemble): (usize, &Ensemble)| {
+            let head = heads[fold].as_ref().map(|(_, outputs)| outputs);
+            let head_alone = vec![ensemble.head_alone(head)];
+            let of_seed =
+                |own| ensemble.combine(own, head).map_or((None, None), |(all, network)| (Some(all), network));
+            let (models, networks) = match members {
+                0 => (vec![head_alone[0].clone(); seeds], Vec::new()),
+                _ => outcomes_of(fold).chunks(members).map(of_seed).unzip(),
             };
-            plan.ensembles.par_iter().zip(&heads).enumerate().map(of_fold).unzip()
+            let covered = |model| tallies(model, truth, partition.splits[fold].test());
+            let covered = Vec::from_iter(models.iter().flatten().map(covered));
+            let [whole, network, head] =
+                [models, networks, head_alone].map(|models: Vec<Option<Combined>>| {
+                    let validation = mean(models.iter().flatten().filter_map(|model| model.validation));
+                    let tests = models.into_iter().map(|model| model.map(|own| own.test)).collect();
+                    (FoldPredictions::new(truth, &partition.splits[fold], tests), validation)
+                });
+            ((whole, covered), (network, head))
         };
-        let (tested, validations) = judge(true, true);
+        type Part<'a> = (Vec<FoldPredictions<'a>>, Vec<Option<f64>>);
+        let (((tested, validations), covered), (network, head)): ((Part, Vec<Vec<Tallies>>), (Part, Part)) =
+            plan.ensembles.par_iter().enumerate().map(of_fold).collect();
         let of_folds = tested.iter().map(|fold| (fold.rows, Matrix::mean(fold.seeds.iter().flatten())));
         let out_of_fold = OutOfFold::new(truth.clone(), partition.names.clone(), of_folds);
         if out_of_fold.rows().is_empty() {
@@ -196,9 +219,12 @@ impl Scores {
             suited().map(|metric| (metric, Summary::of(metric, tested))).collect()
         };
         let metrics = summaries(&tested);
-        let [network_alone, ridge_alone] = [true, false].map(|is_network| {
-            let has_both = members > 0 && heads.iter().all(Option::is_some);
-            let (tested, validations) = has_both.then(|| judge(is_network, !is_network))?;
+        let per_output = OutputScores::each(truth, out_of_fold.rows(), |metric, column| {
+            mean(tested.iter().filter_map(|fold| fold.of_target(metric, column)))
+        });
+        let [network_alone, ridge_alone] = [network, head].map(|part| {
+            let (tested, validations) =
+                Some(part).filter(|_| members > 0 && heads.iter().all(Option::is_some))?;
             let (metrics, folds) =
                 (summaries(&tested), tested.iter().map(|fold| fold.score(metric)).collect());
             Some(PartScores {
@@ -220,11 +246,19 @@ impl Scores {
                 "the test rows of {undefined} of {all} folds do not define {title}, so those folds are left out of its mean"
             ));
         }
-        let channels = Channels::of(data, settings.essential_points)?;
+        for (column, own) in per_output.iter().enumerate() {
+            let lacks = |fold: &&FoldPredictions| {
+                fold.of_target(metric, column).is_none() && fold.score(metric).is_some()
+            };
+            if let lacking @ 1.. = tested.iter().filter(lacks).count() {
+                let (name, title) = (&own.name, metric.title());
+                warnings.push(format!("{name:?} has no {title} on the test rows of {lacking} fold(s), whose scores leave it out").into());
+            }
+        }
         let of_folds = partition.splits.par_iter().enumerate().map(|(fold, split)| {
             let preparation =
                 heads[fold].as_ref().map_or_else(|| &outcomes_of(fold)[0].preparation, |(own, _)| own);
-            Ok(fold_warnings(&preparation.apply(&channels, data)?, truth, split, outcomes_of(fold)))
+            Ok(fold_warnings(&preparation.apply(&channels, data)?, data, truth, split, outcomes_of(fold)))
         });
         warnings.extend(
             BTreeSet::from_iter(plan.ensembles.iter().flat_map(Ensemble::warnings))
@@ -247,6 +281,8 @@ impl Scores {
             baseline,
             validation,
             metrics,
+            per_output,
+            coverage: Coverage::of(&covered.concat()),
             network_alone,
             ridge_alone,
             scheme,
@@ -287,13 +323,22 @@ impl RunSummary {
     }
 }
 
-fn fold_warnings(prepared: &Prepared, truth: &Truth, split: &Split, outcomes: &[Outcome]) -> Vec<String> {
+fn fold_warnings(
+    prepared: &Prepared,
+    data: &Diagrams,
+    truth: &Truth,
+    split: &Split,
+    outcomes: &[Outcome],
+) -> Vec<String> {
     let classes = |rows: &[usize]| rows.iter().filter_map(|&row| truth.class(row)).collect::<BTreeSet<_>>();
     let mut warnings = Vec::new();
     for &class in classes(split.test()).difference(&classes(split.train())) {
         let name = &truth.names()[class as usize];
         warnings.push(format!("class {name:?} is only in the test rows, so it cannot be predicted"));
     }
+    warnings.extend(
+        truth.unmeasured(data, split.train()).map(|fault| fault + ", so the fold predicts a constant"),
+    );
     let dropped = prepared.dropped(split.test().iter().copied());
     if dropped.unseen > 0 {
         let (names, count) = (dropped.unseen_channels.join("\", \""), dropped.unseen);

@@ -33,6 +33,27 @@ impl fmt::Display for Scores {
         if let (Task::Classes | Task::Binary, [_, positive]) = (self.task, truth.names()) {
             table += &format!("F1 is that of the class {positive:?}\n");
         }
+        if !self.coverage.is_empty() {
+            let each =
+                self.coverage.iter().map(|own| format!("{:.1}% at {}", 100.0 * own.covered, own.level));
+            let what = if self.task == Task::Regression { "intervals" } else { "sets" };
+            table += &format!("conformal {what} hold {}\n", Vec::from_iter(each).join(", "));
+        }
+        if !self.per_output.is_empty() {
+            let headings =
+                ["output", "measured"].into_iter().chain(self.metrics.keys().map(|own| own.title()));
+            let rows = self.per_output.iter().map(|own| {
+                let scores = own.metrics.iter().map(|(metric, &score)| metric.show(score));
+                [own.name.escape_debug().to_string(), own.measured.to_string()]
+                    .into_iter()
+                    .chain(scores)
+                    .collect()
+            });
+            table += &format!(
+                "\n{}\n",
+                aligned(&Vec::from_iter([headings.map(Into::into).collect()].into_iter().chain(rows)), 1)
+            );
+        }
         write!(f, "{table}\ntest {}: {}", self.metric.title(), show(self.mean))?;
         if self.std.is_some() {
             write!(f, ", deviation {} over folds", show(self.std).trim_end_matches('%'))?;

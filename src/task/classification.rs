@@ -32,31 +32,37 @@ pub(super) fn score(metric: Metric, classes: &[usize], probabilities: &[f32], ou
         tallies[predicted].predicted += 1.0;
         tallies[class].hits += f64::from(predicted == class);
     }
-    let area = |of: usize| area_under_curve(rows().map(|(class, own)| (own[of], class == of)).collect());
+    let area =
+        |of: usize| area_under_curve(metric, rows().map(|(class, own)| (own[of], class == of)).collect());
     match metric {
         Metric::Accuracy => Some(tallies.iter().map(|tally| tally.hits).sum::<f64>() / classes.len() as f64),
         Metric::BalancedAccuracy => mean(tallies.iter().filter_map(ClassCounts::recall)),
         Metric::F1 if tallies.len() == 2 => tallies[1].f1(),
         Metric::F1 => mean(tallies.iter().filter_map(ClassCounts::f1)),
-        Metric::RocAuc if tallies.len() > outputs => None,
-        Metric::RocAuc if outputs == 2 => area(1),
-        Metric::RocAuc => mean((0..outputs).map(area).collect::<Option<Vec<_>>>()?),
+        Metric::RocAuc | Metric::AveragePrecision if tallies.len() > outputs => None,
+        Metric::RocAuc | Metric::AveragePrecision if outputs == 2 => area(1),
+        Metric::RocAuc | Metric::AveragePrecision => {
+            mean((0..outputs).map(area).collect::<Option<Vec<_>>>()?)
+        }
         Metric::Rmse | Metric::Mae | Metric::R2 => None,
     }
 }
 
-/// The chance that a positive row ranks above a negative one, with a tie as half.
-fn area_under_curve(mut rows: Vec<(f32, bool)>) -> Option<f64> {
-    rows.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut positives, mut negatives, mut wins) = (0.0, 0.0, 0.0);
+/// ROC-AUC is the chance that a positive row ranks above a negative one, with a tie as half. Average precision
+/// is the mean, over the positive rows, of the share of positives among the rows that rank at least as high.
+fn area_under_curve(metric: Metric, mut rows: Vec<(f32, bool)>) -> Option<f64> {
+    rows.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+    let (mut positives, mut negatives, mut wins, mut precisions) = (0.0, 0.0, 0.0, 0.0);
     for tied in rows.chunk_by(|a, b| a.0 == b.0) {
         let positive = tied.iter().filter(|(_, is_positive)| *is_positive).count() as f64;
         let negative = tied.len() as f64 - positive;
-        wins += positive * (negatives + negative / 2.0);
+        wins += negative * (positives + positive / 2.0);
         positives += positive;
         negatives += negative;
+        precisions += positive * positives / (positives + negatives);
     }
-    (positives * negatives > 0.0).then(|| wins / (positives * negatives))
+    let area = if metric == Metric::RocAuc { wins / (positives * negatives) } else { precisions / positives };
+    (positives * negatives > 0.0).then_some(area)
 }
 
 /// The place of the first largest value.

@@ -3,9 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Task, Truth, class_sizes, classification, mean, regression};
+use crate::diagram::Variables;
 use crate::names::by_name;
 
 /// A score of predictions against the truth. It chooses the epoch, and heads the results.
+///
+/// Several labels or targets are each scored on the rows in which they were measured, and then averaged.
 ///
 /// ```
 /// use ppe::task::{Metric, Task, Truth};
@@ -30,7 +33,9 @@ pub enum Metric {
     F1,
     /// The area under the ROC curve; with more than two classes, the mean of each against the rest.
     RocAuc,
-    /// The root of the mean squared error. Like the next two, it is averaged over the targets.
+    /// The area under the curve of precision against recall, with the classes taken in the same way.
+    AveragePrecision,
+    /// The root of the mean squared error.
     Rmse,
     /// The mean absolute error.
     Mae,
@@ -50,8 +55,8 @@ impl Metric {
     /// ```
     pub fn all_for(task: Task) -> &'static [Self] {
         match task {
-            Task::Classes | Task::Binary => &[Self::Accuracy, Self::BalancedAccuracy, Self::F1, Self::RocAuc],
             Task::Regression => &[Self::Rmse, Self::Mae, Self::R2],
+            _ => &[Self::Accuracy, Self::BalancedAccuracy, Self::F1, Self::RocAuc, Self::AveragePrecision],
         }
     }
 
@@ -75,20 +80,35 @@ impl Metric {
         if predictions.is_empty() || predictions.len() != rows.len() * outputs || !known {
             return None;
         }
-        let score = match truth {
-            Truth::Classes { codes, .. } => {
-                let classes: Vec<_> = rows.iter().map(|&row| codes[row] as usize).collect();
-                classification::score(self, &classes, predictions, outputs)
-            }
-            Truth::Values(targets) => {
-                let of_target = |target: usize| {
-                    let pair =
-                        |(&row, own): (&usize, &[f32])| (targets.row(row)[target], f64::from(own[target]));
-                    let pairs: Vec<_> = rows.iter().zip(predictions.chunks(outputs)).map(pair).collect();
-                    regression::score(self, &pairs)
-                };
-                mean((0..outputs).map(of_target).collect::<Option<Vec<_>>>()?)
-            }
+        let Some(targets) = truth.targets() else {
+            let classes: Vec<_> = rows.iter().map(|&row| truth.codes()[row] as usize).collect();
+            return classification::score(self, &classes, predictions, outputs).filter(|own| own.is_finite());
+        };
+        // A fold may well lack a rare label's positives, or a sparse target's rows. The others still count.
+        let may_lack = |&column: &usize| truth.task() == Task::Multilabel || has_gap(targets, rows, column);
+        let scores = (0..outputs).map(|column| (column, self.of_target(truth, column, rows, predictions)));
+        let scores = scores.filter(|(column, score)| score.is_some() || !may_lack(column)).map(|own| own.1);
+        mean(scores.collect::<Option<Vec<_>>>()?)
+    }
+
+    /// As [`Self::score`] for one of the targets, on those of `rows` in which it was measured.
+    pub(crate) fn of_target(
+        self,
+        truth: &Truth,
+        column: usize,
+        rows: &[usize],
+        predictions: &[f32],
+    ) -> Option<f64> {
+        let targets = truth.targets()?;
+        let pairs = rows.iter().zip(predictions.chunks(targets.names().len()));
+        let pairs =
+            pairs.map(|(&row, own)| (targets.row(row)[column], own[column])).filter(|own| !own.0.is_nan());
+        let score = if truth.task() == Task::Multilabel {
+            let (classes, both): (Vec<_>, Vec<_>) =
+                pairs.map(|(label, p)| (label as usize, [1.0 - p, p])).unzip();
+            classification::score(self, &classes, both.as_flattened(), 2)
+        } else {
+            regression::score(self, &Vec::from_iter(pairs.map(|(value, own)| (value, f64::from(own)))))
         };
         score.filter(|score| score.is_finite())
     }
@@ -116,6 +136,7 @@ impl Metric {
             Self::BalancedAccuracy => "balanced accuracy",
             Self::F1 => "F1",
             Self::RocAuc => "ROC-AUC",
+            Self::AveragePrecision => "average precision",
             Self::Rmse => "RMSE",
             Self::Mae => "MAE",
             Self::R2 => "R2",
@@ -137,6 +158,10 @@ impl Metric {
             _ => format!("{:.1}%", 100.0 * score),
         }
     }
+}
+
+fn has_gap(targets: &Variables, rows: &[usize], column: usize) -> bool {
+    rows.iter().any(|&row| targets.row(row)[column].is_nan())
 }
 
 by_name!(Metric);

@@ -5,6 +5,7 @@ mod metric;
 mod regression;
 mod scaling;
 mod truth;
+mod weighting;
 mod wild;
 
 pub(crate) use classification::largest;
@@ -13,6 +14,8 @@ pub(crate) use scaling::MAX_VALUE;
 pub use scaling::{Scale, Scaling};
 use serde::{Deserialize, Serialize};
 pub use truth::Truth;
+pub use weighting::ClassWeights;
+pub(crate) use weighting::Weighting;
 
 use crate::diagram::Categories;
 use crate::names::by_name;
@@ -38,25 +41,19 @@ pub enum Task {
     Binary,
     /// One or more numbers.
     Regression,
-}
-
-/// How much each training diagram counts in the loss.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ClassWeights {
-    /// All alike.
-    #[default]
-    None,
-    /// In inverse proportion to the training rows of its class, so that all classes count alike.
-    Balanced,
+    /// Several labels of 0 or 1, which are the data's targets. Each gets the probability of 1.
+    Multilabel,
 }
 
 impl Task {
     /// The task that `data` calls for. Whole numbers that could be classes or amounts are an error.
     pub fn of(data: &Diagrams) -> Result<Self> {
         let Some(labels) = data.labels() else {
-            return Ok(if data.targets().is_some() { Self::Regression } else { Self::Classes });
+            return Ok(match data.targets() {
+                None => Self::Classes,
+                Some(own) if own.names().len() > 1 && truth::first_amount(own).is_none() => Self::Multilabel,
+                Some(_) => Self::Regression,
+            });
         };
         let (sizes, rows) = (class_sizes(labels.codes()), data.len());
         if let Some(numbers) = numbers(labels) {
@@ -82,6 +79,23 @@ impl Task {
         })
     }
 
+    /// Whether it predicts one of the data's labels, and not its targets.
+    pub(crate) fn has_classes(self) -> bool {
+        matches!(self, Self::Classes | Self::Binary)
+    }
+
+    /// Turns one diagram's scores into its prediction: by a softmax, by a sigmoid, or not at all.
+    pub(crate) fn predict(self, scores: &mut [f32]) {
+        if self.has_classes() {
+            let top = scores[largest(scores)];
+            scores.iter_mut().for_each(|score| *score = (*score - top).exp());
+            let sum: f32 = scores.iter().sum();
+            scores.iter_mut().for_each(|score| *score /= sum);
+        } else if self == Self::Multilabel {
+            scores.iter_mut().for_each(|score| *score = sigmoid(f64::from(*score)) as f32);
+        }
+    }
+
     /// The option that asks for it.
     pub(crate) fn flag(self) -> Flag {
         flag("task").with(self)
@@ -98,15 +112,15 @@ impl Task {
             (Some(task), _) => task,
             (None, None) => Self::of(data)?,
             (None, Some(metric)) if metric.suits(Self::Regression) => Self::Regression,
-            (None, Some(Metric::RocAuc)) if two_classes => Self::Binary,
+            (None, Some(Metric::RocAuc | Metric::AveragePrecision)) if two_classes => Self::Binary,
             (None, Some(_)) => match Self::of(data) {
-                Ok(Self::Regression) => Self::Regression,
+                Ok(task @ (Self::Regression | Self::Multilabel)) => task,
                 _ => Self::Classes,
             },
         };
         let usual = match task {
             Self::Classes => Metric::Accuracy,
-            Self::Binary => Metric::RocAuc,
+            Self::Binary | Self::Multilabel => Metric::RocAuc,
             // The errors of targets in different units cannot be averaged.
             Self::Regression if data.targets().is_some_and(|targets| targets.names().len() > 1) => Metric::R2,
             Self::Regression => Metric::Rmse,
@@ -121,6 +135,7 @@ impl Task {
         let (sizes, rows) = (class_sizes(labels.codes()), data.len());
         let distinct = sizes.len();
         Some(match (self, data.targets()) {
+            (Self::Multilabel, _) => return None,
             (Self::Regression, Some(_)) => "the data's `targets` are predicted, and not its labels".into(),
             (_, Some(_)) => {
                 message!(
@@ -179,18 +194,6 @@ fn has_both_readings(data: &Diagrams) -> bool {
         && data.targets_repeat_labels()
 }
 
-impl ClassWeights {
-    /// The weight of each class when `rows` are trained on; none if all diagrams count alike.
-    pub(crate) fn of(self, truth: &Truth, rows: &[usize]) -> Vec<f32> {
-        if self == Self::None {
-            return Vec::new();
-        }
-        let sizes = truth.class_sizes(rows.iter().copied());
-        let even = rows.len() as f32 / sizes.iter().filter(|&&size| size > 0).count() as f32;
-        sizes.into_iter().map(|size| if size > 0 { even / size as f32 } else { 1.0 }).collect()
-    }
-}
-
 /// Of the classes that occur among `codes`.
 fn class_sizes(codes: &[u32]) -> Vec<usize> {
     let mut sizes = vec![0; codes.iter().max().map_or(0, |&last| last as usize + 1)];
@@ -211,7 +214,16 @@ fn numbers(labels: &Categories) -> Option<Vec<f64>> {
         .collect()
 }
 
-by_name!(Task, ClassWeights);
+by_name!(Task);
+
+pub(crate) fn sigmoid(logit: f64) -> f64 {
+    (1.0 + (-logit).exp()).recip()
+}
+
+/// The cross-entropy of the log odds of 1, against an `answer` of 0 or 1.
+pub(crate) fn logistic_loss(logit: f64, answer: f64) -> f64 {
+    logit.max(0.0) + (-logit.abs()).exp().ln_1p() - answer * logit
+}
 
 pub(crate) fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     let (sum, count) = values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));

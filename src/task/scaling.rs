@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Truth, mean};
+use super::{Task, Truth};
 use crate::diagram::Variables;
 
 /// A covariate counts as at most this many deviations from the mean, so that it cannot overflow.
@@ -36,21 +36,31 @@ pub struct Scaling {
 }
 
 impl Scale {
-    /// One for each column, from `rows` alone.
-    pub(crate) fn fit(variables: &Variables, rows: &[usize]) -> Vec<Self> {
+    /// One for each column, from those of `rows` in which it was measured. `weights` are of all rows.
+    pub(crate) fn fit(variables: &Variables, rows: &[usize], weights: Option<&[f64]>) -> Vec<Self> {
         let fit = |column: usize| {
-            let values = || rows.iter().map(|&row| variables.row(row)[column]);
-            // Measured from one of its values, a constant has a deviation of exactly 0.
-            let first = values().next().unwrap_or_default();
-            let origin = first + mean(values().map(|value| value - first)).unwrap_or_default();
-            let variance = mean(values().map(|value| (value - origin).powi(2)));
-            Self { origin, unit: variance.unwrap_or_default().sqrt() }
+            let weighted = |(row, value): (usize, f64)| (weights.map_or(1.0, |own| own[row]), value);
+            Self::of(variables.measured(column, rows.iter().copied()).map(weighted).filter(|own| own.0 > 0.0))
         };
         (0..variables.names().len()).map(fit).collect()
     }
 
+    /// Of pairs of a weight and a value.
+    pub(crate) fn of(values: impl Iterator<Item = (f64, f64)> + Clone) -> Self {
+        let total = values.clone().map(|own| own.0).sum::<f64>().max(f64::MIN_POSITIVE);
+        let mean = |of: &dyn Fn(f64) -> f64| {
+            values.clone().fold(0.0, |sum, (weight, value)| sum + weight * of(value)) / total
+        };
+        // Measured from one of its values, a constant has a deviation of exactly 0.
+        let first = values.clone().next().map_or(0.0, |own| own.1);
+        let origin = first + mean(&|value| value - first);
+        Self { origin, unit: mean(&|value| (value - origin).powi(2)).sqrt() }
+    }
+
+    /// A gap stays one.
     pub(crate) fn apply(&self, value: f64) -> f32 {
-        let deviations = if self.unit > 0.0 { (value - self.origin) / self.unit } else { 0.0 };
+        let deviations =
+            if self.unit > 0.0 || value.is_nan() { (value - self.origin) / self.unit } else { 0.0 };
         deviations.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS) as f32
     }
 
@@ -60,10 +70,18 @@ impl Scale {
 }
 
 impl Scaling {
-    pub(crate) fn fit(covariates: Option<&Variables>, truth: &Truth, rows: &[usize]) -> Self {
-        let fit =
-            |variables: Option<&Variables>| variables.map_or_else(Vec::new, |own| Scale::fit(own, rows));
-        Self { covariates: fit(covariates), targets: fit(truth.targets()) }
+    pub(crate) fn fit(
+        covariates: Option<&Variables>,
+        truth: &Truth,
+        rows: &[usize],
+        weights: Option<&[f64]>,
+    ) -> Self {
+        let targets = match truth {
+            Truth::Classes { .. } => Vec::new(),
+            Truth::Values(targets) => Scale::fit(targets, rows, weights),
+            Truth::Labels(labels) => vec![Scale { origin: 0.0, unit: 1.0 }; labels.names().len()],
+        };
+        Self { covariates: covariates.map_or_else(Vec::new, |own| Scale::fit(own, rows, None)), targets }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -97,19 +115,11 @@ impl Scaling {
         }
     }
 
-    /// Appends the prediction that one row of the network's `outputs` stands for: the values of the
-    /// targets if there are any, and otherwise the probabilities of the classes.
-    pub(crate) fn predict(&self, outputs: &[f32], prediction: &mut Vec<f32>) {
-        if self.targets.is_empty() {
-            prediction.extend(softmax(outputs));
-        } else {
-            prediction.extend(self.targets.iter().zip(outputs).map(|(scale, &output)| scale.undo(output)));
-        }
+    /// Appends the prediction that one row of the network's `outputs` stands for.
+    pub(crate) fn predict(&self, task: Task, outputs: &[f32], prediction: &mut Vec<f32>) {
+        let start = prediction.len();
+        prediction.extend_from_slice(outputs);
+        prediction[start..].iter_mut().zip(&self.targets).for_each(|(own, scale)| *own = scale.undo(*own));
+        task.predict(&mut prediction[start..]);
     }
-}
-
-fn softmax(logits: &[f32]) -> impl Iterator<Item = f32> {
-    let top = logits[super::largest(logits)];
-    let sum: f32 = logits.iter().map(|logit| (logit - top).exp()).sum();
-    logits.iter().map(move |logit| (logit - top).exp() / sum)
 }

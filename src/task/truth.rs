@@ -20,21 +20,25 @@ pub enum Truth {
         /// Each diagram's index into `names`.
         codes: Vec<u32>,
     },
-    /// One value for each target.
+    /// One value for each target, or NaN.
     Values(Variables),
+    /// 0, 1 or NaN for each of several labels.
+    Labels(Variables),
 }
 
 impl Truth {
-    /// What `task` learns from `data`: its labels, or for a regression its targets if it has any
+    /// What `task` learns from `data`: its labels, or for other tasks its targets if it has any
     /// and otherwise its labels as numbers. Refuses answers from which nothing can be learnt.
     pub fn of(data: &Diagrams, task: Task) -> Result<Self> {
         if data.is_empty() {
             return Err(Error::input("the data has no diagrams").help("train on at least two diagrams"));
         }
-        if task == Task::Regression {
+        let rows = Vec::from_iter(0..data.len());
+        if !task.has_classes() {
             let targets = Self::values_of(data)?;
-            let scales = Scale::fit(&targets, &Vec::from_iter(0..targets.rows()));
-            for (name, Scale { origin, unit }) in targets.names().iter().zip(scales) {
+            let (scales, truth) = (Scale::fit(&targets, &rows, None), Self::of_targets(targets, task, data)?);
+            truth.check_measured(data, &rows)?;
+            for (name, Scale { origin, unit }) in truth.names().iter().zip(scales) {
                 if unit == 0.0 {
                     return Err(Error::input(format!("the target {name:?} is {origin} for every diagram"))
                         .help("train on targets that vary"));
@@ -46,7 +50,7 @@ impl Truth {
                     return Err(Error::input(fault).help("subtract its mean"));
                 }
             }
-            return Ok(Self::Values(targets));
+            return Ok(truth);
         }
         let labels = data.labels().ok_or_else(no_labels)?;
         let (names, codes) = (labels.names(), labels.codes());
@@ -62,7 +66,49 @@ impl Truth {
                     flag("metric").with("roc_auc")
                 )));
         }
-        Ok(Self::Classes { names: names.into(), codes: codes.into() })
+        let truth = Self::Classes { names: names.into(), codes: codes.into() };
+        truth.check_measured(data, &rows).map(|()| truth)
+    }
+
+    /// `targets` are those of `data`.
+    pub(crate) fn of_targets(targets: Variables, task: Task, data: &Diagrams) -> Result<Self> {
+        if task != Task::Multilabel {
+            return Ok(Self::Values(targets));
+        }
+        let Some(place) = first_amount(&targets) else { return Ok(Self::Labels(targets)) };
+        let (names, value) = (targets.names(), targets.values()[place]);
+        let (id, name) = (data.id(place / names.len()), &names[place % names.len()]);
+        Err(Error::input(format!("diagram {id}: the label {name:?} is {value}")).help(message!(
+            "give 0, 1, or nothing where it was not measured; for amounts, use {}",
+            Task::Regression.flag()
+        )))
+    }
+
+    /// Says so if nothing could be learnt from `rows`, at all or of one target.
+    pub(crate) fn unmeasured(&self, data: &Diagrams, rows: &[usize]) -> Option<String> {
+        let counted = rows.iter().copied().filter(|&row| data.weights().is_none_or(|own| own[row] > 0.0));
+        if counted.clone().next().is_none() {
+            return Some("every training diagram has a sample weight of zero".into());
+        }
+        let targets = self.targets()?;
+        let is_empty = |&column: &usize| targets.measured(column, counted.clone()).next().is_none();
+        let name = &targets.names()[(0..targets.names().len()).find(is_empty)?];
+        let weighted = data.weights().map_or("", |_| " with a weight above 0");
+        Some(format!("the target {name:?} is missing for every training diagram{weighted}"))
+    }
+
+    pub(crate) fn check_measured(&self, data: &Diagrams, rows: &[usize]) -> Result<()> {
+        let help = "each target needs diagrams that have its value and a weight above 0; leave out a column that has none";
+        self.unmeasured(data, rows).map_or(Ok(()), |fault| Err(Error::input(fault).help(help)))
+    }
+
+    /// The kind of its answers. Two classes are [`Task::Classes`] too.
+    pub(crate) fn task(&self) -> Task {
+        match self {
+            Self::Classes { .. } => Task::Classes,
+            Self::Values(_) => Task::Regression,
+            Self::Labels(_) => Task::Multilabel,
+        }
     }
 
     /// The targets of `data`, or else its labels as numbers.
@@ -87,7 +133,7 @@ impl Truth {
     pub fn names(&self) -> &[String] {
         match self {
             Self::Classes { names, .. } => names,
-            Self::Values(targets) => targets.names(),
+            Self::Values(targets) | Self::Labels(targets) => targets.names(),
         }
     }
 
@@ -95,33 +141,37 @@ impl Truth {
     pub fn rows(&self) -> usize {
         match self {
             Self::Classes { codes, .. } => codes.len(),
-            Self::Values(targets) => targets.rows(),
+            Self::Values(targets) | Self::Labels(targets) => targets.rows(),
         }
     }
 
-    /// The class of the diagram in `row`, as an index into [`Self::names`]. Absent in a regression.
+    /// The class of the diagram in `row`, as an index into [`Self::names`]. Absent if it has targets.
     pub fn class(&self, row: usize) -> Option<u32> {
         self.codes().get(row).copied()
     }
 
-    /// Each diagram's class. Empty in a regression.
+    /// Each diagram's class. Empty if it has targets.
     pub(crate) fn codes(&self) -> &[u32] {
         if let Self::Classes { codes, .. } = self { codes } else { &[] }
     }
 
-    /// The targets of a regression.
+    /// The targets of a regression, or the several labels.
     pub fn targets(&self) -> Option<&Variables> {
         match self {
             Self::Classes { .. } => None,
-            Self::Values(targets) => Some(targets),
+            Self::Values(targets) | Self::Labels(targets) => Some(targets),
         }
     }
 
-    /// How many of `rows` each class has. Empty in a regression.
-    pub(crate) fn class_sizes(&self, rows: impl Iterator<Item = usize>) -> Vec<usize> {
+    /// The total `weight` of each class's `rows`. Empty if it has targets.
+    pub(crate) fn class_sizes(
+        &self,
+        rows: impl Iterator<Item = usize>,
+        weight: impl Fn(usize) -> f64,
+    ) -> Vec<f64> {
         let Self::Classes { names, codes } = self else { return Vec::new() };
-        let mut sizes = vec![0; names.len()];
-        rows.for_each(|row| sizes[codes[row] as usize] += 1);
+        let mut sizes = vec![0.0; names.len()];
+        rows.for_each(|row| sizes[codes[row] as usize] += weight(row));
         sizes
     }
 
@@ -129,14 +179,19 @@ impl Truth {
     /// or each of the commonest classes. Those are counted on all rows, since taking out a small
     /// fold tips the others towards the classes that it lacks.
     pub(crate) fn blind_guesses(&self, known: &[usize]) -> Vec<Vec<f32>> {
-        if let Self::Values(targets) = self {
-            return vec![Scale::fit(targets, known).iter().map(|scale| scale.origin as f32).collect()];
+        if let Some(targets) = self.targets() {
+            return vec![Scale::fit(targets, known, None).iter().map(|scale| scale.origin as f32).collect()];
         }
-        let sizes = self.class_sizes(0..self.rows());
-        let (classes, most) = (0..sizes.len(), sizes.iter().max());
+        let sizes = self.class_sizes(0..self.rows(), |_| 1.0);
+        let (classes, most) = (0..sizes.len(), sizes.iter().copied().fold(0.0, f64::max));
         let certain = |class: usize| classes.clone().map(|own| f32::from(own == class)).collect();
-        classes.clone().filter(|&class| Some(&sizes[class]) == most).map(certain).collect()
+        classes.clone().filter(|&class| sizes[class] == most).map(certain).collect()
     }
+}
+
+/// The place of the first value that is not 0, 1 or a gap.
+pub(super) fn first_amount(targets: &Variables) -> Option<usize> {
+    targets.values().iter().position(|&value| value != 0.0 && value != 1.0 && !value.is_nan())
 }
 
 fn no_labels() -> Error {

@@ -21,13 +21,17 @@ struct Wild {
 }
 
 fn find(targets: &Variables, rows: &[usize]) -> Vec<Wild> {
-    let (mut found, spare) = (Vec::new(), (rows.len() / ONE_IN).clamp(1, MOST));
-    for column in (0..targets.names().len()).filter(|_| rows.len() >= LEAST_ROWS) {
-        let mut values: Vec<_> = rows.iter().map(|&row| targets.row(row)[column]).collect();
+    let mut found = Vec::new();
+    for column in 0..targets.names().len() {
+        let measured = targets.measured(column, rows.iter().copied());
+        let mut values: Vec<_> = measured.clone().map(|(_, value)| value).collect();
+        let (count, spare) = (values.len(), (values.len() / ONE_IN).clamp(1, MOST));
+        if count < LEAST_ROWS {
+            continue;
+        }
         let low = *values.select_nth_unstable_by(spare, f64::total_cmp).1;
-        let high = *values.select_nth_unstable_by(rows.len() - 1 - spare, f64::total_cmp).1;
-        for &row in rows.iter().filter(|_| low < high) {
-            let value = targets.row(row)[column];
+        let high = *values.select_nth_unstable_by(count - 1 - spare, f64::total_cmp).1;
+        for (row, value) in measured.filter(|_| low < high) {
             let tamed = value.clamp(low, high);
             if (value - tamed).abs() > RANGES * (high - low) {
                 found.push(Wild { row, column, tamed });

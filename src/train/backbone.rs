@@ -42,7 +42,7 @@ pub fn fresh_backbone(data: &Diagrams, config: &Config) -> Result<Backbone> {
         (Channels::of(data, settings.essential_points)?, settings.covariates_of(data));
     let member = |Run { settings, .. }: &Run| -> Result<_> {
         let preparation = settings.preparation(&channels, data, split.train())?;
-        Ok(Member { preparation, scaling: Scaling::fit(covariates, &truth, split.train()) })
+        Ok(Member { preparation, scaling: Scaling::fit(covariates, &truth, split.train(), None) })
     };
     let members = runs.iter().map(member).collect::<Result<_>>()?;
     let description = describe(data, &truth, &config, &settings, members)?;

@@ -7,7 +7,7 @@ use super::pending::PendingRun;
 use crate::config::GroupSettings;
 use crate::diagram::{Channels, Preparation, Variables, capped_sizes};
 use crate::model::Network;
-use crate::ops::{CrossEntropy, SetValues, SquaredError, Var};
+use crate::ops::{BinaryCrossEntropy, CrossEntropy, SetValues, SquaredError, Var};
 use crate::tape::Tape;
 use crate::task::Truth;
 use crate::{Device, Diagrams, Result};
@@ -61,11 +61,14 @@ impl<'a> CompatibleRuns<'a> {
     pub fn training_tape(&self) -> Result<Tape> {
         let mut tape = Tape::training(self.network.parameters()).for_device(self.device);
         let logits = self.network.logits(&mut tape, self.settings.has_dropout)?;
+        let mut targets = || tape.apply(SetValues::new(self.network.covariates()..self.values_per_set()));
         let loss = match self.truth {
             Truth::Classes { .. } => tape.apply(CrossEntropy { logits, classes: self.network.outputs() })?,
             Truth::Values(_) => {
-                let targets = tape.apply(SetValues::new(self.network.covariates()..self.values_per_set()))?;
-                tape.apply(SquaredError { predictions: logits, targets })?
+                targets().and_then(|targets| tape.apply(SquaredError { predictions: logits, targets }))?
+            }
+            Truth::Labels(_) => {
+                targets().and_then(|targets| tape.apply(BinaryCrossEntropy { logits, targets }))?
             }
         };
         tape.minimise(loss)?;

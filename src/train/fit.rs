@@ -10,9 +10,9 @@ use super::{
 };
 use crate::config::{Config, Settings};
 use crate::diagram::{Channels, TrainingRange};
-use crate::model::{Description, Matrix, Member};
+use crate::model::{Description, Matrix, Member, Novelty};
 use crate::seed::Seed;
-use crate::task::{Metric, Truth};
+use crate::task::{Metric, Task, Truth};
 use crate::{Diagrams, Message, Model, Result, flag, message};
 
 /// A trained model, and how its training went.
@@ -94,25 +94,29 @@ impl Trainer<'_> {
             Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
             None => Split::holding_out(&strata, Vec::new(), share, seed.named("validation"))?,
         });
+        truth.check_measured(data, split.train())?;
         let mut ensemble = Ensemble::new(data, &truth, settings, Arc::clone(&split), seed);
         start.inspect(|start| ensemble.start_from(start));
         let runs = ensemble.runs(seed.named("members")).map(|run| Run { keep_weights: true, ..run });
         let mut runs: Vec<_> = runs.collect();
         start.map(|start| start.hand_over(&mut runs, &truth)).transpose()?;
         let mut outcomes = self.train(data, &runs)?;
-        let (ridge, head) =
-            self.fit_ridges(std::slice::from_ref(&ensemble), |ridge| ridge)?.pop().flatten().unzip();
-        let Combined { blend, test, validation, judged } =
+        let mut description = describe(data, &truth, config, &settings, Vec::new())?;
+        start.inspect(|start| start.describe(&mut description));
+        let (ridge, head) = self
+            .fit_ridges(std::slice::from_ref(&ensemble), &description.channels, |ridge| ridge)?
+            .pop()
+            .flatten()
+            .unzip();
+        let (Combined { blend, test, validation, judged, errors }, network) =
             ensemble.combine(&outcomes, head.as_ref()).ok_or_else(|| all_diverged(&settings))?;
-        let alone = |members, head| ensemble.combine(members, head)?.validation;
-        let validation_alone = (settings.ridge && settings.members > 0)
-            .then(|| [alone(&outcomes, None), alone(&[], head.as_ref())]);
+        let validation_alone =
+            network.map(|own| [Some(own), ensemble.head_alone(head.as_ref())].map(|part| part?.validation));
 
         let mut warnings = config.doubts(data, &[settings]);
         warnings.extend(data_warnings(data, &settings));
         warnings.extend(start.into_iter().flat_map(|start| start.warnings(&split, &runs)));
         warnings.extend(ensemble.warnings().into_iter().map(Message::from));
-        warnings.extend(ensemble.calibration_warning().map(Message::from));
         warnings.extend(truth.wild_score_warnings(data, split.train()).into_iter().map(Message::from));
         let splits = std::slice::from_ref(&split);
         warnings.extend(group_warning(data, splits, "give all diagrams of a group the same split".into()));
@@ -141,9 +145,10 @@ impl Trainer<'_> {
                 weights.push(flat);
             }
         }
-        let mut description =
-            Description { ridge, blend, ..describe(data, &truth, config, &settings, members)? };
-        start.inspect(|start| start.describe(&mut description));
+        let of_head = head.map(|own| own.novelties).unwrap_or_default();
+        let novelty =
+            blend.as_ref().map(|_| Novelty::fit(&description.channels, data, split.train(), &of_head));
+        let description = Description { members, ridge, blend, errors, novelty, ..description };
         let mut model = Model::new(description, &weights, &self.devices[0])?;
         model.seen = seen_by(data, &split, (&runs, &outcomes), start);
         Ok(Fitted {
@@ -180,11 +185,14 @@ pub(super) fn describe(
         channels,
         classes,
         targets,
+        multilabel: truth.task() == Task::Multilabel,
         covariates: settings.covariates_of(data).map_or_else(Vec::new, |own| own.names().into()),
         origin: data.origin().map(str::to_owned),
         members,
         ridge: None,
         blend: None,
+        errors: None,
+        novelty: None,
         training: serde_json::json!({ "recipe": config.recipe, "seed": config.seed, "settings": settings }),
     })
 }

@@ -66,7 +66,7 @@ impl<'a> Group<'a> {
         capacity: &Capacity,
         store: &RunStore,
     ) -> Result<Self> {
-        let CompatibleRuns { device, network, truth, covariates, .. } = compatible;
+        let CompatibleRuns { data, device, network, truth, covariates, .. } = compatible;
         let weights = Weights::trainable(device, network.parameters(), runs.len())?;
         let mut learners: Vec<_> = runs.iter().map(|own| Learner::new(own.run, own.pause)).collect();
         let mut fresh = Vec::new();
@@ -89,7 +89,8 @@ impl<'a> Group<'a> {
         let (tape, logits) = compatible.scoring_tape()?;
         let mut scoring = tape.compile(&weights)?;
         capacity.scoring.map_or(Ok(()), |extent| scoring.reserve(&extent))?;
-        let objectives = runs.par_iter().map(|own| Objective::new(truth, *covariates, own.run)).collect();
+        let objectives =
+            runs.par_iter().map(|own| Objective::new(data, truth, *covariates, own.run)).collect();
         Ok(Self {
             compatible,
             runs,

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::Split;
 use crate::config::Settings;
 use crate::diagram::Variables;
-use crate::task::Truth;
+use crate::task::{Task, Truth};
 use crate::{Diagrams, Error, Message, Result, flag, message};
 
 /// Values are compared without this many of their last bits, which leaves about nine digits:
@@ -23,7 +23,7 @@ pub(crate) fn check_covariates(data: &Diagrams, truth: &Truth, settings: &Settin
     };
     for (column, covariate) in covariates.names().iter().enumerate() {
         let is_repeated = |&place: &usize| {
-            (0..data.len()).all(|row| covariates.row(row)[column] == targets.row(row)[place])
+            targets.measured(place, 0..data.len()).all(|(row, value)| covariates.row(row)[column] == value)
         };
         if let Some(target) =
             (0..targets.names().len()).find(is_repeated).map(|place| &targets.names()[place])
@@ -64,14 +64,18 @@ pub(crate) fn duplicate_warnings(
     splits: &[Arc<Split>],
 ) -> Vec<Message> {
     let firsts = first_equal_rows(data, covariates);
-    let answer = |row: usize| (truth.class(row), truth.targets().map(|targets| targets.row(row)));
-    let mut conflicts = (0..data.len()).filter(|&row| answer(row) != answer(firsts[row] as usize)).peekable();
+    let differ = |one: usize, other: usize| match truth.targets() {
+        // A gap agrees with any value.
+        Some(targets) => targets.row(one).iter().zip(targets.row(other)).any(|(a, b)| (a - b).abs() > 0.0),
+        None => truth.class(one) != truth.class(other),
+    };
+    let mut conflicts = (0..data.len()).filter(|&row| differ(row, firsts[row] as usize)).peekable();
     let mut warnings = Vec::new();
     if let Some(&example) = conflicts.peek() {
         let mut disputed = vec![false; data.len()];
         conflicts.for_each(|row| disputed[firsts[row] as usize] = true);
         let count = firsts.iter().filter(|&&first| disputed[first as usize]).count();
-        let answers = if truth.targets().is_some() { "targets" } else { "labels" };
+        let answers = if truth.task() == Task::Regression { "targets" } else { "labels" };
         let [one, other] = [firsts[example] as usize, example].map(|row| data.id(row));
         warnings.push(message!(
             "{count} diagrams are equal to others with different {answers}, such as {one:?} and {other:?}, so no model can get all of them right"

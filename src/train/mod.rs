@@ -13,6 +13,7 @@
 //! ```
 
 mod backbone;
+mod calibration;
 mod checkpoint;
 mod compatible;
 mod ensemble;
@@ -44,7 +45,7 @@ pub use backbone::fresh_backbone;
 pub(crate) use checkpoint::Job;
 use checkpoint::kind_of;
 pub use checkpoint::{Checkpoints, Notice};
-pub(crate) use ensemble::{Combined, Ensemble, Outputs};
+pub(crate) use ensemble::{Combined, Ensemble};
 pub use executor::Executor;
 pub use fit::Fitted;
 pub(crate) use leaks::{check_covariates, duplicate_warnings, group_warning};
@@ -160,6 +161,11 @@ impl<'a> Trainer<'a> {
             _ => job(self),
         }
     }
+}
+
+/// The host's free memory, within the limit of `device` if that is the CPU.
+fn host_memory(device: &Device) -> Result<usize> {
+    if device.is_cuda() { Device::cpu().available_memory() } else { device.available_memory() }
 }
 
 /// The error for a training in which no run has weights to keep.

@@ -3,10 +3,11 @@
 use std::borrow::Cow;
 
 use super::{Epoch, Run};
+use crate::Diagrams;
 use crate::diagram::Variables;
 use crate::model::Matrix;
 use crate::ops::Set;
-use crate::task::{Metric, Scaling, Truth, largest};
+use crate::task::{Metric, Scaling, Task, Truth, Weighting, largest, logistic_loss};
 
 pub(super) struct Objective<'a> {
     truth: &'a Truth,
@@ -14,25 +15,31 @@ pub(super) struct Objective<'a> {
     aim: Cow<'a, Truth>,
     covariates: Option<&'a Variables>,
     metric: Metric,
-    /// Empty if all diagrams count alike.
-    class_weights: Vec<f32>,
+    weighting: Weighting<'a>,
     pub scaling: Scaling,
 }
 
 impl<'a> Objective<'a> {
-    pub fn new(truth: &'a Truth, covariates: Option<&'a Variables>, run: &Run) -> Self {
+    pub fn new(data: &'a Diagrams, truth: &'a Truth, covariates: Option<&'a Variables>, run: &Run) -> Self {
         let (rows, metric) = (run.split.train(), run.settings.metric);
-        let class_weights = run.settings.class_weights.of(truth, rows);
+        let weighting = Weighting::new(data, truth, run.settings.class_weights, rows);
         let aim = match run.settings.calibrate {
             true => truth.tamed(&[rows, run.split.held_out()].concat()),
             false => Cow::Borrowed(truth),
         };
-        Self { truth, covariates, metric, class_weights, scaling: Scaling::fit(covariates, &aim, rows), aim }
+        Self {
+            truth,
+            covariates,
+            metric,
+            weighting,
+            scaling: Scaling::fit(covariates, &aim, rows, data.weights()),
+            aim,
+        }
     }
 
     /// Gives `set`, which is the diagram in `row`, its label and its weight.
     pub fn describe(&self, set: Set, row: usize) -> Set {
-        set.label(self.truth.class(row).unwrap_or(0)).weight(self.weight(row))
+        set.label(self.truth.class(row).unwrap_or(0)).weight(self.weighting.of(row) as f32)
     }
 
     /// Appends the covariates and targets of `rows`, for the batch.
@@ -45,7 +52,7 @@ impl<'a> Objective<'a> {
     /// What the network's `outputs` predict.
     pub fn predictions(&self, outputs: &Matrix) -> Matrix {
         let mut values = Vec::with_capacity(outputs.values().len());
-        outputs.iter().for_each(|own| self.scaling.predict(own, &mut values));
+        outputs.iter().for_each(|own| self.scaling.predict(self.truth.task(), own, &mut values));
         Matrix::new(values, outputs.columns())
     }
 
@@ -53,18 +60,14 @@ impl<'a> Objective<'a> {
     pub fn epoch(&self, loss: f32, rows: &[usize], outputs: &Matrix) -> Epoch {
         let (mut total, mut weights) = (0.0, 0.0);
         for (own, &row) in outputs.iter().zip(rows) {
-            total += f64::from(self.weight(row)) * self.loss(row, own);
-            weights += f64::from(self.weight(row));
+            total += self.weighting.of(row) * self.loss(row, own);
+            weights += self.weighting.of(row);
         }
         Epoch {
             loss,
             validation_score: self.metric.score(self.truth, rows, self.predictions(outputs).values()),
-            validation_loss: (!rows.is_empty()).then(|| total / weights),
+            validation_loss: (weights > 0.0).then(|| total / weights),
         }
-    }
-
-    fn weight(&self, row: usize) -> f32 {
-        self.truth.class(row).and_then(|class| self.class_weights.get(class as usize)).map_or(1.0, |&own| own)
     }
 
     fn loss(&self, row: usize, outputs: &[f32]) -> f64 {
@@ -74,12 +77,15 @@ impl<'a> Objective<'a> {
                 let sum: f64 = outputs.iter().map(|&logit| (f64::from(logit) - top).exp()).sum();
                 sum.ln() + (top - f64::from(outputs[codes[row] as usize]))
             }
-            Truth::Values(targets) => {
+            Truth::Values(targets) | Truth::Labels(targets) => {
                 let wanted =
                     self.scaling.targets.iter().zip(targets.row(row)).map(|(scale, &own)| scale.apply(own));
-                let errors =
-                    wanted.zip(outputs).map(|(wanted, &output)| f64::from(wanted) - f64::from(output));
-                errors.map(|error| error * error).sum::<f64>() / outputs.len() as f64
+                let loss = |(wanted, &output): (f32, &f32)| match self.truth.task() {
+                    _ if wanted.is_nan() => 0.0,
+                    Task::Multilabel => logistic_loss(output.into(), wanted.into()),
+                    _ => (f64::from(wanted) - f64::from(output)).powi(2),
+                };
+                wanted.zip(outputs).map(loss).sum::<f64>() / outputs.len() as f64
             }
         }
     }

@@ -169,10 +169,14 @@ impl ProgressTracker {
 
     pub fn check(&self) -> Result<()> {
         match self.is_cancelled.load(Relaxed) {
-            true => Err(Error::new(ErrorKind::Cancelled, "training was cancelled")),
+            true => Err(cancelled()),
             false => Ok(()),
         }
     }
+}
+
+pub(super) fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "training was cancelled")
 }
 
 impl WorkTotals {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::calibration::group;
 use super::{Outcome, Run, Split};
 use crate::config::{Config, KEYS, Settings};
 use crate::diagram::{Channels, Preparation, TrainingRange};
@@ -93,14 +94,13 @@ impl<'a> StartingModel<'a> {
     /// from before. The member that left a diagram out then does so again.
     pub fn leave_out_unseen(&self, whole: &Split, of_members: &mut [Arc<Split>]) {
         let Some(exposures) = &self.exposures else { return };
-        let group = |row: usize| self.data.groups().map_or(row, |own| own.codes()[row] as usize);
         let mut of_groups = HashMap::new();
         for &row in whole.train() {
-            let known = of_groups.entry(group(row)).or_insert(Exposure::Unseen);
+            let known = of_groups.entry(group(self.data, row)).or_insert(Exposure::Unseen);
             *known = known.and(exposures[row]);
         }
         for (member, split) in of_members.iter_mut().enumerate() {
-            let is_left_out = |row: &usize| match of_groups[&group(*row)] {
+            let is_left_out = |row: &usize| match of_groups[&group(self.data, *row)] {
                 Exposure::Unseen => split.held_out().binary_search(row).is_ok(),
                 known => known == Exposure::LeftOutBy(member),
             };
@@ -121,7 +121,7 @@ impl<'a> StartingModel<'a> {
         )?;
         for (member, run) in runs.iter_mut().enumerate() {
             let fresh = network.initial_weights(Seed(run.seed).named("weights").0, 1.0);
-            let scales = Scaling::fit(covariates, truth, run.split.train()).covariates;
+            let scales = Scaling::fit(covariates, truth, run.split.train(), None).covariates;
             let weights = self.model.handed_weights(member, (&network, &fresh), (names, &scales))?;
             let preparation = self.model.preparation(member).clone();
             run.start = Some(Arc::new(Start { channels: channels.clone(), preparation, weights }));

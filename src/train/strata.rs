@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rand::seq::SliceRandom;
 
-use crate::diagram::Categories;
+use crate::diagram::{Categories, Variables};
 use crate::seed::Seed;
 use crate::task::Truth;
 
@@ -16,8 +16,10 @@ const MAX_GROUP_PARTS: usize = 200;
 
 /// What a random split keeps even, and what it keeps together.
 pub(crate) struct Strata<'a> {
-    /// Each diagram's class, or the quantile of its first target.
+    /// Each diagram's class, the quantile of its first measured target, or its rarest label.
     codes: Vec<u32>,
+    /// With several labels, all the strata that each diagram lies in. The rarer a stratum, the lower its code.
+    several: Option<Vec<Vec<u32>>>,
     groups: Option<&'a Categories>,
 }
 
@@ -26,24 +28,18 @@ impl<'a> Strata<'a> {
         Self::among(truth, groups, None)
     }
 
-    /// With the quantiles of `rows` alone, if they are given.
+    /// With the quantiles and the rarities of `rows` alone, if they are given.
     pub fn among(truth: &Truth, groups: Option<&'a Categories>, rows: Option<&[usize]>) -> Self {
-        let codes = match truth {
-            Truth::Classes { codes, .. } => codes.clone(),
-            Truth::Values(targets) => {
-                let values = || (0..targets.rows()).map(|row| targets.row(row)[0]);
-                let mut sorted: Vec<_> = match rows {
-                    Some(rows) => rows.iter().map(|&row| targets.row(row)[0]).collect(),
-                    None => values().collect(),
-                };
-                sorted.sort_unstable_by(f64::total_cmp);
-                let bins = (sorted.len() / QUANTILES).clamp(1, QUANTILES);
-                let bin =
-                    |value| (sorted.partition_point(|&other| other < value) * bins / sorted.len()) as u32;
-                values().map(bin).collect()
+        let rows = rows.map_or_else(|| Vec::from_iter(0..truth.rows()), Vec::from);
+        let (codes, several) = match truth {
+            Truth::Classes { codes, .. } => (codes.clone(), None),
+            Truth::Values(targets) => (quantiles(targets, &rows), None),
+            Truth::Labels(labels) => {
+                let several = rare_values(labels, &rows);
+                (several.iter().map(|own| own[0]).collect(), Some(several))
             }
         };
-        Self { codes, groups }
+        Self { codes, several, groups }
     }
 
     /// Deals `rows` into `count` ascending parts, each with its share of every stratum. No part is
@@ -51,22 +47,26 @@ impl<'a> Strata<'a> {
     pub fn deal(&self, rows: Vec<usize>, count: usize, seed: Seed) -> Vec<Vec<usize>> {
         let mut parts = vec![Vec::new(); count];
         match self.groups {
-            None => {
+            None if self.several.is_none() => {
                 (0..count).cycle().zip(self.order(rows, seed)).for_each(|(part, row)| parts[part].push(row))
             }
-            Some(groups) => self.deal_groups(rows, groups.codes(), &mut parts, seed),
+            _ => self.deal_groups(rows, &mut parts, seed),
         }
         parts.iter_mut().for_each(|part| part.sort_unstable());
         parts
     }
 
-    /// The largest group first, each to the part that has least of its strata.
-    fn deal_groups(&self, mut rows: Vec<usize>, groups: &[u32], parts: &mut [Vec<usize>], seed: Seed) {
-        let totals = self.sizes(&rows);
-        rows.sort_by_key(|&row| groups[row]);
-        let mut members: Vec<_> = rows.chunk_by(|&a, &b| groups[a] == groups[b]).collect();
+    /// The largest group first, each to the part that has least of its strata. Without groups, each row is one.
+    fn deal_groups(&self, mut rows: Vec<usize>, parts: &mut [Vec<usize>], seed: Seed) {
+        let (totals, group) =
+            (self.sizes(&rows), |row: usize| self.groups.map_or(row, |own| own.codes()[row] as usize));
+        rows.sort_by_key(|&row| group(row));
+        let mut members: Vec<_> = rows.chunk_by(|&a, &b| group(a) == group(b)).collect();
         members.shuffle(&mut seed.generator());
-        members.sort_by_key(|group| Reverse(group.len()));
+        // Rows with several labels leave the least choice, so the rarest go first.
+        members.sort_by_key(|group| {
+            (Reverse(group.len()), self.several.is_some().then(|| self.codes[group[0]]))
+        });
         let mut held = vec![BTreeMap::<u32, f64>::new(); parts.len()];
         for group in members {
             let own = self.sizes(group);
@@ -119,11 +119,48 @@ impl<'a> Strata<'a> {
 
     fn sizes(&self, rows: &[usize]) -> BTreeMap<u32, f64> {
         let mut sizes = BTreeMap::new();
-        rows.iter().for_each(|&row| *sizes.entry(self.codes[row]).or_default() += 1.0);
+        let strata = |&row: &usize| self.several.as_ref().map_or(&self.codes[row..=row], |own| &own[row]);
+        rows.iter().flat_map(strata).for_each(|&code| *sizes.entry(code).or_default() += 1.0);
         sizes
     }
 
     pub fn rows(&self) -> usize {
         self.codes.len()
     }
+}
+
+/// For each diagram, its first measured target and that value's quantile among `rows`, as one code.
+fn quantiles(targets: &Variables, rows: &[usize]) -> Vec<u32> {
+    let mut columns = BTreeMap::new();
+    let code = |row: usize| {
+        let (column, &value) = targets.row(row).iter().enumerate().find(|(_, value)| !value.is_nan())?;
+        let sorted = columns.entry(column).or_insert_with(|| {
+            let mut values = Vec::from_iter(targets.measured(column, rows.iter().copied()).map(|own| own.1));
+            values.sort_unstable_by(f64::total_cmp);
+            values
+        });
+        let bins = (sorted.len() / QUANTILES).clamp(1, QUANTILES);
+        let bin = sorted.partition_point(|&other| other < value) * bins / sorted.len().max(1);
+        Some((column * QUANTILES + bin) as u32)
+    };
+    (0..targets.rows()).map(code).map(|code| code.unwrap_or(u32::MAX)).collect()
+}
+
+/// For each diagram, the labels in which it has the value that is rarer among `rows`, as their ranks from
+/// the rarest. A last stratum holds all diagrams, which keeps the parts of one size.
+fn rare_values(labels: &Variables, rows: &[usize]) -> Vec<Vec<u32>> {
+    let rarer = |column: usize| {
+        let count =
+            |value| labels.measured(column, rows.iter().copied()).filter(|own| own.1 == value).count();
+        (count(1.0), column, 1).min((count(0.0), column, 0))
+    };
+    let mut ranked = Vec::from_iter((0..labels.names().len()).map(rarer));
+    ranked.sort_unstable();
+    let strata = |row: usize| {
+        let own = (0..)
+            .zip(&ranked)
+            .filter(|&(_, &(_, column, value))| labels.row(row)[column] == f64::from(value));
+        own.map(|(rank, _)| rank).chain([u32::MAX]).collect()
+    };
+    (0..labels.rows()).map(strata).collect()
 }

@@ -36,7 +36,7 @@ fn numpy_may_write_a_list_or_a_matrix_in_either_order() {
 #[test]
 fn unsound_numbers_are_refused() {
     assert_refused(
-        Variables::new(["a", "b"], vec![0.0, 1.0, 2.0, f64::NAN]),
+        data().with_covariates(variables(&["a", "b"], &[0.0, 1.0, 2.0, f64::NAN, 4.0, 5.0])),
         "diagram 1 (counting from 0): \"b\" is NaN",
     );
     assert_refused(Variables::new(["a"], vec![f64::INFINITY]), "is inf");
@@ -122,7 +122,9 @@ mod tables {
         assert_refused(age("NA", ""), "diagram \"a\" has no value of the covariate \"age\"");
         assert_refused(age("old", "old"), "is \"old\", which is not a number");
         assert_refused(age("inf", "inf"), "is inf");
-        assert_refused(joined("id,y\na,1\nb,\n", "target=y"), "diagram \"b\" has no value of the target");
+        let with_gap = joined("id,y\na,1\nb,\n", "target=y").unwrap();
+        assert_eq!(with_gap.targets(), Some(&variables(&["y"], &[1.0, f64::NAN])));
+        assert_refused(joined("id,y,w\na,1,\nb,2,1\n", "target=y,weight=w"), "\"a\" has no sample_weight");
         assert_refused(joined("id,y\na,\"1,234\"\nb,2\n", "target=y"), "could be a decimal mark");
     }
 }

@@ -272,6 +272,12 @@ fn check_loss(net: &Net, mode: Mode, outputs: usize, spread: f64) {
         *x = x.map(|value| value * spread);
         (0..x.rows).for_each(|row| x.row_mut(row)[outputs..].fill(f64::NAN));
     }
+    for targets in runs.iter_mut().filter_map(|run| run.inputs[1].as_mut()) {
+        if matches!(net.nodes[2], Node::BinaryCrossEntropy { .. }) {
+            *targets = targets.map(|value| f64::from(value > 0.0));
+        }
+        targets.values.iter_mut().skip(2).step_by(5).for_each(|gap| *gap = f64::NAN);
+    }
     check(net, mode, &runs);
 }
 
@@ -288,7 +294,18 @@ fn cross_entropy_with_smoothing_weights_and_padding() {
 }
 
 #[test]
-fn squared_error_with_weights_and_padding() {
+fn binary_cross_entropy_with_smoothing_weights_gaps_and_padding() {
+    for (outputs, spread) in [(12, 1.0), (31, 64.0)] {
+        let mut net = Net::new(format!("binary cross-entropy: {outputs} outputs, spread {spread}"));
+        let (logits, targets) = (net.input("logits", Sets, 32, Full), net.targets(outputs));
+        net.push(Node::BinaryCrossEntropy { logits, targets });
+        check_loss(&net, Mode::Loss, outputs, spread);
+        check_loss(&net, Mode::Upstream, outputs, spread);
+    }
+}
+
+#[test]
+fn squared_error_with_weights_gaps_and_padding() {
     for (cols, outputs) in [(32, 1), (32, 32), (160, 131)] {
         let mut net = Net::new(format!("squared error: {outputs} outputs in {cols} columns"));
         let (predictions, targets) = (net.input("predictions", Sets, cols, Full), net.targets(outputs));

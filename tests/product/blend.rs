@@ -2,7 +2,7 @@
 
 use ppe::diagram::Variables;
 use ppe::model::Explainer;
-use ppe::study::{Compare, Folds, Method, Search, Strategy};
+use ppe::study::{Compare, Folds, Method, Scheme, Search, Strategy};
 use ppe::train::{Checkpoints, Fitted};
 use ppe::{Config, CrossValidation, Device, Diagrams, ErrorKind, Model, Trainer};
 use rand::{Rng, SeedableRng};
@@ -121,6 +121,13 @@ fn classes_of_one_group_each_are_still_learnt() {
         assert!(fitted.warnings.iter().any(|own| own.contains("not calibrated")));
         assert_eq!(fitted.validation_score(), None);
     }
+    let study = Folds { scheme: Some(Scheme::Stratified), count: Some(2) };
+    let scores = CrossValidation::over(study, 1).run(
+        &mut Trainer::new(fast_device()),
+        &data,
+        &config("method = 'ridge'"),
+    );
+    assert_eq!(scores.unwrap().warnings.iter().filter(|own| own.contains("not calibrated")).count(), 1);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use rand::SeedableRng;
 use rand_pcg::Pcg64Mcg;
 
 use crate::emulator::on_any_gpu;
+use crate::multilabel::assays;
 use crate::support::{assert_close, assert_refused, measured, toy};
 use crate::workspace::{allocations, points, trained};
 
@@ -121,6 +122,23 @@ fn the_default_stream_serves_and_the_thread_keeps_its_context() {
         model.gpu_workspace(&stream).unwrap().predict(&input.view(), &mut values).unwrap();
         assert_eq!(result::ctx::get_current().unwrap(), Some(other.cu_ctx()));
         assert_close(&stream.clone_dtoh(&values).unwrap(), expected.values().values(), 1e-6);
+    });
+}
+
+#[test]
+fn several_labels_get_a_probability_each() {
+    on_any_gpu(|| {
+        let (context, data) = (CudaContext::new(0).unwrap(), assays(24, 1));
+        let stream = context.new_stream().unwrap();
+        let settings = "members = 3\ncalibrate = true\nridge = false";
+        let model = trained(&Device::in_context(&context).unwrap(), &data, settings);
+        let (input, mut values) = (Uploaded::of(&stream, &data), stream.alloc_zeros(3 * data.len()).unwrap());
+        model.gpu_workspace(&stream).unwrap().predict(&input.view(), &mut values).unwrap();
+        assert_close(
+            &stream.clone_dtoh(&values).unwrap(),
+            model.predict(&data).unwrap().values().values(),
+            1e-5,
+        );
     });
 }
 

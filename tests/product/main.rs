@@ -33,6 +33,7 @@ mod inference;
 mod interruption;
 mod metrics;
 mod model_file;
+mod multilabel;
 mod network;
 mod pooled;
 #[cfg(feature = "cli")]
@@ -53,4 +54,5 @@ mod task_commands;
 mod tasks;
 mod training;
 mod tuning;
+mod uncertainty;
 mod workspace;

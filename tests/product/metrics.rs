@@ -14,7 +14,8 @@ struct Stored {
 #[derive(Debug, Deserialize)]
 struct Case {
     labels: Option<Vec<u32>>,
-    targets: Option<Vec<f64>>,
+    targets: Option<Vec<Option<f64>>>,
+    several: Option<Vec<Option<f64>>>,
     outputs: usize,
     predictions: Vec<f32>,
     scores: BTreeMap<Metric, Option<f64>>,
@@ -27,9 +28,14 @@ fn every_metric_equals_scikit_learns_with_ties_and_is_absent_where_undefined() {
     let mut seen = BTreeMap::<_, usize>::new();
     for case in &stored.cases {
         let names = (0..case.outputs).map(|output| output.to_string()).collect();
-        let truth = match case.labels.clone() {
-            Some(codes) => Truth::Classes { names, codes },
-            None => Truth::Values(Variables::new(names, case.targets.clone().unwrap()).unwrap()),
+        let columns = |cells: &[Option<f64>]| {
+            Variables::new(0..case.outputs, cells.iter().map(|own| own.unwrap_or(f64::NAN)).collect())
+                .unwrap()
+        };
+        let truth = match (case.labels.clone(), &case.several) {
+            (Some(codes), _) => Truth::Classes { names, codes },
+            (_, Some(labels)) => Truth::Labels(columns(labels)),
+            _ => Truth::Values(columns(case.targets.as_ref().unwrap())),
         };
         let rows: Vec<_> = (0..truth.rows()).collect();
         for (&metric, &wanted) in &case.scores {
@@ -39,8 +45,8 @@ fn every_metric_equals_scikit_learns_with_ties_and_is_absent_where_undefined() {
             *seen.entry((metric, wanted.is_some())).or_default() += 1;
         }
     }
-    // All seven with a score, and F1, ROC-AUC and R2 without one.
-    assert_eq!(seen.len(), 10, "{seen:?}");
+    // All eight with a score, and F1, ROC-AUC, average precision and R2 without one.
+    assert_eq!(seen.len(), 12, "{seen:?}");
 }
 
 #[test]

@@ -62,7 +62,9 @@ impl Folder {
         // The memory that the CPU takes depends on its threads.
         command.current_dir(&self.0).args(arguments.split_whitespace()).env("RAYON_NUM_THREADS", "2");
         command.env("PPE_CHECKPOINT_DIR", self.path("checkpoints"));
-        if !arguments.contains("--device") && !arguments.starts_with("diagrams") {
+        if !arguments.contains("--device")
+            && !["diagrams", "convert", "inspect"].iter().any(|own| arguments.starts_with(own))
+        {
             command.args(["--device", &device_name()]);
         }
         command

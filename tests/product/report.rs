@@ -36,7 +36,7 @@ fn a_cross_validation_is_reported_as_it_was_printed_and_can_be_repeated() {
     let (printed, json, page) = report(&folder, "cv toy.npz --folds 3 --seeds 2 --seed 5");
     assert_eq!((&json["scores"]["mean"], &json["scores"]["folds"]), (&printed["mean"], &printed["folds"]));
     assert!(page.contains(&format!("<dd>{:.1}%</dd>", 100.0 * printed["mean"].as_f64().unwrap())));
-    assert_eq!(page.matches("<svg").count(), 3);
+    assert_eq!(page.matches("<svg").count(), 4);
     let members = printed["settings"]["members"].as_u64().unwrap() as usize;
     assert_eq!(list(&json["runs"]).len(), 6 * members);
     assert!(list(&json["runs"]).iter().all(|run| list(&run["history"]).len() == 4));

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::multilabel::assays;
 use crate::program::{Folder, fast_device_name};
 use crate::support::{measured, toy};
 
@@ -60,6 +61,81 @@ fn cv_writes_out_of_fold_predictions_and_shows_the_baseline() {
     assert_eq!(table(&folder, "out.csv")[0], ["id", "fold", "target", "prediction"]);
     folder.refuses("cv toy.npz --predictions toy.npz", "toy.npz");
     folder.refuses("cv toy.npz --scheme given", "given folds need `splits`");
+}
+
+#[test]
+fn several_labels_are_read_from_a_table_and_go_through_every_command() {
+    let (folder, data) = (Folder::new(), assays(40, 1));
+    ppe::Diagrams::from_diagrams(data.iter().map(|own| own.iter()))
+        .unwrap()
+        .save(folder.path("data.npz"))
+        .unwrap();
+    let line = |row: usize| {
+        let cell =
+            |value: &f64| if value.is_nan() { ["", "NA"][row % 2] } else { ["0.0", "TRUE"][*value as usize] };
+        format!(
+            "{row},{},{}\n",
+            Vec::from_iter(data.targets().unwrap().row(row).iter().map(cell)).join(","),
+            1 + row % 2
+        )
+    };
+    let text = format!("id,long,late,rare,sample_weight\n{}", String::from_iter((0..40).map(line)));
+    std::fs::write(folder.path("assays.csv"), &text).unwrap();
+    for copy in ["copy.csv", "copy.npz"] {
+        folder.run(&format!("convert data.npz --labels assays.csv -o {copy}"));
+        let read = ppe::diagram::Reader::new().read(&[folder.path(copy)]).unwrap().diagrams;
+        assert_eq!((read.targets(), read.weights()), (data.targets(), Some(&[1.0, 2.0].repeat(20)[..])));
+    }
+
+    let printed =
+        folder.run(&quickly("cv copy.csv --seeds 1 --folds 2 --predictions out.csv --report report"));
+    assert!(printed.err.contains("values are missing") && printed.out.contains("\nrare "), "{}", printed.out);
+    let rows = table(&folder, "out.csv");
+    assert_eq!(rows[0].join(","), "id,fold,label_long,label_late,label_rare,p_long,p_late,p_rare");
+    let are_gaps = rows[1..].iter().flat_map(|row| &row[2..5]).map(String::is_empty);
+    assert!(are_gaps.eq(data.targets().unwrap().values().iter().map(|own| own.is_nan())));
+    assert!(String::from_utf8(folder.read("report/report.html")).unwrap().contains(">rare</td>"));
+    assert_eq!(
+        folder.run(&quickly("train copy.npz -o new --report report --json")).json()["task"],
+        "multilabel"
+    );
+    assert!(folder.run("predict new copy.npz -o out.csv").out.contains("; ROC-AUC "));
+    assert_eq!(table(&folder, "out.csv")[0], ["id", "p_long", "p_late", "p_rare"]);
+
+    std::fs::write(folder.path("assays.csv"), text.replace(",2\n", ",-2\n").replace("sample_weight", "w"))
+        .unwrap();
+    folder
+        .refuses("inspect data.npz --labels assays.csv --label-columns weight=w", "the sample weight is -2");
+    folder.refuses("inspect data.npz --labels assays.csv", "call each a target");
+}
+
+#[test]
+fn predict_adds_intervals_or_sets_at_a_level_and_warns_of_a_strange_diagram() {
+    let folder = Folder::new();
+    let classes = toy(40, 2).with_labels((0..40).map(|row| ["a|b", "=c"][row / 3 % 2])).unwrap();
+    for (data, header) in [
+        (
+            measured(40, 0),
+            "id,prediction_life,prediction_effect,lower_life,upper_life,lower_effect,upper_effect,novelty",
+        ),
+        (assays(40, 1), "id,p_long,p_late,p_rare,set_long,set_late,set_rare,novelty"),
+        (classes, "id,prediction,p_=c,p_a|b,set,novelty"),
+    ] {
+        data.save(folder.path("data.npz")).unwrap();
+        folder.run("train data.npz -o new --method ridge --device cpu --report report");
+        assert!(String::from_utf8(folder.read("report/report.html")).unwrap().contains("like predictions"));
+        let summary = folder.run("predict new data.npz -o out.csv --level 0.95 --json --device cpu").json();
+        assert!(summary["coverage"].as_f64() > Some(0.9) && summary["warnings"] == json!([]), "{summary}");
+        assert_eq!(table(&folder, "out.csv")[0].join(","), header);
+    }
+    assert!(table(&folder, "out.csv").iter().any(|row| row[4] == "'=c|a\\|b"));
+    let before = folder.read("out.csv");
+    folder.refuses("predict new data.npz -o out.csv --level 95", "the level is 95");
+    assert_eq!(folder.read("out.csv"), before);
+    ppe::Diagrams::single([(0, 0.0, 0.5); 500]).unwrap().save(folder.path("strange.npz")).unwrap();
+    assert!(
+        folder.run("predict new strange.npz --device cpu").err.contains("unlike all of the training data")
+    );
 }
 
 #[test]

@@ -59,7 +59,7 @@ pub use gelu::Gelu;
 pub(crate) use gradient::Gradients;
 pub use learned_row::LearnedRow;
 pub use linear::Linear;
-pub use loss::{CrossEntropy, SquaredError};
+pub use loss::{BinaryCrossEntropy, CrossEntropy, SquaredError};
 pub use means::Means;
 pub use norm::{LayerNorm, MAX_NORM_WIDTH};
 pub use parameters::{Affine, Param, Parameters};

@@ -135,7 +135,7 @@ impl Channels {
         self.used.iter().map(|channel| usize::from(channel.number) + 1).max().unwrap_or(0)
     }
 
-    pub(super) fn matches(&self, data: &Diagrams) -> Matches {
+    pub(crate) fn matches(&self, data: &Diagrams) -> Matches {
         let mut matches = Matches::with_capacity(0);
         self.match_data(data, &mut matches);
         matches

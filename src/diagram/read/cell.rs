@@ -78,6 +78,12 @@ impl<'a> Cell<'a> {
         }
     }
 
+    /// 1 or 0, for the words that R, Python and spreadsheets write for true and false.
+    pub fn truth_value(self) -> Option<f64> {
+        let word = self.bytes().trim_ascii();
+        [&b"false"[..], b"true"].iter().position(|own| word.eq_ignore_ascii_case(own)).map(|own| own as f64)
+    }
+
     /// A homology dimension: `1`, `1.0`, `H1` or `dim 1`.
     #[inline]
     pub fn dimension(self) -> Option<u16> {

@@ -20,6 +20,7 @@ pub(super) enum Role {
     Origin,
     Target,
     Covariate,
+    Weight,
     /// Left out, by the user or as part of a known layout.
     Skip,
     /// Left out only if its values do not tell samples apart.
@@ -27,7 +28,7 @@ pub(super) enum Role {
 }
 
 /// Each role's own word, its other names, and names that count only if no column has a better one.
-const NAMES: [(Role, &str, &str, &str); 10] = [
+const NAMES: [(Role, &str, &str, &str); 11] = [
     (Role::Birth, "birth", "births birthtime birthvalue birthradius", "b born start appear appearance"),
     (
         Role::Death,
@@ -55,10 +56,15 @@ const NAMES: [(Role, &str, &str, &str); 10] = [
     ),
     (Role::Group, "group", "groups groupid", "patient patientid subject subjectid"),
     (Role::Split, "split", "splits", "fold folds foldid set subset partition"),
+    // A column that is only called `weight` may be a patient's, or a point's multiplicity.
+    (Role::Weight, "sample_weight", "sampleweight sampleweights", ""),
     (Role::Filtration, "filtration", "filtrations filtrationname filtrationtype", "channel"),
     (Role::ChannelName, "channel_name", "channelname", ""),
     (Role::Origin, "origin", "", ""),
 ];
+
+pub(super) const SEVERAL_LABELS: &str =
+    "if a diagram has several labels of 0 or 1, call each a target, as in target=NAME,target=NAME";
 
 impl fmt::Display for Role {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -99,9 +105,13 @@ impl Role {
         matches!(self, Self::Target | Self::Covariate)
     }
 
+    pub fn is_number(self) -> bool {
+        self.is_variable() || self == Self::Weight
+    }
+
     /// Whether it says something of a whole diagram, besides its id.
     pub fn is_fact(self) -> bool {
-        self.is_category() || self.is_variable()
+        self.is_category() || self.is_number()
     }
 
     /// How well a [`plain`] name fits: 0 is best.
@@ -116,7 +126,7 @@ impl Role {
 ///
 /// Either one word for each column, such as `dim,birth,death,_`, or pairs such as
 /// `id=patient,label=diagnosis` for some columns of a header. The words are `birth`, `death`, `dim`,
-/// `label`, `group`, `split`, `filtration`, and for any number of columns `id`, `target`, `covariate`
+/// `label`, `group`, `split`, `weight`, `filtration`, and for any number of columns `id`, `target`, `covariate`
 /// and `_`, which leaves one out. Point clouds have `x` and `y` for the first two.
 ///
 /// ```
@@ -145,7 +155,7 @@ impl FromStr for Columns {
         let refuse = |fault: String| {
             Error::input(fault).help(
                 "give a word for each column, as in dim,birth,death,_ or name some, as in id=patient,label=kind; \
-                 the words are birth, death, dim, id, label, group, split, target, covariate, filtration, and _ to leave one out",
+                 the words are birth, death, dim, id, label, group, split, target, covariate, weight, filtration, and _ to leave one out",
             )
         };
         // Without an x, y is the label.
@@ -157,13 +167,15 @@ impl FromStr for Columns {
             let role = match word.trim() {
                 "x" | "X" => Role::Birth,
                 "y" | "Y" if has_x => Role::Death,
+                "weight" | "weights" => Role::Weight,
                 "_" | "-" | "" | "skip" | "ignore" => Role::Skip,
                 word => Role::variable(word)
                     .or_else(|| Role::named(word))
                     .ok_or_else(|| refuse(format!("{word:?} is no kind of column")))?,
             };
             if seen.contains(&role) && !role.is_variable() && !matches!(role, Role::Id | Role::Skip) {
-                return Err(refuse(format!("two columns are called {role}")));
+                let refusal = refuse(format!("two columns are called {role}"));
+                return Err(if role == Role::Label { refusal.help(SEVERAL_LABELS) } else { refusal });
             }
             seen.push(role);
             match name {

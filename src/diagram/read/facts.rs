@@ -1,4 +1,4 @@
-//! What is known of whole diagrams: labels, groups, splits, targets, covariates and spare columns.
+//! What is known of whole diagrams: labels, groups, splits, targets, covariates, weights and spare columns.
 
 use super::case;
 use super::cell::{Cell, Numbers, OrderedMap, OrderedSet};
@@ -27,7 +27,7 @@ pub(super) struct Fact {
 impl Fact {
     pub fn get(&self, row: usize) -> Option<Cell<'_>> {
         let value = *self.values.get(row).filter(|value| !value.is_nan())?;
-        Some(if self.role.is_variable() {
+        Some(if self.role.is_number() {
             Cell::Number(value)
         } else {
             Cell::Text(&self.words[value as usize])
@@ -51,7 +51,7 @@ impl Fact {
             self.is_exact |= cell.is_exact();
             return cell.category()?.map_or(Ok(()), |word| self.set(row, Cell::Text(&word)));
         }
-        let value = numbers.read(cell).ok_or_else(|| {
+        let value = numbers.read(cell).or(cell.truth_value()).ok_or_else(|| {
             Error::input(format!(
                 "the {} {:?} is {}, which is not a number",
                 self.role,
@@ -110,7 +110,7 @@ impl Fact {
     }
 }
 
-/// There is one label, group and split, and any number of the others.
+/// There is one label, group, split and weight, and any number of the others.
 #[derive(Default)]
 pub(super) struct Facts(pub OrderedMap<(Role, String), Fact>);
 
@@ -118,7 +118,8 @@ impl Facts {
     /// The place of a fact, which is added if it is new.
     pub fn place(&mut self, role: Role, name: &str, option: &'static str) -> usize {
         let name = Role::marked(name).map_or(name, |marked| marked.1);
-        let entry = self.0.entry((role, if role.is_category() { String::new() } else { name.into() }));
+        let is_single = role.is_category() || role == Role::Weight;
+        let entry = self.0.entry((role, if is_single { String::new() } else { name.into() }));
         let place = entry.index();
         let (name, words) = (name.into(), OrderedSet::default());
         entry.or_insert(Fact {
@@ -175,6 +176,10 @@ impl Facts {
                 facts.0[place].values = (0..own.rows()).map(|row| own.row(row)[column]).collect();
             }
         }
+        if let Some(weights) = diagrams.weights() {
+            let place = facts.place(Role::Weight, &Role::Weight.to_string(), "columns");
+            facts.0[place].values = weights.into();
+        }
         facts
     }
 
@@ -198,17 +203,27 @@ impl Facts {
                 _ => diagrams.with_splits(words),
             }?;
         }
-        for role in [Role::Target, Role::Covariate].into_iter().filter(|&role| self.has(role)) {
+        for role in [Role::Target, Role::Covariate, Role::Weight].into_iter().filter(|&role| self.has(role)) {
             let value = |fact: &Fact, row| {
-                fact.get(row).and_then(Cell::number).ok_or_else(|| fact.missing(&diagrams, row))
+                let gap = (role == Role::Target).then_some(f64::NAN);
+                fact.get(row).and_then(Cell::number).or(gap).ok_or_else(|| fact.missing(&diagrams, row))
             };
             let values = rows.clone().flat_map(|row| self.all(role).map(move |fact| value(fact, row)));
-            let own = Variables::new(self.all(role).map(|fact| &fact.name), values.collect::<Result<_>>()?)
-                .map_err(|error| error.at(format_args!("the {role}s")))?;
-            diagrams = if role == Role::Target {
-                diagrams.with_targets(own)
-            } else {
-                diagrams.with_covariates(own)
+            let values = values.collect::<Result<Vec<_>>>()?;
+            if let gaps @ 1.. = values.iter().filter(|value| value.is_nan()).count() {
+                log.note(format!(
+                    "{gaps} of the targets' {} values are missing, and are not learnt or scored",
+                    values.len()
+                ));
+            }
+            let named = |values| {
+                Variables::new(self.all(role).map(|fact| &fact.name), values)
+                    .map_err(|error| error.at(format_args!("the {role}s")))
+            };
+            diagrams = match role {
+                Role::Target => diagrams.with_targets(named(values)?),
+                Role::Covariate => diagrams.with_covariates(named(values)?),
+                _ => diagrams.with_weights(values),
             }?;
         }
         Ok(diagrams)

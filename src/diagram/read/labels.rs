@@ -6,7 +6,7 @@ use csv::ByteRecord;
 
 use super::cell::{Cell, Numbers, OrderedMap, is_number, listing, tidy};
 use super::collector::{Collector, Draft};
-use super::columns::{Columns, Role, described};
+use super::columns::{Columns, Role, SEVERAL_LABELS, described};
 use super::contents::{self, Contents};
 use super::node::Node;
 use super::options::{Reader, check_names_seen};
@@ -158,13 +158,15 @@ fn tree_records<'a>(root: &'a Node, columns: &Columns) -> Records<'a> {
 }
 
 /// What is not named is the id if it comes first, and the label if it is all that is left and the data has none.
+/// If several columns are left and all hold only 0, 1 and gaps, they are several labels.
 fn roles(records: &Records, columns: &Columns, draft: &Draft) -> Result<Vec<Role>> {
     let (names, width, diagrams) = (&records.names, records.columns.len(), &draft.diagrams);
     let advice = || {
         message!(
-            "name the columns, as in {} or {}",
+            "name the columns, as in {} or {}; {}",
             flag(OPTION).with("id=NAME,label=NAME"),
-            flag(OPTION).with("id,label,group")
+            flag(OPTION).with("id,label,group"),
+            SEVERAL_LABELS
         )
     };
     let mut roles = match names.is_empty() {
@@ -193,11 +195,17 @@ fn roles(records: &Records, columns: &Columns, draft: &Draft) -> Result<Vec<Role
         || draft.facts.has(Role::Target);
     let is_spare = |&at: &usize| roles[at] == Role::Spare && !(at == 0 && width > 1 && has_corner);
     let spare: Vec<_> = (0..width).filter(is_spare).collect();
-    if let [column] = spare[..]
-        && (names.is_empty() || !has_answers)
-        && !roles.iter().any(|role| matches!(role, Role::Label | Role::Target))
-    {
-        roles[column] = Role::Label;
+    let is_flag = |cell: &Cell| {
+        cell.number().or(cell.truth_value()).is_some_and(|own| own == 0.0 || own == 1.0 || own.is_nan())
+    };
+    let are_flags = || spare.iter().all(|&column| records.columns[column].iter().all(is_flag));
+    match spare[..] {
+        _ if roles.iter().any(|role| matches!(role, Role::Label | Role::Target)) => {}
+        [column] if names.is_empty() || !has_answers => roles[column] = Role::Label,
+        _ if !names.is_empty() && !has_answers && are_flags() => {
+            spare.iter().for_each(|&column| roles[column] = Role::Target)
+        }
+        _ => {}
     }
     if roles.iter().any(|role| role.is_fact()) {
         return Ok(roles);

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::case::has_twins;
 use super::cell::Cell;
+use super::columns::Role;
 use super::facts;
 use super::table::FEWEST_LONE_POINTS;
 use crate::diagram::Categories;
@@ -48,6 +49,7 @@ impl Diagrams {
                 .iter()
                 .try_for_each(|name| write!(out, ",{}", spreadsheet::cell(&format!("{word}:{name}"))))?;
         }
+        self.weights().iter().try_for_each(|_| write!(out, ",{}", Role::Weight))?;
         let (channel_header, no_channel) =
             if names.is_empty() { ("dim", "") } else { ("channel,channel_name", ",") };
         writeln!(
@@ -72,9 +74,10 @@ impl Diagrams {
         for (row, diagram) in self.iter().enumerate() {
             let mut start = id(&self.id(row)).into_owned();
             tag_cells.iter().for_each(|(codes, cells)| start.extend([",", &cells[codes[row] as usize]]));
-            start.extend(
-                variables.iter().flat_map(|(_, own)| own.row(row)).map(|value| format!(",{value:?}")),
-            );
+            let numbers = variables.iter().flat_map(|(_, own)| own.row(row));
+            for &value in numbers.chain(self.weights().map(|weights| &weights[row])) {
+                start.extend([",", &spreadsheet::number(value)]);
+            }
             let mut line = |rest: std::fmt::Arguments| {
                 writeln!(out, "{start},{rest}{origin}")?;
                 origin.truncate(1);

@@ -13,7 +13,7 @@ use crate::diagram::set::{check_diagram_count, check_point_count};
 use crate::{Error, Result, message};
 
 const NATIVE_ARRAYS: &str = "format_version points channels offsets labels ids groups splits channel_names origin \
-    targets target_names covariates covariate_names";
+    targets target_names covariates covariate_names sample_weight";
 
 pub(super) fn npz(archive: &mut Archive, path: &Path, reader: &Reader) -> Result<Node<'static>> {
     archive.check_total_size()?;

@@ -12,7 +12,7 @@ use division::{Division, Point};
 use super::{Matrix, Model};
 use crate::diagram::{Omission, Prepared};
 use crate::seed::Seed;
-use crate::task::largest;
+use crate::task::{Task, largest};
 use crate::{Diagrams, Error, ErrorKind, Result};
 
 const EVALUATIONS: std::ops::RangeInclusive<usize> = 2..=1 << 16;
@@ -96,7 +96,7 @@ impl Explainer {
     /// The default of [`Self::evaluations`].
     pub const DEFAULT_EVALUATIONS: usize = 512;
 
-    /// Explains every diagram's predicted class, or its first target.
+    /// Explains every diagram's likeliest class or label, or its first target.
     pub fn new() -> Self {
         Self { output: None, rows: None, evaluations: Self::DEFAULT_EVALUATIONS, seed: 0 }
     }
@@ -225,8 +225,9 @@ impl Questions {
 }
 
 impl Explaining<'_> {
+    /// Whether the outputs are probabilities, as those of several labels are too.
     fn of_classes(&self) -> bool {
-        self.model.targets().is_empty()
+        self.model.task() != Task::Regression
     }
 
     fn explain(

@@ -54,23 +54,23 @@ pub(super) fn collect(model: &Model, output: Output, launch: &Launch, pitch: usi
     let (members, columns) = (&model.description.members, model.columns(output));
     // A pass says little about other weights: one near zero hides every error of the members' part.
     let weights = blend.map(|own| Vec::from_iter(own.terms.iter().map(|term| term.weights[0].to_bits())));
-    let case = (COLLECT_SOURCE, output as usize, model.targets().is_empty(), members.len(), weights);
+    let case = (COLLECT_SOURCE, output as usize, model.task(), members.len(), weights);
     model.device().check(case, |gpu| {
         let outputs: Vec<_> = (0..members.len() * pitch).map(|at| (at * 5 % 13) as f32 / 4.0 - 1.5).collect();
         let mut wanted = Vec::new();
         for (member, own) in members.iter().zip(outputs.chunks(pitch)) {
             match output {
                 Output::Encoding => wanted.extend(&own[..columns / members.len()]),
-                Output::Logits => member.scaling.predict(&own[..columns], &mut wanted),
+                Output::Logits => member.scaling.predict(model.task(), &own[..columns], &mut wanted),
             }
         }
-        if let Some(blend) = blend {
-            wanted.iter_mut().for_each(|own| *own = Blend::network_value(blend.of_classes, *own));
+        if blend.is_some() {
+            wanted.iter_mut().for_each(|own| *own = Blend::network_value(model.task(), *own));
         }
         let terms = (wanted.len() / columns) as f32;
         let mean = |column| wanted[column..].iter().step_by(columns).map(|term| term / terms).sum();
         let (mut wanted, mut found): (Vec<f32>, _) = ((0..columns).map(mean).collect(), vec![0.0; columns]);
-        blend.inspect(|blend| blend.apply(true, None, &mut wanted));
+        blend.inspect(|blend| blend.apply(model.task(), true, None, &mut wanted));
 
         let stream = gpu_of(gpu)?.stream()?;
         let (outputs, values) =

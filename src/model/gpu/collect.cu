@@ -23,6 +23,7 @@ struct Collect {
     const double* scales;
     double limit;
     const Term* terms;
+    Word multilabel;
 
     DEVICE void run() const {
         float* row = values + blockIdx.x * columns * (predicts ? 1 : members);
@@ -35,12 +36,15 @@ struct Collect {
         }
     }
 
-    // Visits this thread's columns: a target's score, or the softmax of the classes' scores.
+    // Visits this thread's columns: a target's score, the sigmoid of a label's, or the softmax of the classes' scores.
     template <class Score, class Visit> DEVICE void predict(Score score, Visit visit) const {
         float top = -infinity(), sum = 0.0f;
         for (Word c = 0; !scales && c < columns; c++) top = fmaxf(top, score(c));
         for (Word c = 0; !scales && c < columns; c++) sum += fast_exp2((score(c) - top) * LOG2_E);
-        for (Word c = threadIdx.x; c < columns; c += THREADS) visit(c, scales ? score(c) : fast_exp2((score(c) - top) * LOG2_E) / sum);
+        for (Word c = threadIdx.x; c < columns; c += THREADS) {
+            const float own = score(c);
+            visit(c, !scales ? fast_exp2((own - top) * LOG2_E) / sum : multilabel ? 1.0f / (1.0f + fast_exp2(-own * LOG2_E)) : own);
+        }
     }
 
     DEVICE float output(Word member, Word c) const { return outputs[(member * member_rows + blockIdx.x) * pitch + c]; }

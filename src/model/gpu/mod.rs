@@ -19,7 +19,7 @@ use crate::diagram::Variables;
 use crate::model::rivals::Method;
 use crate::ops::{Batch, Precision, TILE_ROWS, Var};
 use crate::tape::Program;
-use crate::task::MAX_VALUE;
+use crate::task::{MAX_VALUE, Task};
 use crate::{Device, Diagrams, Error, Result};
 
 const COLLECT_SOURCE: &str = include_str!("collect.cu");
@@ -158,7 +158,12 @@ impl Model {
             let fields = [
                 &[0; 3][..],
                 &sizes.map(|size| size as u64),
-                &[scales.address(), MAX_VALUE.to_bits(), terms.address()],
+                &[
+                    scales.address(),
+                    MAX_VALUE.to_bits(),
+                    terms.address(),
+                    (self.task() == Task::Multilabel).into(),
+                ],
             ];
             let collect = load(gpu, "ppe_Collect", COLLECT_SOURCE, COLLECT_THREADS, fields.concat())?;
             check::collect(self, output, &collect, result.cols())?;
@@ -214,6 +219,7 @@ impl GpuWorkspace<'_> {
         if count == 0 {
             return Ok(());
         }
+        covariates.map_or(Ok(()), Variables::check_complete)?;
         self.model.find_covariates(*covariates, &mut self.covariates)?;
 
         // cudarc's calls would leave its context current.

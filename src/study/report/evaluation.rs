@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::Diagrams;
 use crate::model::Matrix;
+use crate::study::OutputScores;
 use crate::task::{Metric, Task, Truth, largest};
 
 /// Which diagrams were predicted.
@@ -25,7 +26,8 @@ pub(super) struct Evaluation {
     /// The classes or the targets.
     pub outputs: Vec<String>,
     pub metrics: BTreeMap<Metric, Option<f64>>,
-    /// The cells that are not zero, row after row; none in a regression.
+    pub per_output: Vec<OutputScores>,
+    /// The cells that are not zero, row after row; none if there are targets.
     pub confusion: Vec<Confusion>,
     pub predictions: Vec<Prediction>,
 }
@@ -82,7 +84,9 @@ impl Evaluation {
                 *cells.entry(cell).or_default() += 1;
                 Answer::Class { label: names[cell[0]].clone(), prediction: names[cell[1]].clone(), cell }
             }
-            Truth::Values(targets) => Answer::Values { targets: targets.row(row).into() },
+            Truth::Values(targets) | Truth::Labels(targets) => {
+                Answer::Values { targets: targets.row(row).into() }
+            }
         };
         let prediction = |(place, (&row, own)): (usize, (&usize, &[f32]))| Prediction {
             id: data.id(row).into(),
@@ -97,7 +101,17 @@ impl Evaluation {
         });
         let score = |&metric: &Metric| (metric, metric.score(truth, rows, values.values()));
         let metrics = Metric::all_for(task).iter().map(score).collect();
-        Self { rows: kind, outputs: names.into(), metrics, confusion: confusion.collect(), predictions }
+        let per_output = OutputScores::each(truth, rows, |metric, column| {
+            metric.of_target(truth, column, rows, values.values())
+        });
+        Self {
+            rows: kind,
+            outputs: names.into(),
+            metrics,
+            per_output,
+            confusion: confusion.collect(),
+            predictions,
+        }
     }
 
     /// For two classes that both occur, the false and true positive rates of the second at each threshold.
@@ -131,11 +145,13 @@ impl Prediction {
         }
     }
 
-    /// The true and the predicted value of one target.
+    /// The true and the predicted value of one target, if it was measured.
     pub fn pair(&self, target: usize) -> Option<[f64; 2]> {
         match &self.answer {
             Answer::Class { .. } => None,
-            Answer::Values { targets } => Some([targets[target], f64::from(self.values[target])]),
+            Answer::Values { targets } => {
+                Some([targets[target], f64::from(self.values[target])]).filter(|own| !own[0].is_nan())
+            }
         }
     }
 }

@@ -102,13 +102,14 @@ impl WorkRequest {
         let mut parts =
             vec![cast_slice(data.points()), cast_slice(data.channels()), cast_slice(data.offsets())];
         parts.extend(variables.map(|own| cast_slice(own.map_or(&[][..], Variables::values))));
+        parts.push(cast_slice(data.weights().unwrap_or_default()));
         parts.extend(records.iter().map(Vec::as_slice));
         seal(PARCEL, &header, &parts)
     }
 
     fn read(bytes: &[u8]) -> Fallible<(Self, Diagrams)> {
         let (header, parts) = unseal::<RequestHeader>(PARCEL, bytes)?;
-        let ([points, channels, offsets, targets, covariates], records) =
+        let ([points, channels, offsets, targets, covariates, weights], records) =
             parts.split_first_chunk().ok_or("it has no diagrams")?;
         let mut data = Diagrams::from_packed(
             pod_collect_to_vec(points),
@@ -124,6 +125,9 @@ impl WorkRequest {
         }
         if let Some(names) = covariate_names {
             data = data.with_covariates(Variables::new(names, pod_collect_to_vec(covariates))?)?;
+        }
+        if !weights.is_empty() {
+            data = data.with_weights(pod_collect_to_vec(weights))?;
         }
         data = header.ids.into_iter().try_fold(data, Diagrams::with_ids)?;
         data = header.channel_names.into_iter().try_fold(data, Diagrams::with_channel_names)?;

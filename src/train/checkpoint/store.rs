@@ -13,7 +13,7 @@ use super::record::{Position, Record};
 use super::{Checkpoints, LARGE_FOLDER_BYTES, Notice, format_1};
 use crate::ops::RunState;
 use crate::sync::lock;
-use crate::train::Run;
+use crate::train::{Run, host_memory};
 use crate::{Device, Error, Result, flag, message};
 
 /// A group's state must be quick to write, or saving it would take longer than the interval.
@@ -63,7 +63,6 @@ impl RunStore {
         let basis =
             KeyBasis { device: kind_of(device), data: checkpoints.map_or(0, |_| job.data.fingerprint()) };
         let folder = checkpoints.map(|checkpoints| checkpoints.claim(&basis, job, access)).transpose()?;
-        let host = if device.is_cuda() { Device::cpu() } else { device.clone() };
         let kept = Kept {
             records: HashMap::new(),
             unsaved: BTreeSet::new(),
@@ -74,7 +73,7 @@ impl RunStore {
             basis,
             saves: checkpoints.cloned().zip(folder),
             kept: Mutex::new(kept),
-            room: host.available_memory()? / 4,
+            room: host_memory(device)? / 4,
             has_failed: false.into(),
             saved_states: Mutex::new(Some(HashMap::new())),
         })

@@ -242,12 +242,20 @@ impl Graph {
     }
 
     /// Each row's mean squared difference from `targets`.
-    pub fn squared_error(&mut self, x: Value, targets: &Matrix) -> Value {
-        let (errors, count) = (self.value(x).zip(targets, |x, target| x - target), targets.cols as f64);
-        let y = Matrix::from_fn(errors.rows, 1, |row, _| dot(errors.row(row), errors.row(row)) / count);
+    /// The mean over columns of `loss`, which gives a value and its derivative. A target of NaN adds nothing.
+    pub fn column_losses(
+        &mut self,
+        x: Value,
+        targets: &Matrix,
+        loss: impl Fn(f64, f64) -> [f64; 2],
+    ) -> Value {
+        let share = |own: f64, target: f64| if target.is_nan() { 0.0 } else { own / targets.cols as f64 };
+        let [terms, slopes] =
+            [0, 1].map(|part| self.value(x).zip(targets, |x, target| share(loss(x, target)[part], target)));
+        let y = Matrix::from_fn(terms.rows, 1, |row, _| terms.row(row).iter().sum());
         self.push(y, move |dy| {
-            let slope = |row, col| dy[(row, 0)] * 2.0 * errors[(row, col)] / count;
-            vec![(x, Matrix::from_fn(errors.rows, errors.cols, slope))]
+            let slope = |row, col| dy[(row, 0)] * slopes[(row, col)];
+            vec![(x, Matrix::from_fn(slopes.rows, slopes.cols, slope))]
         })
     }
 }

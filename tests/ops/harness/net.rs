@@ -60,6 +60,7 @@ pub enum Node {
     Dropout { x: Id, rate: f32 },
     DropPath { before: Id, after: Id, rate: f32 },
     CrossEntropy { logits: Id, classes: usize },
+    BinaryCrossEntropy { logits: Id, targets: Id },
     SquaredError { predictions: Id, targets: Id },
 }
 
@@ -126,7 +127,9 @@ impl Net {
             }
             Node::Dropout { x, .. } | Node::DropPath { after: x, .. } => self.shapes[x],
             Node::FirstRows(x) => (Rows::Sets, self.shapes[x].1),
-            Node::CrossEntropy { .. } | Node::SquaredError { .. } => (Rows::Sets, 1),
+            Node::CrossEntropy { .. } | Node::BinaryCrossEntropy { .. } | Node::SquaredError { .. } => {
+                (Rows::Sets, 1)
+            }
         });
         self.nodes.push(node);
         self.result()

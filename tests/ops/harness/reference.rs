@@ -167,10 +167,21 @@ impl Pass<'_> {
                 let losses = self.graph.cross_entropy(logits, wanted);
                 self.shares(losses)
             }
+            Node::BinaryCrossEntropy { logits, targets } => {
+                let smoothing = f64::from(run.step.smoothing);
+                let targets = run.inputs[targets].as_ref().unwrap();
+                let logits = self.columns(logits, 0..targets.cols);
+                let losses = self.graph.column_losses(logits, targets, |x, target| {
+                    let (target, sum) = (target + smoothing * (0.5 - target), 1.0 + x.exp());
+                    [sum.ln() - target * x, x.exp() / sum - target]
+                });
+                self.shares(losses)
+            }
             Node::SquaredError { predictions, targets } => {
                 let targets = run.inputs[targets].as_ref().unwrap();
                 let predictions = self.columns(predictions, 0..targets.cols);
-                let losses = self.graph.squared_error(predictions, targets);
+                let losses =
+                    self.graph.column_losses(predictions, targets, |x, y| [(x - y).powi(2), 2.0 * (x - y)]);
                 self.shares(losses)
             }
         }

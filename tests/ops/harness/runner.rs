@@ -2,8 +2,9 @@
 
 use ppe::Result;
 use ppe::ops::{
-    Add, Attention, Batch, CrossEntropy, EmbeddedTokens, FeedForward, FirstRows, FoldedReadout, FourierSums,
-    Gelu, LayerNorm, LearnedRow, Linear, Means, PointMask, Set, SquaredError, TokenSums, Var, Weights,
+    Add, Attention, Batch, BinaryCrossEntropy, CrossEntropy, EmbeddedTokens, FeedForward, FirstRows,
+    FoldedReadout, FourierSums, Gelu, LayerNorm, LearnedRow, Linear, Means, PointMask, Set, SquaredError,
+    TokenSums, Var, Weights,
 };
 use ppe::tape::{Program, Tape};
 
@@ -288,6 +289,9 @@ fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {
             tape.apply(ppe::ops::DropPath { before: vars[before], after: vars[after], rate })
         }
         Node::CrossEntropy { logits, classes } => tape.apply(CrossEntropy { logits: vars[logits], classes }),
+        Node::BinaryCrossEntropy { logits, targets } => {
+            tape.apply(BinaryCrossEntropy { logits: vars[logits], targets: vars[targets] })
+        }
         Node::SquaredError { predictions, targets } => {
             tape.apply(SquaredError { predictions: vars[predictions], targets: vars[targets] })
         }

@@ -3,8 +3,8 @@ use crate::ops::cuda::{Context, Functor, Stage};
 
 impl Loss {
     fn functor(self, name: &str, context: &Context, own: &[u64]) -> Functor {
-        let Self { x, outputs, targets } = self;
-        let kind = if targets.is_some() { "SquaredError" } else { "CrossEntropy" };
+        let Self { x, outputs, kind, targets } = self;
+        let kind = format!("{kind:?}");
         let shared = [context.address(x), x.cols as u64, outputs as u64, context.address(targets)];
         Functor::new("loss.cu", name, &[&kind], [&shared[..], own].concat())
     }

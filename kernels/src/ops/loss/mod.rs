@@ -39,7 +39,28 @@ pub struct CrossEntropy {
     pub classes: usize,
 }
 
-/// The mean over outputs of `(predictions - targets)²`.
+/// The mean over outputs of each one's logistic loss against its target, with the step's label smoothing.
+/// A target of NaN is a gap: its output adds zero to the mean, and gets no gradient.
+///
+/// ```
+/// use ppe_kernels::ops::{BinaryCrossEntropy, Parameters, Precision, Rows, SetValues};
+/// use ppe_kernels::tape::Tape;
+///
+/// let mut tape = Tape::inference(&Parameters::new());
+/// let logits = tape.input(Rows::Sets, 32, Precision::Full)?;
+/// let targets = tape.apply(SetValues::new(0..12))?;
+/// assert_eq!(tape.apply(BinaryCrossEntropy { logits, targets })?.cols(), 1);
+/// # Ok::<(), ppe_kernels::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct BinaryCrossEntropy {
+    /// One row for each set, in full precision.
+    pub logits: Var,
+    /// From 0 to 1, and otherwise as [`SquaredError::targets`].
+    pub targets: Var,
+}
+
+/// The mean over outputs of `(predictions - targets)²`. A target of NaN is a gap, as in [`BinaryCrossEntropy`].
 ///
 /// ```
 /// use ppe_kernels::ops::{Linear, Parameters, Precision, Rows, SetValues, SquaredError};
@@ -64,12 +85,21 @@ pub struct SquaredError {
     pub targets: Var,
 }
 
+/// As `loss.cu` names them.
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    CrossEntropy,
+    BinaryCrossEntropy,
+    SquaredError,
+}
+
 #[derive(Clone, Copy)]
 struct Loss {
     x: Var,
     /// The columns of `x` that are not padding.
     outputs: usize,
-    /// Present for the squared error; absent for the cross-entropy.
+    kind: Kind,
+    /// Absent for the cross-entropy, which reads the sets' labels.
     targets: Option<Var>,
 }
 
@@ -87,8 +117,13 @@ struct Backward {
 }
 
 impl Loss {
+    fn against(kind: Kind, x: Var, targets: Var) -> Result<Self> {
+        targets.expect("the loss's target", Rows::Sets, targets.cols, Precision::Full)?;
+        Ok(Self { x, outputs: targets.cols, kind, targets: Some(targets) })
+    }
+
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { x, outputs, targets } = self;
+        let Self { x, outputs, targets, .. } = self;
         recording.expect_own("the loss", [x].into_iter().chain(targets))?;
         x.expect("the loss's input", Rows::Sets, x.cols, Precision::Full)?;
         x.expect_slabs("the loss's input")?;
@@ -108,7 +143,8 @@ impl Loss {
 impl Op for CrossEntropy {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { logits, classes } = self;
-        let y = Loss { x: logits, outputs: classes, targets: None }.record(recording)?;
+        let y = Loss { x: logits, outputs: classes, kind: Kind::CrossEntropy, targets: None }
+            .record(recording)?;
         recording.check(move |batch| {
             match batch.sets.iter().enumerate().find(|(_, set)| set.label as usize >= classes) {
                 Some((index, set)) => Err(Error::input(format!(
@@ -124,9 +160,13 @@ impl Op for CrossEntropy {
 
 impl Op for SquaredError {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { predictions, targets } = self;
-        targets.expect("the loss's target", Rows::Sets, targets.cols, Precision::Full)?;
-        Loss { x: predictions, outputs: targets.cols, targets: Some(targets) }.record(recording)
+        Loss::against(Kind::SquaredError, self.predictions, self.targets)?.record(recording)
+    }
+}
+
+impl Op for BinaryCrossEntropy {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        Loss::against(Kind::BinaryCrossEntropy, self.logits, self.targets)?.record(recording)
     }
 }
 

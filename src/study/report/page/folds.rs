@@ -1,6 +1,6 @@
 //! The scores, overall and in each fold.
 
-use super::{baseline_name, note_omitted, unit_of};
+use super::{baseline_name, note_omitted, outputs, unit_of};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::chart::{Chart, DrawResult, Style, Unit};
 use crate::study::report::html::{Cell, Html};
@@ -31,6 +31,7 @@ pub(super) fn section(html: &mut Html, scores: &Scores) -> DrawResult {
         [Cell::name(metric.title())].into_iter().chain(cells).collect()
     });
     html.table(["Metric", "Mean", "Deviation over folds", "Pooled", baseline], rows);
+    outputs::section(html, &scores.per_output);
 
     html.element("h3", "Each fold");
     let names: Vec<_> = folds.iter().map(|fold| fold.name.clone()).collect();

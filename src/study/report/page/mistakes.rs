@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::{note_omitted, rounded_like};
+use super::{note_omitted, outputs, rounded_like};
 use crate::diagram::plot::{COLOURS, GREY};
 use crate::study::report::Report;
 use crate::study::report::chart::{Chart, DrawResult, MOST_DOTS, Style, Unit};
@@ -16,8 +16,12 @@ const MOST_TARGETS: usize = 8;
 const WORST: usize = 10;
 
 pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> DrawResult {
-    let regression = report.task == Task::Regression;
-    html.element("h2", if regression { "Residuals" } else { "Confusion matrix" });
+    let heading = match report.task {
+        Task::Regression => "Residuals",
+        Task::Multilabel => "Predictions",
+        _ => "Confusion matrix",
+    };
+    html.element("h2", heading);
     let rows = match tested.rows {
         EvaluatedRows::OutOfFold => "test diagrams, each by the mean of the models that never saw it",
         EvaluatedRows::Test => "diagrams of the data's test split",
@@ -33,8 +37,12 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> 
     if report.scores.is_none() {
         let scores = tested.metrics.iter().map(|(metric, &score)| Cell::number(metric.show(score)));
         html.table(tested.metrics.keys().map(|metric| metric.title()), [scores.collect()]);
+        outputs::section(html, &tested.per_output);
     }
-    if regression {
+    if report.task == Task::Multilabel {
+        return Ok(());
+    }
+    if report.task == Task::Regression {
         (0..tested.outputs.len().min(MOST_TARGETS)).try_for_each(|target| residuals(html, tested, target))?;
         note_omitted(html, MOST_TARGETS, tested.outputs.len(), "targets");
         return Ok(());
@@ -118,7 +126,8 @@ fn residuals(html: &mut Html, tested: &Evaluation, target: usize) -> DrawResult 
     chart.add(Style::Specks, COLOURS[0], None, pairs.iter().map(|&[truth, own]| [own, truth - own]));
     html.figure(&chart.svg()?, "A residual is the target less the prediction.");
 
-    let mut worst: Vec<_> = tested.predictions.iter().zip(pairs).collect();
+    let mut worst: Vec<_> =
+        tested.predictions.iter().filter_map(|one| Some((one, one.pair(target)?))).collect();
     worst.sort_by(|(_, a), (_, b)| (b[0] - b[1]).abs().total_cmp(&(a[0] - a[1]).abs()));
     let rows = worst.iter().take(WORST).map(|&(one, [truth, own])| {
         let cells = [truth, own, truth - own].map(|value| Cell::number(rounded_like(value, truth - own)));

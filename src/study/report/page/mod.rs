@@ -1,9 +1,11 @@
 //! The report's page, from top to bottom.
 
+mod calibration;
 mod curves;
 mod folds;
 mod methods;
 mod mistakes;
+mod outputs;
 mod record;
 mod trials;
 
@@ -46,6 +48,7 @@ pub(super) fn page(report: &Report) -> DrawResult<String> {
     report.comparison.iter().try_for_each(|comparison| methods::section(&mut html, comparison))?;
     if let Some(tested) = &report.tested {
         mistakes::section(&mut html, report, tested)?;
+        calibration::section(&mut html, report, tested)?;
         curves::section(&mut html, report)?;
     }
     record::data(&mut html, report);

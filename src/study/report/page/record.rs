@@ -5,7 +5,6 @@ use serde_json::Value;
 use super::{note_omitted, rounded};
 use crate::study::report::html::{Cell, Html};
 use crate::study::report::{Repeat, Report};
-use crate::task::Task;
 
 const MOST_ROWS: usize = 30;
 
@@ -21,6 +20,7 @@ pub(super) fn data(html: &mut Html, report: &Report) {
         ),
         ("Groups", (!summary.groups.is_empty()).then(|| summary.groups.len().to_string())),
         ("Covariates", (!data.covariates.is_empty()).then(|| data.covariates.join(", "))),
+        ("Sample weights", summary.weights.map(|ends| ends.map(rounded).join(" to "))),
         ("Made by", data.origin.clone()),
         ("Fingerprint", Some(data.fingerprint.clone())),
     ];
@@ -38,7 +38,7 @@ pub(super) fn data(html: &mut Html, report: &Report) {
     });
     html.table(["Channel", "Points", "Essential", "Births", "Finite deaths"], channels);
     note_omitted(html, MOST_ROWS, summary.channels.len(), "channels");
-    if report.task != Task::Regression {
+    if report.task.has_classes() {
         let classes = summary.classes.iter().take(MOST_ROWS);
         html.table(
             ["Class", "Diagrams"],
