@@ -165,7 +165,6 @@ class Boosting(_SummaryLearner):
             min_samples_leaf=self.settings["leaf"],
             max_features=float(self.settings["share"]),
             l2_regularization=self.settings["penalty"],
-            max_bins=63,
             # It would hold out rows of its own, with no regard for groups.
             early_stopping=False,
             random_state=lesson.seed,
