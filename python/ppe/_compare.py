@@ -81,6 +81,7 @@ def compare(
     groups: ArrayLike | None = None,
     splits: ArrayLike | None = None,
     covariates: Numbers | None = None,
+    sample_weight: ArrayLike | None = None,
     device: Device = "auto",
     max_memory: int | str | None = None,
     threads: int | None = None,
@@ -120,13 +121,15 @@ def compare(
         raise ValueError("`seeds` is 0\nhelp: use at least 1")
     if report is not None:
         _native.Comparison.check_report(report)
-    data = study_data(X, y, config, groups=groups, splits=splits, covariates=covariates)
+    data = study_data(
+        X, y, config, groups=groups, splits=splits, covariates=covariates, sample_weight=sample_weight
+    )
     comparison = _native.Comparison(data, config, fold_choice(folds, scheme), seeds, (strategy, selection))
     tested = folds_from(comparison.folds(for_judging=False), data)
     # The folds take the place of any splits, which an estimator's `fit` would refuse.
     has_rows = not isinstance(X, Diagrams) and (isinstance(X, list | tuple) or hasattr(X, "shape"))
     rows = X if has_rows else Diagrams(data_of(X if isinstance(X, Diagrams) else data, splits=None))
-    labels = tested.data.labels if y is None else np.ravel(y)
+    labels = tested.data.labels if y is None or tested.truth.ndim > 1 else np.ravel(y)
     arena = Arena(comparison, tested, rows, labels, config, place, seeds)
     contenders = _contenders(requests, arena, spaces or {})
     comparison.check([own for own in requests if own.name not in contenders])

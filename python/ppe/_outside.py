@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import threadpool_limits
 
 from ppe import _native
@@ -55,7 +58,12 @@ class Arena:
 
     @property
     def classes(self) -> int | None:
-        return None if self.folds.task == "regression" else len(self.folds.outputs)
+        """How many one model tells apart. Each of several labels has a model of its own."""
+        return {"regression": None, "multilabel": 2}.get(self.folds.task, len(self.folds.outputs))
+
+    @cached_property
+    def weights(self) -> Floats | None:
+        return self.folds.data.sample_weight
 
     def seed(self, *path: int) -> int:
         return int(np.random.SeedSequence([self.config.get("seed", 0), *path]).generate_state(1)[0] >> 1)
@@ -92,8 +100,32 @@ class Contender:
     def _is_untuned(self, values: Values) -> bool:
         raise NotImplementedError
 
-    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+    def _fit(
+        self, values: Values, seed: int, train: Rows, truth: NDArray[Any], validation: Rows
+    ) -> Predictor:
+        """One model. `truth` has a class's number, or a row of targets, for each of `train`."""
         raise NotImplementedError
+
+    def _fit_outputs(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+        """Several labels, or targets with gaps, have a model for each, which learns its measured rows."""
+        weights, truth = self.arena.weights, self.arena.folds.truth
+        is_labels = self.arena.folds.task == "multilabel"
+        train = train if weights is None else train[weights[train] > 0]
+        if not is_labels and not np.isnan(truth).any():
+            return self._fit(values, seed, train, truth[train], validation)
+
+        def fit(column: Floats) -> Predictor:
+            measured = train[~np.isnan(column[train])]
+            known = column[measured]
+            if len(np.unique(known)) < 2:
+                return lambda rows: np.full(len(rows), known[0] if len(known) else 0.0)
+            # The metric is of all outputs together, so it cannot choose one model's epoch.
+            answers = known.astype(np.intp) if is_labels else known[:, None]
+            predict = self._fit(values, seed, measured, answers, validation[:0])
+            return lambda rows: _probability(predict(rows)) if is_labels else predict(rows)[:, 0]
+
+        each = [fit(column) for column in truth.T]
+        return lambda rows: np.column_stack([predict(rows) for predict in each])
 
     def run(self, progress: Listener | None) -> tuple[list[_Candidate], timedelta, str]:
         """Judges the candidates and tests each fold's choice: what the library's `add` takes."""
@@ -109,7 +141,7 @@ class Contender:
             done += 1
             try:
                 stopping = arena.folds[place].validation
-                predict = self._fit(values, arena.seed(place, seed), fold.train, stopping)
+                predict = self._fit_outputs(values, arena.seed(place, seed), fold.train, stopping)
                 predictions: list[Any] = [np.ascontiguousarray(predict(rows), np.float32) for rows in parts]
                 if all(np.isfinite(own).all() for own in predictions):
                     return predictions
@@ -142,6 +174,11 @@ class Contender:
         if failures:
             arena.comparison.note(f"{self.name}: {failures} of {done} runs diverged, and have no score")
         return found, timedelta(seconds=time.perf_counter() - start), _json(self._parameters())
+
+
+def _probability(scores: Floats) -> Floats:
+    """That of the second of two classes. A margin of 0 becomes a half."""
+    return np.asarray(scores[:, 1] if np.allclose(scores.sum(axis=1), 1) else expit(scores[:, 1]))
 
 
 def _json(values: Values) -> str:
@@ -195,7 +232,9 @@ class Baseline(Contender):
         settings, place = self._settings(values), self.arena.place
         return learner_of(self.method, settings, place.devices, place.threads)
 
-    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
+    def _fit(
+        self, values: Values, seed: int, train: Rows, truth: NDArray[Any], validation: Rows
+    ) -> Predictor:
         arena, learner = self.arena, self._learner(values)
         reading = tuple(learner.settings[key] for key in ("essential_points", "max_points", "use_covariates"))
         if reading not in self._points:
@@ -204,7 +243,8 @@ class Baseline(Contender):
                 reading: Points(arena.folds.data.packed(), reading[0], reading[1], covariates.values())
             }
         points, stopping = self._points[reading], (validation, arena.merit) if len(validation) else None
-        learner.fit(Lesson(points, train, arena.folds.truth[train], arena.classes, seed, stopping))
+        weights = None if arena.weights is None else arena.weights[train]
+        learner.fit(Lesson(points, train, truth, arena.classes, seed, stopping, weights))
         return lambda rows: learner.predict(points, rows)
 
 
@@ -221,6 +261,11 @@ class Estimator(Contender):
                 ("classifier", "a regressor") if is_regression else ("regressor", 'task="regression"')
             )
             raise ValueError(f"{name} is a {kind}, but the task is {arena.folds.task}\nhelp: give {remedy}")
+        if arena.weights is not None and not _weights_key(estimator):
+            raise ValueError(
+                f"the data has weights, but the `fit` of {name} takes no `sample_weight`\n"
+                "help: use an estimator that does, or leave the weights out"
+            )
         self.seeded = [key for key in estimator.get_params() if key.split("__")[-1] == "random_state"]
         self.is_random = bool(self.seeded)
         super().__init__(name, arena, space or {}, trials)
@@ -237,17 +282,20 @@ class Estimator(Contender):
         own = self.estimator.get_params()
         return all(key in own and np.array_equal(own[key], value) for key, value in values.items())
 
-    def _fit(self, values: Values, seed: int, train: Rows, validation: Rows) -> Predictor:
-        arena, truth = self.arena, self.arena.folds.truth[train]
+    def _fit(
+        self, values: Values, seed: int, train: Rows, truth: NDArray[Any], validation: Rows
+    ) -> Predictor:
+        arena = self.arena
         model = clone(self.estimator).set_params(
             **dict.fromkeys(self.seeded, seed) | clone(values, safe=False)
         )
         if arena.classes is None:
             answers = truth[:, 0] if truth.shape[1] == 1 else truth
         else:
-            answers = truth if arena.y is None else arena.y[train]
+            answers = truth if arena.y is None or arena.folds.task == "multilabel" else arena.y[train]
         with threadpool_limits(arena.place.threads):
-            model.fit(_safe_indexing(arena.X, train), answers)
+            weights = {} if arena.weights is None else {_weights_key(model): arena.weights[train]}
+            model.fit(_safe_indexing(arena.X, train), answers, **weights)
 
         def predict(rows: Rows) -> Floats:
             X = _safe_indexing(arena.X, rows)
@@ -256,6 +304,14 @@ class Estimator(Contender):
             return _class_scores(model, X, dict(zip(answers.tolist(), truth, strict=True)), arena.classes)
 
         return predict
+
+
+def _weights_key(estimator: Any) -> str:
+    """The keyword by which `fit` hands weights to the last step, or nothing if that takes none."""
+    if isinstance(estimator, Pipeline):
+        name, last = estimator.steps[-1]
+        return (key := _weights_key(last)) and f"{name}__{key}"
+    return "sample_weight" if has_fit_parameter(estimator, "sample_weight") else ""
 
 
 def _class_scores(model: Any, X: Any, codes: Mapping[Any, int], classes: int) -> Floats:

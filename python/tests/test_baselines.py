@@ -154,6 +154,8 @@ def test_bad_data_is_refused(data):
         BaselineClassifier().fit(X, y[1:])
     with pytest.raises(ValueError, match="NaN"):
         BaselineRegressor().fit(X, np.full(40, np.nan))
+    with pytest.raises(ValueError, match="one class for each diagram"):
+        BaselineClassifier().fit(X, np.eye(40)[:, :3])
     with pytest.raises(ValueError, match="at most 20000 diagrams"):
         BaselineClassifier("scale-space-svm").fit(np.ones((20_002, 1, 2)), np.arange(20_002) % 2)
 

@@ -15,7 +15,7 @@ from sklearn.svm import LinearSVC
 from support import TINY, command, lifetimes, toy
 
 import ppe
-from ppe.baselines import METHODS, BaselineClassifier, _kernels
+from ppe.baselines import METHODS, BaselineClassifier, BaselineRegressor, _kernels
 
 QUICK = {"folds": 3, "seeds": 2, **TINY}
 
@@ -125,6 +125,34 @@ def test_a_regression(data):
     methods = ["betti-forest+trees=5", make_pipeline(BettiCurve(), Ridge())]
     found = ppe.compare(X, y, methods=methods, reference="scale-space-svm:4", folds=3, seeds=1)
     assert found.task == "regression" and all(own["metrics"]["r2"]["mean"] > 0.5 for own in found.methods)
+
+
+@pytest.mark.parametrize("task", ["multilabel", "regression"])
+def test_each_output_with_gaps_is_learnt_from_its_measured_rows(task):
+    X = toy(60)[0]
+    y = np.column_stack([lifetimes(X) > 0.5, lifetimes(X) < 0.5]).astype(float)
+    y[::5, 0] = y[1::3, 1] = np.nan
+    mine = make_pipeline(BettiCurve(), LinearSVC() if task == "multilabel" else Ridge())
+    options = {"task": task, "folds": 2, "seeds": 1}
+    found = ppe.compare(
+        X, y, methods=[mine, "scale-space-svm"], reference="statistics-forest+trees=5", **options
+    )
+    assert all(own["metrics"]["f1" if task == "multilabel" else "r2"]["mean"] > 0.7 for own in found.methods)
+
+
+def test_weights_reach_baselines_and_estimators_or_are_refused(data):
+    # Equal diagrams leave only the weighted mean to learn.
+    X, y = [np.array([[0.0, 1.0]])] * 40, np.arange(40.0) % 2
+    options = {"task": "regression", "metric": "mae", "folds": 2, "seeds": 1, "sample_weight": 1e-6 + y}
+    methods = [
+        make_pipeline(BettiCurve(), Ridge()),
+        BaselineRegressor("betti-forest", trees=5),
+        "scale-space-svm",
+    ]
+    found = ppe.compare(X, y, methods=methods, reference="statistics-boosting+trees=2", **options)
+    assert all(own["metrics"]["rmse"]["mean"] > 0.6 for own in found.methods)
+    with pytest.raises(ValueError, match="Threshold takes no `sample_weight`"):
+        ppe.compare(*data, methods=[Threshold()], sample_weight=np.arange(40))
 
 
 def test_a_network_follows_the_comparisons_schedule_and_may_diverge(data):

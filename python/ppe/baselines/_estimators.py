@@ -10,7 +10,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from ppe import _native
+from ppe import _columns, _native
 from ppe._base import DiagramEstimator
 from ppe._columns import Numbers
 from ppe._diagrams import Diagrams, model_input
@@ -22,6 +22,7 @@ from ppe.baselines._points import Floats, Points
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+_ONE_BY_ONE = "help: fit one to each column's measured rows, as `ppe.compare` does"
 _PARAMETERS = """
 
     Parameters
@@ -36,7 +37,7 @@ _PARAMETERS = """
     **settings
         Any of `METHODS[method].defaults`: see docs/methods.md. `set_params` takes them too.
 
-    X, `covariates`, `columns` and `parts` are as for `PPEClassifier`.
+    X, `covariates`, `sample_weight`, `columns` and `parts` are as for `PPEClassifier`.
 """
 
 
@@ -70,11 +71,11 @@ class _Baseline(DiagramEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return "_learner" in vars(self)
 
-    def _begin(self, X: Any, covariates: Numbers | None, ignore_splits: bool) -> Diagrams:
+    def _begin(self, X: Any, ignore_splits: bool, **columns: Any) -> Diagrams:
         if self.__sklearn_is_fitted__():
             del self._learner
         self.settings_ = settings_of(self.method, self._settings)
-        return self._training_data(X, ignore_splits, covariates=covariates)
+        return self._training_data(X, ignore_splits, **columns)
 
     def _fit(self, data: Diagrams, answers: NDArray[Any], classes: int | None) -> "Self":
         if len(answers) != len(data) or len(data) < 2:
@@ -91,7 +92,9 @@ class _Baseline(DiagramEstimator):
         random = check_random_state(self.random_state)
         seed = self.random_state if isinstance(self.random_state, numbers.Integral) else random.randint(2**31)
         points = self._points(data)
-        learner.fit(Lesson(points, np.arange(len(data)), answers, classes, int(seed)))
+        learner.fit(
+            Lesson(points, np.arange(len(data)), answers, classes, int(seed), weights=data.sample_weight)
+        )
         points.forget()
         self._learner = learner
         return self
@@ -137,10 +140,13 @@ class BaselineClassifier(ClassifierMixin, _Baseline):
         y: ArrayLike | None = None,
         *,
         covariates: Numbers | None = None,
+        sample_weight: ArrayLike | None = None,
         ignore_splits: bool = False,
     ) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own labels."""
-        data = self._begin(X, covariates, ignore_splits)
+        data = self._begin(X, ignore_splits, covariates=covariates, sample_weight=sample_weight)
+        if _columns.is_table(y) or y is None and data.labels is None and data.targets:
+            raise ValueError(f"a baseline learns one class for each diagram\n{_ONE_BY_ONE}")
         self.classes_, codes = np.unique(self._labels_of(data, y)[0], return_inverse=True)
         if len(self.classes_) == 1:
             raise ValueError(f"y has one class, {self.classes_[0]}\nhelp: give diagrams of two or more")
@@ -172,11 +178,14 @@ class BaselineRegressor(RegressorMixin, _Baseline):
         y: ArrayLike | None = None,
         *,
         covariates: Numbers | None = None,
+        sample_weight: ArrayLike | None = None,
         ignore_splits: bool = False,
     ) -> "Self":
         """Trains on all of X. Without y, a `Diagrams` gives its own targets."""
-        data = self._begin(X, covariates, ignore_splits)
+        data = self._begin(X, ignore_splits, covariates=covariates, sample_weight=sample_weight)
         targets = self._targets_of(data, y)[1]
+        if np.isnan(targets).any():
+            raise ValueError(f"y has NaN, and a baseline takes no gaps\n{_ONE_BY_ONE}")
         self._is_flat = targets.shape[1] == 1 and (y is None or np.ndim(y) < 2)
         return self._fit(data, check_array(targets, input_name="y"), None)
 

@@ -30,6 +30,8 @@ class Lesson(NamedTuple):
     seed: int
     validation: tuple[Rows, Merit] | None = None
     """What chooses a network's epoch."""
+    weights: Floats | None = None
+    """How much each of `rows` counts."""
 
 
 class Learner:
@@ -78,7 +80,12 @@ class Learner:
 
     def _weights(self, lesson: Lesson) -> Floats | None:
         is_balanced = lesson.classes is not None and self.settings["class_weights"] == "balanced"
-        return compute_sample_weight("balanced", lesson.answers) if is_balanced else None
+        balanced = compute_sample_weight("balanced", lesson.answers) if is_balanced else None
+        if lesson.weights is None:
+            return balanced
+        # Their scale must not change what a penalty means.
+        weights = lesson.weights if balanced is None else lesson.weights * balanced
+        return np.asarray(weights / weights.mean())
 
     @contextmanager
     def _threads(self) -> Iterator[None]:
