@@ -3,6 +3,8 @@
 use std::ops::{ControlFlow, Range};
 use std::sync::{Mutex, OnceLock};
 
+use rayon::prelude::*;
+
 use super::batching::Batcher;
 use super::blending::Blender;
 use super::{Blend, Model};
@@ -18,6 +20,8 @@ const CORE_CHUNK_TOKENS: usize = 1 << 12;
 const SMALL_CALL_TOKENS: usize = 1 << 11;
 /// A token's share of a GPU's buffers is worked out for sets of this many.
 const USUAL_SET: usize = 48;
+/// This many results make a thread's task worth its cost.
+const TASK_ROWS: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -323,33 +327,39 @@ impl Runner {
     }
 
     fn deliver(&mut self, call: &mut Call, rows: Range<usize>) -> Result<()> {
-        let (members, columns) = (&call.model.description.members, call.model.columns(self.output));
-        let task = call.model.task();
-        let places = (0..members.len()).flat_map(|member| rows.clone().map(move |row| (row, member)));
-        for ((row, member), padded) in places.zip(self.fetched.chunks_exact(self.result.cols())) {
-            let (own, values) = (&padded[..self.columns], &mut call.values[row * columns..][..columns]);
-            // Without a branch for each value, this is vectorised.
-            if !own.iter().fold(true, |all, value| all & value.is_finite()) {
-                let id = call.diagrams.id(row);
-                return Err(Error::new(
-                    ErrorKind::Diverged,
-                    format!("diagram {id}: the model's output is not finite"),
-                )
-                .help("its weights are too large: train it again with a lower rate"));
-            }
-            if self.output == Output::Encoding {
-                values[member * own.len()..][..own.len()].copy_from_slice(own);
-            } else {
-                self.prediction.clear();
-                members[member].scaling.predict(task, own, &mut self.prediction);
-                if call.blender.is_some() {
-                    self.prediction.iter_mut().for_each(|own| *own = Blend::network_value(task, *own));
+        let Self { output, ref fetched, columns: used, .. } = *self;
+        let (model, diagrams, blends) = (call.model, call.diagrams, call.blender.is_some());
+        let (members, columns, task) = (&model.description.members, model.columns(output), model.task());
+        let pitch = self.result.cols();
+        let deliver = |prediction: &mut Vec<f32>, (place, values): (usize, &mut [f32])| {
+            for (number, member) in members.iter().enumerate() {
+                let own = &fetched[(number * rows.len() + place) * pitch..][..used];
+                // Without a branch for each value, this is vectorised.
+                if !own.iter().fold(true, |all, value| all & value.is_finite()) {
+                    let id = diagrams.id(rows.start + place);
+                    let message = format!("diagram {id}: the model's output is not finite");
+                    return Err(Error::new(ErrorKind::Diverged, message)
+                        .help("its weights are too large: train it again with a lower rate"));
                 }
-                values
-                    .iter_mut()
-                    .zip(&self.prediction)
-                    .for_each(|(mean, own)| *mean += own / members.len() as f32);
+                if output == Output::Encoding {
+                    values[number * used..][..used].copy_from_slice(own);
+                    continue;
+                }
+                prediction.clear();
+                member.scaling.predict(task, own, prediction);
+                for (mean, &own) in values.iter_mut().zip(&*prediction) {
+                    let own = if blends { Blend::network_value(task, own) } else { own };
+                    *mean += own / members.len() as f32;
+                }
             }
+            Ok(())
+        };
+        let values = &mut call.values[rows.start * columns..rows.end * columns];
+        if self.batcher.batch.on_calling_thread || rows.len() < 2 * TASK_ROWS {
+            values.chunks_mut(columns).enumerate().try_for_each(|row| deliver(&mut self.prediction, row))?;
+        } else {
+            let tasks = values.par_chunks_mut(columns).enumerate().with_min_len(TASK_ROWS);
+            tasks.map_init(Vec::new, deliver).find_first(Result::is_err).transpose()?;
         }
         if rows.is_empty() { Ok(()) } else { call.advance(rows.end) }
     }
