@@ -85,7 +85,11 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     let mut judges = match held_out {
-        0 => "training diagrams, each predicted by what left it out".into(),
+        0 => {
+            let judged = fitted.judged.as_ref().map(|(rows, _)| rows.len()).filter(|&rows| rows < trained);
+            let part = judged.map(|rows| format!("{rows} of the ")).unwrap_or_default();
+            format!("{part}training diagrams, each predicted by what left it out")
+        }
         _ if fitted.outcomes.is_empty() => format!("the {held_out} validation diagrams"),
         _ => format!("the {held_out} diagrams that chose the epoch"),
     };

@@ -2,7 +2,7 @@
 
 use super::input::input_warnings;
 use super::{Model, Network};
-use crate::diagram::Preparation;
+use crate::diagram::{Points, Preparation};
 use crate::task::Scale;
 use crate::{Diagrams, Error, Result, flag, message};
 
@@ -25,7 +25,23 @@ impl Model {
             ))
             .help(message!("choose the channels that they share with {}, or train afresh", flag("channels"))));
         }
+        // The record is of whole diagrams.
+        let is_expected =
+            |channel| self.seen.is_some() && range.is_some_and(|own| own.expects(channel, data.len()));
+        let mut is_lacking = Vec::from_iter((0..channels.len()).map(is_expected));
+        let mut room = Points::new();
+        for row in 0..data.len() {
+            if is_lacking.contains(&true) {
+                prepared.for_each(row, &mut room, |_, channel| is_lacking[channel as usize] = false);
+            }
+        }
         let mut warnings = input_warnings(&[prepared], channels, range, data)?;
+        if let Some(channel) = is_lacking.iter().position(|&own| own) {
+            warnings.push(format!(
+                "diagrams without the channel {:?} cannot be recognised; if it has learnt from some of these, the scores are too high",
+                channels.names()[channel]
+            ));
+        }
         warnings.extend(self.origin_conflict(data));
         Ok(warnings)
     }

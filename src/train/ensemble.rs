@@ -18,6 +18,8 @@ use crate::{Diagrams, Result};
 
 /// A lone member leaves out one of this many parts.
 const LONE_PARTS: usize = 6;
+/// Fewer held-out rows than this leave a blend near its first guess.
+const FEW_JUDGES: usize = 20;
 
 /// What the models of all seeds on one split share.
 pub(crate) struct Ensemble<'a> {
@@ -218,7 +220,20 @@ impl<'a> Ensemble<'a> {
         });
         let of_head = fewer.as_ref().or(head.map(|own| &own.held_out));
         let held_out = Parts { network: network.map(|own| &own.held_out), head: of_head };
-        let blend = self.calibration.as_ref()?.blend(held_out, rows);
+        let calibration = self.calibration.as_ref()?;
+        let mut blend = calibration.blend(held_out, rows);
+        // A starting model may have learnt nearly every row. The head then says how much there is to predict.
+        let are_few = |head: &&Outputs| rows.len() < head.rows.len().min(FEW_JUDGES);
+        if let Some(head) = head.filter(|_| self.start.is_some()).filter(are_few) {
+            let alone = Parts { network: None, head: Some(&head.held_out) };
+            let [guessed, fitted] =
+                [&[][..], &head.rows[..]].map(|rows| calibration.blend(alone, rows).terms);
+            for ((term, guessed), fitted) in blend.terms.iter_mut().zip(guessed).zip(fitted) {
+                if fitted.weights[1] < guessed.weights[1] {
+                    term.weights = term.weights.map(|own| own * fitted.weights[1] / guessed.weights[1]);
+                }
+            }
+        }
 
         let on = |rows: fn(&Outputs) -> &Matrix| {
             blend.predict(task, Parts { network: network.map(rows), head: head.map(rows) })

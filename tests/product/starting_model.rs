@@ -69,6 +69,7 @@ fn new_classes_are_learnt_in_the_channels_of_the_model() {
     let fitted = from(&start, &data, "epochs = 30\nwidth = 32\nencoder = 'fourier'\nridge = false").unwrap();
     assert!(fitted.validation_score().unwrap() > 0.9, "{:?}", fitted.validation_score());
     assert_eq!(fitted.model.channels(), start.channels());
+    assert!(warns(&fitted, "without the channel \"0\" cannot be recognised"), "{:?}", fitted.warnings);
     assert_eq!(fitted.model.training()["started_from"]["classes"], serde_json::json!(["0", "1"]));
     assert_eq!(fitted.model.predict(&data).unwrap().class(2), "2");
 }
@@ -96,6 +97,17 @@ fn what_the_model_learnt_by_heart_does_not_raise_the_score() {
     let grouped =
         from(&start, &data.clone().with_groups((0..90).map(|row| row / 15)).unwrap(), "epochs = 1").unwrap();
     assert!(grouped.validation_score().is_none() && warns(&grouped, "90 of the 90 training diagrams"));
+    let new = noise(190).subset(&Vec::from_iter(90..190)).unwrap();
+    let doubts = grouped
+        .model
+        .predict(&new)
+        .unwrap()
+        .values()
+        .values()
+        .iter()
+        .map(|own| (own - 0.5).abs())
+        .sum::<f32>();
+    assert!(doubts / 200.0 < 0.1, "the mean confidence on noise is {}", 0.5 + doubts / 200.0);
     let parts = (0..100).map(|row| if row < 80 { "train" } else { "test" });
     let tested = from(&start, &noise(100).with_splits(parts).unwrap(), "epochs = 1").unwrap();
     assert!(warns(&tested, "10 of the 20 test diagrams"), "{:?}", tested.warnings);
