@@ -124,7 +124,7 @@ impl Model {
             Call::default().run(py, move |caller| {
                 let device = match placement.first(caller) {
                     Err(error) if may_fall_back && error.kind() == ErrorKind::Device => {
-                        caller.warn(message!("the unpickled model runs on the CPU: {}", &error));
+                        caller.warn(message!("the model runs on the CPU: {}", &error));
                         placement.limit(Device::cpu())
                     }
                     opened => opened,
@@ -177,6 +177,11 @@ impl Model {
         start: Option<&Self>,
     ) -> PyResult<(Self, Bound<'py, PyAny>)> {
         let (py, placement) = (settings.py(), job.placement.clone());
+        if placement.precision.as_deref() == Some("f32") {
+            // A GPU is refused now, and not after the training.
+            let own = placement.clone();
+            Call::default().run(py, move |caller| own.first(caller))?;
+        }
         let start = start.map(|model| Arc::clone(&model.bytes));
         let (fitted, _) = job.train(
             py,
@@ -193,7 +198,8 @@ impl Model {
         let history: Vec<_> = fitted.outcomes.iter().map(|run| &run.history).collect();
         let summary = json!({ "validation": fitted.validation_score(), "history": history });
         let model = match placement.precision {
-            Some(_) => Self::new(&bytes, placement, false),
+            // After an executor's work, this machine may have no GPU.
+            Some(_) => Self::new(&bytes, placement, true),
             None => Self::of(fitted.model, bytes, placement)?,
         };
         Ok((model, to_python(py, &summary)?))
@@ -359,10 +365,8 @@ impl Pooled {
 
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let (channels, origin) = (self.encoder.channels().names(), self.encoder.origin());
-        to_python(
-            py,
-            &json!({ "channels": channels, "origin": origin, "width": self.encoder.encoding_width() }),
-        )
+        let (width, names) = (self.encoder.encoding_width(), self.encoder.column_names());
+        to_python(py, &json!({ "channels": channels, "origin": origin, "width": width, "names": names }))
     }
 
     fn encode<'py>(&self, x: &Bound<'py, PyAny>, progress: Option<Py<PyAny>>) -> PyResult<Vectors<'py>> {

@@ -339,5 +339,7 @@ def test_the_precision_is_that_of_the_fitted_model_alone(data, classifier):
     assert np.array_equal(rounded.set_params(precision="f32").predict_proba(X), wanted)
     with pytest.raises(ValueError, match="a GPU's products take bf16"):
         rounded.set_params(device="cuda").predict(X)
+    with pytest.raises(ValueError, match="a GPU's products take bf16"):
+        ppe.PPEClassifier(**TINY | {"device": "cuda"}, precision="f32").fit(X, y)
     with pytest.raises(ValueError, match="`precision` is 'half'"):
         ppe.PPEClassifier(**TINY, precision="half").fit(X, y)

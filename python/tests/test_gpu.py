@@ -38,7 +38,7 @@ def test_an_estimator_fitted_on_a_gpu_unpickles_without_one(emulator, tmp_path):
             print(model.device_.split()[0], [str(own.message).split(":")[0] for own in caught])
     """
     printed = python(script, tmp_path / "models", CUDA_VISIBLE_DEVICES="", PPE_EMULATOR_DEVICES="0")
-    assert printed.splitlines() == ["cpu []", "cpu ['the unpickled model runs on the CPU']"]
+    assert printed.splitlines() == ["cpu []", "cpu ['the model runs on the CPU']"]
 
 
 def test_a_child_forked_after_cuda_gets_right_answers_or_a_clear_error(emulator):

@@ -1,6 +1,7 @@
 """What the calls share: where they run, their plans, and tensors as the kernels take them."""
 
 import ctypes
+import multiprocessing
 import os
 import threading
 from collections import OrderedDict
@@ -44,7 +45,8 @@ def _cuda_queue(index: int, stream: int, _process: int) -> Queue:
 
 @lru_cache(4)
 def _cpu_queue(threads: int, _process: int) -> Queue:
-    has_openmp = torch.backends.openmp.is_available()
+    # A child may be a fork from before this import, and so lack the threads that OpenMP counts on.
+    has_openmp = torch.backends.openmp.is_available() and multiprocessing.parent_process() is None
     parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None) if has_openmp else None
     return Queue.cpu(threads, ctypes.cast(parallel, ctypes.c_void_p).value if parallel else None)
 
