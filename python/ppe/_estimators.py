@@ -75,7 +75,9 @@ class _Estimator(Parameters, TransformerMixin, DiagramEstimator):
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """The names of the columns of `transform`."""
-        self._engine()
+        engine = self._engine()
+        if isinstance(engine, _native.Pooled) and getattr(self, "pool", None) == "ranks":
+            return np.array(engine.describe()["names"], dtype=object)
         return np.array([f"ppe{column}" for column in range(self.n_features_out_)], dtype=object)
 
     def save(self, path: Path) -> None:
@@ -398,8 +400,9 @@ class PPEEncoder(_Estimator):
         False ignores y, as in a Pipeline, and True requires it. By default, whether `fit` is given y.
     task : {{"classes", "binary", "multilabel", "regression"}}
         What y is. By default that follows from its values.
-    pool : {{"sum", "mean", "lifetime"}}
-        How the features are pooled without a model.{DOCUMENTATION}"""
+    pool : {{"sum", "mean", "lifetime", "ranks"}}
+        How the features are pooled without a model. Distances between "ranks" need no scaling, and their
+        columns are named by channel.{DOCUMENTATION}"""
 
     supervised: bool | None = None
     task: str | None = None

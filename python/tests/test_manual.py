@@ -41,3 +41,12 @@ def test_the_tutorial_on_a_small_stand_in(tmp_path, monkeypatch):
     names = run("docs/tutorial.md")
     assert names["scores"].mean > 0.9
     assert (tmp_path / "report" / "report.html").exists() and (tmp_path / "points.svg").exists()
+
+
+def test_the_page_on_work_without_labels():
+    names = run("docs/unlabelled.md")
+    is_ring = np.arange(40) < 20
+    assert (is_ring[names["neighbours"][:, 0]] == is_ring).all()
+    assert len(set(zip(names["clusters"].labels_, is_ring, strict=True))) == 2
+    assert names["strangeness"][:5].max() < names["strangeness"][5:].min() and names["test"].pvalue < 0.01
+    assert {name.split()[0] for name in names["encoder"].get_feature_names_out()} == {"0", "1"}

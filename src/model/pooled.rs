@@ -56,7 +56,7 @@ pub struct PooledSettings {
     pub frequencies: usize,
     /// How the points are pooled.
     pub pooling: Pooling,
-    /// Decides the frequencies.
+    /// Decides the frequencies, or the sample that ranks are fitted on.
     pub seed: u64,
     /// The longest-lived points that each channel keeps; all if absent.
     pub max_points: Option<usize>,
@@ -257,8 +257,10 @@ fn rank_vectors(reference: &Prepared, count: usize, settings: &PooledSettings) -
             .help("leave the frequencies out, or pool by `sum`"));
     }
     reference.check([])?;
-    Some(RankVectors::fit(reference, count)).filter(|own| own.width() > 0).ok_or_else(|| {
-        Error::input(format!("ranks need reference diagrams that differ, and these {count} do not"))
-            .help("give more diagrams as the reference")
-    })
+    Some(RankVectors::fit(reference, count, Seed(settings.seed))).filter(|own| own.width() > 0).ok_or_else(
+        || {
+            Error::input(format!("ranks need reference diagrams that differ, and these {count} do not"))
+                .help("give more diagrams as the reference")
+        },
+    )
 }

@@ -375,3 +375,12 @@ fn the_head_finds_the_one_channel_that_matters_and_its_score_stays_honest() {
     let mean = (0..20).map(score).sum::<f64>() / 20.0;
     assert!(mean < 0.55, "{mean}");
 }
+
+#[test]
+fn one_wild_covariate_value_hides_no_other_from_the_head() {
+    let mut values = Vec::from_iter((0..100).map(|row| f64::from(row % 2) + 1e-3 * f64::from(row)));
+    values[7] = 1e12;
+    let data = noise(100, 1).with_labels((0..100).map(|row| row % 2)).unwrap();
+    let data = data.with_covariates(Variables::new(["dose"], values).unwrap()).unwrap();
+    assert!(fitted(&data, "method = 'ridge'").validation_score() > Some(0.95));
+}

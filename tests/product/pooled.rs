@@ -4,6 +4,8 @@ use std::f64::consts::TAU;
 
 use ppe::model::{Matrix, PooledEncoder, PooledSettings, Pooling};
 use ppe::{Diagrams, ErrorKind};
+use rand::{Rng, SeedableRng};
+use rand_pcg::Pcg64Mcg;
 
 use crate::support::{Point, assert_close, assert_refused, on_threads, toy, toy_points};
 
@@ -166,4 +168,32 @@ fn ranks_need_no_scaling_and_their_columns_are_named() {
     assert_refused(PooledEncoder::fit(&toy(1, 1), &ranked), ErrorKind::Input, "diagrams that differ");
     let with_frequencies = settings(|own| (own.pooling, own.frequencies) = (Pooling::Ranks, 8));
     assert_refused(PooledEncoder::fit(&data, &with_frequencies), ErrorKind::Input, "not 8");
+}
+
+#[test]
+fn ranks_favour_no_channel_for_its_place_or_its_rows() {
+    let ranked = settings(|own| own.pooling = Pooling::Ranks);
+    let columns = |data: Vec<Vec<Point>>, start: &str| {
+        let names =
+            PooledEncoder::fit(&Diagrams::from_diagrams(data).unwrap(), &ranked).unwrap().column_names();
+        names.iter().filter(|name| name.starts_with(start)).count()
+    };
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let mut point = |at: u16| (at / 10, random.random::<f64>(), 1.0 + random.random::<f64>());
+    let alike = Vec::from_iter((0..60).map(|_| Vec::from_iter((0..240).map(&mut point))));
+    assert!(
+        ["0 statistic", "23 statistic"]
+            .map(|start| columns(alike.clone(), start))
+            .iter()
+            .all(|own| (30..56).contains(own))
+    );
+    let with = |has: fn(u16) -> bool| {
+        let diagram =
+            |row| (0..=u16::from(has(row))).map(|channel| (channel, 0.0, 1.0 + f64::from(row))).collect();
+        columns((0..2048).map(diagram).collect(), "1 ")
+    };
+    assert!(
+        with(|row| row % 2 == 1) > 20
+            && [with(|row| row == 7), with(|row| row == 2000)].iter().all(|&own| own > 0)
+    );
 }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use faer::{Mat, MatRef};
+use faer::Mat;
 
 use super::pair;
 use super::solve::{self, Solution};
@@ -110,11 +110,11 @@ impl Answers {
     /// As [`solve::with_landmarks`].
     pub fn with_landmarks(
         &self,
-        own: MatRef<f32>,
+        whitener: &Mat<f32>,
         kernel: impl Fn(&[usize]) -> Mat<f32> + Sync,
         penalty: f32,
     ) -> Option<Solution> {
-        self.solve(own.nrows(), |Pattern { rows, roots, y, .. }, groups| {
+        self.solve(whitener.nrows(), |Pattern { rows, roots, y, .. }, groups| {
             let scaled = |places: &[usize]| {
                 let mut columns = kernel(&Vec::from_iter(places.iter().map(|&place| rows[place])));
                 for (column, &place) in places.iter().enumerate() {
@@ -122,7 +122,7 @@ impl Answers {
                 }
                 columns
             };
-            solve::with_landmarks(own.to_owned(), scaled, penalty, y.as_ref(), groups)
+            solve::with_landmarks(whitener, scaled, penalty, y.as_ref(), groups)
         })
     }
 
@@ -162,8 +162,11 @@ mod tests {
             Vec::from_iter((0..count).flat_map(|a| rows[a..].iter().map(move |&b| entry(rows[a], b))));
         let columns = |at: &[usize]| Mat::from_fn(6, at.len(), |a, b| entry(a, rows[at[b]]));
         let (own, all) = (Mat::from_fn(6, 6, entry), Vec::from_iter(0..count));
-        let [exact, near] = [answers.exact(&whole, 0.3), answers.with_landmarks(own.as_ref(), columns, 0.3)]
-            .map(Option::unwrap);
+        let [exact, near] = [
+            answers.exact(&whole, 0.3),
+            answers.with_landmarks(&solve::whitener(own.clone()).unwrap(), columns, 0.3),
+        ]
+        .map(Option::unwrap);
         [[columns(&all) * exact.weights, exact.held_out], [own * near.weights, near.held_out]]
     }
 

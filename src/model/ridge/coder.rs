@@ -1,5 +1,6 @@
 //! From a diagram's values to a row of bytes: sums and counts on one scale each, and all else by rank.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -132,7 +133,12 @@ impl Column {
     /// Keeps at most the `most` that add most to a distance in which each part has its scale.
     pub fn keep_widest(columns: &mut Vec<Self>, most: usize, scales: [f32; PARTS]) {
         columns.retain(|own| own.spread > LEAST_SPREAD);
-        columns.sort_by(|a, b| (b.spread * scales[b.part]).total_cmp(&(a.spread * scales[a.part])));
+        // Ranks without ties all spread alike, and their order must not favour the first channels.
+        let (width, lot) = (
+            |own: &Self| (own.spread * scales[own.part]).to_bits() >> 16,
+            |own: &Self| (own.place as u32).wrapping_mul(0x9E37_79B9),
+        );
+        columns.sort_by_key(|own| (Reverse(width(own)), lot(own)));
         columns.truncate(most);
         columns.sort_by_key(|own| (own.part, own.place));
     }

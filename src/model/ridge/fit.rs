@@ -10,10 +10,11 @@ use super::answers::Answers;
 use super::coder::{Coder, Column, PARTS, Values};
 use super::distance::Codes;
 use super::relevance::{Distances, Relevance};
-use super::solve::Solution;
+use super::solve::{self, Solution};
 use super::views::Views;
 use super::{BLOCK_ROWS, Predictions, Ridge, Scratch, Source, pair};
 use crate::model::{Matrix, Member};
+use crate::task::Scale;
 use crate::{Error, ErrorKind, Result};
 
 /// The least and the most rows of the sample. A rare class needs more, and large data can afford them.
@@ -25,10 +26,9 @@ const LANDMARKS: [usize; 2] = [1024, 4096];
 const LANDMARK_WORK: usize = 1 << 40;
 /// The most that the landmarks and their weights take, which keeps a model file under 64 MB.
 pub(super) const MAX_BYTES: usize = 46_000_000;
-/// A prediction's time goes with the landmarks' bytes. Columns are dropped to keep those within this, but not
-/// to fewer than the next.
+/// A prediction's time goes with the landmarks' bytes. Columns are dropped to keep those within this, as if there
+/// were at most 4,096.
 const QUICK_BYTES: usize = 12_000_000;
-const LEAST_COLUMNS: usize = 2048;
 
 /// What a head learns from.
 pub(crate) struct Examples<'a> {
@@ -68,7 +68,8 @@ impl Ridge {
         });
         let codes = ridge.codes(&lines);
         let room = (MAX_BYTES / (size_of_val(codes.rows(0..1).lines) + outputs * size_of::<f32>())).max(1);
-        let count = landmark_count(rows.len(), room);
+        let affordable = (LANDMARK_WORK / rows.len()).isqrt().clamp(LANDMARKS[0], LANDMARKS[1]);
+        let count = if rows.len() <= EXACT_ROWS.min(room) { rows.len() } else { affordable.min(room) };
         let (landmarks, answers) = (codes.rows(0..count), Answers::new(answers, weights, groups));
         let own = ridge.own_kernel(landmarks);
         let novelties = novelties(&own, &groups[..count]);
@@ -80,7 +81,7 @@ impl Ridge {
                     let kernel =
                         |rows: &[usize]| ridge.kernel_columns(ridge.codes(&codes.gather(rows)), landmarks);
                     let own = Mat::from_fn(count, count, |a, b| own[pair(count, a.min(b), a.max(b))]);
-                    answers.with_landmarks(own.as_ref(), kernel, penalty)
+                    answers.with_landmarks(&solve::whitener(own)?, kernel, penalty)
                 }
             };
             solution.map(|solution| (penalty, solution))
@@ -100,7 +101,12 @@ impl Ridge {
     }
 
     /// Fits the views, and also returns the sample's values in them.
-    fn unsolved(input: Member, source: Source, sample: &[usize]) -> (Self, Vec<[Vec<f32>; PARTS]>) {
+    fn unsolved(mut input: Member, source: Source, sample: &[usize]) -> (Self, Vec<[Vec<f32>; PARTS]>) {
+        if let Some(covariates) = source.covariates {
+            let scale =
+                |&place: &usize| robust_scale(sample.iter().map(|&row| covariates.row(row)[place]).collect());
+            input.scaling.covariates = source.places.iter().map(scale).collect();
+        }
         let views = Views::fit(source.prepared, sample);
         let (landmarks, weights) = (Vec::new(), Vec::new());
         let ridge = Self {
@@ -150,8 +156,8 @@ impl Ridge {
         (self.scales, self.penalty) = (distances.apply(relevance, &mut columns), relevance.penalty);
         let spreads =
             |columns: &[Column]| columns.iter().map(|own| own.spread * self.scales[own.part]).sum::<f32>();
-        let (before, most) = (spreads(&columns), QUICK_BYTES / landmark_count(rows.len(), usize::MAX));
-        Column::keep_widest(&mut columns, most.max(LEAST_COLUMNS), self.scales);
+        let (before, most) = (spreads(&columns), QUICK_BYTES / rows.len().min(LANDMARKS[1]));
+        Column::keep_widest(&mut columns, most, self.scales);
         // The distances keep their size, which the penalty suits.
         let growth = if columns.is_empty() { 0.0 } else { before / spreads(&columns) };
         (self.scales, self.coder) = (self.scales.map(|scale| scale * growth), Coder::new(&columns));
@@ -194,10 +200,17 @@ impl Ridge {
     }
 }
 
-/// Of `rows` training rows, if there is room for `room`.
-fn landmark_count(rows: usize, room: usize) -> usize {
-    let affordable = (LANDMARK_WORK / rows).isqrt().clamp(LANDMARKS[0], LANDMARKS[1]);
-    if rows <= EXACT_ROWS.min(room) { rows } else { affordable.min(room) }
+/// The median, and the median of the deviations from it that are not 0. In standard deviations, one wild value
+/// would make all the others tie.
+fn robust_scale(mut values: Vec<f64>) -> Scale {
+    let median = |values: &mut [f64]| match values.len() {
+        0 => 0.0,
+        count => *values.select_nth_unstable_by(count / 2, f64::total_cmp).1,
+    };
+    let origin = median(&mut values);
+    let mut deviations =
+        Vec::from_iter(values.iter().map(|own| (own - origin).abs()).filter(|&own| own > 0.0));
+    Scale { origin, unit: median(&mut deviations).min(f64::MAX) }
 }
 
 /// `kernel` is a triangle.

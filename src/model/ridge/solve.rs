@@ -6,6 +6,7 @@
 use faer::dyn_stack::{MemBuffer, MemStack};
 use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower, TriangularUpper};
 use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
@@ -49,14 +50,9 @@ pub(super) fn slopes(
     y: MatRef<f32>,
     groups: &[&[usize]],
 ) -> Option<(f32, Mat<f32>)> {
-    use BlockStructure::{Rectangular, TriangularLower, TriangularUpper};
     let (factor, rows) = (inverse_factor(kernel, penalty)?, y.nrows());
-    let add_product =
-        |out: &mut Mat<f32>, left: MatRef<f32>, right: MatRef<f32>, [a, b]: [BlockStructure; 2], by| {
-            triangular::matmul(out, TriangularLower, Accum::Add, left, a, right, b, by, Par::Seq)
-        };
     let mut inverse = Mat::zeros(rows, rows);
-    add_product(&mut inverse, factor.transpose(), factor.as_ref(), [TriangularUpper, TriangularLower], 1.0);
+    add_lower(&mut inverse, factor.transpose(), factor.as_ref(), [TriangularUpper, TriangularLower], 1.0);
     let inverse = Mat::from_fn(rows, rows, |a, b| inverse[(a.max(b), a.min(b))]);
     // With G the inverse, a group's errors are r = G_gg⁻¹ (G y)_g. For u = G_gg⁻¹ r and the blocks
     // B = u rᵀ, the slopes are the symmetric part of G B G - G u (G y)ᵀ.
@@ -77,21 +73,25 @@ pub(super) fn slopes(
     }
     let (gu, mut slopes) = (product(inverse.as_ref(), all_u.as_ref()), Mat::zeros(rows, rows));
     for (left, right, by) in [(&gb, &inverse, 0.5), (&gu, &weights, -0.5), (&weights, &gu, -0.5)] {
-        add_product(&mut slopes, left.as_ref(), right.transpose(), [Rectangular; 2], by);
+        add_lower(&mut slopes, left.as_ref(), right.transpose(), [Rectangular; 2], by);
     }
     Some((error, slopes))
 }
 
-/// The Nyström approximation. `own` is the landmarks' kernel, and `kernel` gives a column of it
-/// for each of some rows.
+/// What [`with_landmarks`] takes of the landmarks' own kernel.
+pub(super) fn whitener(own: Mat<f32>) -> Option<Mat<f32>> {
+    factorise(own, JITTER)
+}
+
+/// The Nyström approximation. `kernel` gives a column of the landmarks' kernel for each of some rows.
 pub(super) fn with_landmarks(
-    own: Mat<f32>,
+    whitener: &Mat<f32>,
     kernel: impl Fn(&[usize]) -> Mat<f32> + Sync,
     penalty: f32,
     y: MatRef<f32>,
     groups: &[&[usize]],
 ) -> Option<Solution> {
-    let (count, whitener) = (own.nrows(), factorise(own, JITTER)?);
+    let count = whitener.nrows();
     let features = |factor: &Mat<f32>, rows: &[usize]| {
         let mut features = Mat::zeros(count, rows.len());
         let tasks: Vec<_> = columns(features.as_mut()).zip(rows.chunks(TASK)).collect();
@@ -103,7 +103,7 @@ pub(super) fn with_landmarks(
     };
     let (mut moments, mut weights) = (Mat::zeros(count, count), Mat::zeros(count, y.ncols()));
     for rows in (0..y.nrows()).collect::<Vec<_>>().chunks(ROUND) {
-        let features = features(&whitener, rows);
+        let features = features(whitener, rows);
         weights += product(features.as_ref(), pick(y, rows).as_ref());
         columns(moments.as_mut()).collect::<Vec<_>>().into_par_iter().enumerate().for_each(
             |(task, block)| {
@@ -116,7 +116,8 @@ pub(super) fn with_landmarks(
     // After this factor too, the fit is a projection: y's prediction is Zᵀ Z y, for the features Z.
     let second = factorise(moments, penalty)?;
     solve_lower_triangular_in_place(second.as_ref(), weights.as_mut(), Par::Seq);
-    let factor = product(whitener.as_ref(), second.as_ref());
+    let mut factor = Mat::zeros(count, count);
+    add_lower(&mut factor, whitener.as_ref(), second.as_ref(), [TriangularLower; 2], 1.0);
     let errors_of = |z: MatRef<f32>, rows: &[usize]| {
         let errors = pick(y, rows) - product(z.transpose(), weights.as_ref());
         let rest = |z: MatRef<f32>| Mat::<f32>::identity(z.nrows(), z.nrows()) - product(z, z.transpose());
@@ -185,6 +186,17 @@ fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
     let mut product = Mat::zeros(left.nrows(), right.ncols());
     matmul(product.as_mut(), Accum::Replace, left, right, 1.0, Par::Seq);
     product
+}
+
+/// Adds `by` times a product to the lower triangle of `out`.
+fn add_lower(
+    out: &mut Mat<f32>,
+    left: MatRef<f32>,
+    right: MatRef<f32>,
+    shapes: [BlockStructure; 2],
+    by: f32,
+) {
+    triangular::matmul(out, TriangularLower, Accum::Add, left, shapes[0], right, shapes[1], by, Par::Seq)
 }
 
 fn pick(matrix: MatRef<f32>, rows: &[usize]) -> Mat<f32> {
@@ -281,7 +293,10 @@ mod tests {
                 block(&kernel, &landmarks, &Vec::from_iter(places.iter().map(|&at| rows[at])))
             };
             let (own, y) = (block(&kernel, &landmarks, &landmarks), pick(y.as_ref(), rows));
-            (landmarks.clone(), with_landmarks(own, columns, PENALTY, y.as_ref(), groups).unwrap())
+            (
+                landmarks.clone(),
+                with_landmarks(&whitener(own).unwrap(), columns, PENALTY, y.as_ref(), groups).unwrap(),
+            )
         });
     }
 
@@ -289,8 +304,13 @@ mod tests {
     fn all_rows_as_landmarks_give_nearly_the_exact_fit() {
         let ((kernel, y), all) = (problem(300), Vec::from_iter(0..300));
         let groups: Vec<_> = all.chunks(1).collect();
-        let near =
-            with_landmarks(kernel.clone(), |rows| block(&kernel, &all, rows), PENALTY, y.as_ref(), &groups);
+        let near = with_landmarks(
+            &whitener(kernel.clone()).unwrap(),
+            |rows| block(&kernel, &all, rows),
+            PENALTY,
+            y.as_ref(),
+            &groups,
+        );
         let exact = exact(kernel, PENALTY, y.as_ref(), &groups);
         assert!((near.unwrap().held_out - exact.unwrap().held_out).norm_max() < 0.02);
     }

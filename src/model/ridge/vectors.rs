@@ -2,14 +2,16 @@
 //!
 //! Each value of the head's views becomes its rank among reference diagrams, and the views weigh alike.
 
+use rand::seq::SliceRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::coder::{Column, PARTS, Ranks};
 use super::views::{Features, Views};
 use crate::diagram::Prepared;
+use crate::seed::Seed;
 
-/// The ranks are fitted on at most this many diagrams, spread evenly over the reference.
+/// The ranks are fitted on this many random diagrams, and on one more for each channel that those lack.
 const SAMPLE_ROWS: usize = 1024;
 /// Each view keeps this many values: those that vary most.
 const VIEW_COLUMNS: usize = 1024;
@@ -33,10 +35,19 @@ struct RankColumn {
 
 impl RankVectors {
     /// There are no columns if the `count` diagrams do not differ.
-    pub fn fit(prepared: &Prepared, count: usize) -> Self {
-        let size = count.min(SAMPLE_ROWS);
-        let sample = Vec::from_iter((0..size).map(|place| place * count / size));
-        let views = Views::fit(prepared, &sample);
+    pub fn fit(prepared: &Prepared, count: usize, seed: Seed) -> Self {
+        let mut rows = Vec::from_iter(0..count);
+        rows.shuffle(&mut seed.named("ranks").generator());
+        let (mut sample, mut seen, mut room) = (Vec::new(), Vec::new(), Vec::new());
+        for row in rows {
+            let mut is_taken = sample.len() < SAMPLE_ROWS;
+            prepared.for_each(row, &mut room, |_, channel| {
+                seen.resize(seen.len().max(channel as usize + 1), false);
+                is_taken |= !std::mem::replace(&mut seen[channel as usize], true);
+            });
+            sample.extend(is_taken.then_some(row));
+        }
+        let (views, size) = (Views::fit(prepared, &sample), sample.len());
         let values = |features: &mut Features, &row: &usize| views.read(prepared, row, features).clone();
         let values: Vec<_> = sample.par_iter().map_init(Features::default, values).collect();
         let rows = Vec::from_iter(values.iter().map(|[a, b, c]| [&a[..], b, c, &[]]));
