@@ -36,7 +36,7 @@ pub(super) fn write_first_weights(
     let mut tape = Tape::inference(network.parameters());
     let raw = tape.apply(summary.op).and_then(|raw| tape.output(raw))?;
     let mut program = tape.compile(weights)?;
-    let on_gpu = || GpuMoments::new(weights.device(), runs.len(), raw.cols(), raw.precision());
+    let on_gpu = || GpuMoments::new(weights.device(), runs.len(), raw.cols());
     let mut on_gpu = weights.device().is_cuda().then(on_gpu).transpose()?;
     on_gpu.iter().try_for_each(|own| program.move_to(&own.stream))?;
     program.reserve(extent)?;
@@ -50,7 +50,7 @@ pub(super) fn write_first_weights(
         program.run()?;
         if let Some(on_gpu) = &mut on_gpu {
             let rows = runs.iter().map(|(_, run)| fitted_rows(run, pass).len());
-            // SAFETY: those are the batch's rows, as a program lays them out.
+            // SAFETY: the op gives f32, and those are the batch's rows, as a program lays them out.
             unsafe { on_gpu.add(program.address(raw)?, rows) }?;
             continue;
         }

@@ -11,6 +11,7 @@ use std::io::{self, Write};
 use ppe::Result;
 use ppe::bench::Limits;
 use ppe::device::cuda::{Capability, Nvrtc, Source};
+use ppe::device::{Knob, Tuning};
 use ppe::model::{Architecture, Network};
 use ppe::ops::{Attention, CrossEntropy, Extent, HEAD_SIZES, Parameters, Precision, Rows};
 use ppe::rivals::{Method, PersformerPooling, Rival};
@@ -39,15 +40,19 @@ fn network_kernels(architecture: Architecture, extents: &[Extent]) -> Result<Vec
 }
 
 fn kernels_of(network: &Network, extents: &[Extent]) -> Result<Vec<Kernel>> {
+    tuned_kernels_of(network, Tuning::default(), extents)
+}
+
+fn tuned_kernels_of(network: &Network, tuning: Tuning, extents: &[Extent]) -> Result<Vec<Kernel>> {
     let (mut training, mut inference) =
         (Tape::training(network.parameters()), Tape::inference(network.parameters()));
     let logits = network.logits(&mut training, true)?;
     let loss = training.apply(CrossEntropy { logits, classes: network.outputs() })?;
     training.minimise(loss)?;
     network.logits(&mut inference, false)?;
-    let mut kernels = inference.kernels(MULTIPROCESSORS, &extents[extents.len() - 1])?;
+    let mut kernels = inference.tuned_kernels(MULTIPROCESSORS, tuning, &extents[extents.len() - 1])?;
     for extent in extents {
-        kernels.extend(training.kernels(MULTIPROCESSORS, extent)?);
+        kernels.extend(training.tuned_kernels(MULTIPROCESSORS, tuning, extent)?);
     }
     Ok(kernels)
 }
@@ -131,6 +136,19 @@ fn the_base_shape_on_the_other_targets() -> Result<()> {
     let targets: Vec<_> =
         Capability::TARGETS.into_iter().filter(|&target| target != Capability(86)).collect();
     check_with_newest(network_kernels(Architecture::default(), &extents())?, &targets);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_other_tunings_of_a_large_group_on_sm_86() -> Result<()> {
+    let (network, default) = (Network::new(&Architecture::default(), 4, 5)?, Tuning::default());
+    let (usual, mut kernels) = (kernels_of(&network, &extents())?, Vec::new());
+    for tuning in Knob::ALL.into_iter().flat_map(|knob| default.others(knob)) {
+        kernels.extend(tuned_kernels_of(&network, tuning, &extents()[1..])?);
+    }
+    kernels.retain(|kernel| usual.iter().all(|own| own.source != kernel.source));
+    check_with_newest(kernels, &[Capability(86)]);
     Ok(())
 }
 

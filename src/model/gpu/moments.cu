@@ -1,6 +1,6 @@
 #line 2 "moments.cu"
 // Adds a batch's summaries to each run's moments: the twin of `Moments::add` in src/model/summary.rs.
-//   values  [rows, cols]     f32, or bf16 if `is_half`
+//   values  [rows, cols]     f32
 //   parts   [runs, 2]        each run's first row, and its count of rows
 //   sums    [runs, 3, cols]  f64: of the values, of their squares, and how many pass `least`
 // Thread t of block (b, run) owns column b THREADS + t, and takes the rows in order, as the host does.
@@ -10,8 +10,8 @@
 struct AddMoments {
     static constexpr int THREADS = 128;
 
-    const void* values;
-    Word is_half, cols;
+    const float* values;
+    Word cols;
     const unsigned* parts;
     double* sums;
     double least;
@@ -22,7 +22,7 @@ struct AddMoments {
         double* own = sums + blockIdx.y * 3 * cols + col;
         double sum = own[0], square = own[cols], present = own[2 * cols];
         for (Word at = first * cols + col; at < (first + rows) * cols; at += cols) {
-            const double value = is_half ? __uint_as_float(unsigned(((const unsigned short*)values)[at]) << 16) : ((const float*)values)[at];
+            const double value = values[at];
             sum += value, square += value * value, present += value > least || value < -least;
         }
         own[0] = sum, own[cols] = square, own[2 * cols] = present;

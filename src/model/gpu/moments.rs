@@ -7,7 +7,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use super::{gpu_of, load};
 use crate::device::cuda::{Launch, Memory, Stream};
 use crate::model::summary::{LEAST_DEVIATION, Moments};
-use crate::ops::{Precision, TILE_ROWS};
+use crate::ops::TILE_ROWS;
 use crate::{Device, Error, Result};
 
 const SOURCE: &str = include_str!("moments.cu");
@@ -25,16 +25,15 @@ pub(crate) struct GpuMoments {
 }
 
 impl GpuMoments {
-    pub fn new(device: &Device, runs: usize, cols: usize, precision: Precision) -> Result<Self> {
+    pub fn new(device: &Device, runs: usize, cols: usize) -> Result<Self> {
         device.check(SOURCE, check)?;
-        Self::unchecked(device, runs, cols, precision)
+        Self::unchecked(device, runs, cols)
     }
 
-    fn unchecked(device: &Device, runs: usize, cols: usize, precision: Precision) -> Result<Self> {
+    fn unchecked(device: &Device, runs: usize, cols: usize) -> Result<Self> {
         let gpu = gpu_of(device)?;
         let (parts, sums) = (Memory::new(device, runs * 8)?, Memory::new(device, runs * 3 * cols * 8)?);
-        let (is_half, least) = (u64::from(precision == Precision::Half), LEAST_DEVIATION.to_bits());
-        let fields = vec![0, is_half, cols as u64, parts.address(), sums.address(), least];
+        let fields = vec![0, cols as u64, parts.address(), sums.address(), LEAST_DEVIATION.to_bits()];
         let grid = [cols.div_ceil(THREADS) as u32, runs as u32, 1];
         let launch = Launch { grid, ..load(gpu, "ppe_AddMoments", SOURCE, THREADS as u32, fields)? };
         let stream = Arc::new(gpu.stream()?);
@@ -45,7 +44,7 @@ impl GpuMoments {
     /// Adds this many `rows` to each run, and waits for that.
     ///
     /// # Safety
-    /// The summaries at `address` must have those rows, with each run's starting a tile.
+    /// The summaries at `address` must be f32 and have those rows, with each run's starting a tile.
     pub unsafe fn add(&mut self, address: u64, rows: impl Iterator<Item = usize>) -> Result<()> {
         let (mut first, mut parts) = (0, vec![[0_u32; 2]; self.rows.len()]);
         for ((rows, total), part) in rows.zip(&mut self.rows).zip(&mut parts) {
@@ -74,7 +73,7 @@ impl GpuMoments {
 fn check(gpu: &Device) -> Result<()> {
     const COLS: usize = THREADS + 32;
     let values: Vec<_> = (0..(TILE_ROWS + 5) * COLS).map(|at| (at as f32).sin().powi(9)).collect();
-    let (mut found, mut wanted) = (GpuMoments::unchecked(gpu, 2, COLS, Precision::Full)?, Vec::new());
+    let (mut found, mut wanted) = (GpuMoments::unchecked(gpu, 2, COLS)?, Vec::new());
     for rows in [0..3, TILE_ROWS..TILE_ROWS + 5] {
         let mut own = Moments::new(COLS);
         values.chunks(COLS).skip(rows.start).take(rows.len()).for_each(|row| own.add(row));
