@@ -150,3 +150,12 @@ fn the_head_finds_a_diagram_strange_whose_sizes_are_usual() {
         .map(|settings| model(&data, settings).predict(&strange).unwrap().novelty().unwrap()[0]);
     assert!(without < 0.2 && with > 0.7, "{with} {without}");
 }
+
+#[test]
+fn a_stored_model_of_several_labels_gives_what_it_did() {
+    let model = Model::load("tests/fixtures/multilabel.v2.safetensors", Device::cpu()).unwrap();
+    let predictions = model.predict(&Diagrams::single([(0, 0.0, 0.5), (1, 0.1, 0.9)]).unwrap()).unwrap();
+    assert_close(predictions.values().row(0), &[0.8366, 0.016], 1e-3);
+    assert_close(predictions.novelty().unwrap(), &[0.169], 1e-3);
+    assert_eq!(model.conformal(0.7).unwrap().set(predictions.values().row(0)), [false, true, true, false]);
+}
