@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::coverage::{Coverage, Tallies, tallies};
+use super::coverage::{Coverage, tallies};
 use super::cross_validation::FoldModels;
 use super::{OutOfFold, OutputScores, Scheme};
 use crate::config::Settings;
@@ -196,8 +196,9 @@ impl Scores {
             ((whole, covered), (network, head))
         };
         type Part<'a> = (Vec<FoldPredictions<'a>>, Vec<Option<f64>>);
-        let (((tested, validations), covered), (network, head)): ((Part, Vec<Vec<Tallies>>), (Part, Part)) =
-            plan.ensembles.par_iter().enumerate().map(of_fold).collect();
+        let (wholes, parts): (Vec<_>, Vec<_>) = plan.ensembles.par_iter().enumerate().map(of_fold).unzip();
+        let ((tested, validations), covered): (Part, Vec<_>) = wholes.into_iter().unzip();
+        let (network, head): (Part, Part) = parts.into_iter().unzip();
         let of_folds = tested.iter().map(|fold| (fold.rows, Matrix::mean(fold.seeds.iter().flatten())));
         let out_of_fold = OutOfFold::new(truth.clone(), partition.names.clone(), of_folds);
         if out_of_fold.rows().is_empty() {
