@@ -140,15 +140,16 @@ fn strange_diagrams_are_named_and_ordinary_ones_are_not() {
 
 #[test]
 fn the_head_finds_a_diagram_strange_whose_sizes_are_usual() {
-    let mut random = Pcg64Mcg::seed_from_u64(3);
-    let shifted = |points: Vec<Point>| {
-        points.into_iter().map(|(_, birth, death)| (1, birth / 20.0, birth / 20.0 + death - birth))
-    };
-    let (data, strange) =
-        (noisy("classes", 200, 1), Diagrams::single(shifted(bars(&mut random, 0.6))).unwrap());
-    let [with, without] = ["method = 'ridge'", "ridge = false\nepochs = 1"]
-        .map(|settings| model(&data, settings).predict(&strange).unwrap().novelty().unwrap()[0]);
-    assert!(without < 0.2 && with > 0.7, "{with} {without}");
+    let (data, ordinary) = (noisy("classes", 200, 1), noisy("classes", 100, 2));
+    let uneven = [(0.1, 1.3), (0.3, 1.5), (0.5, 0.52), (0.7, 0.72), (0.9, 0.92)];
+    let strange = Diagrams::single(uneven.map(|(birth, death)| (1, birth, death))).unwrap();
+    for (settings, stands_out) in [("method = 'ridge'", true), ("ridge = false\nepochs = 1", false)] {
+        let model = model(&data, settings);
+        let most = |new: &Diagrams| {
+            model.predict(new).unwrap().novelty().unwrap().iter().copied().fold(0.0, f32::max)
+        };
+        assert_eq!(most(&strange) > most(&ordinary), stands_out, "{settings}");
+    }
 }
 
 #[test]
