@@ -2,7 +2,7 @@
 
 python tools/diagram_fixtures.py
 
-version_1.npz is left alone: ppe wrote it, and must go on reading it.
+version_1.npz and version_2.npz are left alone: ppe wrote them, and must go on reading them.
 """
 
 import gzip

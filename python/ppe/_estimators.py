@@ -256,15 +256,16 @@ class _Predictor(_Estimator):
         return {name: name for name in self._outputs}
 
     def _mean_score(self, metric: Callable[..., float], X: Any, y: Any, weights: ArrayLike | None) -> float:
-        """The mean of each target's score on the rows in which it was measured."""
+        """The mean of each target's score on its measured rows, among the targets that define one."""
         truth, found = _columns.table("y", y)[1], self.predict(X)
         found = found.reshape(len(found), -1)
         if truth.shape != found.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {found.shape}")
         counts = np.ones(len(truth)) if weights is None else _columns.weights(weights)
-        columns = zip(truth.T, found.T, ~np.isnan(truth.T), strict=True)
-        scores = [metric(a[at], b[at], sample_weight=counts[at]) for a, b, at in columns if at.any()]
-        return float(np.mean(scores))
+        columns = zip(truth.T, found.T, ~np.isnan(truth.T) & (counts != 0), strict=True)
+        least = 2 if metric is r2_score else 1
+        scores = [metric(a[at], b[at], sample_weight=counts[at]) for a, b, at in columns if at.sum() >= least]
+        return float(np.mean(scores)) if scores else np.nan
 
     def predict(self, X: Any, *, covariates: Numbers | None = None) -> NDArray[Any]:
         raise NotImplementedError
@@ -372,7 +373,7 @@ class PPERegressor(RegressorMixin, _Predictor):
         return ends if self._is_flat else ends.reshape(len(ends), len(self._targets), 2)
 
     def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The mean of each target's R2 on the rows in which it was measured."""
+        """The mean of each target's R2 on the rows in which it was measured, if two or more have weight."""
         return self._mean_score(r2_score, X, y, sample_weight)
 
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:

@@ -236,8 +236,9 @@ impl Model {
         progress: Option<Py<PyAny>>,
     ) -> PyResult<Vectors<'py>> {
         apply(x, self.live(x.py())?, self.call(&progress), move |model, data, caller| {
-            let (conformal, (warnings, predictions)) =
+            let (conformal, (mut warnings, predictions)) =
                 (model.conformal(level)?, predictions(model, data, caller)?);
+            warnings.extend_from_slice(conformal.warnings());
             let row = |own| {
                 let ends = conformal.intervals(own).into_flattened();
                 ends.into_iter().chain(conformal.set(own).into_iter().map(f32::from))

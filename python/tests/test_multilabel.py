@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, r2_score
 from support import lifetimes, toy
 
 import ppe
+from ppe.baselines._learner import Learner, Lesson
 
 RIDGE = {"method": "ridge", "device": "cpu"}
 X = toy(60)[0]
@@ -60,6 +61,22 @@ def test_a_regression_takes_gaps():
     y = np.where(GAPS[:, 0], np.nan, lifetimes(X))
     model, known = ppe.PPERegressor(**RIDGE).fit(X, y), ~GAPS[:, 0]
     assert 0.95 < model.score(X, y) == pytest.approx(r2_score(y[known], model.predict(X)[known]))
+
+
+def test_a_target_that_defines_no_score_is_left_out():
+    y = np.column_stack([lifetimes(X), np.arange(60.0)])
+    model = ppe.PPERegressor(**RIDGE).fit(X, y)
+    first = model.predict(X)[:, 0]
+    y[1:, 1] = np.nan
+    assert model.score(X, y) == pytest.approx(r2_score(y[:, 0], first))
+    y[1, 1] = 1
+    assert model.score(X, y, np.arange(60) > 1) == pytest.approx(r2_score(y[2:, 0], first[2:]))
+
+
+def test_baselines_balance_classes_by_their_weighted_sizes():
+    lesson = Lesson(None, np.arange(4), np.array([0, 0, 1, 2]), 3, 0, weights=np.array([1.0, 3, 10, 0]))
+    learner = Learner("", {"class_weights": "balanced"}, "cpu", None)
+    assert learner._weights(lesson) == pytest.approx([0.5, 1.5, 2, 0])
 
 
 def test_sample_weights_reach_the_model():

@@ -88,9 +88,10 @@ pub fn predict(args: &PredictArgs) -> Result<()> {
     let (model, data, mut warnings) = args.input.load(args.output.as_deref())?;
     let conformal = args.level.map(|level| model.conformal(level)).transpose()?;
     let predictions = model.predict(&data)?;
-    let novel = predictions.warning(&data);
-    console::warn(novel.as_slice());
-    warnings.extend(novel);
+    let mut doubts = Vec::from_iter(predictions.warning(&data));
+    doubts.extend(conformal.iter().flat_map(|own| own.warnings()).cloned());
+    console::warn(doubts.as_slice());
+    warnings.extend(doubts);
     let write = |out: &mut dyn Write| match &conformal {
         Some(conformal) => conformal.write_csv(&predictions, &data, out),
         None => predictions.write_csv(&data, out),

@@ -12,7 +12,8 @@ use super::set::{check_diagram_count, check_point_count};
 use super::{Diagrams, Variables};
 use crate::{Error, Result, output};
 
-const FORMAT_VERSION: u64 = 1;
+/// Version 2 adds `sample_weight`, which a reader of version 1 would pass over.
+const FORMAT_VERSION: u64 = 2;
 const LAYOUT: &str = "make one with `ppe diagrams`, or np.savez(path, points=(N, 2), channels=(N,), offsets=(diagrams + 1,), labels=..)";
 
 impl Diagrams {
@@ -75,7 +76,8 @@ impl Diagrams {
         };
 
         let (points, channels, offsets) = (self.points(), self.channels(), self.offsets());
-        add("format_version", &|out| write_array(out, "<i8", &[], [FORMAT_VERSION as i64]))?;
+        let version = if self.weights().is_some() { FORMAT_VERSION } else { 1 };
+        add("format_version", &|out| write_array(out, "<i8", &[], [version as i64]))?;
         add("points", &|out| write_array(out, "<f8", &[points.len(), 2], points.as_flattened()))?;
         add("channels", &|out| match self.channel_span() {
             ..=256 => {
@@ -161,9 +163,10 @@ impl Npz {
         // The version comes first: a newer file may have other arrays.
         let version =
             self.optional("format_version", |array| array.whole_numbers::<u64>("a whole number"))?;
-        if let Some(version) = version.filter(|version| version != &[FORMAT_VERSION]) {
+        let version = version.unwrap_or(vec![1]);
+        if !matches!(version[..], [1..=FORMAT_VERSION]) {
             return Err(Error::input(format!(
-                "its format version is {version:?}, but this ppe reads version {FORMAT_VERSION}"
+                "its format version is {version:?}, but this ppe reads versions 1 to {FORMAT_VERSION}"
             ))
             .help("update ppe"));
         }
@@ -206,7 +209,9 @@ impl Npz {
         if let Some(covariates) = self.variables("covariate")? {
             diagrams = diagrams.with_covariates(covariates)?;
         }
-        if let Some((_, weights)) = self.optional("sample_weight", |array| array.table())? {
+        if version != [1]
+            && let Some((_, weights)) = self.optional("sample_weight", |array| array.table())?
+        {
             diagrams = diagrams.with_weights(weights)?;
         }
         Ok(diagrams)

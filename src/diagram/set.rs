@@ -404,6 +404,11 @@ impl Diagrams {
         self.weights.as_deref()
     }
 
+    /// Whether the diagram in `row` has any weight.
+    pub(crate) fn counts(&self, row: usize) -> bool {
+        self.weights().is_none_or(|own| own[row] > 0.0)
+    }
+
     /// The ids, if given.
     pub fn ids(&self) -> Option<&[String]> {
         self.ids.as_deref()

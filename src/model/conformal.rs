@@ -49,6 +49,7 @@ pub struct Conformal {
     task: Task,
     /// For each list, the greatest error that is allowed.
     limits: Vec<f32>,
+    warnings: Vec<String>,
 }
 
 impl Errors {
@@ -70,7 +71,14 @@ impl Errors {
 
 impl HeldOutErrors {
     /// `predictions` are of `rows`. With `by_class`, each class is covered by itself, as a rare one needs.
-    pub fn new(truth: &Truth, rows: &[usize], predictions: &Matrix, by_class: bool) -> Self {
+    /// No errors are kept of the targets that are `unjudged`.
+    pub fn new(
+        truth: &Truth,
+        rows: &[usize],
+        predictions: &Matrix,
+        by_class: bool,
+        unjudged: &[usize],
+    ) -> Self {
         let count = if truth.task().has_classes() && !by_class {
             1
         } else {
@@ -80,6 +88,8 @@ impl HeldOutErrors {
         for (&row, own) in rows.iter().zip(predictions.iter()) {
             for_each_error(truth, row, own, |place, error| lists[place % count].push(error));
         }
+        let each = answer_count(truth.task(), 1);
+        unjudged.iter().for_each(|&target| lists[each * target..][..each].fill(Vec::new()));
         let most = (KEPT_ERRORS / count).clamp(KEPT_IN_A_LIST[0], KEPT_IN_A_LIST[1]);
         Self(lists.into_iter().map(|own| Errors::new(own, most)).collect())
     }
@@ -89,22 +99,21 @@ impl HeldOutErrors {
     }
 
     pub fn at(&self, task: Task, level: f64) -> Result<Conformal> {
-        // A class that is too rare for the level is in every set, while the others may still be left out.
-        let may_lack = task != Task::Regression && self.0.len() > 1;
-        let limit = |own: &Errors| {
-            own.limit(level).or(may_lack.then_some(f32::INFINITY)).ok_or_else(|| {
-                let rows = f64::from(self.0.iter().map(|own| own.rows).min().unwrap_or(0));
-                let most = (1e4 * rows / (rows + 1.0)).floor() / 1e4;
-                Error::input(format!(
-                    "the model's {rows} held-out answers are too few for a level of {level}"
-                ))
-                .help(match rows > 0.0 {
-                    true => format!("use a level of at most {most}, or train on more diagrams"),
-                    false => "train on some diagrams that no starting model has learnt from".into(),
-                })
-            })
-        };
-        Ok(Conformal { task, limits: self.0.iter().map(limit).collect::<Result<_>>()? })
+        // A class that is too rare for the level is in every set, and such a target has no finite interval.
+        let limits = Vec::from_iter(self.0.iter().map(|own| own.limit(level).unwrap_or(f32::INFINITY)));
+        if (task != Task::Regression && limits.len() > 1) || limits.iter().any(|own| own.is_finite()) {
+            return Ok(Conformal { task, limits, warnings: Vec::new() });
+        }
+        let rows = f64::from(self.0.iter().map(|own| own.rows).max().unwrap_or(0));
+        let most = (1e4 * rows / (rows + 1.0)).floor() / 1e4;
+        Err(Error::input(format!("the model's {rows} held-out answers are too few for a level of {level}"))
+            .help(match rows > 0.0 {
+                true => format!("use a level of at most {most}, or train on more diagrams"),
+                false => {
+                    "train on answers of several groups, and on some that no starting model has learnt from"
+                        .into()
+                }
+            }))
     }
 }
 
@@ -141,16 +150,33 @@ impl Model {
                 flag("calibrate")
             ))
         })?;
-        errors.at(self.task(), level)
+        let mut conformal = errors.at(self.task(), level)?;
+        for (name, limits) in self.targets().iter().zip(conformal.limits.chunks(answer_count(self.task(), 1)))
+        {
+            conformal.warnings.extend(limits.iter().all(|own| own.is_infinite()).then(|| {
+                format!("{name:?} has too few held-out answers for a level of {level}, so no value of it is ruled out")
+            }));
+        }
+        Ok(conformal)
     }
 }
 
 impl Conformal {
+    /// Names each target or label that has too few held-out answers for the level. Its intervals are
+    /// infinite, or its sets are full.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// For one row of a regression's [values](Predictions::values), each target's lower and upper end.
     /// Empty for other tasks.
     pub fn intervals(&self, prediction: &[f32]) -> Vec<[f32; 2]> {
         let targets = prediction.iter().zip(&self.limits).filter(|_| self.task == Task::Regression);
-        targets.map(|(value, limit)| [value - limit, value + limit]).collect()
+        let ends = |(value, &limit): (&f32, &f32)| match limit.is_finite() {
+            true => [value - limit, value + limit],
+            false => [-limit, limit],
+        };
+        targets.map(ends).collect()
     }
 
     /// For one row of [probabilities](Predictions::probabilities), whether each class is in the set. With
@@ -173,6 +199,7 @@ impl Conformal {
     }
 
     /// The share of the measured answers of `diagrams` that lie in their interval or set. `None` if they have none.
+    /// Infinite intervals do not count.
     pub fn coverage(&self, predictions: &Predictions, diagrams: &Diagrams) -> Option<f64> {
         let truth = predictions.truth(diagrams).filter(|own| own.rows() == predictions.values().rows())?;
         let [covered, all] = self.tally(&truth, 0..truth.rows(), predictions.values());
@@ -190,10 +217,12 @@ impl Conformal {
         for (row, own) in rows.zip(predictions.iter()) {
             let set = self.set(own);
             for_each_error(truth, row, own, |place, error| {
-                let is_within =
-                    self.task == Task::Regression && self.limits.get(place).is_some_and(|&own| error <= own);
-                covered += usize::from(is_within || set.get(place) == Some(&true));
-                all += 1;
+                let limit = self.limits.get(place).filter(|_| self.task == Task::Regression);
+                if limit.is_none_or(|own| own.is_finite()) {
+                    covered +=
+                        usize::from(limit.is_some_and(|&own| error <= own) || set.get(place) == Some(&true));
+                    all += 1;
+                }
             });
         }
         [covered, all]

@@ -87,7 +87,8 @@ impl Folds {
             _ => Scheme::Stratified,
         });
         let groups = data.groups().filter(|_| scheme != Scheme::Stratified);
-        let strata = Strata::new(&Truth::of(data, task)?, groups);
+        let truth = Truth::of(data, task)?;
+        let strata = Strata::new(&truth, groups);
         let validation_seed = |fold: usize| seed.named("validation").numbered(fold);
         let holding_out = |tests: Vec<Vec<usize>>| -> Result<Vec<Split>> {
             let split = |(fold, test)| Split::holding_out(&strata, test, validation, validation_seed(fold));
@@ -122,7 +123,12 @@ impl Folds {
             ))
             .help(message!("leave out {} or {}", flag("folds"), flag("scheme"))));
         }
-        let splits: Vec<_> = splits.into_iter().map(Arc::new).collect();
+        for (name, split) in names.iter().zip(&splits) {
+            truth
+                .check_measured(data, split.train())
+                .map_err(|error| error.at(format!("fold {}", name.escape_debug())))?;
+        }
+        let splits: Vec<_> = splits.into_iter().map(|split| Arc::new(split.weighed(data))).collect();
         Ok(Partition { scheme, names, warnings: warnings(data, scheme, &splits), splits })
     }
 

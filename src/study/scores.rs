@@ -15,7 +15,7 @@ use crate::task::{Metric, Task, Truth, mean};
 use crate::train::{
     Combined, Ensemble, Epoch, Outcome, Split, all_diverged, data_warnings, duplicate_warnings,
 };
-use crate::{Diagrams, Message, Result, Trainer, message};
+use crate::{Message, Result, Trainer, message};
 
 /// The result of a cross-validation. Scores of classes are fractions. A score that is not defined
 /// is absent, and is left out of every mean.
@@ -259,7 +259,7 @@ impl Scores {
         let of_folds = partition.splits.par_iter().enumerate().map(|(fold, split)| {
             let preparation =
                 heads[fold].as_ref().map_or_else(|| &outcomes_of(fold)[0].preparation, |(own, _)| own);
-            Ok(fold_warnings(&preparation.apply(&channels, data)?, data, truth, split, outcomes_of(fold)))
+            Ok(fold_warnings(&preparation.apply(&channels, data)?, truth, split, outcomes_of(fold)))
         });
         warnings.extend(
             BTreeSet::from_iter(plan.ensembles.iter().flat_map(Ensemble::warnings))
@@ -324,22 +324,13 @@ impl RunSummary {
     }
 }
 
-fn fold_warnings(
-    prepared: &Prepared,
-    data: &Diagrams,
-    truth: &Truth,
-    split: &Split,
-    outcomes: &[Outcome],
-) -> Vec<String> {
+fn fold_warnings(prepared: &Prepared, truth: &Truth, split: &Split, outcomes: &[Outcome]) -> Vec<String> {
     let classes = |rows: &[usize]| rows.iter().filter_map(|&row| truth.class(row)).collect::<BTreeSet<_>>();
     let mut warnings = Vec::new();
     for &class in classes(split.test()).difference(&classes(split.train())) {
         let name = &truth.names()[class as usize];
         warnings.push(format!("class {name:?} is only in the test rows, so it cannot be predicted"));
     }
-    warnings.extend(
-        truth.unmeasured(data, split.train()).map(|fault| fault + ", so the fold predicts a constant"),
-    );
     let dropped = prepared.dropped(split.test().iter().copied());
     if dropped.unseen > 0 {
         let (names, count) = (dropped.unseen_channels.join("\", \""), dropped.unseen);

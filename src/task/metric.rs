@@ -149,6 +149,7 @@ impl Metric {
             return "-".into();
         };
         match self {
+            Self::R2 if score.abs() < 5e-4 => "0.000".into(),
             Self::R2 if score > -1e4 => format!("{score:.3}"),
             Self::Rmse | Self::Mae | Self::R2 if score == 0.0 => "0".into(),
             Self::Rmse | Self::Mae if (1e-3..1e6).contains(&score) => {

@@ -85,10 +85,19 @@ impl Truth {
     }
 
     /// Says so if nothing could be learnt from `rows`, at all or of one target.
-    pub(crate) fn unmeasured(&self, data: &Diagrams, rows: &[usize]) -> Option<String> {
-        let counted = rows.iter().copied().filter(|&row| data.weights().is_none_or(|own| own[row] > 0.0));
-        if counted.clone().next().is_none() {
+    fn unmeasured(&self, data: &Diagrams, rows: &[usize]) -> Option<String> {
+        let counted = rows.iter().copied().filter(|&row| data.counts(row));
+        let Some(first) = counted.clone().next() else {
             return Some("every training diagram has a sample weight of zero".into());
+        };
+        if let Some(class) = self.class(first)
+            && data.weights().is_some()
+            && counted.clone().all(|row| self.class(row) == Some(class))
+        {
+            let name = &self.names()[class as usize];
+            return Some(format!(
+                "every training diagram with a sample weight above 0 has the class {name:?}"
+            ));
         }
         let targets = self.targets()?;
         let is_empty = |&column: &usize| targets.measured(column, counted.clone()).next().is_none();
@@ -98,7 +107,13 @@ impl Truth {
     }
 
     pub(crate) fn check_measured(&self, data: &Diagrams, rows: &[usize]) -> Result<()> {
-        let help = "each target needs diagrams that have its value and a weight above 0; leave out a column that has none";
+        let help = match self {
+            Self::Classes { .. } => "give a weight above 0 to training diagrams of at least two classes",
+            _ => {
+                "each target needs training diagrams that have its value and a weight above 0; \
+                leave out a column that has too few, or divide the diagrams otherwise"
+            }
+        };
         self.unmeasured(data, rows).map_or(Ok(()), |fault| Err(Error::input(fault).help(help)))
     }
 

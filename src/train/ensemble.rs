@@ -154,7 +154,22 @@ impl<'a> Ensemble<'a> {
             that are held out cannot judge the model"
                 .into()
         }));
+        warnings.extend(self.lone_targets().into_iter().filter(|_| self.can_judge).map(|column| {
+            let (name, unit) = (&self.truth.names()[column], self.data.groups().map_or("diagram", |_| "group"));
+            format!("{name:?} is measured in only one training {unit}, so its conformal intervals or sets rule nothing out")
+        }));
         warnings
+    }
+
+    /// The targets that one group alone teaches. Leaving it out says nothing of them, since their mean is its own.
+    fn lone_targets(&self) -> Vec<usize> {
+        let Some(targets) = self.truth.targets() else { return Vec::new() };
+        let is_lone = |&column: &usize| {
+            let teaches = |&&row: &&usize| self.data.counts(row) && !targets.row(row)[column].is_nan();
+            let mut groups = self.split.train().iter().filter(teaches).map(|&row| group(self.data, row));
+            groups.next().is_none_or(|first| groups.all(|own| own == first))
+        };
+        (0..targets.names().len()).filter(is_lone).collect()
     }
 
     fn fit_ridge(&self, calibration: &Calibration, channels: &Channels) -> Result<(Ridge, Outputs)> {
@@ -240,7 +255,9 @@ impl<'a> Ensemble<'a> {
         };
         let predicted = blend.predict(task, held_out);
         let by_class = self.settings.task == Task::Binary;
-        let errors = self.can_judge.then(|| HeldOutErrors::new(self.truth, rows, &predicted, by_class));
+        let errors = self
+            .can_judge
+            .then(|| HeldOutErrors::new(self.truth, rows, &predicted, by_class, &self.lone_targets()));
         let (rows, values) = match self.split.validation() {
             [] => (rows.clone(), predicted),
             rows => (rows.into(), on(|own| &own.validation)),
@@ -288,8 +305,7 @@ impl<'a> Ensemble<'a> {
 
     /// Held-out rows and their values, in ascending order of the rows. Those of no weight are left out.
     fn in_order<'b>(&self, pairs: impl Iterator<Item = (usize, &'b [f32])>) -> (Vec<usize>, Matrix) {
-        let mut pairs =
-            Vec::from_iter(pairs.filter(|&(row, _)| self.data.weights().is_none_or(|own| own[row] > 0.0)));
+        let mut pairs = Vec::from_iter(pairs.filter(|&(row, _)| self.data.counts(row)));
         pairs.sort_unstable_by_key(|&(row, _)| row);
         let values = pairs.iter().flat_map(|&(_, own)| own).copied().collect();
         (pairs.into_iter().map(|(row, _)| row).collect(), Matrix::new(values, self.truth.names().len()))

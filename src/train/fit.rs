@@ -90,10 +90,11 @@ impl Trainer<'_> {
         let truth = Truth::of(data, settings.task)?;
         check_covariates(data, &truth, &settings)?;
         let (strata, share) = (Strata::new(&truth, data.groups()), settings.validation);
-        let split = Arc::new(match data.splits().filter(|splits| Split::is_named_in(splits)) {
+        let split = match data.splits().filter(|splits| Split::is_named_in(splits)) {
             Some(splits) => Split::named(splits, &strata, share, seed.named("validation"))?,
             None => Split::holding_out(&strata, Vec::new(), share, seed.named("validation"))?,
-        });
+        };
+        let split = Arc::new(split.weighed(data));
         truth.check_measured(data, split.train())?;
         let mut ensemble = Ensemble::new(data, &truth, settings, Arc::clone(&split), seed);
         start.inspect(|start| ensemble.start_from(start));

@@ -56,6 +56,12 @@ impl Split {
         Self::new(train, validation, test)
     }
 
+    /// Without the validation rows of weight 0, which must neither choose nor score anything.
+    pub(crate) fn weighed(mut self, data: &Diagrams) -> Self {
+        self.validation.retain(|&row| data.counts(row));
+        self
+    }
+
     /// The same without the ascending training `rows`, unless they are all that it has.
     pub(crate) fn leaving_out(&self, rows: Vec<usize>) -> Self {
         let train = Vec::from_iter(self.train.iter().copied().filter(|row| rows.binary_search(row).is_err()));

@@ -1,4 +1,4 @@
-use std::fs;
+use std::{fs, io};
 
 use ppe::{Diagrams, ErrorKind};
 use rand::Rng;
@@ -59,6 +59,42 @@ fn version_1_still_opens() {
 }
 
 #[test]
+fn only_version_2_has_weights_and_only_weights_make_it() {
+    let weighted = full().with_weights([0.0, 0.5, 2.0]).unwrap();
+    assert_eq!(Diagrams::load(fixture("version_2.npz")).unwrap(), weighted);
+    for (diagrams, version) in [(full(), 1i64), (weighted, 2)] {
+        let mut archive = zip::ZipArchive::new(io::Cursor::new(saved(&diagrams))).unwrap();
+        let mut array = Vec::new();
+        io::copy(&mut archive.by_name("format_version.npy").unwrap(), &mut array).unwrap();
+        assert!(array.ends_with(&version.to_le_bytes()));
+    }
+    assert_eq!(load_with("sample_weight", &list(&[f64::NAN, 1.0])).unwrap().weights(), None);
+}
+
+#[cfg(feature = "readers")]
+#[test]
+fn in_version_1_an_array_of_weights_is_spare_until_it_is_chosen() {
+    let (points, channels) = (npy("<f8", "(2, 2)", &[0.0, 1.0, 2.0, 3.0]), list(&[0.0, 1.0]));
+    let (version, offsets) = (list(&[1.0]), list(&[0.0, 1.0, 2.0]));
+    let read = |weights: [f64; 2], columns: Option<&str>| {
+        let bytes = zip_of([
+            ("format_version.npy", &version[..]),
+            ("points.npy", &points),
+            ("channels.npy", &channels),
+            ("offsets.npy", &offsets),
+            ("sample_weight.npy", &list(&weights)),
+        ]);
+        let reader =
+            ppe::diagram::Reader::new().columns(columns.map(|own| own.parse().unwrap()).unwrap_or_default());
+        read_bytes(&bytes, |path| Ok(reader.read(&[path])?.diagrams)).unwrap()
+    };
+    for columns in [None, Some("_=sample_weight")] {
+        assert_eq!(read([f64::NAN, 1.0], columns).weights(), None);
+    }
+    assert_eq!(read([3.0, 1.0], Some("weight=sample_weight")).weights(), Some(&[3.0, 1.0][..]));
+}
+
+#[test]
 fn saving_loses_nothing() {
     let random = (0..20).map(|seed| {
         let mut rng = rng(seed);
@@ -95,7 +131,7 @@ fn missing_and_foreign_files_are_named() {
 fn inconsistent_arrays_are_explained() {
     assert_eq!(load_with("notes", b"not read").unwrap().len(), 2);
     for (name, array, expected) in [
-        ("format_version", list(&[2.0]), "format version is [2]"),
+        ("format_version", list(&[3.0]), "format version is [3]"),
         ("points", npy("<f8", "(2, 2)", &[0.0, 1.0, 2.0, f64::NAN]), "data: diagram 1, point 0"),
         ("points", npy("<f8", "(2, 3)", &[0.0; 6]), "array `points`: its shape is [2, 3]"),
         ("points", npy("<f8", "(1000000000000, 2)", &[0.0; 4]), "does not match 32 bytes"),

@@ -115,6 +115,27 @@ mod tables {
     }
 
     #[test]
+    fn only_the_exact_header_gives_weights() {
+        for (header, is_weight) in [
+            ("sample_weight", true),
+            ("sample_weights", true),
+            ("Sample Weight", false),
+            ("sample_weight (g)", false),
+        ] {
+            let json = |id, weight| {
+                format!(r#"{{"id": "{id}", "{header}": {weight}, "diagram": [[0, 1], [0, 2]]}}"#)
+            };
+            for found in [
+                read(&format!("id,{header},birth,death\na,3,0,1\nb,4,0,2\n"), ""),
+                read(&format!("[{}, {}]", json("a", 3), json("b", 4)), ""),
+                joined(&format!("id,y,{header}\na,1,3\nb,2,4\n"), "target=y"),
+            ] {
+                assert_eq!(found.unwrap().weights(), is_weight.then_some(&[3.0, 4.0][..]), "{header}");
+            }
+        }
+    }
+
+    #[test]
     fn missing_unclear_and_conflicting_values_are_refused() {
         let age =
             |a: &str, b: &str| read(&format!("id,age,birth,death\na,{a},0,1\na,{b},0,2\n"), "covariate=age");

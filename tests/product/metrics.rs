@@ -72,6 +72,7 @@ fn less_error_has_more_merit_and_scores_are_shown_in_their_own_way() {
     let shown =
         [(Metric::RocAuc, 0.7654), (Metric::R2, -0.25), (Metric::Rmse, 12.3456), (Metric::Mae, 2.5e-9)];
     assert_eq!(shown.map(|(metric, score)| metric.show(score)), ["76.5%", "-0.250", "12.35", "2.500e-9"]);
+    assert_eq!(Metric::R2.show(-1e-9), "0.000");
     assert_eq!(
         (Metric::F1.show(None), "roc-auc".parse::<Metric>().unwrap().to_string()),
         ("-".into(), "roc_auc".into())

@@ -209,6 +209,18 @@ fn answers_and_weights_that_cannot_be_learnt_are_refused() {
             "diagram 5: the label \"long\" is -1",
         ),
         (fit(&data.clone().with_weights([0.0; 24]).unwrap(), ""), "has a sample weight of zero"),
+        (
+            fit(
+                &data
+                    .clone()
+                    .with_labels([0, 1].repeat(12))
+                    .unwrap()
+                    .with_weights([0.0, 1.0].repeat(12))
+                    .unwrap(),
+                "task = 'classes'",
+            ),
+            "above 0 has the class \"1\"",
+        ),
         (fit(&data, "class_weights = 'balanced'\ncalibrate = false"), "balanced by their calibration"),
     ] {
         assert_refused(refused, ErrorKind::Input, words);
@@ -220,7 +232,7 @@ fn answers_and_weights_that_cannot_be_learnt_are_refused() {
         assert_refused(data.clone().with_weights(weights), ErrorKind::Input, words);
     }
 
-    // One fold's lack is no reason to lose the others.
+    // Such a fold would be scored on a guess.
     let folds = first_only.with_splits((0..24).map(|row| row / 12)).unwrap();
     let weightless = folds.clone().with_weights((0..24).map(|row| f64::from(row < 12))).unwrap();
     for (data, words) in [
@@ -229,8 +241,26 @@ fn answers_and_weights_that_cannot_be_learnt_are_refused() {
         (weightless.with_labels((0..24).map(|row| row % 2)).unwrap(), "weight of zero"),
     ] {
         let study = CrossValidation::over(Folds::default(), 1);
-        let scores = study.run(&mut Trainer::new(Device::cpu()), &data, &config("epochs = 1")).unwrap();
-        assert!(scores.warnings.iter().any(|own| own.contains(words)), "{words}");
-        assert!(scores.out_of_fold.values().values().iter().all(|own| own.is_finite()));
+        assert_refused(
+            study.run(&mut Trainer::new(Device::cpu()), &data, &config("epochs = 1")),
+            ErrorKind::Input,
+            words,
+        );
     }
+}
+
+#[test]
+fn validation_rows_of_no_weight_choose_and_score_nothing() {
+    // The last fifteen have the wrong class.
+    let is_long = |row: usize| row % 2 == 1;
+    let data =
+        Diagrams::from_diagrams((0..60).map(|row| [(0, 0.0, (row + 1 + 200 * (row % 2)) as f64)])).unwrap();
+    let data = data.with_labels((0..60).map(|row| is_long(row) == (row < 45))).unwrap();
+    let data = data.with_weights((0..60).map(|row| f64::from(row < 45))).unwrap();
+    let named = data.clone().with_splits((0..60).map(|row| ["train", "valid"][row / 30])).unwrap();
+    for settings in ["method = 'ridge'", "members = 1\nepochs = 15\ncalibrate = false"] {
+        assert_eq!(fitted(&named, settings).validation_score(), Some(1.0), "{settings}");
+    }
+    let folds = Folds::random(3).partition(&data, &config("validation = 0.5").settings(&data).unwrap(), 0);
+    assert!(folds.unwrap().splits.iter().all(|own| own.validation().iter().max().unwrap() < &45));
 }

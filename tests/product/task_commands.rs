@@ -125,7 +125,15 @@ fn predict_adds_intervals_or_sets_at_a_level_and_warns_of_a_strange_diagram() {
         folder.run("train data.npz -o new --method ridge --device cpu --report report");
         assert!(String::from_utf8(folder.read("report/report.html")).unwrap().contains("like predictions"));
         let summary = folder.run("predict new data.npz -o out.csv --level 0.95 --json --device cpu").json();
-        assert!(summary["coverage"].as_f64() > Some(0.9) && summary["warnings"] == json!([]), "{summary}");
+        // Two labels have under 19 of either answer.
+        let sparse = if summary["task"] == "multilabel" { &["long", "late"][..] } else { &[] };
+        let warning = |name| {
+            format!(
+                "{name:?} has too few held-out answers for a level of 0.95, so no value of it is ruled out"
+            )
+        };
+        assert_eq!(summary["warnings"], json!(Vec::from_iter(sparse.iter().map(warning))));
+        assert!(summary["coverage"].as_f64() > Some(0.9), "{summary}");
         assert_eq!(table(&folder, "out.csv")[0].join(","), header);
     }
     assert!(table(&folder, "out.csv").iter().any(|row| row[4] == "'=c|a\\|b"));

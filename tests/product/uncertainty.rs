@@ -116,6 +116,32 @@ fn a_level_that_cannot_be_met_is_refused() {
 }
 
 #[test]
+fn a_target_of_few_rows_or_of_one_group_is_named_and_has_no_finite_interval() {
+    for (measured, is_grouped) in [(3, false), (20, true)] {
+        let values = (0..60)
+            .flat_map(|row| [f64::from(row), if row < measured { f64::from(100 + row) } else { f64::NAN }]);
+        let data = noisy("regression", 60, 1)
+            .with_targets(Variables::new(["a", "b"], values.collect()).unwrap())
+            .unwrap();
+        let data = if is_grouped { data.with_groups((0..60).map(|row| row / 20)).unwrap() } else { data };
+        let fitted = Trainer::new(Device::cpu()).fit(&data, &"method = 'ridge'".parse().unwrap()).unwrap();
+        assert_eq!(
+            fitted.warnings.iter().any(|own| own.contains("\"b\" is measured in only one")),
+            is_grouped
+        );
+        let model = Model::from_bytes(&fitted.model.to_bytes().unwrap(), Device::cpu()).unwrap();
+        let conformal = model.conformal(0.9).unwrap();
+        assert!(matches!(conformal.warnings(), [only] if only.starts_with("\"b\" has too few")));
+        let intervals = conformal.intervals(&[0.0, f32::INFINITY]);
+        assert!(intervals[0][1].is_finite() && intervals[1] == [f32::NEG_INFINITY, f32::INFINITY]);
+        // The infinite intervals do not raise the coverage.
+        let predictions = model.predict(&data).unwrap();
+        let far = data.with_targets(Variables::new(["a", "b"], vec![1e6; 120]).unwrap()).unwrap();
+        assert_eq!(conformal.coverage(&predictions, &far), Some(0.0));
+    }
+}
+
+#[test]
 fn strange_diagrams_are_named_and_ordinary_ones_are_not() {
     let (data, ordinary, mut random) =
         (noisy("classes", 200, 1), noisy("classes", 300, 2), Pcg64Mcg::seed_from_u64(3));

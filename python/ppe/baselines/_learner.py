@@ -80,11 +80,13 @@ class Learner:
 
     def _weights(self, lesson: Lesson) -> Floats | None:
         is_balanced = lesson.classes is not None and self.settings["class_weights"] == "balanced"
-        balanced = compute_sample_weight("balanced", lesson.answers) if is_balanced else None
-        if lesson.weights is None:
-            return balanced
+        weights = lesson.weights
+        if weights is None:
+            return compute_sample_weight("balanced", lesson.answers) if is_balanced else None
+        if is_balanced:
+            sizes = np.bincount(lesson.answers, weights)
+            weights = weights / np.where(sizes > 0, sizes, 1)[lesson.answers]
         # Their scale must not change what a penalty means.
-        weights = lesson.weights if balanced is None else lesson.weights * balanced
         return np.asarray(weights / weights.mean())
 
     @contextmanager

@@ -56,8 +56,8 @@ const NAMES: [(Role, &str, &str, &str); 11] = [
     ),
     (Role::Group, "group", "groups groupid", "patient patientid subject subjectid"),
     (Role::Split, "split", "splits", "fold folds foldid set subset partition"),
-    // A column that is only called `weight` may be a patient's, or a point's multiplicity.
-    (Role::Weight, "sample_weight", "sampleweight sampleweights", ""),
+    // No plain name has an underscore, so only these very headers fit: "Sample Weight" may be a specimen's mass.
+    (Role::Weight, "sample_weight", "sample_weights", ""),
     (Role::Filtration, "filtration", "filtrations filtrationname filtrationtype", "channel"),
     (Role::ChannelName, "channel_name", "channelname", ""),
     (Role::Origin, "origin", "", ""),
@@ -80,7 +80,12 @@ impl Role {
     /// The role that a column or key of this name has when it stands alone.
     pub fn named(name: &str) -> Option<Self> {
         let word = plain(name);
-        let by_word = || NAMES.iter().map(|entry| entry.0).find(|role| role.rank(&word).is_some());
+        let by_word = || {
+            NAMES
+                .iter()
+                .map(|entry| entry.0)
+                .find(|role| role.rank(if *role == Self::Weight { name.trim() } else { &word }).is_some())
+        };
         Self::marked(name).map(|(role, _)| role).or_else(by_word)
     }
 
@@ -253,7 +258,8 @@ impl Columns {
                 let ends_in_id = ["_id", " id", ".id"].iter().any(|end| name.to_lowercase().ends_with(end));
                 let is_id =
                     role == Role::Id && (ends_in_id || name.ends_with("Id")) && Role::named(name).is_none();
-                role.rank(&words[column]).or(is_id.then_some(1)).filter(|_| roles[column] == Role::Spare)
+                let word = if role == Role::Weight { name.trim() } else { &words[column] };
+                role.rank(word).or(is_id.then_some(1)).filter(|_| roles[column] == Role::Spare)
             };
             let Some(best) = (0..names.len()).filter_map(rank).min() else { continue };
             match (0..names.len()).filter(|&column| rank(column) == Some(best)).collect::<Vec<_>>()[..] {

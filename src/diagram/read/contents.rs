@@ -52,7 +52,7 @@ fn contents<'a>(path: &Path, source: &'a Path, reader: &Reader, log: &mut ReadLo
         let native_only = if reader.columns.of_clouds { "channels.npy" } else { "offsets.npy" };
         if members.iter().any(|name| name == native_only || name == "format_version.npy") {
             let diagrams = Diagrams::from_archive(archive)?;
-            let others = numpy::beside_native(source, &members, diagrams.len(), reader, log)?;
+            let others = numpy::beside_native(source, &members, &diagrams, reader, log)?;
             return Ok(Contents::Native(diagrams.into(), others));
         }
         if !members.iter().any(|name| name.ends_with(".npy")) {

@@ -10,10 +10,10 @@ use super::options::{ReadLog, Reader};
 use crate::diagram::archive::Archive;
 use crate::diagram::npy::{Array, PICKLED, Value};
 use crate::diagram::set::{check_diagram_count, check_point_count};
-use crate::{Error, Result, message};
+use crate::{Diagrams, Error, Result, message};
 
 const NATIVE_ARRAYS: &str = "format_version points channels offsets labels ids groups splits channel_names origin \
-    targets target_names covariates covariate_names sample_weight";
+    targets target_names covariates covariate_names";
 
 pub(super) fn npz(archive: &mut Archive, path: &Path, reader: &Reader) -> Result<Node<'static>> {
     archive.check_total_size()?;
@@ -27,17 +27,21 @@ pub(super) fn npz(archive: &mut Archive, path: &Path, reader: &Reader) -> Result
     entries.collect::<Result<_>>().map(Node::Map)
 }
 
-/// The arrays of ppe's own file that its format does not name, and that have a value for each of `count` diagrams.
+/// The arrays of ppe's own file that its format does not name, and that have a value for each of its `diagrams`.
 pub(super) fn beside_native(
     path: &Path,
     members: &[String],
-    count: usize,
+    diagrams: &Diagrams,
     reader: &Reader,
     log: &mut ReadLog,
 ) -> Result<Vec<(Box<str>, Node<'static>)>> {
-    let mut others = Vec::new();
+    let (mut others, count) = (Vec::new(), diagrams.len());
+    let is_native = |name: &str| {
+        NATIVE_ARRAYS.split(' ').any(|own| own == name)
+            || (name == "sample_weight" && diagrams.weights().is_some())
+    };
     let names = members.iter().filter_map(|member| Some((member, member.strip_suffix(".npy")?)));
-    for (member, name) in names.filter(|(_, name)| NATIVE_ARRAYS.split(' ').all(|own| own != *name)) {
+    for (member, name) in names.filter(|(_, name)| !is_native(name)) {
         log.see(&reader.columns, name);
         if reader.columns.given(name) == Some(Role::Skip) {
             continue;
