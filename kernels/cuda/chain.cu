@@ -79,7 +79,8 @@ template <class Chain> struct SetChain {
             auto tile = chain.tile_of(own->plan, uniform(own->first_row), 0);
             tile.whole_sets = own;
             const unsigned chosen = uniform(own->spans) > 0 ? short_stages : long_stages;
-            if (tile.plan.rows <= 0 || chosen == 0) return;
+            if (tile.plan.rows <= 0 || (chosen | short_stages) == 0) return;
+            if (chosen == 0) continue;
             chain.stages.run(tile, chosen);
             sync_block();
         }

@@ -179,20 +179,26 @@ fn attention_inside_chains_gives_the_same_bits() {
 
 #[test]
 fn a_chain_with_attention_takes_more_tiles_than_it_has_blocks() {
-    let mut net = Net::new("attention between a product and a feed-forward block");
-    let x = net.input("x", Rows::Tokens, 64, Precision::Full);
-    let norm = Some(net.norm("qkv", 64));
-    let tokens = net.linear("qkv", x, 192, Product { norm, ..Product::default() });
-    let mixed = net.push(Node::Attention { tokens, heads: 2, options: Default::default() });
-    let x = net.linear("out", mixed, 64, Product { residual: Some(x), ..Product::default() });
-    net.feed_forward("feed", x, 128, false);
-    // No two of these sets fit in one tile.
-    let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
-    let lengths = [vec![33; 8 * multiprocessors], vec![70]].concat();
-    let extent = Extent::of_draws(&lengths, lengths.len(), 1);
-    let kernels = net.tape(Mode::Upstream).kernels(multiprocessors, &extent).unwrap();
-    assert!(kernels[0].source.text.contains("SetChain"));
-    check(&net, Mode::Upstream, &[net.draw(0, &lengths)]);
+    for starts_with_attention in [false, true] {
+        let mut net = Net::new("attention before a product and a feed-forward block");
+        let x = net.input("x", Rows::Tokens, 64, Precision::Full);
+        let tokens = if starts_with_attention {
+            net.input("tokens", Rows::Tokens, 192, Precision::Half)
+        } else {
+            let norm = Some(net.norm("qkv", 64));
+            net.linear("qkv", x, 192, Product { norm, ..Product::default() })
+        };
+        let mixed = net.push(Node::Attention { tokens, heads: 2, options: Default::default() });
+        let x = net.linear("out", mixed, 64, Product { residual: Some(x), ..Product::default() });
+        net.feed_forward("feed", x, 128, false);
+        // No two of these sets fit in one tile.
+        let multiprocessors = device().gpu().map_or(4, |gpu| gpu.multiprocessors());
+        let lengths = [vec![33; 8 * multiprocessors], vec![70]].concat();
+        let extent = Extent::of_draws(&lengths, lengths.len(), 1);
+        let kernels = net.tape(Mode::Upstream).kernels(multiprocessors, &extent).unwrap();
+        assert!(kernels[0].source.text.contains("SetChain"));
+        check(&net, Mode::Upstream, &[net.draw(0, &lengths)]);
+    }
 }
 
 #[test]
