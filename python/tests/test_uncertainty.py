@@ -22,10 +22,14 @@ def test_intervals_have_the_shape_of_y_and_cover_it(targets):
 
 
 def test_sets_are_in_the_order_of_the_classes():
-    y = np.array(["9", "10", "11"])[np.digitize(Y, [0.2, 1])]
-    model = ppe.PPEClassifier(**RIDGE).fit(X[:400], y[:400])
-    sets = model.predict_set(X[400:])
-    assert sets[y[400:, None] == model.classes_].mean() == pytest.approx(0.9, abs=0.05)
+    # The promise is for the mean over training sets, and one draw's coverage varies by about 0.025.
+    covered = []
+    for seed in range(6):
+        noisy = lifetimes(X) + np.random.default_rng(seed).normal(0, 0.4, 1200)
+        y = np.array(["9", "10", "11"])[np.digitize(noisy, [0.2, 1])]
+        model = ppe.PPEClassifier(**RIDGE).fit(X[:400], y[:400])
+        covered.append(model.predict_set(X[400:])[y[400:, None] == model.classes_].mean())
+    assert np.mean(covered) == pytest.approx(0.9, abs=0.03)
     with pytest.raises(ValueError, match="the level is 1.5"):
         model.predict_set(X, level=1.5)
 
