@@ -108,7 +108,7 @@ impl Truth {
 
     pub(crate) fn check_measured(&self, data: &Diagrams, rows: &[usize]) -> Result<()> {
         let help = match self {
-            Self::Classes { .. } => "give a weight above 0 to training diagrams of at least two classes",
+            Self::Classes { .. } => "give training diagrams of two classes a `sample_weight` above 0",
             _ => {
                 "each target needs training diagrams that have its value and a weight above 0; \
                 leave out a column that has too few, or divide the diagrams otherwise"
