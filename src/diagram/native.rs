@@ -21,12 +21,13 @@ impl Diagrams {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let archive = Archive::open(path, "a .npz file", LAYOUT)?;
-        Self::from_archive(archive).map_err(|error| error.at(path.display()))
+        Self::from_archive(archive.names(), archive).map_err(|error| error.at(path.display()))
     }
 
-    pub(super) fn from_archive(archive: Archive) -> Result<Self> {
+    /// Reads only the members that `names` lists.
+    pub(super) fn from_archive(names: Vec<String>, archive: Archive) -> Result<Self> {
         archive.check_total_size()?;
-        Npz { names: archive.names(), archive }.diagrams()
+        Npz { names, archive }.diagrams()
     }
 
     /// Writes the native .npz. The same data always gives the same bytes.

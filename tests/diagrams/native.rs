@@ -94,6 +94,19 @@ fn in_version_1_an_array_of_weights_is_spare_until_it_is_chosen() {
     assert_eq!(read([3.0, 1.0], Some("weight=sample_weight")).weights(), Some(&[3.0, 1.0][..]));
 }
 
+#[cfg(feature = "readers")]
+#[test]
+fn an_optional_array_can_be_left_out_by_its_name() {
+    let read = |columns: &str| {
+        let reader = ppe::diagram::Reader::new().columns(columns.parse().unwrap());
+        reader.read(&[fixture("version_2.npz")]).map(|own| own.diagrams)
+    };
+    assert_eq!(read("_=sample_weight").unwrap(), full());
+    let bare = read("_=groups,_=splits").unwrap();
+    assert!(bare.groups().is_none() && bare.splits().is_none() && bare.weights().is_some());
+    assert_refused(read("_=points"), "no array `points`");
+}
+
 #[test]
 fn saving_loses_nothing() {
     let random = (0..20).map(|seed| {

@@ -7,6 +7,7 @@ use std::path::Path;
 use flate2::read::MultiGzDecoder;
 use tempfile::NamedTempFile;
 
+use super::columns::Role;
 use super::node::Node;
 use super::options::{Met, ReadLog, Reader};
 use super::rows::{TextFile, unreadable};
@@ -47,11 +48,19 @@ fn contents<'a>(path: &Path, source: &'a Path, reader: &Reader, log: &mut ReadLo
     let start = bytes.fill_buf().map_err(unreadable)?;
     if start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06") {
         let mut archive = Archive::open(source, "a .npz file", "copy or make the file again")?;
-        let members = archive.names();
+        let mut members = archive.names();
         // Clouds may be packed with offsets too, but have no channels.
         let native_only = if reader.columns.of_clouds { "channels.npy" } else { "offsets.npy" };
         if members.iter().any(|name| name == native_only || name == "format_version.npy") {
-            let diagrams = Diagrams::from_archive(archive)?;
+            members.retain(|member| {
+                let name = member.trim_end_matches(".npy");
+                let is_left_out = reader.columns.given(name) == Some(Role::Skip);
+                if is_left_out {
+                    log.see(&reader.columns, name);
+                }
+                !is_left_out
+            });
+            let diagrams = Diagrams::from_archive(members.clone(), archive)?;
             let others = numpy::beside_native(source, &members, &diagrams, reader, log)?;
             return Ok(Contents::Native(diagrams.into(), others));
         }

@@ -3,7 +3,7 @@
 use std::io::BufRead;
 use std::path::Path;
 
-use super::columns::{Role, naming};
+use super::columns::naming;
 use super::foreign::pickle;
 use super::node::{Floats, Node};
 use super::options::{ReadLog, Reader};
@@ -43,9 +43,6 @@ pub(super) fn beside_native(
     let names = members.iter().filter_map(|member| Some((member, member.strip_suffix(".npy")?)));
     for (member, name) in names.filter(|(_, name)| !is_native(name)) {
         log.see(&reader.columns, name);
-        if reader.columns.given(name) == Some(Role::Skip) {
-            continue;
-        }
         let mut archive = Archive::open(path, "a .npz file", "copy or make the file again")?;
         let shape = archive.member(member).and_then(|(size, data)| Ok(Array::new(size, data)?.shape()));
         let shape = shape.map_err(|error| {
