@@ -31,7 +31,7 @@ pub struct Split {
 }
 
 impl Split {
-    /// A split with these rows. `validation` and `test` may be empty.
+    /// A split with these rows. `validation` and `test` may be empty. Their rows count alike, whatever their sample weights.
     pub fn new(train: Vec<usize>, validation: Vec<usize>, test: Vec<usize>) -> Result<Self> {
         if train.is_empty() {
             return Err(Error::input("the split has no training rows"));

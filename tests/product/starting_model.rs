@@ -114,6 +114,17 @@ fn what_the_model_learnt_by_heart_does_not_raise_the_score() {
 }
 
 #[test]
+fn a_stored_model_knows_its_start_and_what_both_have_learnt() {
+    // Trained on the first 12 of these diagrams, from a model of the first 20.
+    let data = labelled((0..40).map(|row| vec![(0, 0.0, f64::from(1 + row))]).collect(), 2);
+    let start = Model::load("tests/fixtures/started.v2.safetensors", Device::cpu()).unwrap();
+    assert_eq!(start.training()["started_from"]["classes"], serde_json::json!(["0", "1"]));
+    let parts = (0..40).map(|row| if (15..25).contains(&row) { "test" } else { "train" });
+    let tested = from(&start, &data.with_splits(parts).unwrap(), "epochs = 1").unwrap();
+    assert!(warns(&tested, "5 of the 10 test diagrams"), "{:?}", tested.warnings);
+}
+
+#[test]
 fn what_cannot_be_kept_is_refused() {
     let named = |names: [&str; 2]| toy(12, 2).with_channel_names(names).unwrap();
     let (data, refuses) =
