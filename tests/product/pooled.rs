@@ -171,6 +171,23 @@ fn ranks_need_no_scaling_and_their_columns_are_named() {
 }
 
 #[test]
+fn a_rank_goes_on_growing_beyond_the_reference() {
+    let crowd = |count: u32| Vec::from_iter((0..count).map(|at| (0, 0.0, 1.0 + f64::from(at % 7))));
+    let reference = Diagrams::from_diagrams((10..20).map(crowd)).unwrap();
+    let encoder = PooledEncoder::fit(&reference, &settings(|own| own.pooling = Pooling::Ranks)).unwrap();
+    let size = encoder.column_names().iter().position(|name| name == "0 statistic 0").unwrap();
+    let vectors = encoder.encode(&Diagrams::from_diagrams([10, 19, 28, 919].map(crowd)).unwrap()).unwrap();
+    let [least, most, far, wild] = [0, 1, 2, 3].map(|row| vectors.row(row)[size]);
+    // Ten ranks span 0.9 of their scale, and the last two sizes lie 1 and 100 ranges beyond.
+    let beyond = [far, wild].map(|own| 0.9 * (own - most) / (most - least));
+    approx::assert_abs_diff_eq!(
+        &beyond[..],
+        &[10_f32.asinh() / 2.0, 1000_f32.asinh() / 2.0][..],
+        epsilon = 1e-3
+    );
+}
+
+#[test]
 fn ranks_favour_no_channel_for_its_place_or_its_rows() {
     let ranked = settings(|own| own.pooling = Pooling::Ranks);
     let columns = |data: Vec<Vec<Point>>, start: &str| {

@@ -86,6 +86,15 @@ impl Ranks {
             }
         }
     }
+
+    /// As [`Self::of`], but beyond the column's range it goes on with the logarithm of the excess. So an
+    /// outlier stands out, and one wild value does not outweigh all others.
+    #[inline]
+    pub fn extended(&self, value: f32) -> f32 {
+        let [least, .., most] = self.values;
+        let excess = (value - value.max(least).min(most)) / (most - least).max(TIE);
+        self.of(value) + if excess == 0.0 { 0.0 } else { 127.5 * (10.0 * excess.clamp(-1e6, 1e6)).asinh() }
+    }
 }
 
 /// The mean, and the mean absolute deviation.

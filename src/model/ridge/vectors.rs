@@ -53,7 +53,7 @@ impl RankVectors {
         let rows = Vec::from_iter(values.iter().map(|[a, b, c]| [&a[..], b, c, &[]]));
         let column = |&Column { part: view, place, .. }: &Column| {
             let ranks = Ranks::fit(rows.iter().map(|row| row[view][place]).collect());
-            let all = || rows.iter().map(|row| ranks.of(row[view][place]));
+            let all = || rows.iter().map(|row| ranks.extended(row[view][place]));
             let mean = all().sum::<f32>() / size as f32;
             let variance = all().map(|rank| (rank - mean).powi(2)).sum::<f32>() / size as f32;
             (RankColumn { view, place, ranks, mean, factor: 0.0 }, variance)
@@ -85,7 +85,7 @@ impl RankVectors {
             |features, (row, out)| {
                 let values = self.views.read(prepared, row, features);
                 for (out, own) in out.iter_mut().zip(&self.columns) {
-                    *out = (own.ranks.of(values[own.view][own.place]) - own.mean) * own.factor;
+                    *out = (own.ranks.extended(values[own.view][own.place]) - own.mean) * own.factor;
                 }
             },
         );
