@@ -181,9 +181,9 @@ impl<'a> Ensemble<'a> {
         };
         let (prepared, scaling) = (
             preparation.apply(channels, data)?,
-            Scaling::fit(covariates, &calibration.aim, split.train(), data.weights()),
+            Scaling::fit(None, &calibration.aim, split.train(), data.weights()),
         );
-        let places = Vec::from_iter(0..scaling.covariates.len());
+        let places = Vec::from_iter(0..covariates.map_or(0, |own| own.names().len()));
         let source = Source { prepared: &prepared, covariates, places: &places };
 
         let mut rows = split.train().to_vec();

@@ -40,6 +40,26 @@ fn model(data: &Diagrams, settings: &str) -> Model {
 }
 
 #[test]
+fn the_heads_sets_hold_their_level_in_every_draw_of_small_noisy_data() {
+    // Two kinds of diagram, within which the class is chance: many errors lie close to the limit.
+    let draw = |count: usize, seed: u64| {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let data = Diagrams::from_diagrams((0..count).map(|row| bars(&mut random, [0.1, 1.1][row % 2])));
+        let class = |row: usize| if random.random_bool(0.4) { 1 } else { 2 * (row % 2) };
+        data.unwrap().with_labels((0..count).map(class)).unwrap()
+    };
+    let (draws, rows, new) = (40, 300, draw(1500, 1000));
+    let miss = |seed| {
+        let model = model(&draw(rows, seed), "method = 'ridge'");
+        model.conformal(0.9).unwrap().coverage(&model.predict(&new).unwrap(), &new).unwrap() - 0.9
+    };
+    let mean_square = (0..draws).map(|seed| miss(seed).powi(2)).sum::<f64>() / draws as f64;
+    // What sampling alone leaves, and three standard deviations of its estimate.
+    let most = 0.9 * 0.1 * (1.0 / rows as f64 + 1.0 / 1500.0) * (1.0 + 3.0 * (2.0 / draws as f64).sqrt());
+    assert!(mean_square < most, "the coverage is off by {}", mean_square.sqrt());
+}
+
+#[test]
 fn intervals_and_sets_hold_their_share_of_new_answers_and_little_more() {
     for (task, settings) in [
         ("classes", ""),

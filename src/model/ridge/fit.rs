@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::answers::Answers;
 use super::coder::{Coder, Column, PARTS, Values};
 use super::distance::Codes;
-use super::relevance::{Distances, Relevance};
+use super::relevance::Distances;
 use super::solve::{self, Solution};
 use super::views::Views;
 use super::{BLOCK_ROWS, Predictions, Ridge, Scratch, Source, pair};
@@ -73,18 +73,17 @@ impl Ridge {
         let (landmarks, answers) = (codes.rows(0..count), Answers::new(answers, weights, groups));
         let own = ridge.own_kernel(landmarks);
         let novelties = novelties(&own, &groups[..count]);
+        let is_exact = count == rows.len();
+        let whole = || Mat::from_fn(count, count, |a, b| own[pair(count, a.min(b), a.max(b))]);
+        let whitener = if is_exact { None } else { solve::whitener(whole()) };
+        let kernel = |rows: &[usize]| ridge.kernel_columns(ridge.codes(&codes.gather(rows)), landmarks);
         let solve = |factor: f32| {
             let penalty = factor * ridge.penalty;
-            let solution = match count == rows.len() {
+            match is_exact {
                 true => answers.exact(&own, penalty),
-                false => {
-                    let kernel =
-                        |rows: &[usize]| ridge.kernel_columns(ridge.codes(&codes.gather(rows)), landmarks);
-                    let own = Mat::from_fn(count, count, |a, b| own[pair(count, a.min(b), a.max(b))]);
-                    answers.with_landmarks(&solve::whitener(own)?, kernel, penalty)
-                }
-            };
-            solution.map(|solution| (penalty, solution))
+                false => answers.with_landmarks(whitener.as_ref()?, kernel, penalty),
+            }
+            .map(|solution| (penalty, solution))
         };
         let (penalty, Solution { weights, mut held_out }) =
             [1.0, 4.0, 30.0, 1000.0].into_iter().find_map(solve).ok_or_else(|| {
@@ -100,7 +99,7 @@ impl Ridge {
         Ok((ridge, Predictions { values: Matrix::new(by_rows(&held_out), outputs), novelties }))
     }
 
-    /// Fits the views, and also returns the sample's values in them.
+    /// Fits the views and the covariates' scales, and also returns the sample's values in them.
     fn unsolved(mut input: Member, source: Source, sample: &[usize]) -> (Self, Vec<[Vec<f32>; PARTS]>) {
         if let Some(covariates) = source.covariates {
             let scale =
@@ -128,7 +127,7 @@ impl Ridge {
     ///
     /// Those rows' held-out predictions would flatter a relevance that was learned from their own answers. So
     /// it is also learned on each half of their groups, and this returns how each row's held-out prediction
-    /// changes under the other half's.
+    /// changes under the other half's proportions.
     fn fit_coder(&mut self, values: &[Values], examples: &Examples) -> Mat<f32> {
         let (&Examples { rows, answers, weights, .. }, groups) = (examples, &examples.groups[..values.len()]);
         let (mut columns, owners) = (Column::fit(values), self.views.owners());
@@ -142,17 +141,17 @@ impl Ridge {
         for &group in groups {
             sizes[*sides.entry(group).or_insert(usize::from(sizes[1] < sizes[0]))] += 1;
         }
-        // The third side leaves out no row.
         let without = |side: usize| {
             let weight =
                 |row: usize| weights.map_or(1.0, |own| own[row]) * f32::from(sides[&groups[row]] != side);
-            let weights = Vec::from_iter((0..groups.len()).map(weight));
-            let relevance = distances.learn(&Answers::new(answers, Some(&weights), groups));
-            (distances.held_out(&relevance, &all), relevance)
+            Answers::new(answers, Some(&Vec::from_iter((0..groups.len()).map(weight))), groups)
         };
-        let learned: Vec<(_, Relevance)> = (0..3).into_par_iter().map(without).collect();
+        let learned: Vec<_> =
+            [&without(0), &without(1), &all].par_iter().map(|own| distances.learn(own)).collect();
+        let relevance = &learned[2];
+        let held_out: Vec<_> =
+            learned.par_iter().map(|own| distances.held_out(own, relevance, &all)).collect();
 
-        let relevance = &learned[2].1;
         (self.scales, self.penalty) = (distances.apply(relevance, &mut columns), relevance.penalty);
         let spreads =
             |columns: &[Column]| columns.iter().map(|own| own.spread * self.scales[own.part]).sum::<f32>();
@@ -162,7 +161,7 @@ impl Ridge {
         let growth = if columns.is_empty() { 0.0 } else { before / spreads(&columns) };
         (self.scales, self.coder) = (self.scales.map(|scale| scale * growth), Coder::new(&columns));
         Mat::from_fn(groups.len(), answers.columns(), |row, output| {
-            match [sides[&groups[row]], 2].map(|side| learned[side].0.as_ref()) {
+            match [sides[&groups[row]], 2].map(|side| held_out[side].as_ref()) {
                 [Some(fair), Some(own)] => fair[(row, output)] - own[(row, output)],
                 _ => 0.0,
             }

@@ -43,6 +43,8 @@ struct Block {
     /// For each row, the distances to it and to all later rows, in units of `step`.
     pairs: Vec<u16>,
     step: u32,
+    /// The sum of those distances.
+    total: f32,
     /// What the difference of one in a byte adds to the distance, before any learning.
     scale: f32,
 }
@@ -60,7 +62,15 @@ impl Distances {
         let block = |own: &[Column]| {
             end += own.len();
             let ((part, place), step) = (key(&own[0]), own.len().div_ceil(257) as u32);
-            Block { part, place, columns: end - own.len()..end, pairs: Vec::new(), step, scale: 0.0 }
+            Block {
+                part,
+                place,
+                columns: end - own.len()..end,
+                pairs: Vec::new(),
+                step,
+                total: 0.0,
+                scale: 0.0,
+            }
         };
         let mut blocks = Vec::from_iter(columns.chunk_by(|a, b| key(a) == key(b)).map(block));
         blocks.par_iter_mut().for_each(|own| own.measure(&Coder::new(&columns[own.columns.clone()]), rows));
@@ -96,7 +106,8 @@ impl Distances {
         let mut squares = vec![DAMPING.powi(2); numbers.len()];
         for _ in 0..STEPS {
             let here = relevance(&numbers);
-            let Some((of_penalty, of_pairs)) = answers.slopes(&self.kernel(&here), here.penalty) else {
+            let Some((of_penalty, of_pairs)) = answers.slopes(&self.kernel(&here.weights), here.penalty)
+            else {
                 break;
             };
             let mut slopes = numbers.clone();
@@ -113,9 +124,25 @@ impl Distances {
         relevance(&numbers)
     }
 
-    /// Each row's prediction by the fit without its group.
-    pub fn held_out(&self, relevance: &Relevance, answers: &Answers) -> Option<Mat<f32>> {
-        Some(answers.exact(&self.kernel(relevance), relevance.penalty)?.held_out)
+    /// Each row's prediction by the fit without its group, under the `proportions` of one relevance, but the
+    /// penalty and the mean distance of the `model`. A fit that is more or less smooth than the model has
+    /// other errors, and conformal sets made from those would miss their level.
+    pub fn held_out(
+        &self,
+        proportions: &Relevance,
+        model: &Relevance,
+        answers: &Answers,
+    ) -> Option<Mat<f32>> {
+        let size = |own: &Relevance| {
+            self.blocks
+                .iter()
+                .zip(&own.weights)
+                .map(|(block, by)| by * block.scale * block.total)
+                .sum::<f32>()
+        };
+        let growth = size(model) / size(proportions).max(f32::MIN_POSITIVE);
+        let weights = Vec::from_iter(proportions.weights.iter().map(|own| own * growth));
+        Some(answers.exact(&self.kernel(&weights), model.penalty)?.held_out)
     }
 
     /// Moves the blocks' weights into their columns' bytes, and returns each part's scale.
@@ -131,10 +158,10 @@ impl Distances {
         scales
     }
 
-    fn kernel(&self, relevance: &Relevance) -> Vec<f32> {
+    fn kernel(&self, weights: &[f32]) -> Vec<f32> {
         let mut kernel = vec![0.0_f32; self.rows * (self.rows + 1) / 2];
         kernel.par_chunks_mut(TASK_PAIRS).enumerate().for_each(|(task, out)| {
-            for (block, weight) in self.blocks.iter().zip(&relevance.weights) {
+            for (block, weight) in self.blocks.iter().zip(weights) {
                 let (scale, pairs) =
                     (weight * block.scale * block.step as f32, &block.pairs[task * TASK_PAIRS..]);
                 out.iter_mut().zip(pairs).for_each(|(out, &own)| *out -= scale * f32::from(own));
@@ -161,6 +188,7 @@ impl Block {
                 }
             });
         }
+        self.total = self.step as f32 * self.pairs.iter().map(|&own| u64::from(own)).sum::<u64>() as f32;
     }
 
     /// The slope along its weight, from those along the logarithm of each pair's kernel value.
