@@ -57,6 +57,19 @@ fn no_diagrams_give_no_rows() {
 }
 
 #[test]
+fn a_call_whose_tiles_are_cut_has_the_bits_of_one_on_a_single_thread() {
+    let model = fit(&Device::cpu(), &toy(8, 2), "recipe = 'paper'\nepochs = 1\nwidth = 256\nlayers = 2");
+    for sizes in [&[0][..], &[11], &[30], &[63], &[5, 0, 20, 9], &[64], &[100, 40]] {
+        let diagram =
+            |&size: &u32| Vec::from_iter((0..size).map(|at| (at as u16 % 2, 0.01 * f64::from(at), 1.0)));
+        let diagrams = Diagrams::from_diagrams(sizes.iter().map(diagram)).unwrap();
+        let encode = || model.encode(&diagrams).unwrap();
+        let wanted = on_threads(1, encode);
+        assert_eq!([encode(), on_threads(7, encode)], [wanted.clone(), wanted], "{sizes:?}");
+    }
+}
+
+#[test]
 fn many_chunks_on_any_number_of_threads_give_each_row_its_own_output() {
     let (model, distinct) = (model(fast_device()), toy_points(7, 3));
     let wanted = encode(&model, &distinct).repeat(5000);

@@ -28,6 +28,8 @@ const LEAST_SHARED_WORK: usize = 1 << 24;
 /// whose threads stay awake between them. Its caller works beside the pool, which pays from less work on.
 const BRIEF_SCHEDULE: usize = 3;
 const LEAST_HELPED_WORK: usize = 1 << 21;
+/// So does the caller of an inference on a single tile, which is cut in two from this much work on.
+const LEAST_CUT_WORK: usize = 1 << 23;
 /// Attention cuts the heads of a longer set into tasks, which a caller outside the pool could not join.
 const BRIEF_SET_ROWS: u32 = 128;
 /// About what a pair of tokens costs in attention, in multiply-adds.
@@ -171,8 +173,7 @@ impl CpuBackend {
             let rows = (set.rows as usize).max(1);
             rows.saturating_mul(rows.saturating_mul(PAIR_WORK).saturating_add(self.token_work))
         });
-        let has_pieces = plan.tiles.iter().any(|tiles| tiles.len() > 1);
-        self.layout.threads > 1 && has_pieces && work.fold(0, usize::saturating_add) >= least_work
+        self.layout.threads > 1 && work.fold(0, usize::saturating_add) >= least_work
     }
 
     /// Runs the schedule, and returns how many runs were under way at a time. Adds the nanoseconds
@@ -183,10 +184,18 @@ impl CpuBackend {
             Some(PointStore::Host { points, .. }) => points,
             _ => &*this.carried.0,
         };
-        let is_brief = schedule.range(part).len() <= BRIEF_SCHEDULE
+        let is_inference = layout.gradient_len == 0;
+        let is_brief = schedule.range(part).len() <= BRIEF_SCHEDULE;
+        let is_one_tile = plan.tiles.iter().all(|tiles| tiles.len() <= 1);
+        let caller_helps = (is_brief || is_one_tile)
             && matches!(&plan.runs[..], [run] if plan.sets[run.range(Rows::Sets)].iter().all(|set| set.rows <= BRIEF_SET_ROWS))
             && rayon::current_thread_index().is_none();
-        let least_work = if is_brief { LEAST_HELPED_WORK } else { LEAST_SHARED_WORK };
+        let least_work = match is_one_tile {
+            true if caller_helps && is_inference => LEAST_CUT_WORK,
+            true => usize::MAX,
+            false if caller_helps => LEAST_HELPED_WORK,
+            false => LEAST_SHARED_WORK,
+        };
         let is_shared = !this.on_calling_thread && this.is_worth_sharing(plan, least_work);
         let workspaces =
             if is_shared { layout.workspaces.min(layout.threads).min(plan.runs.len()) } else { 1 };
@@ -208,8 +217,9 @@ impl CpuBackend {
                     scratch: &this.scratch,
                     threads: if is_shared { layout.threads / workspaces } else { 0 },
                     pool: this.pool.as_deref(),
-                    team: this.team.as_deref().filter(|_| is_brief),
-                    bf16: this.store.bf16.filter(|_| layout.gradient_len == 0),
+                    team: this.team.as_deref().filter(|_| caller_helps),
+                    is_inference,
+                    bf16: this.store.bf16.filter(|_| is_inference),
                 };
                 for index in schedule.range(part) {
                     let timer = times.get(index).map(|time| (time, Instant::now()));
@@ -223,7 +233,7 @@ impl CpuBackend {
         // The scope moves the whole step into the pool, whose threads then stay awake.
         let share = || rayon::scope(|_| (0..workspaces).into_par_iter().with_max_len(1).for_each(serve));
         match &this.pool {
-            _ if is_brief || !is_shared => serve(0),
+            _ if caller_helps || !is_shared => serve(0),
             Some(pool) => pool.install(share),
             None => share(),
         }

@@ -98,7 +98,7 @@ impl Pass for AdamW {
             return;
         }
         let clip_factor = (run.record.clip / (norm + CLIP_EPSILON)).min(1.0);
-        run.spread_holding(state, shares, &|index| {
+        run.spread_holding(shares, &|index| {
             // SAFETY: the run is locked for writing, and each range starts in one share.
             let arrays = unsafe { run.store.arrays(run.record.run as usize) };
             let share = share(index);

@@ -4,6 +4,7 @@ mod bf16;
 mod block;
 mod buffer;
 mod dropout;
+mod helpers;
 pub(crate) mod math;
 mod product;
 mod run;

@@ -2,14 +2,14 @@
 
 use std::cell::Cell;
 use std::ops::Range;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, RwLock};
-use std::time::{Duration, Instant};
 
+use rayon::ThreadPool;
 use rayon::prelude::*;
-use rayon::{Scope, ThreadPool};
 
+use super::helpers::with_helpers;
 use super::{Bf16, Block, Buffer, LANES};
 use crate::device::Team;
 use crate::ops::norm::BAND_ROWS;
@@ -19,8 +19,8 @@ use crate::ops::work::Chain;
 use crate::ops::{Param, Point, Rows, Var};
 use crate::sync::lock;
 
-/// How long a caller waits for its helpers before it sleeps. Waking it would take a good part of that.
-const PATIENCE: Duration = Duration::from_micros(100);
+/// Each part of a tile reads all the weights, so smaller ones would wait for memory.
+const MOST_PARTS: usize = 2;
 
 /// Where a tensor starts in a program's buffer.
 #[derive(Clone, Copy)]
@@ -88,6 +88,8 @@ pub(crate) struct RunView<'a> {
     pub pool: Option<&'a ThreadPool>,
     /// Takes the pool's place.
     pub team: Option<&'a dyn Team>,
+    /// Whether it has no gradients, whose sums over bands need whole tiles.
+    pub is_inference: bool,
     /// Present if its forward products take bf16 operands.
     pub bf16: Option<Bf16>,
 }
@@ -160,43 +162,27 @@ impl RunView<'_> {
         if self.threads == 0 || count == 1 {
             (0..count).for_each(task);
         } else if rayon::current_thread_index().is_none() {
-            self.spread_holding((), count, task);
+            self.spread_holding(count, task);
         } else {
             (0..count).into_par_iter().with_max_len(1).for_each(task);
         }
     }
 
-    /// As [`Self::spread`], for tasks that the lock of `guard` covers, and that do not spread. This thread
-    /// takes part, and starts no other job until they have ended and it has dropped the guard.
-    pub fn spread_holding<G>(&self, guard: G, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    /// As [`Self::spread`], for tasks that do not spread. This thread takes part and starts no other job, so it
+    /// may hold locks.
+    pub fn spread_holding(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
         if self.threads <= 1 || count <= 1 {
             return (0..count).for_each(task);
         }
-        let (next, working) = (AtomicUsize::new(0), RwLock::new(()));
-        let helpers = AtomicUsize::new(self.threads.min(count) - 1);
+        let next = AtomicUsize::new(0);
         let work = || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
             numbers.take_while(|&number| number < count).for_each(task);
         };
-        if let Some(team) = self.team {
-            return team.run(&work);
+        match self.team {
+            Some(team) => team.run(&work),
+            None => with_helpers(self.pool, self.threads.min(count) - 1, &work),
         }
-        let help = || {
-            let _working = working.read();
-            work();
-            helpers.fetch_sub(1, Relaxed);
-        };
-        in_place_scope(self.pool, |scope| {
-            (0..helpers.load(Relaxed)).for_each(|_| scope.spawn(|_| help()));
-            work();
-            let (start, is_caller) = (Instant::now(), rayon::current_thread_index().is_none());
-            while is_caller && helpers.load(Relaxed) > 0 && start.elapsed() < PATIENCE {
-                std::thread::yield_now();
-            }
-            // A helper that starts later finds no task left.
-            drop(working.write());
-            drop(guard);
-        });
     }
 
     /// Lends this thread's scratch memory to `task`, which must not spread.
@@ -211,24 +197,25 @@ impl RunView<'_> {
         task(Scratch(unsafe { self.buffer.cells(start + index * len..start + (index + 1) * len) }));
     }
 
-    /// Takes each tile through all the stages.
+    /// Takes each tile through all the stages. With fewer tiles than threads, it cuts them if the stages allow.
     pub fn compute_chain(&self, chain: &Chain) {
         let tiles = self.tiles(chain.rows);
-        self.spread(tiles.len(), &|index| {
+        let can_cut = self.is_inference && chain.rows == Rows::Tokens && !chain.pinned.contains(&true);
+        let parts = if can_cut { (self.threads / tiles.len().max(1)).clamp(1, MOST_PARTS) } else { 1 };
+        self.spread(tiles.len() * parts, &|index| {
+            let whole = &tiles[index / parts];
+            let [top, end] = [0, 1].map(|next| whole.rows * (index % parts + next) as u32 / parts as u32);
+            if top == end {
+                return;
+            }
+            let plan = &TilePlan { row_in_run: whole.row_in_run + top, rows: end - top, ..*whole };
             self.with_scratch(|mut scratch| {
                 let tile_local = scratch.take(1, self.scratch.tile_len).cells();
                 let weights = self.weights().multiplied_in(self.bf16, &mut scratch);
-                let tile = Tile { run: self, plan: &tiles[index], weights, scratch, tile_local };
+                let tile = Tile { run: self, plan, weights, scratch, tile_local };
                 chain.stages.iter().for_each(|stage| stage.compute(&tile));
             });
         });
-    }
-}
-
-fn in_place_scope<'scope>(pool: Option<&ThreadPool>, body: impl FnOnce(&Scope<'scope>)) {
-    match pool {
-        Some(pool) => pool.in_place_scope(body),
-        None => rayon::in_place_scope(body),
     }
 }
 

@@ -338,8 +338,8 @@ impl Forward {
             if parts == 0 {
                 return;
             }
-            // The heads of a small set share cache lines, and are not worth a task each.
-            if self.is_readout() || head(0).token_count() <= 2 * KEY_BLOCK {
+            // The heads of a small set share cache lines, and are not worth a task each unless it is alone.
+            if self.is_readout() || (head(0).token_count() <= 2 * KEY_BLOCK && run.sets().len() > 1) {
                 return run.with_scratch(|scratch| {
                     (0..self.heads).for_each(|index| task(head(index), [0, 0], scratch))
                 });
