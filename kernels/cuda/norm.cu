@@ -11,8 +11,16 @@ template <class Y> struct NormForward {
     Y* y;
 
     template <class Tile> DEVICE void run(const Tile& tile) const {
-        tile.template store<Tile::WIDTH>(y, tile.warp(), norm.of(tile, x));
+        tile.template store<Tile::WIDTH>(y, tile.warp(), norm.of<0>(tile, x));
     }
+};
+
+// Only the standardised rows. Each takes the first half of a row of f32, which may be that of x.
+struct Standardise {
+    Norm norm;
+    const float* x;
+
+    template <class Tile> DEVICE void run(const Tile& tile) const { norm.of<2>(tile, x); }
 };
 
 template <class Y, bool ACCUMULATE> struct NormBackward {

@@ -1,7 +1,7 @@
 // Layer normalisation of rows that are exactly one panel wide. Each function holds a barrier.
 //   table     [2, width]     the gains, then the shifts
-//   moments   [rows, 2]      mean and reciprocal deviation; null if they are not kept
-//   standard  [rows, width]  bf16, the rows before their gain and shift; likewise
+//   standard  [rows, width]  bf16, the rows before their gain and shift; null if they are not kept
+//   moments   [rows, 2]      mean and reciprocal deviation, or with `standard` only the second; likewise
 #pragma once
 #include "tile.cuh"
 
@@ -25,10 +25,11 @@ template <class Tile> DEVICE void row_means(float2 (&sums)[2 * Tile::BANDS]) {
 
 struct Norm {
     Word table;
-    float2* moments;
+    float* moments;
     bf16* standard;
 
-    template <class Tile> DEVICE typename Tile::Slab of(const Tile& tile, const float* x) const {
+    // The rows of `standard` lie SPACING widths apart. With 0 there is no such tensor.
+    template <int SPACING = 1, class Tile> DEVICE typename Tile::Slab of(const Tile& tile, const float* x) const {
         auto slab = tile.template load<Tile::WIDTH>(x, tile.warp());
         const Eight gain = tile.weights(table, tile.warp()), shift = tile.weights(table + Tile::WIDTH, tile.warp());
         const Word own_row = tile.first_row + tile.row(0);
@@ -47,10 +48,12 @@ struct Norm {
         EACH_ROW(r) {
             const float mean = means[r].x;
             const float scale = fast_rsqrt(fabsf(fmaf(-mean, mean, means[r].y)) + 1e-5f), offset = -mean * scale;
-            if (moments && tile.column(tile.warp()) == 0 && tile.live(r))
-                (moments + own_row)[8 * r] = make_float2(mean + origins[8 * r * Tile::WIDTH], scale);
+            if (moments && tile.column(tile.warp()) == 0 && tile.live(r)) {
+                if (SPACING > 0) (moments + own_row)[8 * r] = scale;
+                else ((float2*)moments + own_row)[8 * r] = make_float2(mean + origins[8 * r * Tile::WIDTH], scale);
+            }
             EACH_COLUMN(c) slab.row[r].at[c] = fmaf(slab.row[r].at[c], scale, offset);
-            if (standard && tile.live(r)) slab.row[r].store(tile.template place<Tile::WIDTH>(standard, tile.warp(), r));
+            if (SPACING > 0 && standard && tile.live(r)) slab.row[r].store(tile.template place<SPACING * Tile::WIDTH>(standard, tile.warp(), r));
             EACH_COLUMN(c) slab.row[r].at[c] = fmaf(slab.row[r].at[c], gain.at[c], shift.at[c]);
         }
         return slab;
@@ -59,16 +62,18 @@ struct Norm {
 
 // X is the type in which the forward pass left the rows: f32 as they came, or bf16 and standardised.
 template <class X> struct NormGradient {
+    static constexpr int MOMENTS = sizeof(X) == 4 ? 2 : 1;
+
     const X* x;
     Word table;
-    const float2* moments;
+    const float* moments;
 
     template <class Tile> DEVICE typename Tile::Slab standardised(const Tile& tile) const {
         auto rows = tile.template load<Tile::WIDTH>(x, tile.warp());
         if constexpr (sizeof(X) == 4) {
             EACH_ROW(r) {
-                const float2 moment = moment_of(tile, r);
-                EACH_COLUMN(c) rows.row[r].at[c] = (rows.row[r].at[c] - moment.x) * moment.y;
+                const float mean = moment(tile, r, 0), scale = moment(tile, r, 1);
+                EACH_COLUMN(c) rows.row[r].at[c] = (rows.row[r].at[c] - mean) * scale;
             }
         }
         return rows;
@@ -81,8 +86,8 @@ template <class X> struct NormGradient {
         return rows;
     }
 
-    template <class Tile> DEVICE float2 moment_of(const Tile& tile, int r) const {
-        return tile.live(r) ? (moments + (tile.first_row + tile.row(0)))[8 * r] : make_float2(0.0f, 0.0f);
+    template <class Tile> DEVICE float moment(const Tile& tile, int r, int which) const {
+        return tile.live(r) ? (moments + (Word)(tile.first_row + tile.row(0)) * MOMENTS)[8 * r * MOMENTS + which] : 0.0f;
     }
 
     // Turns the gradient of the normalised rows into that of x.
@@ -91,7 +96,7 @@ template <class X> struct NormGradient {
         float scale[2 * Tile::BANDS];
         float2 means[2 * Tile::BANDS];
         EACH_ROW(r) {
-            scale[r] = moment_of(tile, r).y;
+            scale[r] = moment(tile, r, MOMENTS - 1);
             means[r] = make_float2(0.0f, 0.0f);
             EACH_COLUMN(c) {
                 const float dz = gradient.row[r].at[c] *= gain.at[c];

@@ -14,6 +14,7 @@
 
 constexpr float LOG2_E = 1.4426950408889634f;
 constexpr float LN_2 = 0.6931471805599453f;
+constexpr unsigned TWO_ONES = 0x3f803f80u;  // in bf16
 
 constexpr int larger(int a, int b) { return a > b ? a : b; }
 
@@ -53,6 +54,11 @@ struct Eight {
     }
 
     DEVICE void store(bf16* to) const { *(uint4*)to = packed(); }
+
+    DEVICE float dot(const Eight& other, float sum) const {
+        UNROLL for (int c = 0; c < 8; c++) sum = fmaf(at[c], other.at[c], sum);
+        return sum;
+    }
 
     DEVICE void operator+=(const Eight& other) {
         UNROLL for (int c = 0; c < 8; c++) at[c] += other.at[c];

@@ -1,11 +1,10 @@
-// The folded readout's tokens, made from the points where they are needed: embed.cu, then with NORM
-// a layer norm. Neither they nor their gradient reach global memory. readout_tokens.cu explains the
+// The folded readout's tokens, made from the points where they are needed: embed.cu, and with NORM
+// standardised. Neither they nor their gradient reach global memory. readout_tokens.cu explains the
 // reader's methods.
 //   frequencies  [FREQUENCIES, 2]
 //   weight       [WIDTH, FEATURES]
 //   table        [WIDTH, KINDS]
-//   norm         [2, WIDTH]
-//   gradients    [runs, chunks, LEN]  with BACKWARD: those of the last three, summed over each chunk
+//   gradients    [runs, chunks, LEN]  with BACKWARD: those of the last two, summed over each chunk
 // A warp makes the whole width of its step's rows. Backward, it leaves their gradient and their
 // inputs (features, then kinds as ones) in shared memory. After each step all warps multiply these:
 // warp (i, j) owns 16 rows i of the weight's and the table's gradient, and each GROUPS-th 16 columns from j.
@@ -14,10 +13,11 @@
 #include "token.cuh"
 #include "warp_rows.cuh"
 
-template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BACKWARD> struct EmbeddedTokens {
+template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM_, bool BACKWARD> struct EmbeddedTokens {
     static constexpr int WIDTH = WIDTH_, WARPS = WARPS_, SLABS = WIDTH / 32;
     static constexpr int FEATURES = (2 * FREQUENCIES + 31) / 32 * 32, INPUTS = FEATURES + (KINDS + 31) / 32 * 32;
-    static constexpr int LEN = WIDTH * (FEATURES + KINDS + 2 * NORM);
+    static constexpr int LEN = WIDTH * (FEATURES + KINDS);
+    static constexpr bool NORM = NORM_;
     static constexpr int GROUPS = BACKWARD ? WARPS / (WIDTH / 16) : 1, PAIRS = (INPUTS / 16 + GROUPS - 1) / GROUPS;
     using Rows = SharedRows<WIDTH>;
     using Inputs = SharedRows<INPUTS>;
@@ -27,7 +27,7 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
     const Point* const* points;
     const float* values;
     const bf16* packed;
-    Word len, frequencies, weight, table, channels, norm;
+    Word len, frequencies, weight, table, channels;
     float* gradients;
     Word chunks;
 
@@ -38,12 +38,8 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
         const Point* points;
         const float* values;
         Point requested[2];
-        // The step's rows after the norm but before its gain, and their reciprocal deviations.
-        Eight standard[SLABS][2];
-        float scales[2];
+        float scales[2];  // the reciprocal deviations of the step's rows
         float d_inputs[PAIRS][2][4] = {};
-        // Even quads sum the gradient of the gain, and odd ones that of the shift.
-        Eight d_norm[SLABS] = {};
 
         // The table's columns as rows, each with the bias if it is a point's.
         DEVICE float* kind(int column) const { return (float*)shared + column * KIND_PITCH; }
@@ -66,11 +62,11 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
             BOTH(r) requested[r] = walk.is_live() && is_point(walk, r) ? points[(Word)walk.set.first_point + walk.place(r) - 1] : Point{};
         }
 
-        DEVICE void embed(const Token (&tokens)[2]) {
+        DEVICE void embed(const Token (&tokens)[2], Eight (&rows)[SLABS][2]) const {
             const Inputs inputs = inputs_of(threadIdx.x / 32);
             BOTH(r) {
                 const float* own = kind(tokens[r].column == NO_COLUMN ? BIAS_COLUMN : tokens[r].column) + 8 * place_in_quad();
-                UNROLL for (int slab = 0; slab < SLABS; slab++) standard[slab][r] = Eight::load(own + 32 * slab);
+                UNROLL for (int slab = 0; slab < SLABS; slab++) rows[slab][r] = Eight::load(own + 32 * slab);
             }
             _Pragma("unroll 2 / SLABS") for (int in = 0; in < FEATURES / 32; in++) {
                 const Eight pairs = weights(op.frequencies, in);
@@ -78,7 +74,7 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
                 BOTH(r) features[r] = tokens[r].template features<FREQUENCIES>(pairs, 32 * in + 8 * place_in_quad());
                 if (BACKWARD) BOTH(r) inputs.put(r, in, features[r]);
                 UNROLL for (int slab = 0; slab < SLABS; slab++)
-                    PackedPatch(op.packed + 2 * op.len * run.run + op.weight, slab * (FEATURES / 32) + in).multiply(features, standard[slab]);
+                    PackedPatch(op.packed + 2 * op.len * run.run + op.weight, slab * (FEATURES / 32) + in).multiply(features, rows[slab]);
             }
             UNROLL for (int in = FEATURES / 32; BACKWARD && in < INPUTS / 32; in++) {
                 BOTH(r) {
@@ -89,65 +85,34 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
             }
         }
 
-        // The mean of `term(slab, c)` over a row.
-        template <class Term> static DEVICE float mean(Term term) {
-            float sum = 0.0f;
-            UNROLL for (int i = 0; i < 8 * SLABS; i++) sum = term(i / 8, i % 8, sum);
-            return quad_sum(sum) * (1.0f / WIDTH);
+        DEVICE void standardise(Eight (&rows)[SLABS][2], int r) {
+            float sum = 0.0f, squares = 0.0f;
+            UNROLL for (int i = 0; i < 8 * SLABS; i++) sum += rows[i / 8][r].at[i % 8];
+            const float mean = quad_sum(sum) * (1.0f / WIDTH);
+            UNROLL for (int i = 0; i < 8 * SLABS; i++) rows[i / 8][r].at[i % 8] -= mean;
+            UNROLL for (int slab = 0; slab < SLABS; slab++) squares = rows[slab][r].dot(rows[slab][r], squares);
+            scales[r] = fast_rsqrt(quad_sum(squares) * (1.0f / WIDTH) + 1e-5f);
+            UNROLL for (int i = 0; i < 8 * SLABS; i++) rows[i / 8][r].at[i % 8] *= scales[r];
         }
 
-        DEVICE void standardise(int r) {
-            const float middle = mean([&](int slab, int c, float sum) { return sum + standard[slab][r].at[c]; });
-            const float variance = mean([&](int slab, int c, float sum) {
-                const float value = standard[slab][r].at[c] -= middle;
-                return fmaf(value, value, sum);
-            });
-            scales[r] = fast_rsqrt(variance + 1e-5f);
-            UNROLL for (int i = 0; i < 8 * SLABS; i++) standard[i / 8][r].at[i % 8] *= scales[r];
-        }
+        template <class Walk> DEVICE float scale(const Walk&, int r) const { return scales[r]; }
 
         // A row past the part's end is made as CLS is, and gets no share and no gradient.
         template <class Walk, class Use> DEVICE void read(const Walk& walk, Use use) {
             Token tokens[2];
             BOTH(r) tokens[r] = is_point(walk, r) ? Token::of(requested[r], op.channels) : Token{0.0f, 0.0f, 0.0f, CLS_COLUMN};
-            embed(tokens);
-            if (NORM) BOTH(r) standardise(r);
-            UNROLL for (int slab = 0; slab < SLABS; slab++) {
-                Eight rows[2] = {standard[slab][0], standard[slab][1]};
-                if (NORM) {
-                    const Eight gain = weights(op.norm, slab), shift = weights(op.norm + WIDTH, slab);
-                    UNROLL for (int i = 0; i < 16; i++) rows[i / 8].at[i % 8] = fmaf(rows[i / 8].at[i % 8], gain.at[i % 8], shift.at[i % 8]);
-                }
-                use(slab, {rows[0].packed(), rows[1].packed()});
-            }
+            Eight rows[SLABS][2];
+            embed(tokens, rows);
+            if (NORM) BOTH(r) standardise(rows, r);
+            UNROLL for (int slab = 0; slab < SLABS; slab++) use(slab, {rows[slab][0].packed(), rows[slab][1].packed()});
         }
 
         // The gradient of the embedding's result replaces the tokens in `rows`.
-        template <class Walk, class Gradient> DEVICE void pull_back(const Walk&, const Rows& rows, Gradient gradient_of) {
-            Eight gradient[SLABS][2];
+        template <class Walk, class Gradient> DEVICE void pull_back(const Walk&, const Rows& rows, Gradient gradient_of) const {
             UNROLL for (int slab = 0; slab < SLABS; slab++) {
-                gradient_of(slab, gradient[slab]);
-                if (!NORM) continue;
-                const Eight gain = weights(op.norm, slab);
-                UNROLL for (int c = 0; c < 8; c++) {
-                    float &top = gradient[slab][0].at[c], &bottom = gradient[slab][1].at[c];
-                    const float d_gain = fmaf(top, standard[slab][0].at[c], bottom * standard[slab][1].at[c]), d_shift = top + bottom;
-                    d_norm[slab].at[c] += (quad() % 2 ? d_shift : d_gain) + shuffle_xor(quad() % 2 ? d_gain : d_shift, 4);
-                    top *= gain.at[c], bottom *= gain.at[c];
-                }
-            }
-            BOTH(r) {
-                if (NORM) {
-                    const float offset = -scales[r] * mean([&](int slab, int c, float sum) { return sum + gradient[slab][r].at[c]; });
-                    const float slope = -scales[r] * mean([&](int slab, int c, float sum) {
-                        return fmaf(gradient[slab][r].at[c], standard[slab][r].at[c], sum);
-                    });
-                    UNROLL for (int i = 0; i < 8 * SLABS; i++) {
-                        float& own = gradient[i / 8][r].at[i % 8];
-                        own = fmaf(standard[i / 8][r].at[i % 8], slope, fmaf(own, scales[r], offset));
-                    }
-                }
-                UNROLL for (int slab = 0; slab < SLABS; slab++) rows.put(r, slab, gradient[slab][r].packed());
+                Eight gradient[2];
+                gradient_of(slab, gradient);
+                BOTH(r) rows.put(r, slab, gradient[r].packed());
             }
         }
 
@@ -175,8 +140,8 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
             return has_any;
         }
 
-        // Hands in the chunk's sums, and starts them anew. The whole block must call it.
-        DEVICE void end_chunk(int chunk, const Rows& rows) {
+        // Hands in the chunk's sums, and starts them anew.
+        DEVICE void end_chunk(int chunk) {
             float* out = op.gradients + (run.run * op.chunks + chunk) * LEN;
             UNROLL for (int own = 0; own < PAIRS; own++) {
                 UNROLL for (int i = 0; i < 4; i++) {
@@ -188,21 +153,6 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM, bool BA
                     sums[0] = sums[1] = 0.0f;
                 }
             }
-            if (!NORM) return;
-            float* of_warps = (float*)rows.first;
-            UNROLL for (int slab = 0; slab < SLABS; slab++) {
-                Eight& sums = d_norm[slab];
-                UNROLL for (int i = 0; i < 16; i++) sums.at[i % 8] += shuffle_xor(sums.at[i % 8], i < 8 ? 8 : 16);
-                if (quad() < 2) sums.store(of_warps + (threadIdx.x / 32 * 2 + quad()) * WIDTH + 32 * slab + 8 * place_in_quad());
-                sums = {};
-            }
-            sync_block();
-            if (threadIdx.x < 2 * WIDTH) {
-                float sum = 0.0f;
-                UNROLL for (int warp = 0; warp < WARPS; warp++) sum += of_warps[warp * 2 * WIDTH + threadIdx.x];
-                out[WIDTH * (FEATURES + KINDS) + threadIdx.x] = sum;
-            }
-            sync_block();
         }
     };
 };

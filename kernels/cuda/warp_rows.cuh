@@ -59,6 +59,12 @@ template <int COLS> struct SharedRows {
         to[0] = values.x, to[4] = values.y, to[8] = values.z, to[12] = values.w;
     }
 
+    // What this lane has put there. Unlike `get`, it needs no barrier before or after it.
+    DEVICE uint4 own(int r, int slab) const {
+        const unsigned* from = block(8 * r + quad(), 4 * slab) + place_in_quad();
+        return make_uint4(from[0], from[4], from[8], from[12]);
+    }
+
     DEVICE uint4 get(int r, int slab) const {
         unsigned words[4];
         ldmatrix_x4(words, block(8 * r + threadIdx.x % 8, 4 * slab + threadIdx.x % 32 / 8));

@@ -10,11 +10,11 @@ use crate::ops::{
 };
 use crate::tape::Tape;
 
-/// What a readout attends to. It is recorded before the queries, so that it is fused with the work
-/// that made the tokens.
+/// What a readout attends to.
 #[derive(Clone, Copy)]
 pub(crate) enum Keys {
     Stored(Var),
+    Normed(LayerNorm),
     /// A GPU makes them as it reads them.
     Embedded(EmbeddedTokens),
 }
@@ -33,10 +33,9 @@ impl Keys {
     /// Each set's first token, and all tokens after the norm with this table.
     pub fn cls_and_normed(self, tape: &mut Tape, table: Param) -> Result<(Var, Self)> {
         Ok(match self {
-            Self::Stored(x) => (
-                tape.apply(FirstRows(x))?,
-                Self::Stored(tape.apply(LayerNorm { x, table }.half_precision())?),
-            ),
+            Self::Stored(x) | Self::Normed(LayerNorm { x, .. }) => {
+                (tape.apply(FirstRows(x))?, Self::Normed(LayerNorm { x, table }))
+            }
             Self::Embedded(EmbeddedTokens { embed, .. }) => {
                 (tape.apply(embed.cls())?, Self::Embedded(EmbeddedTokens { embed, norm: Some(table) }))
             }
@@ -53,25 +52,11 @@ impl Keys {
         without_first: bool,
     ) -> Result<Var> {
         let (heads, scale) = (shape.heads, shape.score_scale());
+        let op = FoldedReadout { queries, tokens: (), projection, heads, scale, dropout, without_first };
         match self {
-            Self::Stored(tokens) => tape.apply(FoldedReadout {
-                queries,
-                tokens,
-                projection,
-                heads,
-                scale,
-                dropout,
-                without_first,
-            }),
-            Self::Embedded(tokens) => tape.apply(FoldedReadout {
-                queries,
-                tokens,
-                projection,
-                heads,
-                scale,
-                dropout,
-                without_first,
-            }),
+            Self::Stored(tokens) => tape.apply(op.reading(tokens)),
+            Self::Normed(tokens) => tape.apply(op.reading(tokens)),
+            Self::Embedded(tokens) => tape.apply(op.reading(tokens)),
         }
     }
 }

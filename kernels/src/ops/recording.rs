@@ -165,6 +165,15 @@ impl Recording {
         }
     }
 
+    /// Queues a stage that needs only `x` right behind the last work on `x`, but not before the pause.
+    pub(crate) fn stage_behind(&mut self, x: Var, stage: impl Stage + 'static) {
+        let last = self.work.iter().rposition(|work| work.tensors().concat().contains(&x));
+        let place = last.map_or(0, |last| last + 1).max(self.pause.unwrap_or(0));
+        let later = self.work.split_off(place.min(self.work.len()));
+        self.stage(stage);
+        self.work.extend(later);
+    }
+
     /// Starts a new chain, so that the stage may use any tile's rows if no other joins it.
     pub(crate) fn stage_across_tiles(&mut self, stage: impl Stage + 'static) {
         self.start_chain(stage, true);
@@ -192,6 +201,12 @@ impl Recording {
     pub(crate) fn rule(&mut self, y: Var, rule: impl FnOnce(&mut Self, Var) + Send + 'static) -> Var {
         self.rules.push((y, Box::new(rule)));
         y
+    }
+
+    /// As [`Self::rule`], for a `y` that depends on `x` alone. It is played right before the rule of `x`.
+    pub(crate) fn rule_behind(&mut self, x: Var, y: Var, rule: impl FnOnce(&mut Self, Var) + Send + 'static) {
+        let place = self.rules.iter().rposition(|&(result, _)| result == x).map_or(0, |own| own + 1);
+        self.rules.insert(place, (y, Box::new(rule)));
     }
 
     /// Queues the backward work of these rules, the last first.

@@ -214,22 +214,14 @@ fn fold(
     let (queries, dropout, without_first) =
         (vars[attend.queries.unwrap()], attend.dropout, attend.weights.is_some());
     let scale = attend.scale.unwrap_or(((queries.cols() / heads) as f32).sqrt().recip());
-    if let Node::Embed { embed, learned, .. } = net.nodes[x] {
-        let tokens = EmbeddedTokens { embed: embed.learned(learned), norm: options.norm };
-        return tape.apply(FoldedReadout {
-            queries,
-            tokens,
-            projection,
-            heads,
-            scale,
-            dropout,
-            without_first,
-        });
+    let op = FoldedReadout { queries, tokens: vars[x], projection, heads, scale, dropout, without_first };
+    match (&net.nodes[x], options.norm) {
+        (&Node::Embed { embed, learned, .. }, norm) => {
+            tape.apply(op.reading(EmbeddedTokens { embed: embed.learned(learned), norm }))
+        }
+        (_, Some(table)) => tape.apply(op.reading(LayerNorm { x: vars[x], table })),
+        (_, None) => tape.apply(op),
     }
-    let tokens = options
-        .norm
-        .map_or(Ok(vars[x]), |table| tape.apply(LayerNorm { x: vars[x], table }.half_precision()))?;
-    tape.apply(FoldedReadout { queries, tokens, projection, heads, scale, dropout, without_first })
 }
 
 fn apply(tape: &mut Tape, node: &Node, vars: &[Var]) -> Result<Var> {

@@ -8,7 +8,7 @@ use crate::ops::embed::Kinds;
 use crate::ops::gradient::cuda::CHUNK_ROWS;
 use crate::ops::gradient::total::Term;
 use crate::ops::substitute::Substitute;
-use crate::ops::{COLUMN_MULTIPLE, Embed, Rows, Var};
+use crate::ops::{COLUMN_MULTIPLE, Embed, Precision, Rows, Var};
 
 /// The rows in which the parts of one warp start.
 const WINDOW_ROWS: usize = 128;
@@ -43,41 +43,25 @@ pub(super) fn fits(source: EmbeddedTokens) -> bool {
     !source.embed.learned && width <= 64 && source.inputs() <= 192 && shared_bytes <= MAX_SHARED_BYTES
 }
 
-impl FoldedReadout {
-    /// The heads, their size, and the tokens' width.
-    fn sizes(self) -> [usize; 3] {
-        [self.heads, self.queries.cols / self.heads, self.tokens.cols]
-    }
-}
-
 impl Stage for ReadoutStage {
     fn lower(&self, context: &Context) -> Functor {
         let Self(op, action) = *self;
-        let ([heads, size, width], lanes) = (op.sizes(), op.lanes());
+        let (heads, size, width, lanes) = (op.heads, op.queries.cols / op.heads, op.tokens.cols, op.lanes());
         let (weight, bias) = (op.projection.weight, op.projection.bias);
         match action {
-            Action::Fold { part, x, wide } => {
-                functor!(
-                    context,
-                    "readout_sets.cu",
-                    "Fold",
-                    [heads, size, width, part as u8],
-                    [weight, x, wide]
-                )
-            }
-            Action::Unfold { part, wide, totals, y } => functor!(
+            Action::Fold { part, norm, x, d_totals, wide } => functor!(
+                context,
+                "readout_sets.cu",
+                "Fold",
+                [heads, size, width, part as u8, lanes, norm.is_some()],
+                [weight, bias, norm, x, d_totals, wide]
+            ),
+            Action::Unfold { part, norm, wide, totals, y } => functor!(
                 context,
                 "readout_sets.cu",
                 "Unfold",
-                [heads, size, width, part as u8, lanes],
-                [weight, bias, wide, totals, y]
-            ),
-            Action::Projection { saved, dy, d_queries, weight, bias } => functor!(
-                context,
-                "readout_sets.cu",
-                "ProjectionGradient",
-                [heads, size, width, lanes],
-                [op.queries, d_queries, dy, saved.mixed, saved.softmax.totals, weight, bias]
+                [heads, size, width, part as u8, lanes, norm.is_some()],
+                [weight, bias, norm, wide, totals, y]
             ),
             _ => unreachable!("the work on the tokens has a substitute"),
         }
@@ -102,15 +86,20 @@ impl Forward {
         self.softmax.op
     }
 
+    fn scales(&self) -> Option<Var> {
+        self.norm.and_then(|norm| norm.scales)
+    }
+
     fn stored_tokens(&self, context: &Context, dx: Option<Var>, accumulates: bool) -> Reader {
         let x = self.op().tokens;
+        let precision = if self.norm.is_some() { Precision::Half } else { x.precision };
         let warps = if x.cols <= 256 { 4 } else { 2 };
         let functor = functor!(
             context,
             "readout_tokens.cu",
             "StoredTokens",
-            [x.cols, warps, x.precision.cuda_type(), accumulates],
-            [x, dx]
+            [x.cols, warps, precision.cuda_type(), accumulates, self.norm.is_some()],
+            [x, self.scales(), dx]
         );
         Reader { functor, warps, shared_bytes: 0 }
     }
@@ -125,7 +114,7 @@ impl Forward {
             "readout_points.cu",
             "EmbeddedTokens",
             [weight.rows, warps, frequencies.rows, table.cols, source.norm.is_some(), is_backward],
-            [frequencies, weight, table, channels, source.norm, sums, chunks]
+            [frequencies, weight, table, channels, sums, chunks]
         )
         .after([context.plan.points, weights.values, weights.packed, weights.len]);
         Reader { functor, warps, shared_bytes: source.shared_bytes(is_backward) }
@@ -215,20 +204,21 @@ impl Pass for Forward {
 
 impl Substitute for Backward {
     fn tensors(&self) -> Vec<Var> {
-        let dx = self.forward.source.is_none().then_some(self.dx.var);
-        self.forward.tensors().into_iter().chain([self.dy, self.d_mixed, self.d_queries]).chain(dx).collect()
+        let Self { forward, d_mixed, d_totals, d_queries, dx } = *self;
+        let stored = forward.scales().into_iter().chain([dx.var]).filter(|_| forward.source.is_none());
+        forward.tensors().into_iter().chain([d_mixed, d_totals, d_queries]).chain(stored).collect()
     }
 }
 
 impl Backward {
     /// Makes room for each chunk's sums of the embedding's gradients, and hands it to their total.
     fn chunk_sums(context: &mut Context, source: EmbeddedTokens) -> Result<(u64, usize)> {
-        let params = || [source.embed.weight, source.embed.table()].into_iter().chain(source.norm);
-        let len: usize = params().map(|param| param.padded_len()).sum();
+        let params = [source.embed.weight, source.embed.table()];
+        let len: usize = params.iter().map(|param| param.padded_len()).sum();
         let chunks = context.capacity.longest_run[Rows::Tokens as usize].div_ceil(CHUNK_ROWS);
         let sums = context.allocator.uninitialised((4 * len).saturating_mul(chunks * context.runs))?;
         let mut address = sums;
-        for param in params() {
+        for param in params {
             context.partial_sums.push((param, Term::of_chunks(address, Rows::Tokens, len, chunks)));
             address += 4 * param.padded_len() as u64;
         }
@@ -238,9 +228,9 @@ impl Backward {
 
 impl Pass for Backward {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
-        let Self { forward, dy, d_mixed, d_queries, dx } = *self;
+        let Self { forward, d_mixed, d_totals, d_queries, dx } = *self;
         let (op, parts) = (forward.op(), forward.parts(context, d_queries)?);
-        let [_, size, width] = op.sizes();
+        let width = op.tokens.cols;
         let (reader, resident_warps) = match forward.source {
             Some(source) => {
                 let gradients = Self::chunk_sums(context, source)?;
@@ -251,11 +241,15 @@ impl Pass for Backward {
                 if width <= 128 { 12 } else { 8 },
             ),
         };
-        let tensors =
-            [Some(forward.mixed), Some(d_mixed), Some(dy), forward.log_sums, Some(forward.softmax.totals)];
-        let value_bias = context.weights.values + 4 * (op.projection.bias.offset + dy.cols) as u64;
-        let own = [&parts[..], &tensors.map(|var| var.word(context)), &[value_bias, context.weights.len]];
-        let kernel = ("readout_backward.cu", "ReadoutBackward", &*format!(", {size}, {}", op.lanes()));
+        let tensors = [
+            Some(forward.mixed),
+            Some(d_mixed),
+            forward.log_sums,
+            Some(forward.softmax.totals),
+            Some(d_totals),
+        ];
+        let own = [&parts[..], &tensors.map(|var| var.word(context))];
+        let kernel = ("readout_backward.cu", "ReadoutBackward", &*format!(", {}", op.lanes()));
         Ok(vec![
             forward.call(context, kernel, reader, resident_warps, &own.concat()),
             forward.merge(context, parts, None),

@@ -1,7 +1,8 @@
 //! Attention from one query for each set, without a key or a value for each token.
 //!
 //! A score is `q · (W_k x) = (W_kᵀ q) · x`, and a head's result is `W_v Σ p x + b_v Σ p`. So both
-//! matrices meet each set once, and a token costs two dot products for each head.
+//! matrices meet each set once, and a token costs two dot products for each head. So do the gain and
+//! the shift of a norm before them, and the tokens are then only standardised.
 
 mod cpu;
 mod cuda;
@@ -12,9 +13,11 @@ pub use points::EmbeddedTokens;
 use super::attention::expect_scale;
 use super::cpu::LANES;
 use super::dropout::Site;
+use super::gradient::{GradientJob, HeadProducts};
+use super::norm::Standardised;
 use super::pieces::Pieces;
 use super::work::{Pass, Stage, Target};
-use super::{Affine, COLUMN_MULTIPLE, MAX_NORM_WIDTH, Op, Precision, Recording, Rows, Var};
+use super::{Affine, COLUMN_MULTIPLE, LayerNorm, MAX_NORM_WIDTH, Op, Param, Precision, Recording, Rows, Var};
 use crate::{Error, Result};
 
 /// [`Attention::readout`](super::Attention::readout) of the keys and values that `projection`
@@ -42,7 +45,8 @@ use crate::{Error, Result};
 pub struct FoldedReadout<T = Var> {
     /// One row for each set, head after head, in half precision.
     pub queries: Var,
-    /// A tensor in either precision, or [`EmbeddedTokens`].
+    /// A tensor in either precision, [`EmbeddedTokens`], or a [`LayerNorm`] that has not been applied, which
+    /// costs less than its result would.
     pub tokens: T,
     /// From a token to its key and its value, side by side.
     pub projection: Affine,
@@ -67,27 +71,26 @@ enum KeysOrValues {
 /// totals have a column for each head, padded to whole vectors.
 #[derive(Clone, Copy)]
 enum Action {
-    /// From the heads of `x` back through a matrix.
-    Fold { part: KeysOrValues, x: Var, wide: Var },
-    /// From `wide` through a matrix to the heads of `y`, plus the bias times the `totals`.
-    Unfold { part: KeysOrValues, wide: Var, totals: Option<Var>, y: Var },
+    /// From the heads of `x` back through a matrix and a `norm`'s gain. The values' `x` is a gradient, and
+    /// also gives that of the totals.
+    Fold { part: KeysOrValues, norm: Option<Param>, x: Var, d_totals: Option<Var>, wide: Var },
+    /// From `wide` through a `norm`'s gain and a matrix to the heads of `y`. The `totals` multiply the shift
+    /// and the bias.
+    Unfold { part: KeysOrValues, norm: Option<Param>, wide: Var, totals: Option<Var>, y: Var },
     /// Each token's dot products with its set's wide queries.
     Scores { queries: Var, scores: Var },
     /// For each head, the sum of the tokens times their `shares`.
     Mix { shares: Var, pieces: Pieces },
     /// The gradients of the scores and of the tokens.
-    Tokens { saved: Saved, dy: Var, d_mixed: Var, d_scores: Var, dx: Target },
-    /// The bands of the projection's gradient.
-    Projection { saved: Saved, dy: Var, d_queries: Var, weight: Var, bias: Var },
+    Tokens { saved: Saved, dy: Var, d_mixed: Var, d_totals: Var, d_scores: Var, dx: Target },
 }
 
 /// What the forward pass leaves.
 #[derive(Clone, Copy)]
 struct Saved {
-    /// Wide, as is `mixed`.
+    /// Wide.
     queries: Var,
     softmax: Softmax,
-    mixed: Var,
     y: Var,
 }
 
@@ -110,6 +113,8 @@ struct Softmax {
 struct Forward {
     /// What the tokens are made from, unless they are in memory.
     source: Option<EmbeddedTokens>,
+    /// Present if the tokens are standardised rows.
+    norm: Option<Standardised>,
     /// Wide, as is `mixed`.
     queries: Var,
     softmax: Softmax,
@@ -122,10 +127,18 @@ struct Forward {
 #[derive(Clone, Copy)]
 struct Backward {
     forward: Forward,
-    dy: Var,
     d_mixed: Var,
+    d_totals: Var,
     d_queries: Var,
     dx: Target,
+}
+
+impl<T> FoldedReadout<T> {
+    /// The same readout of other tokens.
+    pub fn reading<U>(self, tokens: U) -> FoldedReadout<U> {
+        let Self { queries, projection, heads, scale, dropout, without_first, .. } = self;
+        FoldedReadout { queries, tokens, projection, heads, scale, dropout, without_first }
+    }
 }
 
 impl FoldedReadout {
@@ -161,15 +174,17 @@ impl FoldedReadout {
         recording.tensor(Rows::Sets, self.heads * self.tokens.cols, Precision::Half)
     }
 
-    fn fold(self, recording: &mut Recording, part: KeysOrValues, x: Var) -> Var {
+    fn fold(self, recording: &mut Recording, norm: Option<Param>, x: Var, d_totals: Option<Var>) -> Var {
+        let part = if d_totals.is_some() { KeysOrValues::Values } else { KeysOrValues::Keys };
         let wide = self.wide(recording);
-        recording.stage(ReadoutStage(self, Action::Fold { part, x, wide }));
+        recording.stage(ReadoutStage(self, Action::Fold { part, norm, x, d_totals, wide }));
         wide
     }
 
-    fn unfold(self, recording: &mut Recording, part: KeysOrValues, wide: Var, totals: Option<Var>) -> Var {
+    fn unfold(self, recording: &mut Recording, norm: Option<Param>, wide: Var, totals: Option<Var>) -> Var {
+        let part = if totals.is_some() { KeysOrValues::Values } else { KeysOrValues::Keys };
         let y = recording.like(self.queries);
-        recording.stage(ReadoutStage(self, Action::Unfold { part, wide, totals, y }));
+        recording.stage(ReadoutStage(self, Action::Unfold { part, norm, wide, totals, y }));
         y
     }
 
@@ -183,11 +198,13 @@ impl FoldedReadout {
         self,
         recording: &mut Recording,
         source: Option<EmbeddedTokens>,
+        norm: Option<Standardised>,
         make_tokens: impl FnOnce(&mut Recording),
         pull_back: impl FnOnce(&mut Recording) + Send + 'static,
     ) -> Result<Var> {
         self.check(recording)?;
-        let queries = self.fold(recording, KeysOrValues::Keys, self.queries);
+        let table = norm.map(|norm| norm.table);
+        let queries = self.fold(recording, table, self.queries, None);
         let [probabilities, totals] =
             [Rows::Tokens, Rows::Sets].map(|rows| recording.tensor(rows, self.lanes(), Precision::Full));
         let site = recording.site(self.dropout);
@@ -196,29 +213,37 @@ impl FoldedReadout {
             (Softmax { op: self, site, probabilities, kept, totals }, self.wide(recording));
         let log_sums = (recording.training && !recording.for_cpu)
             .then(|| recording.tensor(Rows::Sets, self.heads, Precision::Full));
-        let forward = Forward { source, queries, softmax, mixed, log_sums };
+        let forward = Forward { source, norm, queries, softmax, mixed, log_sums };
         recording.substitute(forward, |recording| {
             make_tokens(recording);
             recording.stage(ReadoutStage(self, Action::Scores { queries, scores: probabilities }));
             recording.pass(softmax);
             self.mix(recording, kept, mixed);
         });
-        let y = self.unfold(recording, KeysOrValues::Values, mixed, Some(totals));
-        let saved = Saved { queries, softmax, mixed, y };
+        let y = self.unfold(recording, table, mixed, Some(totals));
+        let saved = Saved { queries, softmax, y };
 
         Ok(recording.rule(y, move |recording, dy| {
-            let d_mixed = self.fold(recording, KeysOrValues::Values, dy);
+            let d_totals = recording.like(totals);
+            let d_mixed = self.fold(recording, table, dy, Some(d_totals));
             let (d_queries, dx) = (self.wide(recording), recording.target(self.tokens));
-            recording.substitute(Backward { forward, dy, d_mixed, d_queries, dx }, |recording| {
+            recording.substitute(Backward { forward, d_mixed, d_totals, d_queries, dx }, |recording| {
                 let d_scores = recording.like(probabilities);
-                recording.stage(ReadoutStage(self, Action::Tokens { saved, dy, d_mixed, d_scores, dx }));
+                recording
+                    .stage(ReadoutStage(self, Action::Tokens { saved, dy, d_mixed, d_totals, d_scores, dx }));
                 self.mix(recording, d_scores, d_queries);
                 pull_back(recording);
             });
-            let [weight, bias] = [self.projection.weight, self.projection.bias]
-                .map(|param| recording.bands(Rows::Sets, param));
-            recording.stage(ReadoutStage(self, Action::Projection { saved, dy, d_queries, weight, bias }));
-            let gradient = self.unfold(recording, KeysOrValues::Keys, d_queries, None);
+            let Self { heads, projection, .. } = self;
+            let factors = [(self.queries, d_queries), (dy, mixed)];
+            recording.jobs.push(GradientJob::Heads(HeadProducts {
+                factors,
+                heads,
+                totals,
+                projection,
+                norm: table,
+            }));
+            let gradient = self.unfold(recording, table, d_queries, None);
             recording.hand_over(self.queries, gradient);
         }))
     }
@@ -226,30 +251,37 @@ impl FoldedReadout {
 
 impl Op for FoldedReadout {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        self.record_from(recording, None, |_| (), |_| ())
+        self.record_from(recording, None, None, |_| (), |_| ())
+    }
+}
+
+impl Op for FoldedReadout<LayerNorm> {
+    fn record(self, recording: &mut Recording) -> Result<Var> {
+        // A readout that is refused must leave no stage behind.
+        self.reading(self.tokens.x).check(recording)?;
+        let norm = Standardised::record(recording, self.tokens)?;
+        self.reading(norm.rows).record_from(recording, None, Some(norm), |_| (), |_| ())
     }
 }
 
 impl Stage for ReadoutStage {
     fn rows(&self) -> Rows {
         match self.1 {
-            Action::Fold { .. } | Action::Unfold { .. } | Action::Projection { .. } => Rows::Sets,
+            Action::Fold { .. } | Action::Unfold { .. } => Rows::Sets,
             Action::Scores { .. } | Action::Mix { .. } | Action::Tokens { .. } => Rows::Tokens,
         }
     }
 
     fn tensors(&self) -> Vec<Var> {
-        let FoldedReadout { tokens, queries, .. } = self.0;
+        let tokens = self.0.tokens;
         match self.1 {
-            Action::Fold { x, wide, .. } => vec![x, wide],
+            Action::Fold { x, d_totals, wide, .. } => [x, wide].into_iter().chain(d_totals).collect(),
             Action::Unfold { wide, totals, y, .. } => [wide, y].into_iter().chain(totals).collect(),
             Action::Scores { queries, scores } => vec![tokens, queries, scores],
             Action::Mix { shares, pieces } => vec![tokens, shares, pieces.later, pieces.y],
-            Action::Tokens { saved: Saved { queries, softmax, y, .. }, dy, d_mixed, d_scores, dx } => {
-                vec![tokens, queries, softmax.probabilities, softmax.kept, y, dy, d_mixed, d_scores, dx.var]
-            }
-            Action::Projection { saved, dy, d_queries, weight, bias } => {
-                vec![queries, saved.mixed, saved.softmax.totals, dy, d_queries, weight, bias]
+            Action::Tokens { saved: Saved { queries, softmax, y }, dy, d_mixed, d_totals, d_scores, dx } => {
+                let Softmax { probabilities, kept, .. } = softmax;
+                vec![tokens, queries, probabilities, kept, y, dy, d_mixed, d_totals, d_scores, dx.var]
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A folded readout of an embedding's tokens, which a GPU makes from the points as it reads them.
 
 use super::{FoldedReadout, cuda};
+use crate::ops::norm::Standardised;
 use crate::ops::{Embed, LayerNorm, Op, Param, Recording, Var};
 use crate::{Error, Result};
 
@@ -33,31 +34,33 @@ pub struct EmbeddedTokens {
     pub norm: Option<Param>,
 }
 
-impl EmbeddedTokens {
-    fn stored(self, recording: &mut Recording) -> Result<Var> {
-        let x = self.embed.record(recording)?;
-        self.norm.map_or(Ok(x), |table| LayerNorm { x, table }.half_precision().record(recording))
-    }
-}
-
 impl Op for FoldedReadout<EmbeddedTokens> {
     fn record(self, recording: &mut Recording) -> Result<Var> {
-        let Self { queries, tokens: source, projection, heads, scale, dropout, without_first } = self;
-        let of = |tokens| FoldedReadout { queries, tokens, projection, heads, scale, dropout, without_first };
+        let source = self.tokens;
         if source.embed.points.is_some() {
             return Err(Error::input("a readout's embedding reads the batch's points, not a tensor")
                 .help("apply the embedding first, and give its result as the tokens"));
         }
+        let stored = |recording: &mut Recording| {
+            let x = source.embed.record(recording)?;
+            let norm = source
+                .norm
+                .map(|table| Standardised::record(recording, LayerNorm { x, table }))
+                .transpose()?;
+            Ok::<_, Error>((self.reading(norm.map_or(x, |norm| norm.rows)), norm))
+        };
         if recording.for_cpu || !cuda::fits(source) {
-            return of(source.stored(recording)?).record(recording);
+            let (op, norm) = stored(recording)?;
+            return op.record_from(recording, None, norm, |_| (), |_| ());
         }
         // The CPU's body makes the tokens first, and plays their rules last.
         let first_rule = recording.rules.len();
-        let (making, tokens) = recording.aside(|recording| source.stored(recording));
-        let rules = recording.rules.split_off(first_rule);
-        of(tokens?).record_from(
+        let (making, made) = recording.aside(stored);
+        let (rules, (op, norm)) = (recording.rules.split_off(first_rule), made?);
+        op.record_from(
             recording,
             Some(source),
+            norm,
             |recording| recording.work.extend(making),
             |recording| recording.play(rules),
         )

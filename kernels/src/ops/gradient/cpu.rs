@@ -1,15 +1,16 @@
 //! Each task owns a rectangle of one gradient and goes through the run's rows in order, so the bits
 //! do not depend on how a gradient is cut.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
-use super::{GradientJob, Gradients, Operand};
+use super::{GradientJob, Gradients, HeadProducts, Operand};
 use crate::ops::cpu::{Block, Left, PANEL, Pass, RunView, Scratch, load, multiply, store, vectorised};
 use crate::ops::embed::cpu::fourier;
 use crate::ops::embed::{NO_COLUMN, Token};
 use crate::ops::norm::BAND_ROWS;
 use crate::ops::norm::cpu::stretch;
-use crate::ops::{Embed, Param, Var};
+use crate::ops::{Affine, Embed, Param, Var};
 
 /// The rows that are summed at a time, while they are in cache.
 const CHUNK_ROWS: usize = 64;
@@ -101,6 +102,43 @@ impl Rectangle<'_> {
         chunks(count).for_each(|rows| sums.add_rows(bands.sub_rows(rows)));
     }
 
+    fn heads(&self, job: HeadProducts, mut scratch: Scratch) {
+        let (Affine { weight, bias }, weights) = (job.projection, self.run.weights());
+        let (size, width, sets) = (weight.rows / 2 / job.heads, weight.cols, self.run.rows(job.totals.rows));
+        let whole = |param: Param| self.sums(param, param.cols, [0..param.rows, 0..param.cols]);
+        let (d_weight, d_bias, totals) = (whole(weight), whole(bias), self.tensor(job.totals));
+        let norm = job.norm.map(|table| (weights.of(table), whole(table)));
+        let (sums, levels) = (scratch.take(size, width), scratch.take(1, size).row(0));
+        for (number, (dy, x)) in job.factors.into_iter().flat_map(|own| repeat_n(own, job.heads)).enumerate()
+        {
+            let (head, outputs) = (number % job.heads, number * size..(number + 1) * size);
+            let [dy, x] = [(dy, size), (x, width)]
+                .map(|(var, len)| self.tensor(var).sub_rows(0..sets).sub_cols(head * len..(head + 1) * len));
+            multiply(sums, Left::Transposed(dy), x, None);
+            levels.iter().for_each(|level| level.set(0.0));
+            for row in (0..sets).filter(|_| number >= job.heads) {
+                let total = totals.row(row)[head].get();
+                levels.iter().zip(dy.row(row)).for_each(|(sum, dy)| sum.set(sum.get() + total * dy.get()));
+            }
+            if let Some((table, d_table)) = norm {
+                let matrix = weights.of(weight).sub_rows(outputs.clone());
+                vectorised!(|simd| for (row, level) in levels.iter().enumerate() {
+                    let terms = matrix.lanes(row).iter().zip(sums.lanes(row));
+                    for ((weight, sum), (d_gain, d_shift)) in
+                        terms.zip(d_table.lanes(0).iter().zip(d_table.lanes(1)))
+                    {
+                        store(d_gain, load(simd, d_gain) + load(simd, weight) * load(simd, sum));
+                        store(d_shift, load(simd, d_shift) + load(simd, weight) * level.get());
+                    }
+                });
+                stretch(sums, sums, table, |row| levels[row].get());
+            }
+            let own = d_weight.sub_rows(outputs.clone());
+            own.set_sum(own, Some(sums));
+            d_bias.row(0)[outputs].iter().zip(levels).for_each(|(sum, own)| sum.set(sum.get() + own.get()));
+        }
+    }
+
     fn product(
         &self,
         [outputs, inputs]: [Range<usize>; 2],
@@ -122,7 +160,9 @@ impl Rectangle<'_> {
                 Operand::Normed { standard, table, .. } => {
                     let operand = { scratch }.take(rows.len(), inputs.len());
                     let standard = self.tensor(standard).sub_rows(rows.clone()).sub_cols(inputs.clone());
-                    stretch(operand, standard, self.run.weights().of(table).sub_cols(inputs.clone()));
+                    stretch(operand, standard, self.run.weights().of(table).sub_cols(inputs.clone()), |_| {
+                        1.0
+                    });
                     (operand, dy.sub_rows(rows))
                 }
                 Operand::Fourier { tokens, frequencies } => {
@@ -165,19 +205,22 @@ impl Pass for Gradients {
     fn compute(&self, run: &RunView) {
         let cost = |job: &GradientJob| match job {
             GradientJob::Product { dy, weight, .. } => weight.range().len().saturating_mul(run.rows(dy.rows)),
-            GradientJob::Bands { .. } => 0,
+            GradientJob::Bands { .. } | GradientJob::Heads(_) => 0,
         };
         let total = self.jobs.iter().map(cost).fold(0, usize::saturating_add);
         let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
         let cuts = |job: &GradientJob| match job {
             GradientJob::Product { x, weight, .. } => grid(*x, *weight, cost(job) / piece_cost),
-            GradientJob::Bands { .. } => [1, 1],
+            GradientJob::Bands { .. } | GradientJob::Heads(_) => [1, 1],
         };
         let pieces = |job: &GradientJob| cuts(job).iter().product::<usize>();
         let task = |index: usize, piece: usize| {
             let (job, own) = (&self.jobs[index], Rectangle { run, earlier: &self.jobs[..index] });
             if let Some((bands, table)) = job.bands().filter(|_| piece == 0) {
                 own.bands(bands, table);
+            }
+            if let GradientJob::Heads(job) = *job {
+                run.with_scratch(|scratch| own.heads(job, scratch));
             }
             if let GradientJob::Product { dy, x, weight, bias } = job {
                 let [down, across] = cuts(job);
@@ -209,6 +252,9 @@ impl Pass for Gradients {
                 weight.rows + weight.padded_len()
             }
             GradientJob::Bands { .. } => 0,
+            GradientJob::Heads(HeadProducts { projection: Affine { weight, .. }, heads, .. }) => {
+                weight.rows + weight.padded_len() / (2 * heads)
+            }
         };
         self.jobs.iter().map(of).max().unwrap_or(0)
     }

@@ -3,11 +3,11 @@
 use bytemuck::{Pod, Zeroable, cast_slice};
 
 use super::total::{Term, Totals};
-use super::{GradientJob, Gradients, Operand};
+use super::{GradientJob, Gradients, HeadProducts, Operand};
 use crate::device::Knob;
 use crate::ops::cuda::{Call, Context, Functor, Pass};
 use crate::ops::weights::cuda::{PATCH_SHARED_BYTES, PATCH_THREADS};
-use crate::ops::{COLUMN_MULTIPLE, Extent, Param, Rows};
+use crate::ops::{Affine, COLUMN_MULTIPLE, Extent, Param, Rows, Var};
 use crate::{Error, Result};
 
 /// A run's rows are cut into equal chunks of at most this many, unless that makes too many.
@@ -34,6 +34,11 @@ pub(crate) struct GradientBuffers {
 struct Piece {
     dy: u64,
     x: u64,
+    /// For a head of the values: its column of the [totals](HeadProducts::totals), and their rows' length.
+    totals: u64,
+    totals_pitch: u32,
+    /// The matrix's columns.
+    inputs: u32,
     kind: u32,
     space: u32,
     /// For `dy`, then for `x`: the row's length, the piece's first column, and its column count.
@@ -51,7 +56,7 @@ struct Piece {
     /// Where the first and the second term of that table go. Each 32 outputs give one.
     norm_terms: [u32; 2],
     chunk: u32,
-    /// The number of the matrix's first patch if the job is all of its gradient, or `u32::MAX`.
+    /// The number of the first of the job's patches if the job is all of their gradient, or `u32::MAX`.
     first_patch: u32,
 }
 
@@ -73,19 +78,65 @@ impl Places {
     }
 }
 
+impl Piece {
+    /// For a matrix of this shape, which lies at `offset` in the weights and may follow a `norm`.
+    fn new(shape: [usize; 2], offset: usize, space: Rows, norm: Option<Param>, places: &mut Places) -> Self {
+        let count = shape.map(|side| side as u32);
+        let claim =
+            |table| (0..shape[0].div_ceil(COLUMN_MULTIPLE)).map(|_| places.claim(table, space)).collect();
+        let terms: Vec<u32> = norm.map(claim).unwrap_or_default();
+        Self {
+            inputs: count[1],
+            space: space as u32,
+            pitch: count,
+            count,
+            bias: u32::MAX,
+            norm: [norm.map_or(u32::MAX, |table| table.offset as u32), offset as u32],
+            norm_terms: [0, 1].map(|term| terms.get(term).copied().unwrap_or(0)),
+            first_patch: u32::MAX,
+            ..Self::zeroed()
+        }
+    }
+
+    /// Whether it makes whole patches of the gradient of `param`, in that parameter's own place.
+    fn can_square(&self, param: Param) -> bool {
+        matches!(self.kind, 0 | 5)
+            && param.range().contains(&(self.weight as usize))
+            && (self.count[0] as usize).is_multiple_of(COLUMN_MULTIPLE)
+    }
+}
+
+impl HeadProducts {
+    fn pieces(self, context: &Context, places: &mut Places) -> Vec<Piece> {
+        let Self { factors, heads, totals, projection: Affine { weight, bias }, norm } = self;
+        let (size, width) = (weight.rows / 2 / heads, weight.cols);
+        let [d_weight, d_bias] = [weight, bias].map(|param| places.claim(param, Rows::Sets));
+        let piece = |number: usize| {
+            let (head, first, (dy, x)) = (number % heads, number * size, factors[number / heads]);
+            let column =
+                |var: Var, col: usize| context.address(var) + (col * var.precision.gpu_bytes()) as u64;
+            Piece {
+                dy: column(dy, head * size),
+                x: column(x, head * width),
+                totals: if number < heads { 0 } else { column(totals, head) },
+                totals_pitch: totals.cols as u32,
+                kind: 5,
+                pitch: [dy.cols as u32, x.cols as u32],
+                weight: d_weight.wrapping_add((first * width) as u32),
+                bias: d_bias.wrapping_add(first as u32),
+                ..Piece::new([size, width], weight.offset + first * width, Rows::Sets, norm, places)
+            }
+        };
+        (0..2 * heads).map(piece).collect()
+    }
+}
+
 impl GradientJob {
-    /// The whole job as one piece.
-    fn piece(&self, context: &Context, places: &mut Places) -> Piece {
-        let blank = Piece { bias: u32::MAX, norm: [u32::MAX; 2], first_patch: u32::MAX, ..Piece::zeroed() };
+    /// A piece for each of its products.
+    fn pieces(&self, context: &Context, places: &mut Places) -> Vec<Piece> {
         match self {
             Self::Product { dy, x, weight, bias } => {
-                let mut blank = blank;
-                if let Operand::Normed { table, .. } = *x {
-                    let terms: Vec<u32> =
-                        (0..weight.rows / COLUMN_MULTIPLE).map(|_| places.claim(table, dy.rows)).collect();
-                    blank.norm = [table.offset as u32, weight.offset as u32];
-                    blank.norm_terms = [terms[0], terms.get(1).copied().unwrap_or(0)];
-                }
+                let norm = if let Operand::Normed { table, .. } = *x { Some(table) } else { None };
                 let (kind, x, frequencies) = match *x {
                     Operand::Tensor(x) | Operand::Normed { standard: x, .. } => (0, x, [0, 0]),
                     Operand::Fourier { tokens, frequencies } => {
@@ -95,29 +146,26 @@ impl GradientJob {
                         (if coordinates { 4 } else { 2 }, tokens, [0, 0])
                     }
                 };
-                Piece {
+                vec![Piece {
                     dy: context.address(*dy),
                     x: context.address(x),
                     kind,
-                    space: dy.rows as u32,
-                    pitch: [weight.rows as u32, weight.cols as u32],
                     weight: places.claim(*weight, dy.rows),
                     bias: bias.as_ref().map_or(u32::MAX, |(bias, _)| places.claim(*bias, dy.rows)),
                     frozen: bias.as_ref().map_or([0; 2], |(_, range)| {
                         [range.start, range.end].map(|col| col.min(dy.cols) as u32)
                     }),
                     frequencies: frequencies.map(|value| value as u32),
-                    ..blank
-                }
+                    ..Piece::new([weight.rows, weight.cols], weight.offset, dy.rows, norm, places)
+                }]
             }
-            Self::Bands { bands, table } => Piece {
+            Self::Bands { bands, table } => vec![Piece {
                 x: context.address(*bands),
                 kind: 3,
-                space: bands.rows as u32,
-                pitch: [1, table.padded_len() as u32],
                 weight: places.claim(*table, bands.rows),
-                ..blank
-            },
+                ..Piece::new([1, table.padded_len()], table.offset, bands.rows, None, places)
+            }],
+            Self::Heads(own) => own.pieces(context, places),
         }
     }
 }
@@ -126,10 +174,10 @@ impl GradientJob {
 fn cut(jobs: &[Piece], side: u32) -> Vec<Piece> {
     let mut pieces = Vec::new();
     for job in jobs {
-        for row in (0..job.pitch[0]).step_by(side as usize) {
-            pieces.extend((0..job.pitch[1]).step_by(side as usize).map(|col| Piece {
+        for row in (0..job.count[0]).step_by(side as usize) {
+            pieces.extend((0..job.count[1]).step_by(side as usize).map(|col| Piece {
                 first: [row, col],
-                count: [side.min(job.pitch[0] - row), side.min(job.pitch[1] - col)],
+                count: [side.min(job.count[0] - row), side.min(job.count[1] - col)],
                 bias: if col == 0 { job.bias } else { u32::MAX },
                 ..*job
             }));
@@ -165,7 +213,7 @@ impl Pass for Gradients {
                 GradientJob::Bands { bands, table } if bands.rows == Rows::Sets => {
                     terms.push((table, Term::of_bands(context.address(bands), table)));
                 }
-                _ => jobs.push(job.piece(context, &mut places)),
+                _ => jobs.extend(job.pieces(context, &mut places)),
             }
         }
         if u32::try_from(places.len).is_err() {
@@ -186,17 +234,18 @@ impl Pass for Gradients {
         let mut totals = Totals::default();
         for param in self.params() {
             let own = || terms.iter().filter(|(used, _)| *used == param).map(|&(_, term)| term);
-            let product = jobs.iter_mut().find(|job| job.kind == 0 && job.weight == param.offset as u32);
-            let squared_chunks = product.filter(|_| own().count() == 1).map(|job| {
-                job.first_patch = totals.patches.len() as u32;
-                chunks_of(job, capacity)
-            });
+            let mut squared_chunks = None;
+            for job in jobs.iter_mut().filter(|job| job.can_square(param) && own().count() == 1) {
+                let earlier = (job.weight as usize - param.offset) / COLUMN_MULTIPLE.pow(2);
+                job.first_patch = (totals.patches.len() + earlier) as u32;
+                squared_chunks = Some(chunks_of(job, capacity));
+            }
             totals.push(param, own(), squared_chunks);
         }
         let Totals { patches, totals, terms } = totals;
 
         // Large squares read less; small ones spread a small batch over the card. The bits are the same.
-        let is_wide = jobs.iter().any(|job| job.kind == 0 && job.pitch[0].min(job.pitch[1]) >= 128);
+        let is_wide = jobs.iter().any(|job| job.kind == 0 && job.count[0].min(job.count[1]) >= 128);
         let [blocks, stages] =
             [Knob::GradientBlocks, Knob::GradientStages].map(|knob| context.tuning.get(knob));
         let fills_card =

@@ -9,7 +9,7 @@ pub(crate) mod total;
 use std::ops::Range;
 
 use super::work::Pass;
-use super::{Param, Var};
+use super::{Affine, Param, Var};
 
 /// The right-hand side of a weight's gradient.
 #[derive(Clone, Copy, Debug)]
@@ -32,22 +32,49 @@ impl From<Var> for Operand {
     }
 }
 
+/// The gradients of a [folded readout](super::FoldedReadout)'s projection, and of the norm before it. Each head
+/// of the keys and of the values is a product of its own, over the sets.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HeadProducts {
+    /// For the keys, then for the values: `dy`, head after head, and a row of the operand for each head.
+    pub factors: [(Var, Var); 2],
+    pub heads: usize,
+    /// A column for each head: how often the values' rows hold the bias and the shift. The keys' hold neither.
+    pub totals: Var,
+    pub projection: Affine,
+    /// With this table, the operand lacks its gain and its shift.
+    pub norm: Option<Param>,
+}
+
 /// One contribution to a gradient. A parameter that was used twice has two.
 #[derive(Clone, Debug)]
 pub(crate) enum GradientJob {
     /// `weight` gets `dyᵀ x`. The bias gets the column sums of `dy`, and zeros in its frozen range.
-    Product { dy: Var, x: Operand, weight: Param, bias: Option<(Param, Range<usize>)> },
+    Product {
+        dy: Var,
+        x: Operand,
+        weight: Param,
+        bias: Option<(Param, Range<usize>)>,
+    },
     /// `table` gets the sum of its [bands](super::Recording::bands).
-    Bands { bands: Var, table: Param },
+    Bands {
+        bands: Var,
+        table: Param,
+    },
+    Heads(HeadProducts),
 }
 
 impl GradientJob {
     fn params(&self) -> impl Iterator<Item = Param> {
-        let (weight, bias) = match self {
-            Self::Product { weight, bias, .. } => (Some(*weight), bias.as_ref().map(|(bias, _)| *bias)),
-            Self::Bands { .. } => (None, None),
+        let table = self.bands().map(|(_, table)| table);
+        let all = match self {
+            Self::Product { weight, bias, .. } => {
+                [Some(*weight), bias.as_ref().map(|(bias, _)| *bias), table]
+            }
+            Self::Bands { .. } => [None, None, table],
+            Self::Heads(own) => [Some(own.projection.weight), Some(own.projection.bias), own.norm],
         };
-        [weight, bias, self.bands().map(|(_, table)| table)].into_iter().flatten()
+        all.into_iter().flatten()
     }
 
     fn operands(&self) -> Vec<Var> {
@@ -61,6 +88,9 @@ impl GradientJob {
                 vec![dy, x]
             }
             Self::Bands { bands, .. } => vec![bands],
+            Self::Heads(HeadProducts { factors: [keys, values], totals, .. }) => {
+                vec![keys.0, keys.1, values.0, values.1, totals]
+            }
         }
     }
 
@@ -69,7 +99,7 @@ impl GradientJob {
             Self::Product { x: Operand::Normed { bands, table, .. }, .. } | Self::Bands { bands, table } => {
                 Some((bands, table))
             }
-            Self::Product { .. } => None,
+            Self::Product { .. } | Self::Heads(_) => None,
         }
     }
 }

@@ -1,4 +1,4 @@
-use super::{Backward, Forward, Norm, NormGradient};
+use super::{Backward, Forward, Norm, NormGradient, standardised};
 use crate::ops::cuda::{Context, Field, Functor, Stage, functor};
 
 impl Norm {
@@ -33,5 +33,19 @@ impl Stage for Backward {
             [norm.bands, dy, dx]
         )
         .after(norm.fields(context))
+    }
+}
+
+impl Stage for standardised::Forward {
+    fn lower(&self, context: &Context) -> Functor {
+        functor!(context, "norm.cu", "Standardise", [], [self.norm.x]).after(self.norm.fields(context))
+    }
+}
+
+impl Stage for standardised::Backward {
+    fn lower(&self, context: &Context) -> Functor {
+        let Self { d_rows, dx, .. } = *self;
+        let cols = d_rows.cols;
+        functor!(context, "add.cu", "Sum", [cols, "bf16", "float", dx.accumulate, 2 * cols], [d_rows, dx, dx])
     }
 }

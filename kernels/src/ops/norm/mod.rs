@@ -2,6 +2,9 @@
 
 pub(super) mod cpu;
 pub(super) mod cuda;
+mod standardised;
+
+pub(crate) use standardised::Standardised;
 
 use super::gradient::Operand;
 use super::work::{Holds, Target, stage};
@@ -41,7 +44,7 @@ pub struct LayerNorm {
 pub(crate) struct Norm {
     pub x: Var,
     pub table: Param,
-    /// `[rows, 2]`: the mean and the reciprocal deviation, for the backward pass.
+    /// For the backward pass: each row's mean, unless there is a `standard`, and its reciprocal deviation.
     pub moments: Option<Var>,
     /// `(x - mean) / deviation` in half precision, which the backward pass then reads in place of `x`.
     pub standard: Option<Var>,
@@ -59,7 +62,13 @@ pub(crate) struct NormGradient {
 }
 
 impl Norm {
-    pub fn new(recording: &mut Recording, x: Var, table: Param) -> Result<Self> {
+    /// `standard` makes that tensor, if there is to be one.
+    fn new(
+        recording: &mut Recording,
+        x: Var,
+        table: Param,
+        standard: impl FnOnce(&mut Recording) -> Option<Var>,
+    ) -> Result<Self> {
         x.expect("the norm's input", x.rows, x.cols, Precision::Full)?;
         x.expect_slabs("the norm's input")?;
         if x.cols > MAX_NORM_WIDTH {
@@ -69,13 +78,14 @@ impl Norm {
             )));
         }
         recording.expect_table("the norm's table", table, 2, x.cols)?;
-        Ok(Self { x, table, moments: recording.saved(x.rows, 2, Precision::Full), standard: None })
+        let standard = standard(recording);
+        let moments = recording.saved(x.rows, if standard.is_some() { 1 } else { 2 }, Precision::Full);
+        Ok(Self { x, table, moments, standard })
     }
 
     /// For rows that go straight into a product, whose gradient needs them in half precision anyway.
     pub fn before_product(recording: &mut Recording, x: Var, table: Param) -> Result<Self> {
-        let norm = Self::new(recording, x, table)?;
-        Ok(Self { standard: recording.saved(x.rows, x.cols, Precision::Half), ..norm })
+        Self::new(recording, x, table, |recording| recording.saved(x.rows, x.cols, Precision::Half))
     }
 
     /// `None` on an inference tape, as for all that is saved.
@@ -147,7 +157,7 @@ impl Op for InPrecision {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self(LayerNorm { x, table }, precision) = self;
         recording.expect_own("layer norm", [x])?;
-        let norm = Norm::new(recording, x, table)?;
+        let norm = Norm::new(recording, x, table, |_| None)?;
         let y = recording.tensor(x.rows, x.cols, precision);
         recording.stage(Forward { norm, y });
         Ok(recording.rule(y, move |recording, dy| {

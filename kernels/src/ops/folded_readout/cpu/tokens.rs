@@ -1,10 +1,8 @@
 //! The work for each token. A row is a token, and a lane is a head.
 
-use std::cell::Cell;
-
 use fearless_simd::prelude::*;
 
-use super::sets::heads;
+use super::sets::{dot, heads};
 use crate::ops::Var;
 use crate::ops::cpu::{Block, Left, Scratch, Tile, load, multiply, store, vectorised};
 use crate::ops::folded_readout::{FoldedReadout, KeysOrValues, Saved};
@@ -45,21 +43,20 @@ pub(super) fn mix(op: FoldedReadout, tile: &Tile, shares: Var, pieces: Pieces) {
     }
 }
 
-fn dot(a: &[Cell<f32>], b: &[Cell<f32>]) -> f32 {
-    a.iter().zip(b).map(|(a, b)| a.get() * b.get()).sum()
-}
-
-pub(super) fn differentiate(tile: &Tile, saved: Saved, [dy, d_mixed]: [Var; 2], d_scores: Var, dx: Target) {
-    let (Saved { queries, softmax, y, .. }, op, mut scratch) = (saved, saved.softmax.op, tile.scratch);
-    let bias = tile.weights.of(op.projection.bias).row(0);
-    let (d_totals, overlaps) = (scratch.take(1, op.lanes()), scratch.take(1, op.lanes()));
-    d_totals.fill(0.0);
+pub(super) fn differentiate(
+    tile: &Tile,
+    saved: Saved,
+    [dy, d_mixed, d_totals]: [Var; 3],
+    d_scores: Var,
+    dx: Target,
+) {
+    let (Saved { queries, softmax, y }, op, mut scratch) = (saved, saved.softmax.op, tile.scratch);
+    let overlaps = scratch.take(1, op.lanes());
     overlaps.fill(0.0);
     for share in tile.set_rows() {
-        let [y, dy] = [y, dy].map(|var| of_set(tile, var, share.index, 1).row(0));
+        let [y, dy, d_totals] = [y, dy, d_totals].map(|var| of_set(tile, var, share.index, 1));
         for head in heads(op, KeysOrValues::Values) {
-            d_totals.row(0)[head.number].set(dot(&dy[head.cols.clone()], &bias[head.outputs]));
-            overlaps.row(0)[head.number].set(dot(&dy[head.cols.clone()], &y[head.cols]));
+            overlaps.row(0)[head.number].set(dot(&dy.row(0)[head.cols.clone()], &y.row(0)[head.cols]));
         }
         let [queries, d_mixed] = [queries, d_mixed].map(|var| of_set(tile, var, share.index, op.heads));
         let [x, probabilities, kept, d_scores, own] =
