@@ -1,12 +1,13 @@
 // The gradients of attention's queries, keys and values, recomputing the probabilities.
-//   dy                   [queries, INNER]  bf16
-//   overlaps             [queries, HEADS]  y . dy
+//   y, dy                [queries, INNER]  bf16
+//   overlaps             [queries, HEADS]  y . dy, which the first launch leaves for the second
 //   d_queries, d_tokens  shaped as `queries` and `tokens`; overwritten, with zeros for masked rows
 //   d_values_apart       likewise, as `values`
 // A long set's block owns keys, while the queries stream past (attention.cuh). Its warps pass the
 // scores' gradient through shared memory, and each then takes one band of the step's queries, or half
 // of its columns, over all those keys. attention_query_sums.cu adds up the blocks' parts.
-// A short set waits for memory, not for products: even blocks own its keys and odd blocks its queries.
+// A short set waits for memory, not for products. First warps own its queries, and find the overlaps
+// from the probabilities, so that y is not read. Then warps own its keys.
 #pragma once
 #include "attention_query_sums.cu"
 
@@ -49,6 +50,14 @@ template <class Shape> struct KeyExchange {
     }
 };
 
+// The sums along a warp's queries, of one factor of the scores' gradient.
+template <int BANDS> struct RowSums {
+    PerRow<BANDS> partial = {};
+    RegisterTile<BANDS, 8> rounded;  // as the products see them
+
+    DEVICE void add(const RegisterTile<BANDS, 16>& tile) { partial = tile.partial_row_sum(partial), tile.add_rounded_rows(rounded); }
+};
+
 template <bool FIRST, class A, class B> DEVICE const auto& choose(const A& first, const B& second) {
     if constexpr (FIRST) return first;
     else return second;
@@ -65,7 +74,7 @@ template <class Shape> struct AttentionBackward {
     Shape shape;
     Sums query_sums;
     const bf16* dy;
-    const float* overlaps;
+    float* overlaps;
     bf16 *d_queries, *d_tokens, *d_values_apart;
 
     template <bool OWNS_KEYS, class Team> DEVICE void work(const Team& team) const {
@@ -84,14 +93,16 @@ template <class Shape> struct AttentionBackward {
         const auto of_query = [&](int row) {
             const Word at = (Word)(queries.first_row + row) * Shape::HEADS + team.head;
             const bool live = queries.live(row);
-            return Terms{live ? -shape.log_sums[at] : -infinity(), Shape::DROPOUT ? mask.row(row) : 0, live ? -overlaps[at] * kept_share : 0.0f};
+            return Terms{live ? -shape.log_sums[at] : -infinity(), Shape::DROPOUT ? mask.row(row) : 0, OWNS_KEYS && live ? -overlaps[at] * kept_share : 0.0f};
         };
 
         const Fragments<HEAD, BANDS> own_scored(OWNS_KEYS ? k : q, own, team.first), own_mixed(OWNS_KEYS ? v : d_out, own, team.first);
         const int first_row = team.first + threadIdx.x % 32 / 4;
         OwnedTerms<BANDS> owned;
         UNROLL for (int r = 0; r < 2 * BANDS; r++) owned.set(r, OWNS_KEYS ? of_key(first_row + 8 * r) : of_query(first_row + 8 * r));
+        // Queries have no d_values. They sum their keys there, weighted by the chances.
         RegisterTile<BANDS, HEAD> d_scored, d_values;
+        RowSums<BANDS> slope_sums, chance_sums;
         float reach = 0.0f;
         if constexpr (IS_LONG) {
             Exchange::open(own_scored);
@@ -113,8 +124,12 @@ template <class Shape> struct AttentionBackward {
 
             // The scores' gradient: shares (dy . v) - chances (y . dy), where shares are the kept chances.
             auto shares = chances;
-            if (Shape::DROPOUT) {
-                shares.drop(mask, query.factor, key.factor);
+            if (Shape::DROPOUT) shares.drop(mask, query.factor, key.factor);
+            if (!OWNS_KEYS) {
+                // y . dy is the sum of the first term over all keys, so the second has to wait.
+                slopes.mul(shares);
+                slope_sums.add(slopes), chance_sums.add(chances);
+            } else if (Shape::DROPOUT) {
                 chances.mul(query.overlap);
                 slopes.mul_add(shares, chances);
             } else {
@@ -123,7 +138,7 @@ template <class Shape> struct AttentionBackward {
             }
             if constexpr (IS_LONG) Exchange::put_slopes(slopes, first, own.count - first_row);
             buffer.mix(d_scored, slopes, SCORED, first);
-            if (OWNS_KEYS) buffer.mix(d_values, shares, MIXED, first);
+            buffer.mix(d_values, OWNS_KEYS ? shares : chances, OWNS_KEYS ? MIXED : SCORED, first);
         };
         Team::template stream<OWNS_KEYS>(OWNS_KEYS ? q : k, OWNS_KEYS ? d_out : v, other, describe, [&](typename Team::Rowset buffer, int left) {
             const bool has_rows = team.first < own.count;
@@ -143,7 +158,15 @@ template <class Shape> struct AttentionBackward {
             Shape::store_gradient(d_scored, corner, PITCH, team.first, keys, factor);
             Shape::store_gradient(d_values, Shape::APART ? Shape::corner(d_values_apart, PITCH, keys, 0, team.head) : corner + Shape::INNER, PITCH, team.first, keys, kept_scale);
         } else {
-            Shape::store_gradient(d_scored, Shape::corner(d_queries, Shape::QUERY_PITCH, queries, 0, team.head), Shape::QUERY_PITCH, team.first, queries, factor);
+            const auto mean = [](float slopes, float chances) { return chances == 0.0f ? 0.0f : slopes * fast_reciprocal(chances); };
+            UNROLL for (int r = 0; r < 2 * BANDS; r++) {
+                const int row = first_row + 8 * r;
+                const float overlap = kept_scale * mean(quad_sum(slope_sums.partial.at[r]), quad_sum(chance_sums.partial.at[r]));
+                if (row < queries.count && threadIdx.x % 4 == 0) overlaps[(Word)(queries.first_row + row) * Shape::HEADS + team.head] = overlap;
+            }
+            // With the rounded sums, what all keys have in common cancels.
+            d_values.mul_add(PerRow<BANDS>::of([&](int r) { return -mean(slope_sums.rounded(r, 0), chance_sums.rounded(r, 0)); }), d_scored);
+            Shape::store_gradient(d_values, Shape::corner(d_queries, Shape::QUERY_PITCH, queries, 0, team.head), Shape::QUERY_PITCH, team.first, queries, factor);
         }
     }
 
@@ -169,14 +192,28 @@ template <class Shape> struct AttentionBackward {
     }
 
     template <class Tile> DEVICE void run(const Tile& tile) const {
-        Shape::each_team(tile, [&](int team) { shape.template short_team<true>(team, *this); });
         Shape::each_team(tile, [&](int team) { shape.template short_team<false>(team, *this); });
+        sync_block();
+        Shape::each_team(tile, [&](int team) { shape.template short_team<true>(team, *this); });
     }
 
     DEVICE void run() const {
-        const int block = blockIdx.x - (int)shape.long_blocks, team = block / 2 * 4 + uniform(threadIdx.x / 32);
+        const int block = blockIdx.x - (int)shape.long_blocks;
         if (block < 0) shape.template long_team<true>(blockIdx.x, *this);
-        else if (block % 2 == 0) shape.template short_team<true>(team, *this);
-        else shape.template short_team<false>(team, *this);
+        else shape.template short_team<true>(4 * block + uniform(threadIdx.x / 32), *this);
+    }
+};
+
+// The launch before that one. It has a block for each head of each long span, and then the short sets' queries.
+template <class Shape> struct OpenAttention {
+    static constexpr int THREADS = Shape::THREADS, SHARED_BYTES = larger(4 * Shape::SHORT_BYTES, Opening<Shape>::SHARED_BYTES);
+
+    AttentionBackward<Shape> backward;
+    const bf16* y;
+
+    DEVICE void run() const {
+        const int block = blockIdx.x - (int)backward.shape.long_blocks * Shape::BANDS / 2;
+        if (block < 0) Opening<Shape>::run(backward.shape, backward.query_sums, y, backward.dy, backward.overlaps);
+        else backward.shape.template short_team<false>(4 * block + uniform(threadIdx.x / 32), backward);
     }
 };

@@ -48,14 +48,11 @@ template <class Shape> struct QuerySums {
     DEVICE int* cell(int first, int column, int r, int c) const { return sums + (Word)first * HEAD + (16 * column + threadIdx.x % 32) + 32 * (2 * c + r); }
 };
 
-// Thread i measures row i of the span, and all zero its sums.
-template <class Shape> struct OpenQuerySums {
+// Thread i measures row i of the span and finds its overlap (attention_backward.cu), and all zero its sums.
+template <class Shape> struct Opening {
     using Sums = QuerySums<Shape>;
     static constexpr int THREADS = Sums::SPAN_ROWS, SHARED_BYTES = 4 * sizeof(float2), HEAD = Shape::HEAD;
-
-    Shape shape;
-    Sums all;
-    const bf16* dy;
+    static_assert(THREADS == Shape::THREADS, "it shares a launch with short sets");
 
     template <class Combine> static DEVICE float over_row(Rows rows, Side side, int row, Combine combine) {
         float result = 0.0f;
@@ -67,14 +64,22 @@ template <class Shape> struct OpenQuerySums {
         return result;
     }
 
-    DEVICE void run() const {
+    static DEVICE void run(const Shape& shape, const Sums& all, const bf16* y, const bf16* dy, float* overlaps) {
         const int index = blockIdx.x / Shape::HEADS, head = blockIdx.x % Shape::HEADS;
         const Span span = shape.long_spans[index];
-        if (!Sums::are_needed(span)) return;
-        const Sums own = all.of(span, index, head);
+        if (!span.present) return;
         const Side queries = shape.queries_of(span), keys = shape.keys_of(span);
         const int row = span.offset + threadIdx.x;
-        own.sizes[row] = over_row(Shape::rows(dy, Shape::INNER, queries, 0, head), queries, row, [](float a, float b) { return a + b; });
+        float overlap = 0.0f;
+        if (queries.live(row)) {
+            const Word at = (Word)(queries.first_row + row) * Shape::HEADS + head;
+            UNROLL for (int first = 0; first < HEAD; first += 8) overlap = Eight::load(y + at * HEAD + first).dot(Eight::load(dy + at * HEAD + first), overlap);
+            overlaps[at] = overlap;
+        }
+        if (!Sums::are_needed(span)) return;
+        const Sums own = all.of(span, index, head);
+        // The integers lose a NaN among the probabilities. The overlap has it too, and hands it to the unit.
+        own.sizes[row] = over_row(Shape::rows(dy, Shape::INNER, queries, 0, head), queries, row, [](float a, float b) { return a + b; }) + 0.0f * overlap;
         const int rows = min((queries.count - span.offset + 15) / 16 * 16, Sums::SPAN_ROWS);
         for (int i = threadIdx.x; i < rows * HEAD / 4; i += THREADS) ((uint4*)(own.sums + (Word)span.offset * HEAD))[i] = make_uint4(0, 0, 0, 0);
 

@@ -91,6 +91,14 @@ template <int BANDS, int COLS> struct RegisterTile {
         });
     }
 
+    // Adds each whole row, as it is in bf16, to every column of `sums`. The whole warp must call it.
+    DEVICE void add_rounded_rows(RegisterTile<BANDS, 8>& sums) const {
+        UNROLL for (int r = 0; r < 2 * BANDS; r += 2) {
+            UNROLL for (int block = 0; block < COLS / 8; block += 2)
+                mma_k16(sums.blocks[r / 2][0], packed(r, block), packed(r + 1, block), packed(r, block + 1), packed(r + 1, block + 1), TWO_ONES, TWO_ONES);
+        }
+    }
+
     // Stores row r times `factor` in bf16. The whole warp must call it.
     DEVICE void store_row(int r, bf16* row, bool exists, float factor) const {
         const int t = threadIdx.x % 4;

@@ -202,6 +202,35 @@ fn the_queries_gradient_of_a_long_set_keeps_its_accuracy_at_any_size() {
 }
 
 #[test]
+fn a_query_that_is_not_a_number_gets_no_number_as_its_gradient() {
+    let net = Case::within(32).net();
+    let mut runner = Runner::new(&net, Mode::Upstream);
+    // A short set, a long one whose keys fit one block, and one whose queries' gradient is summed as integers.
+    for length in [40, 100, 261] {
+        let mut run = net.draw(0, &[length]);
+        run.input(TOKENS)[(length - 3, 5)] = f64::NAN;
+        let found = runner.run(&[run]);
+        let gradient = &found[0].iter().find(|tensor| tensor.name == "gradient of qkv").unwrap().matrix;
+        for (row, col) in (0..length).flat_map(|row| (0..64).map(move |col| (row, col))) {
+            let is_spoilt = row == length - 3 && col < 32;
+            assert_eq!(gradient[(row, col)].is_nan(), is_spoilt, "row {row} of {length}, column {col}");
+        }
+    }
+}
+
+#[test]
+fn what_all_keys_and_values_of_a_short_set_share_costs_its_gradients_no_accuracy() {
+    let net = Case::within(32).net();
+    let mut run = net.draw(0, &[1, 2, 20, 64]);
+    (0..87).for_each(|row| {
+        run.input(TOKENS).row_mut(row)[64..]
+            .iter_mut()
+            .for_each(|value| *value = (*value * 8.0).round() / 8.0 + 8.0)
+    });
+    check(&net, Mode::Upstream, &[run]);
+}
+
+#[test]
 fn the_cpu_sums_three_blocks_of_which_one_is_masked() {
     let case = Case::within(16).weighted().dropping();
     let net = case.net();

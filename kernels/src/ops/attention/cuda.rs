@@ -128,19 +128,13 @@ impl Backward {
             33..=64 => [1, 3],
             _ => [1, 2],
         };
-        // The one pass over a long set needs more registers.
-        Tiling::new(&self.forward, spans, [bands, if spans[1] > 0 { 2 } else { resident }], 32)
+        Tiling::new(&self.forward, spans, [bands, resident], 32)
     }
 
-    fn functor(&self, context: &Context, tiling: Tiling, query_sums: [u64; 3]) -> Functor {
+    fn functor(&self, context: &Context, tiling: Tiling, name: &str, query_sums: [u64; 3]) -> Functor {
         let [d_queries, d_keys, d_values] = self.gradients;
         let own = [self.dy, self.overlaps, d_queries, d_keys, d_values].map(|var| context.address(var));
-        tiling.functor(
-            context,
-            "attention_backward.cu",
-            "AttentionBackward",
-            &[&query_sums[..], &own].concat(),
-        )
+        tiling.functor(context, "attention_backward.cu", name, &[&query_sums[..], &own].concat())
     }
 }
 
@@ -150,7 +144,7 @@ impl SetStage for Backward {
     }
 
     fn stage(&self, context: &Context) -> Functor {
-        self.functor(context, self.tiling([context.capacity.spans[0], 0]), [0; 3])
+        self.functor(context, self.tiling([context.capacity.spans[0], 0]), "AttentionBackward", [0; 3])
             .reading([Some(self.forward.inputs[1])])
     }
 }
@@ -174,33 +168,34 @@ impl Pass for Backward {
         let start = context.workspace(sums.saturating_add(sizes).saturating_add(peaks))?;
         let query_sums =
             [0, sums, sums.saturating_add(sizes)].map(|offset| start.wrapping_add(offset as u64));
-        let around = |name: &str, tensor, threads, shared_bytes| {
-            let own = [&query_sums[..], &[context.address(tensor)]].concat();
-            tiling.functor(context, "attention_query_sums.cu", name, &own).call(
-                [pieces, 1],
-                threads,
-                2,
-                shared_bytes,
-            )
-        };
+        let mut open = self.functor(context, tiling, "OpenAttention", query_sums);
+        open.fields.push(context.address(self.forward.y));
+        let closing = [&query_sums[..], &[context.address(self.gradients[0])]].concat();
         Ok(vec![
-            around("OpenQuerySums", self.dy, SPAN_ROWS[1], 32),
-            self.functor(context, tiling, query_sums).call(
-                [long + 2 * short, 1],
+            open.call([pieces + short, 1], 32 * WARPS, tiling.resident, (WARPS * short_bytes).max(32)),
+            self.functor(context, tiling, "AttentionBackward", query_sums).call(
+                [long + short, 1],
                 32 * WARPS,
-                tiling.resident,
+                // The one pass over a long set needs more registers.
+                if long > 0 { 2 } else { tiling.resident },
                 shared_bytes,
             ),
-            around("CloseQuerySums", self.gradients[0], 2 * SPAN_ROWS[1], 0),
+            tiling.functor(context, "attention_query_sums.cu", "CloseQuerySums", &closing).call(
+                [pieces, 1],
+                2 * SPAN_ROWS[1],
+                2,
+                0,
+            ),
         ])
     }
 }
 
 impl Stage for Overlap {
-    fn lower(&self, context: &Context) -> Functor {
-        let heads = self.overlaps.cols;
-        let fields = [self.y, self.dy, self.overlaps].map(|var| context.address(var));
-        Functor::new("attention_overlap.cu", "Overlap", &[&(self.y.cols / heads), &heads], fields)
-            .reading([Some(self.y)])
+    fn is_launched(&self) -> bool {
+        false
+    }
+
+    fn lower(&self, _: &Context) -> Functor {
+        unreachable!("the backward pass finds the overlaps")
     }
 }

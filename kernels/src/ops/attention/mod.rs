@@ -116,7 +116,7 @@ struct Forward {
 }
 
 /// `overlaps[query, head]` = the dot product of that head of `y` and of `dy`. It is a stage so
-/// that it is fused with the one that makes `dy`. A masked query's may be NaN.
+/// that the CPU fuses it with the one that makes `dy`; a GPU leaves it to [`Backward`]. A masked query's may be NaN.
 struct Overlap {
     y: Var,
     dy: Var,

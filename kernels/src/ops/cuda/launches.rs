@@ -64,7 +64,8 @@ impl<'a> Launches<'a> {
         for work in work {
             match work {
                 Work::Chain(chain) => {
-                    steps.extend((0..chain.stages.len()).map(|index| Step::Stage(chain, index)))
+                    let launched = (0..chain.stages.len()).filter(|&index| chain.stages[index].is_launched());
+                    steps.extend(launched.map(|index| Step::Stage(chain, index)));
                 }
                 Work::Pass(pass) => steps.push(Step::Pass(&**pass)),
             }

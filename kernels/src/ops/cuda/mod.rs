@@ -23,6 +23,11 @@ use crate::device::Tuning;
 /// A stage's part of a fused kernel.
 pub(crate) trait Stage {
     fn lower(&self, context: &Context) -> Functor;
+
+    /// False if a pass does its work on a GPU.
+    fn is_launched(&self) -> bool {
+        true
+    }
 }
 
 /// A pass's launches.
