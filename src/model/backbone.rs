@@ -138,8 +138,10 @@ fn record(
         xpert.drop_path = 0.0;
     }
     let network =
-        Network::with_covariates(&architecture, network.channels(), network.outputs(), network.covariates())?
-            .with_frequency_rate(f32::from(mode == Mode::WeightsAndFrequencies));
+        Network::with_covariates(&architecture, network.channels(), network.outputs(), network.covariates())?;
+    // Every mode's tape runs on the same weights, so none may change the parameters with a rate of 0.
+    let network =
+        if mode == Mode::WeightsAndFrequencies { network.with_frequency_rate(1.0) } else { network };
     let start = if is_training || mode != Mode::Forward { Tape::training } else { Tape::inference };
     let mut tape = start(network.parameters()).for_device(device);
     let y = network.encoding(&mut tape, is_training).and_then(|y| tape.output(y))?;

@@ -176,8 +176,20 @@ impl Network {
 
     /// Makes its training tapes learn the frequencies, at `factor` times each step's rate and
     /// `1 / factor` times its decay. With 0, the default, they stay as drawn.
+    ///
+    /// Make the weights afterwards: a factor of 0 changes the [parameters](Self::parameters), so that a GPU
+    /// drops a copy that only the frequencies' gradient reads.
     #[must_use]
-    pub fn with_frequency_rate(self, factor: f32) -> Self {
+    pub fn with_frequency_rate(mut self, factor: f32) -> Self {
+        use EncoderAndBody::{DeepSets, Query, Transformer};
+        if let NetworkKind::Ppe {
+            parts: Transformer(tokens, _) | DeepSets(tokens, ..) | Query(tokens, ..),
+            ..
+        } = &mut self.kind
+            && let Tokens::Fourier(embed) = tokens
+        {
+            *embed = embed.constant_features(&mut self.parameters, factor == 0.0);
+        }
         Self { frequency_rate: factor, ..self }
     }
 

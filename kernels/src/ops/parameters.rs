@@ -113,10 +113,15 @@ impl Parameters {
     /// on nothing that is learned, as a [`Summary`](super::Summary) does. A GPU's optimiser then writes
     /// one copy of the matrix less.
     pub fn affine_of_constants(&mut self, outputs: usize, inputs: usize) -> Result<Affine> {
-        let (place, mut affine) = (self.all.len(), self.affine(outputs, inputs)?);
-        affine.weight.transposed = false;
-        self.all[place] = affine.weight;
-        Ok(affine)
+        let affine = self.affine(outputs, inputs)?;
+        Ok(Affine { weight: self.keep_transpose(affine.weight, false), ..affine })
+    }
+
+    /// Gives the matrix that takes the place of this one.
+    pub(crate) fn keep_transpose(&mut self, matrix: Param, transposed: bool) -> Param {
+        let changed = Param { transposed, ..matrix };
+        self.all.iter_mut().filter(|own| **own == matrix).for_each(|own| *own = changed);
+        changed
     }
 
     /// Adds a layer norm's `[2, width]` table: the gains, then the shifts.

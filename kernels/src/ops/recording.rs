@@ -33,6 +33,8 @@ pub(crate) struct TensorState {
     pub constant: bool,
     /// The stage that makes it may write it over this one.
     pub replaces: Option<Var>,
+    /// No launch touches it, so a GPU gives it no memory.
+    pub is_cpus: bool,
 }
 
 /// The inside of a tape, as ops see it.
@@ -88,7 +90,14 @@ impl Recording {
 
     pub(crate) fn tensor(&mut self, rows: Rows, cols: usize, precision: Precision) -> Var {
         let var = Var { id: self.tensors.len(), rows, cols, precision };
-        self.tensors.push(TensorState { var, gradient: None, kept: false, constant: false, replaces: None });
+        self.tensors.push(TensorState {
+            var,
+            gradient: None,
+            kept: false,
+            constant: false,
+            replaces: None,
+            is_cpus: false,
+        });
         var
     }
 
@@ -263,15 +272,23 @@ impl Recording {
     }
 
     /// Refuses a parameter that is not this tape's, or not a matrix that takes `inputs` columns.
-    pub(crate) fn expect_matrix(&self, role: &str, param: Param, inputs: usize) -> Result<()> {
-        self.expect_param(role, param, Param { cols: inputs, packed: true, transposed: true, ..param })
+    /// Unless the op `pulls_back` a gradient to its input, the matrix may be one for constants.
+    pub(crate) fn expect_matrix(
+        &self,
+        role: &str,
+        param: Param,
+        inputs: usize,
+        pulls_back: bool,
+    ) -> Result<()> {
+        let transposed = pulls_back || param.transposed;
+        self.expect_param(role, param, Param { cols: inputs, packed: true, transposed, ..param })
     }
 
     pub(crate) fn expect_affine(&self, role: &str, affine: Affine, inputs: usize) -> Result<()> {
         self.expect_product(role, affine, inputs, true)
     }
 
-    /// Unless the op `pulls_back` a gradient to its input, the matrix may be one for constants.
+    /// As [`Self::expect_matrix`], with the bias.
     pub(crate) fn expect_product(
         &self,
         role: &str,
@@ -279,9 +296,7 @@ impl Recording {
         inputs: usize,
         pulls_back: bool,
     ) -> Result<()> {
-        let transposed = pulls_back || affine.weight.transposed;
-        let wanted = Param { cols: inputs, packed: true, transposed, ..affine.weight };
-        self.expect_param(&format!("{role}'s weight"), affine.weight, wanted)?;
+        self.expect_matrix(&format!("{role}'s weight"), affine.weight, inputs, pulls_back)?;
         self.expect_table(&format!("{role}'s bias"), affine.bias, 1, affine.weight.rows)
     }
 

@@ -65,7 +65,9 @@ fn lower(work: &[Work], slots: &Slots, setting: Setting, allocator: &mut dyn All
     context.plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
     let mut is_used = slots.kept.clone();
-    work.iter().flat_map(Work::gpu_tensors).for_each(|var| is_used[slots.of_tensor[var.id]] = true);
+    work.iter()
+        .flat_map(Work::gpu_tensors)
+        .for_each(|var| is_used[slots.of_tensor[var.id]] |= !slots.is_cpus[var.id]);
     let allocate = |(slot, var): (usize, _)| match slots.bound[slot] && !slots.in_table[slot] {
         true => allocator.uninitialised(0).map(|_| BOUND + slot as u64),
         false => allocator.uninitialised(if is_used[slot] { bytes(var) } else { 0 }),

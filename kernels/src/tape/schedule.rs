@@ -91,6 +91,8 @@ pub(super) struct Slots {
     pub of_tensor: Vec<usize>,
     /// For each tensor, whether a tile is done with its rows when it leaves their one chain.
     pub tile_local: Vec<bool>,
+    /// For each tensor, whether only the CPU touches it.
+    pub is_cpus: Vec<bool>,
     /// As in the recording.
     pub gradient_len: usize,
 }
@@ -118,6 +120,7 @@ impl Slots {
             pause: recording.pause,
             of_tensor: vec![0; order.len()],
             tile_local: tile_local(recording),
+            is_cpus: recording.tensors.iter().map(|tensor| tensor.is_cpus).collect(),
             gradient_len: recording.gradient_len,
             ..Self::default()
         };

@@ -95,6 +95,25 @@ impl Embed {
         Self { learned, ..self }
     }
 
+    /// Whether the features are constants on every tape of these `parameters`: the frequencies are never
+    /// [learned](Self::learned), and the points never [a tensor](Self::of). A GPU's optimiser then writes one
+    /// copy of the weight less. Tapes and weights that were made before no longer match the parameters.
+    ///
+    /// ```
+    /// use ppe_kernels::ops::{Embed, Parameters};
+    /// use ppe_kernels::tape::Tape;
+    ///
+    /// let mut parameters = Parameters::new();
+    /// let embed = Embed::new(&mut parameters, 64, 16, 2)?.constant_features(&mut parameters, true);
+    /// assert!(Tape::training(&parameters).apply(embed).is_ok());
+    /// assert!(Tape::training(&parameters).apply(embed.learned(true)).is_err());
+    /// # Ok::<(), ppe_kernels::Error>(())
+    /// ```
+    #[must_use]
+    pub fn constant_features(self, parameters: &mut Parameters, constant: bool) -> Self {
+        Self { weight: parameters.keep_transpose(self.weight, !constant), ..self }
+    }
+
     /// Embeds the rows of `points`, two columns in full precision, in place of the batch's points. They
     /// get a gradient. The sets are then [`Set::of_rows`](super::Set::of_rows), without CLS or channels.
     #[must_use]
@@ -182,7 +201,12 @@ impl Op for Embed {
     fn record(self, recording: &mut Recording) -> Result<Var> {
         let Self { frequencies, weight, kinds: Kinds { table, .. }, learned, points } = self;
         recording.expect_table("the embedding's frequencies", frequencies, frequencies.rows, 2)?;
-        recording.expect_matrix("the embedding's weight", weight, weight.cols)?;
+        recording.expect_matrix(
+            "the embedding's weight",
+            weight,
+            weight.cols,
+            learned || points.is_some(),
+        )?;
         recording.expect_table("the embedding's table", table, weight.rows, table.cols)?;
         let tokens = if let Some(points) = points {
             recording.expect_own("the embedding", [points])?;

@@ -93,7 +93,11 @@ impl Norm {
         let Self { x, table, moments, standard } = self;
         let bands = match standard {
             // The product's job adds these up.
-            Some(_) => recording.tensor(x.rows, 2 * x.cols / BAND_ROWS, Precision::Full),
+            Some(_) => {
+                let bands = recording.tensor(x.rows, 2 * x.cols / BAND_ROWS, Precision::Full);
+                recording.tensors[bands.id].is_cpus = true;
+                bands
+            }
             None => recording.bands(x.rows, table),
         };
         Some(NormGradient { x: standard.unwrap_or(x), table, moments: moments?, bands })
