@@ -116,8 +116,8 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM_, bool B
             }
         }
 
-        static DEVICE int band() { return threadIdx.x / 32 % (WIDTH / 16); }
-        static DEVICE int pair(int own) { return threadIdx.x / 32 / (WIDTH / 16) + own * GROUPS; }
+        static DEVICE int band(unsigned warp) { return warp % (WIDTH / 16); }
+        static DEVICE int pair(unsigned warp, int own) { return warp / (WIDTH / 16) + own * GROUPS; }
 
         // The whole block must call it, until no warp has worked. `rows` are the first warp's.
         DEVICE bool end_step(bool has_worked, const Rows& rows) {
@@ -129,10 +129,10 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM_, bool B
                 if (!flags[warp]) continue;
                 has_any = true;
                 unsigned a[4], b[4];
-                Rows{rows.first + warp * Rows::BYTES}.get_transposed(a, band());
+                Rows{rows.first + warp * Rows::BYTES}.get_transposed(a, band(threadIdx.x / 32));
                 UNROLL for (int own = 0; own < PAIRS; own++) {
-                    if (INPUTS / 16 % GROUPS != 0 && pair(own) >= INPUTS / 16) break;
-                    inputs_of(warp).get_transposed(b, pair(own));
+                    if (INPUTS / 16 % GROUPS != 0 && pair(threadIdx.x / 32, own) >= INPUTS / 16) break;
+                    inputs_of(warp).get_transposed(b, pair(threadIdx.x / 32, own));
                     BOTH(i) mma_k16(d_inputs[own][i], a[0], a[1], a[2], a[3], b[i], b[i + 2]);
                 }
             }
@@ -143,10 +143,12 @@ template <int WIDTH_, int WARPS_, int FREQUENCIES, int KINDS, bool NORM_, bool B
         // Hands in the chunk's sums, and starts them anew.
         DEVICE void end_chunk(int chunk) {
             float* out = op.gradients + (run.run * op.chunks + chunk) * LEN;
+            // The compiler cannot see through this, so it does not hold these places in registers all along.
+            const int warp = uniform(threadIdx.x / 32);
             UNROLL for (int own = 0; own < PAIRS; own++) {
                 UNROLL for (int i = 0; i < 4; i++) {
-                    const int row = band() / 2 * 32 + quad() / 2 * 8 + band() % 2 * 4 + i / 2 * 2 + quad() % 2;
-                    const int col = pair(own) / 2 * 32 + 8 * place_in_quad() + pair(own) % 2 * 4 + i % 2 * 2;
+                    const int row = band(warp) / 2 * 32 + quad() / 2 * 8 + band(warp) % 2 * 4 + i / 2 * 2 + quad() % 2;
+                    const int col = pair(warp, own) / 2 * 32 + 8 * place_in_quad() + pair(warp, own) % 2 * 4 + i % 2 * 2;
                     float* sums = d_inputs[own][i % 2] + i / 2 * 2;
                     float* to = out + (col < FEATURES ? row * FEATURES + col : WIDTH * FEATURES + row * KINDS + col - FEATURES);
                     if (col < FEATURES + KINDS) *(float2*)to = make_float2(sums[0], sums[1]);

@@ -242,10 +242,14 @@ fn the_default_recipes_shape_on_sm_86() -> Result<()> {
     assert!(architecture.summary > 0);
     let mut kernels = kernels_of(&Network::new(&architecture, 12, 2)?, &extents())?;
     // The readout from points is shortest of registers at its widest.
-    let mut widest = Architecture::new(64, 8, 1);
-    widest.frequencies = 64;
-    let of_widest = kernels_of(&Network::new(&widest, 12, 2)?, &extents()[1..])?;
-    kernels.extend(of_widest.into_iter().filter(|kernel| kernel.source.text.contains("EmbeddedTokens")));
+    for (width, frequencies) in [(64, 64), (64, 96), (32, 128)] {
+        let mut widest = Architecture::new(width, width / 8, 1);
+        widest.frequencies = frequencies;
+        let mut own = kernels_of(&Network::new(&widest, 12, 2)?, &extents()[1..])?;
+        own.retain(|kernel| kernel.source.text.contains("EmbeddedTokens"));
+        assert!(!own.is_empty(), "{widest:?} stores its tokens");
+        kernels.extend(own);
+    }
     check_with_newest(kernels, &[Capability(86)]);
     Ok(())
 }

@@ -62,8 +62,22 @@ fn stored_tokens_with_heads_that_span_slabs_and_sets_without_a_key() {
 }
 
 #[test]
+fn normed_tokens_with_two_groups_of_heads_and_with_heads_of_whole_patches() {
+    for (width, heads, size) in [(96, 12, 24), (64, 2, 96)] {
+        Case { width, heads, size, frequencies: 0, from_cls: true }.check();
+    }
+}
+
+#[test]
 fn embedded_tokens_without_a_norm_and_with_two_groups_of_heads() {
     Case { width: 32, heads: 12, size: 8, frequencies: 16, from_cls: false }.check();
+}
+
+#[test]
+fn the_most_frequencies_of_embedded_tokens_and_more_than_those() {
+    for (width, frequencies) in [(32, 128), (64, 96), (64, 128)] {
+        Case { width, heads: 4, frequencies, ..ONE_LAYER }.check();
+    }
 }
 
 #[test]

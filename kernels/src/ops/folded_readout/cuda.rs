@@ -40,7 +40,7 @@ impl EmbeddedTokens {
 pub(super) fn fits(source: EmbeddedTokens) -> bool {
     let width = source.embed.weight.rows;
     let shared_bytes = CHUNK_WARPS * 2 * rows_bytes(width) + source.shared_bytes(true);
-    !source.embed.learned && width <= 64 && source.inputs() <= 192 && shared_bytes <= MAX_SHARED_BYTES
+    !source.embed.learned && width <= 64 && shared_bytes <= MAX_SHARED_BYTES
 }
 
 impl Stage for ReadoutStage {
@@ -234,7 +234,8 @@ impl Pass for Backward {
         let (reader, resident_warps) = match forward.source {
             Some(source) => {
                 let gradients = Self::chunk_sums(context, source)?;
-                (Forward::embedded_tokens(context, source, Some(gradients)), if width == 32 { 16 } else { 8 })
+                let is_small = width == 32 && source.inputs() <= 192;
+                (Forward::embedded_tokens(context, source, Some(gradients)), if is_small { 16 } else { 8 })
             }
             None => (
                 forward.stored_tokens(context, Some(dx.var), dx.accumulate),

@@ -8,8 +8,8 @@ use crate::{Error, Result};
 /// As the tokens of a [`FoldedReadout`]: the result of `embed`, after the norm with this table if
 /// there is one. [`Embed::cls`] gives the rows that a query may be made from.
 ///
-/// Up to a width of 64 and about 64 fixed frequencies, neither the tokens nor their gradient reach
-/// a GPU's memory.
+/// Up to about 128 fixed frequencies at a width of 32, or 96 at one of 64, neither the tokens nor their
+/// gradient reach a GPU's memory.
 ///
 /// ```
 /// use ppe_kernels::ops::{Embed, EmbeddedTokens, FoldedReadout, Linear, Parameters};
