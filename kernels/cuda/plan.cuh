@@ -33,6 +33,7 @@ struct SetPlan {
     float share;
 };
 
+// The twin of `Span` in kernels/src/ops/cuda/spans.rs.
 struct alignas(16) Span {
     int present, first_row, rows, offset, set;
     Mask mask;

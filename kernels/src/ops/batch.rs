@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::device::cuda::Memory;
+use crate::device::cuda::{Memory, Stream};
 use crate::device::{Device, Reservation};
 use crate::{Error, Result};
 
@@ -41,14 +41,18 @@ pub(crate) enum PointStore {
     Gpu(Memory),
 }
 
+fn countable(len: usize) -> Result<usize> {
+    if u32::try_from(len).is_ok() {
+        return Ok(len);
+    }
+    Err(Error::input(format!("{len} points are more than the limit of {}", u32::MAX))
+        .help("use fewer diagrams, or fewer points of each"))
+}
+
 impl Points {
     /// Moves `points` to `device`.
     pub fn new(device: &Device, points: Vec<Point>) -> Result<Self> {
-        let (len, bytes) = (points.len(), size_of_val(points.as_slice()));
-        if u32::try_from(len).is_err() {
-            return Err(Error::input(format!("{len} points are more than the limit of {}", u32::MAX))
-                .help("use fewer diagrams, or fewer points of each"));
-        }
+        let (len, bytes) = (countable(points.len())?, size_of_val(points.as_slice()));
         let store = match device.gpu() {
             None => PointStore::Host { points, _held: device.reserve(bytes)? },
             Some(gpu) => {
@@ -58,12 +62,32 @@ impl Points {
         Ok(Self { len, store: Arc::new(store) })
     }
 
-    /// Room for `len` points on a GPU, which a kernel of yours fills through [`Self::address`].
+    /// Room for `len` points on a GPU, which [`Self::write`] fills, or a kernel of yours through [`Self::address`].
     pub fn uninitialised(device: &Device, len: usize) -> Result<Self> {
         Ok(Self {
-            len,
+            len: countable(len)?,
             store: Arc::new(PointStore::Gpu(Memory::new(device, len.saturating_mul(size_of::<Point>()))?)),
         })
+    }
+
+    /// Replaces those on a GPU from place `first` on. No queued step may still read them.
+    ///
+    /// ```
+    /// use ppe_kernels::ops::{Point, Points};
+    /// use ppe_kernels::Device;
+    ///
+    /// # if Device::cuda(0).is_err() { return Ok(()); }
+    /// let (device, part) = (Device::cuda(0)?, [Point::default(); 2]);
+    /// let (points, stream) = (Points::uninitialised(&device, 5)?, device.gpu().unwrap().stream()?);
+    /// points.write(&stream, 3, &part)?;
+    /// assert!(points.write(&stream, 4, &part).is_err());
+    /// # Ok::<(), ppe_kernels::Error>(())
+    /// ```
+    pub fn write(&self, stream: &Stream, first: usize, points: &[Point]) -> Result<()> {
+        let PointStore::Gpu(memory) = &*self.store else {
+            return Err(Error::input("points on the CPU cannot be changed"));
+        };
+        stream.upload(memory, first.saturating_mul(size_of::<Point>()), bytemuck::cast_slice(points))
     }
 
     /// How many there are.
@@ -98,46 +122,57 @@ impl Points {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Set {
-    pub(crate) rows: usize,
-    pub(crate) first_point: usize,
+    pub(crate) rows: u32,
+    pub(crate) first_point: u32,
     /// The points after those of its tokens, which only a summary reads.
-    pub(crate) further_points: usize,
+    pub(crate) further_points: u32,
     pub(crate) label: u32,
     pub(crate) weight: f32,
 }
 
+/// A count that is too large stays so, and its batch is refused.
+#[inline]
+pub(crate) fn saturated(count: usize) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}
+
 impl Set {
     /// A set of `rows` tokens, for tapes that start from an input.
+    #[inline]
     pub fn of_rows(rows: usize) -> Self {
-        Self { rows, first_point: 0, further_points: 0, label: 0, weight: 1.0 }
+        Self { rows: saturated(rows), first_point: 0, further_points: 0, label: 0, weight: 1.0 }
     }
 
     /// A diagram for [`Embed`](super::Embed): a CLS token, then these of the batch's points.
+    #[inline]
     pub fn of_points(points: Range<usize>) -> Self {
-        Self { first_point: points.start, ..Self::of_rows(points.len().saturating_add(1)) }
+        Self { first_point: saturated(points.start), ..Self::of_rows(points.len().saturating_add(1)) }
     }
 
     /// Its number of tokens.
+    #[inline]
     pub fn rows(self) -> usize {
-        self.rows
+        self.rows as usize
     }
 
     /// Leaves at most the first `points` of a set of points as tokens. A [`Summary`](super::Summary)
     /// still reads them all.
     #[must_use]
     pub fn with_tokens(self, points: usize) -> Self {
-        let rows = self.rows.min(points.saturating_add(1));
+        let rows = self.rows.min(saturated(points).saturating_add(1));
         Self { rows, further_points: self.further_points + (self.rows - rows), ..self }
     }
 
     /// Sets its class. The default is 0.
     #[must_use]
+    #[inline]
     pub fn label(self, label: u32) -> Self {
         Self { label, ..self }
     }
 
     /// Sets its weight in the run's mean loss. The default is 1.
     #[must_use]
+    #[inline]
     pub fn weight(self, weight: f32) -> Self {
         Self { weight, ..self }
     }
@@ -211,7 +246,7 @@ pub struct Batch {
     pub(crate) resident: Option<Points>,
     pub(crate) carried: Vec<Point>,
     pub(crate) values: Vec<f32>,
-    /// Keeps a step on the CPU off the thread pool, where handing over work allocates now and then.
+    /// Keeps the host's work for a step off the thread pool, where handing over work allocates now and then.
     pub on_calling_thread: bool,
 }
 

@@ -3,7 +3,6 @@
 //! `kernels/cuda/plan.cuh` declares the same records. A record of zeros means "no work", so a launch
 //! that was recorded at capacity serves any smaller plan.
 
-use std::cmp::Reverse;
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
@@ -73,22 +72,6 @@ pub(crate) struct SetPlan {
     pub share: f32,
 }
 
-/// A piece of one set for attention. A set without rows has one too, for its readout.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Span {
-    /// 1; a spare record has 0.
-    pub present: u32,
-    /// The whole set's token rows.
-    pub first_row: u32,
-    pub rows: u32,
-    /// Where the span starts in the set.
-    pub offset: u32,
-    /// The set's row among the sets.
-    pub set: u32,
-    pub mask: Mask,
-}
-
 /// How much room a batch takes. A program grows by itself; reserving an extent ahead avoids that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Extent {
@@ -122,8 +105,7 @@ impl Extent {
                 sets.div_ceil(TILE_ROWS).saturating_mul(runs),
             ],
             longest_run: [total(&|rows| rows, 1), sets],
-            spans: [0, 1]
-                .map(|kind| total(&|rows| if span_kind(rows) == kind { span_count(rows) } else { 0 }, runs)),
+            spans: [0, 1].map(|kind| total(&|rows| span_counts(rows)[kind], runs)),
             carried_points: 0,
             values_per_set: 0,
         }
@@ -183,12 +165,11 @@ impl Set {
     }
 }
 
-fn span_kind(rows: usize) -> usize {
-    usize::from(rows > SHORT_SET)
-}
-
-fn span_count(rows: usize) -> usize {
-    rows.div_ceil(SPAN_ROWS[span_kind(rows)]).max(1)
+/// A set's spans of the short kind, and of the long one. A set without rows has one too, for its readout.
+#[inline]
+pub(crate) fn span_counts(rows: usize) -> [usize; 2] {
+    let is_long = usize::from(rows > SHORT_SET);
+    [(1 - is_long) * rows.div_ceil(SPAN_ROWS[0]).max(1), is_long * rows.div_ceil(SPAN_ROWS[1])]
 }
 
 #[derive(Debug, Default)]
@@ -198,8 +179,8 @@ pub(crate) struct Plan {
     pub tiles: [Vec<TilePlan>; 2],
     /// Spare rows have records of zeros.
     pub sets: Vec<SetPlan>,
-    /// Of short sets, then of long sets, the longest first.
-    pub spans: [Vec<Span>; 2],
+    /// How many there are of short sets, then of long sets.
+    pub spans: [usize; 2],
     pub carried_points: usize,
     /// A row of `values_per_set` for each of `sets`.
     pub values: Vec<f32>,
@@ -218,13 +199,18 @@ impl Plan {
             return Err(Error::input(format!("the batch has {values} values for {sets} sets"))
                 .help("give every set the same number of values"));
         }
+        let mut corrections = (0, [0.0; 2]);
         for (run, step, sets) in &batch.runs {
-            self.push_run(*run, step, &batch.sets[sets.clone()], group)
+            // Powers are slow, and a group's runs are mostly at one step.
+            if step.number != corrections.0 {
+                let of = |beta: f64| (1.0 / (1.0 - beta.powf(f64::from(step.number)))) as f32;
+                corrections = (step.number, BETAS.map(of));
+            }
+            self.push_run(*run, (step, corrections.1), &batch.sets[sets.clone()], group)
                 .map_err(|e| e.at(format!("run {run}")))?;
             self.values.extend_from_slice(&batch.values[sets.start * width..sets.end * width]);
             self.values.resize(self.sets.len() * width, 0.0);
         }
-        self.spans[1].sort_unstable_by_key(|span| (Reverse(span.rows), span.set, span.offset));
         Ok(())
     }
 
@@ -233,7 +219,7 @@ impl Plan {
         self.sets.clear();
         self.values.clear();
         self.tiles.iter_mut().for_each(Vec::clear);
-        self.spans.iter_mut().for_each(Vec::clear);
+        self.spans = [0; 2];
     }
 
     pub fn extent(&self) -> Extent {
@@ -241,19 +227,25 @@ impl Plan {
             runs: self.runs.len(),
             tiles: [0, 1].map(|i| self.tiles[i].len()),
             longest_run: [0, 1].map(|i| self.runs.iter().map(|run| run.rows[i] as usize).max().unwrap_or(0)),
-            spans: [0, 1].map(|i| self.spans[i].len()),
+            spans: self.spans,
             carried_points: self.carried_points,
             values_per_set: self.values_per_set,
         }
     }
 
-    fn push_run(&mut self, run: usize, step: &Step, sets: &[Set], group: usize) -> Result<()> {
+    fn push_run(
+        &mut self,
+        run: usize,
+        (step, corrections): (&Step, [f32; 2]),
+        sets: &[Set],
+        group: usize,
+    ) -> Result<()> {
         if run >= group || self.runs.last().is_some_and(|last| last.run as usize >= run) {
             return Err(Error::input(format!("a batch lists runs in ascending order, each below {group}")));
         }
         check_step(step)?;
         let first_row = self.tiles.each_ref().map(|tiles| tiles.len() * TILE_ROWS);
-        let rows = [sets.iter().fold(0, |sum: usize, set| sum.saturating_add(set.rows)), sets.len()];
+        let rows = [sets.iter().fold(0, |sum: usize, set| sum.saturating_add(set.rows())), sets.len()];
         if (0..2).any(|i| first_row[i].saturating_add(rows[i]) > MAX_ROWS) {
             return Err(
                 Error::input(format!("the batch has more than {MAX_ROWS} rows")).help("use smaller batches")
@@ -266,41 +258,45 @@ impl Plan {
             )));
         }
         let total_weight = sets.iter().map(|set| set.weight).sum::<f32>().max(f32::MIN_POSITIVE);
-        let (mask, span_mask) = (Mask::of_run(step), Mask::of_spans(step));
-        let tile = |space: Rows, row_in_run: usize, first_set: usize| TilePlan {
-            run: run as u32,
-            row_in_run: row_in_run as u32,
-            rows: (rows[space as usize] - row_in_run).min(TILE_ROWS) as u32,
-            first_set: (first_row[1] + first_set) as u32,
-            mask,
-            smoothing: step.smoothing,
-        };
-
-        let mut row = 0_usize;
-        for (index, set) in sets.iter().enumerate() {
-            let starts = (row.next_multiple_of(TILE_ROWS)..row + set.rows).step_by(TILE_ROWS);
-            self.tiles[0].extend(starts.map(|start| tile(Rows::Tokens, start, index)));
-            let record = SetPlan {
-                first_row: (first_row[0] + row) as u32,
-                rows: set.rows as u32,
-                first_point: u32::try_from(set.first_point).unwrap_or(u32::MAX),
-                further_points: u32::try_from(set.further_points).unwrap_or(u32::MAX),
-                label: set.label,
-                share: set.weight / total_weight,
-            };
-            let kind = span_kind(set.rows);
-            self.spans[kind].extend((0..span_count(set.rows)).map(|piece| Span {
-                present: 1,
-                first_row: record.first_row,
-                rows: record.rows,
-                offset: (piece * SPAN_ROWS[kind]) as u32,
-                set: (first_row[1] + index) as u32,
-                mask: span_mask.of_set(index as u32),
+        let (mask, first_tile) = (Mask::of_run(step), self.tiles[0].len());
+        for (space, tiles) in self.tiles.iter_mut().enumerate() {
+            tiles.extend((0..rows[space].div_ceil(TILE_ROWS)).map(|tile| tile * TILE_ROWS).map(|start| {
+                TilePlan {
+                    run: run as u32,
+                    row_in_run: start as u32,
+                    rows: (rows[space] - start).min(TILE_ROWS) as u32,
+                    first_set: (first_row[1] + if space == Rows::Sets as usize { start } else { 0 }) as u32,
+                    mask,
+                    smoothing: step.smoothing,
+                }
             }));
-            self.sets.push(record);
-            row += set.rows;
         }
-        self.tiles[1].extend((0..sets.len()).step_by(TILE_ROWS).map(|start| tile(Rows::Sets, start, start)));
+
+        // A group has thousands of sets in each step, so nothing here branches on their lengths.
+        let (tiles, mut row, mut spans) = (&mut self.tiles[0][first_tile..], 0, self.spans);
+        self.sets.extend(sets.iter().enumerate().map(|(index, set)| {
+            let (first, own) = (first_row[0] + row, span_counts(set.rows()));
+            (row, spans) = (row + set.rows(), [spans[0] + own[0], spans[1] + own[1]]);
+            if let Some(next) = tiles.get_mut(row.div_ceil(TILE_ROWS)) {
+                next.first_set = (first_row[1] + index + 1) as u32;
+            }
+            let &Set { rows, first_point, further_points, label, weight } = set;
+            SetPlan {
+                first_row: first as u32,
+                rows,
+                first_point,
+                further_points,
+                label,
+                share: weight / total_weight,
+            }
+        }));
+        self.spans = spans;
+        // Where no set has ended since the last tile began, the same one goes on.
+        let mut first_set = 0;
+        for tile in tiles {
+            first_set = tile.first_set.max(first_set);
+            tile.first_set = first_set;
+        }
         self.sets.resize(self.tiles[1].len() * TILE_ROWS, SetPlan::zeroed());
         self.runs.push(RunPlan {
             run: run as u32,
@@ -309,8 +305,8 @@ impl Plan {
             rate: step.rate,
             decay: step.decay,
             clip: step.clip,
-            corrections: BETAS.map(|beta| (1.0 / (1.0 - beta.powf(f64::from(step.number)))) as f32),
-            attention_mask: span_mask,
+            corrections,
+            attention_mask: Mask::of_spans(step),
         });
         Ok(())
     }
@@ -332,5 +328,25 @@ fn check_step(step: &Step) -> Result<()> {
             Err(Error::input(format!("the step's {name} is {value}; it must be {rule}")))
         }
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_tile_names_the_set_that_holds_its_first_row() {
+        const LENGTHS: [usize; 6] = [0, 1, 63, 64, 65, 200];
+        for code in 0..6_usize.pow(5) {
+            let lengths = [1, 6, 36, 216, 1296].map(|place| LENGTHS[code / place % 6]);
+            let (mut batch, mut plan) = (Batch::new(), Plan::default());
+            (0..2).for_each(|run| batch.push_run(run, Step::default(), lengths.map(Set::of_rows)));
+            plan.fill(&batch, 2).unwrap();
+            for (tile, row) in plan.tiles[0].iter().zip((0..).step_by(TILE_ROWS)) {
+                let set = plan.sets[tile.first_set as usize];
+                assert!((set.first_row..set.first_row + set.rows).contains(&row), "{lengths:?}");
+            }
+        }
     }
 }

@@ -170,7 +170,7 @@ impl Trial<'_> {
 
         let mut program = Program::standing_in(schedule.clone(), &weights, capacity);
         program.load(batch)?;
-        let tokens = batch.sets.iter().map(|set| set.rows).sum();
+        let tokens = batch.sets.iter().map(|set| set.rows()).sum();
         for &input in &schedule.inputs {
             // One column may be attention's key weights, which are not negative.
             let middle = if input.cols == 1 { 1.0 } else { 0.0 };

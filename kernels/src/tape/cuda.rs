@@ -60,7 +60,7 @@ fn lower(work: &[Work], slots: &Slots, setting: Setting, allocator: &mut dyn All
     };
     let parts = work.split_at(slots.pause.unwrap_or(work.len()));
     let [forward, backward] = [parts.0, parts.1].map(|part| Launches::new(part, &context));
-    let layout = PlanLayout::new(&capacity, forward.need_set_tiles() || backward.need_set_tiles());
+    let layout = PlanLayout::new(&capacity, &[&forward, &backward]);
     let allocator = &mut *context.allocator;
     context.plan = layout.addresses(allocator.uninitialised(layout.bytes())?);
     let bytes = |var: &Var| capacity.rows(var.rows).saturating_mul(var.cols * var.precision.gpu_bytes());
@@ -158,7 +158,6 @@ pub(super) struct CudaBackend {
     graph: Option<Graph>,
     layout: PlanLayout,
     staging: Staging,
-    plan_bytes: Vec<u8>,
     /// Keeps the points of queued steps alive.
     points: Option<Points>,
 }
@@ -204,7 +203,6 @@ impl CudaBackend {
             graph,
             staging: Staging::new(device, layout.bytes())?,
             layout,
-            plan_bytes: Vec::new(),
             points: None,
         })
     }
@@ -228,14 +226,16 @@ impl program::Backend for CudaBackend {
             self.synchronize()?;
             self.points.clone_from(&batch.resident);
         }
-        let to = &self.memory[0];
-        self.layout.write(plan, &batch.carried, resident, to.address(), &mut self.plan_bytes);
+        let (to, len) = (&self.memory[0], self.layout.bytes_for(batch));
+        let mut write = |bytes: &mut [u8]| self.layout.write(plan, batch, to.address(), bytes);
         let is_callers = !Arc::ptr_eq(&self.stream, &self.store.private_stream);
         if is_callers && self.stream.is_capturing()? {
             // Only a first plan comes here. A graph would repeat its upload, from a buffer that is reused.
-            return self.store.private_stream.upload(to, 0, &self.plan_bytes);
+            let mut bytes = vec![0; len];
+            write(&mut bytes);
+            return self.store.private_stream.upload(to, 0, &bytes);
         }
-        self.staging.send(&self.stream, to, &self.plan_bytes)
+        self.staging.send_with(&self.stream, to, len, write)
     }
 
     unsafe fn run(&mut self, schedule: &Schedule, _: &Plan, part: Part, bindings: &[Binding]) -> Result<()> {

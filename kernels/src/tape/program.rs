@@ -82,6 +82,7 @@ pub(super) trait Backend: Send {
 ///
 /// let mut losses = Vec::new();
 /// program.read_into(loss, &mut losses)?;
+/// program.read_over(loss, &mut losses)?;
 /// assert_eq!(losses, program.read(loss)?);
 /// assert!((program.gradient(0)?[head.bias.range()][1] + 0.5).abs() < 1e-5);
 /// println!("microseconds: {:?}", program.profile(10)?);
@@ -267,7 +268,16 @@ impl Program {
 
     /// As [`Self::read`], appending to `values`.
     pub fn read_into(&mut self, output: Var, values: &mut Vec<f32>) -> Result<()> {
-        let (slot, cols, start) = (self.slot(output)?, output.cols, values.len());
+        self.read_from(output, values.len(), values)
+    }
+
+    /// As [`Self::read`], in place of what `values` holds. That saves filling a large buffer with zeros first.
+    pub fn read_over(&mut self, output: Var, values: &mut Vec<f32>) -> Result<()> {
+        self.read_from(output, 0, values)
+    }
+
+    fn read_from(&mut self, output: Var, start: usize, values: &mut Vec<f32>) -> Result<()> {
+        let (slot, cols) = (self.slot(output)?, output.cols);
         self.expect_ran(self.schedule.is_written(output, Part::Backward))?;
         let ranges = self.plan.runs.iter().map(|run| run.range(output.rows));
         values.resize(start + ranges.clone().next_back().map_or(0, |rows| rows.end) * cols, 0.0);

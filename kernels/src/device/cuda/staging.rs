@@ -10,7 +10,9 @@ use crate::device::{Bytes, Device};
 use crate::{Error, Result};
 
 /// How many uploads the host may be ahead of the GPU.
-const SLOTS: usize = 8;
+const MOST_SLOTS: usize = 8;
+/// Pinning is slow, and large uploads come with long work, so their rings have fewer slots, down to two.
+const RING_BYTES: usize = 4 << 20;
 
 /// A ring of pinned host buffers, from which the GPU copies while the host goes on.
 ///
@@ -45,9 +47,10 @@ impl Staging {
     /// A ring for uploads of up to `slot_bytes` each.
     pub fn new(device: &Device, slot_bytes: usize) -> Result<Self> {
         let gpu = Arc::clone(device.require_gpu()?);
+        let slots = (RING_BYTES / slot_bytes.max(1)).clamp(2, MOST_SLOTS);
         let uploaded =
-            (0..SLOTS).map(|_| Event::new(&gpu, CU_EVENT_DISABLE_TIMING)).collect::<Result<_>>()?;
-        let bytes = slot_bytes.max(1).saturating_mul(SLOTS);
+            (0..slots).map(|_| Event::new(&gpu, CU_EVENT_DISABLE_TIMING)).collect::<Result<_>>()?;
+        let bytes = slot_bytes.max(1).saturating_mul(slots);
         let mut pinned = ptr::null_mut();
         // SAFETY: `pinned` outlives the call.
         unsafe { gpu.bind()?.api.cuMemHostAlloc(&mut pinned, bytes, 0) }
@@ -57,8 +60,19 @@ impl Staging {
 
     /// Enqueues an upload of `bytes` to the start of `to`. Waits only if the ring is full.
     pub fn send(&mut self, stream: &Stream, to: &Memory, bytes: &[u8]) -> Result<()> {
-        if bytes.len() > self.slot_bytes {
-            let (len, slot_bytes) = (bytes.len(), self.slot_bytes);
+        self.send_with(stream, to, bytes.len(), |slot| slot.copy_from_slice(bytes))
+    }
+
+    /// The same for `len` bytes that `fill` writes in place, over those of an earlier upload.
+    pub(crate) fn send_with(
+        &mut self,
+        stream: &Stream,
+        to: &Memory,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        if len > self.slot_bytes {
+            let slot_bytes = self.slot_bytes;
             return Err(Error::input(format!("{len} bytes overrun a staging slot of {slot_bytes}")));
         }
         let uploaded = &self.uploaded[self.next];
@@ -66,12 +80,12 @@ impl Staging {
         // SAFETY: the slot lies inside the allocation and its last upload is over. It is not written or
         // freed again before the event recorded below.
         unsafe {
-            let slot = self.pinned.add(self.next * self.slot_bytes);
-            slot.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            stream.start_upload(to, 0, slice::from_raw_parts(slot, bytes.len()))?;
+            let slot = slice::from_raw_parts_mut(self.pinned.add(self.next * self.slot_bytes), len);
+            fill(slot);
+            stream.start_upload(to, 0, slot)?;
         }
         uploaded.record(stream)?;
-        self.next = (self.next + 1) % SLOTS;
+        self.next = (self.next + 1) % self.uploaded.len();
         Ok(())
     }
 }

@@ -104,6 +104,10 @@ impl SetStage for Forward {
 }
 
 impl Pass for Forward {
+    fn needs_spans(&self) -> bool {
+        true
+    }
+
     fn within_sets(&self) -> Option<&dyn SetStage> {
         (!self.is_readout()).then_some(self as &dyn SetStage)
     }
@@ -150,6 +154,10 @@ impl SetStage for Backward {
 }
 
 impl Pass for Backward {
+    fn needs_spans(&self) -> bool {
+        true
+    }
+
     fn within_sets(&self) -> Option<&dyn SetStage> {
         (!self.forward.is_readout()).then_some(self as &dyn SetStage)
     }

@@ -99,6 +99,11 @@ impl<'a> Launches<'a> {
         self.0.iter().any(|group| matches!(group, Group::SetChain(..)))
     }
 
+    pub fn need_spans(&self) -> bool {
+        self.need_set_tiles()
+            || self.0.iter().any(|group| matches!(group, Group::Pass(pass) if pass.needs_spans()))
+    }
+
     pub fn lower(&self, context: &mut Context) -> Result<Vec<Call>> {
         let stages = |steps: &[Step], context: &Context| {
             steps.iter().filter_map(|step| step.as_stage(context)).collect()

@@ -6,6 +6,7 @@ mod field;
 mod launches;
 mod plan;
 mod set_tiles;
+mod spans;
 
 pub use call::Kernel;
 pub(crate) use call::{Call, Functor, Room};
@@ -33,6 +34,11 @@ pub(crate) trait Stage {
 /// A pass's launches.
 pub(crate) trait Pass {
     fn lower(&self, context: &mut Context) -> Result<Vec<Call>>;
+
+    /// Whether they read the plan's spans, which are otherwise left out.
+    fn needs_spans(&self) -> bool {
+        false
+    }
 
     /// Present if a tile of tokens that holds whole short sets can do their share of the pass.
     fn within_sets(&self) -> Option<&dyn SetStage> {

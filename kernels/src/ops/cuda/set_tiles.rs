@@ -2,8 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::spans::{Span, Spans};
 use crate::ops::Extent;
-use crate::ops::plan::{Plan, SPAN_ROWS, Span, TILE_ROWS, TilePlan};
+use crate::ops::plan::{Plan, SPAN_ROWS, TILE_ROWS, TilePlan};
 
 /// Neighbouring short sets of one run, or up to a tile's rows of one long set.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -24,7 +25,7 @@ pub(super) fn most(capacity: &Extent) -> usize {
 }
 
 /// Gives `push` those of long sets, and then those of short sets.
-pub(super) fn cut(plan: &Plan, mut push: impl FnMut(SetTile)) {
+pub(super) fn cut(plan: &Plan, Spans { short, long, .. }: &Spans, mut push: impl FnMut(SetTile)) {
     const HEIGHT: u32 = TILE_ROWS as u32;
     let tile = |span: &Span, offset: u32| {
         let first_row = span.first_row + offset;
@@ -36,12 +37,12 @@ pub(super) fn cut(plan: &Plan, mut push: impl FnMut(SetTile)) {
             ..SetTile::zeroed()
         }
     };
-    for span in &plan.spans[1] {
+    for span in long {
         let end = span.rows.min(span.offset + SPAN_ROWS[1] as u32);
         (span.offset..end).step_by(TILE_ROWS).for_each(|offset| push(tile(span, offset)));
     }
     let mut open: Option<SetTile> = None;
-    for (span, index) in plan.spans[0].iter().zip(0..).filter(|(span, _)| span.rows > 0 && span.offset == 0) {
+    for (span, index) in short.iter().zip(0..).filter(|(span, _)| span.rows > 0 && span.offset == 0) {
         let own =
             SetTile { first_span: index, spans: span.rows.div_ceil(SPAN_ROWS[0] as u32), ..tile(span, 0) };
         match &mut open {
@@ -73,15 +74,17 @@ mod tests {
                 batch.push_run(run, Step::default(), lengths.iter().map(|&rows| Set::of_rows(rows)));
             }
             plan.fill(&batch, 2).unwrap();
-            let mut tiles = Vec::new();
-            cut(&plan, |tile| tiles.push(tile));
+            let (mut tiles, mut all_spans) = (Vec::new(), Spans::default());
+            all_spans.cut(&plan, [0; 2]);
+            assert_eq!([all_spans.short.len(), all_spans.long.len()], plan.extent().spans);
+            cut(&plan, &all_spans, |tile| tiles.push(tile));
             assert!(tiles.len() <= most(&plan.extent()), "{lengths:?}");
 
             let mut rows = Vec::new();
             for SetTile { plan: own, first_row, first_span, spans, .. } in tiles {
                 assert!(own.rows as usize <= TILE_ROWS);
                 assert_eq!(first_row - own.row_in_run, plan.runs[own.run as usize].first_row[0]);
-                let spans = &plan.spans[0][first_span as usize..][..spans as usize];
+                let spans = &all_spans.short[first_span as usize..][..spans as usize];
                 let covered = spans.iter().map(|span| (span.rows - span.offset).min(SPAN_ROWS[0] as u32));
                 let is_long = plan.sets[own.first_set as usize].rows as usize > TILE_ROWS;
                 assert_eq!(covered.sum::<u32>(), if is_long { 0 } else { own.rows }, "{lengths:?}");

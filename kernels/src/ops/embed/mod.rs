@@ -167,7 +167,7 @@ pub(crate) fn expect_points(recording: &mut Recording) {
     recording.check(|batch| {
         let points = batch.point_count();
         match batch.sets.iter().position(|set| {
-            set.rows == 0 || set.first_point.saturating_add(set.rows - 1 + set.further_points) > points
+            set.rows == 0 || set.first_point as usize + set.rows() - 1 + set.further_points as usize > points
         }) {
             Some(set) => {
                 Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))

@@ -8,6 +8,7 @@
 mod cpu;
 mod cuda;
 
+use super::batch::saturated;
 use super::work::stage;
 use super::{COLUMN_MULTIPLE, Op, Point, Precision, Recording, Rows, Set, Var};
 use crate::{Error, Result};
@@ -53,7 +54,7 @@ impl SparseWriter {
         points.append(&mut self.entries);
         let first = points.len();
         points.extend(self.tokens.drain(..).map(|token| Point { channel: count - token.channel, ..token }));
-        Set { first_point: first, ..Set::of_rows(points.len() - first) }
+        Set { first_point: saturated(first), ..Set::of_rows(points.len() - first) }
     }
 }
 
@@ -61,7 +62,7 @@ impl Set {
     /// The same set, among points that have this many more before them.
     #[must_use]
     pub fn shifted(self, points: usize) -> Self {
-        Self { first_point: self.first_point + points, ..self }
+        Self { first_point: self.first_point.saturating_add(saturated(points)), ..self }
     }
 }
 
@@ -116,7 +117,7 @@ fn token_tensor(recording: &mut Recording, cols: usize, precision: Precision) ->
     }
     recording.check(|batch| {
         let points = batch.point_count();
-        match batch.sets.iter().position(|set| set.first_point.saturating_add(set.rows) > points) {
+        match batch.sets.iter().position(|set| set.first_point as usize + set.rows() > points) {
             Some(set) => {
                 Err(Error::input(format!("set {set} is not a range of the batch's {points} points"))
                     .help("make the sets with a SparseWriter"))
