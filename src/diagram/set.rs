@@ -94,6 +94,7 @@ impl<'a> Diagram<'a> {
     }
 
     /// The points as `(channel, birth, death)`.
+    #[inline]
     pub fn iter(self) -> impl ExactSizeIterator<Item = (u16, f64, f64)> + 'a {
         self.channels.iter().zip(self.points).map(|(&channel, &[birth, death])| (channel, birth, death))
     }
@@ -359,6 +360,7 @@ impl Diagrams {
     ///
     /// # Panics
     /// If `row` is not below [`len`](Self::len), as a slice does.
+    #[inline]
     pub fn diagram(&self, row: usize) -> Diagram<'_> {
         let span = self.offsets[row]..self.offsets[row + 1];
         Diagram { points: &self.points[span.clone()], channels: &self.channels[span] }

@@ -45,7 +45,7 @@ fn bring_forward(most: usize, points: &mut [Point]) -> usize {
     while let Some(own) = points[start..].chunk_by_mut(|a, b| a.channel == b.channel).next() {
         let (all, kept) = (own.len(), own.len().min(most));
         if kept < all {
-            own.select_nth_unstable_by(kept, longer_first);
+            own.select_nth_unstable_by_key(kept, rank);
         }
         points[tokens..start + kept].rotate_right(kept);
         (tokens, start) = (tokens + kept, start + all);
@@ -53,13 +53,21 @@ fn bring_forward(most: usize, points: &mut [Point]) -> usize {
     tokens
 }
 
+#[inline]
 pub(super) fn lifetime(point: &Point) -> f32 {
     (point.death - point.birth).abs()
 }
 
 /// Ties go by place, so that the order in which points came does not matter.
+#[inline]
 pub(super) fn longer_first(a: &Point, b: &Point) -> Ordering {
-    lifetime(b)
-        .total_cmp(&lifetime(a))
-        .then_with(|| a.birth.total_cmp(&b.birth).then(a.death.total_cmp(&b.death)))
+    rank(a).cmp(&rank(b))
+}
+
+/// One integer, since ties are common and a branch on them is often guessed wrong.
+#[inline]
+fn rank(point: &Point) -> u128 {
+    let ordered =
+        |value: f32| u128::from(value.to_bits() ^ ((value.to_bits() as i32 >> 31) as u32 | 1 << 31));
+    u128::from(!lifetime(point).to_bits()) << 64 | ordered(point.birth) << 32 | ordered(point.death)
 }

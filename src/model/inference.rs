@@ -22,6 +22,8 @@ const SMALL_CALL_TOKENS: usize = 1 << 11;
 const USUAL_SET: usize = 48;
 /// This many results make a thread's task worth its cost.
 const TASK_ROWS: usize = 256;
+/// So does filling this many values with zeros.
+const TASK_VALUES: usize = 1 << 17;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
@@ -161,11 +163,10 @@ impl Runners {
             let len = diagrams.len() * model.columns(output);
             values.clear();
             novelties.clear();
-            // Fresh pages come as zeros, and are first touched by the threads that fill them.
-            if values.capacity() < len {
-                *values = vec![0.0; len]
-            } else {
+            if self.on_calling_thread || len < 2 * TASK_VALUES {
                 values.resize(len, 0.0)
+            } else {
+                values.par_extend((0..len).into_par_iter().with_min_len(TASK_VALUES).map(|_| 0.0))
             }
             let blends = output == Output::Logits && model.description.blend.is_some();
             let blender = blends.then(|| {
@@ -302,7 +303,6 @@ impl Runner {
     /// While a GPU runs one chunk, the host delivers the one before and prepares the one after.
     fn run(&mut self, call: &mut Call) -> Result<()> {
         self.batcher.begin(call.model, call.diagrams)?;
-        self.fetched.clear();
         let mut fetched = call.delivered..call.delivered;
         let mut running = self.prepare(call, call.delivered);
         while !running.is_empty() {
@@ -310,8 +310,7 @@ impl Runner {
             self.program.run()?;
             self.deliver(call, fetched)?;
             let next = self.prepare(call, running.end);
-            self.fetched.clear();
-            self.program.read_into(self.result, &mut self.fetched)?;
+            self.program.read_over(self.result, &mut self.fetched)?;
             (fetched, running) = (running, next);
         }
         self.deliver(call, fetched)

@@ -1,5 +1,6 @@
 //! From prepared diagrams to the points that the embedding reads.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use rayon::prelude::*;
@@ -10,6 +11,8 @@ use crate::ops::Point;
 
 /// About this many points make a thread's task worth its cost.
 const TASK_POINTS: usize = 1 << 12;
+/// Rounds of this many tasks bound the room that is taken for points which a cap then cuts.
+const ROUND_TASKS: usize = 256;
 
 /// One thread's share of the points.
 enum PointChunk {
@@ -40,12 +43,34 @@ impl PointChunk {
         tasks
     }
 
-    /// Its kept points, and where each diagram ends among them.
-    fn convert(&self, prepared: &Prepared, data: &Diagrams) -> (Vec<Point>, Vec<usize>) {
-        let (mut points, mut ends) = (Vec::with_capacity(TASK_POINTS), Vec::new());
+    /// Its points in the data.
+    fn len(&self, data: &Diagrams) -> usize {
         match self {
+            Self::Diagrams(rows) => data.offsets()[rows.end] - data.offsets()[rows.start],
+            Self::Part(_, places) => places.len(),
+        }
+    }
+
+    /// Writes its kept points to the start of `room`. Returns their number, and where each diagram ends.
+    fn convert(
+        &self,
+        prepared: &Prepared,
+        data: &Diagrams,
+        room: &mut [MaybeUninit<Point>],
+    ) -> (usize, Vec<usize>) {
+        let mut kept = 0;
+        let mut keep = |[birth, death]: [f32; 2], channel, kept: &mut usize| {
+            room[*kept].write(Point { birth, death, channel });
+            *kept += 1;
+        };
+        let ends = match self {
             Self::Diagrams(rows) => {
-                append_points_here(prepared, rows.clone(), &mut Points::new(), &mut points, &mut ends)
+                let (mut capped, mut ends) = (Points::new(), Vec::with_capacity(rows.len()));
+                for row in rows.clone() {
+                    prepared.for_each(row, &mut capped, |point, channel| keep(point, channel, &mut kept));
+                    ends.push(kept);
+                }
+                ends
             }
             Self::Part(row, places) => {
                 let diagram = data.diagram(*row);
@@ -53,14 +78,11 @@ impl PointChunk {
                     points: &diagram.points[places.clone()],
                     channels: &diagram.channels[places.clone()],
                 };
-                for point in own.iter() {
-                    prepared
-                        .visit(point, |[birth, death], channel| points.push(Point { birth, death, channel }));
-                }
-                ends.extend((places.end == diagram.len()).then_some(points.len()));
+                prepared.map(own.iter(), |point, channel| keep(point, channel, &mut kept));
+                Vec::from_iter((places.end == diagram.len()).then_some(kept))
             }
-        }
-        (points, ends)
+        };
+        (kept, ends)
     }
 }
 
@@ -75,15 +97,24 @@ pub(crate) fn append_points(
     if data.offsets()[rows.end] - data.offsets()[rows.start] < 2 * TASK_POINTS {
         return append_points_here(prepared, rows, &mut Points::new(), points, ends);
     }
-    // Rounds bound the memory of the parts.
-    for round in
-        PointChunk::divide(data, rows, prepared.is_capped()).chunks(16 * rayon::current_num_threads())
-    {
-        let convert = |chunk: &PointChunk| chunk.convert(prepared, data);
-        for (part_points, part_ends) in round.par_iter().map(convert).collect::<Vec<_>>() {
-            ends.extend(part_ends.iter().map(|end| points.len() + end));
-            points.extend_from_slice(&part_points);
+    for round in PointChunk::divide(data, rows, prepared.is_capped()).chunks(ROUND_TASKS) {
+        // Each task writes where its points belong if none is left out, which is usual.
+        points.reserve(round.iter().map(|chunk| chunk.len(data)).sum());
+        let (first, room) = (points.len(), points.spare_capacity_mut());
+        let mut rest = &mut *room;
+        let shares = Vec::from_iter(round.iter().map_while(|chunk| rest.split_off_mut(..chunk.len(data))));
+        let tasks = round.par_iter().zip(shares).with_max_len(1);
+        let converted: Vec<_> = tasks.map(|(chunk, room)| chunk.convert(prepared, data, room)).collect();
+        let (mut start, mut end) = (0, 0);
+        for (chunk, (kept, own_ends)) in round.iter().zip(converted) {
+            if start > end {
+                room.copy_within(start..start + kept, end);
+            }
+            ends.extend(own_ends.iter().map(|own| first + end + own));
+            (start, end) = (start + chunk.len(data), end + kept);
         }
+        // SAFETY: the points that the tasks wrote now lie together at the start of the spare room.
+        unsafe { points.set_len(first + end) };
     }
 }
 
@@ -98,5 +129,37 @@ pub(super) fn append_points_here(
     for row in rows {
         prepared.for_each(row, room, |[birth, death], channel| points.push(Point { birth, death, channel }));
         ends.push(points.len());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagram::{Channels, Coordinates, EssentialPoints, Preparation};
+
+    #[test]
+    fn many_threads_give_the_points_of_one_whatever_is_left_out() {
+        // Some diagrams are cut into parts, and only the later ones have essential points.
+        let diagram = |row: u32| {
+            (0..[0, 7, 3000, 9000][row as usize % 4]).map(move |at: u32| {
+                let death =
+                    if row > 40 && at % 5 == 1 { f64::INFINITY } else { f64::from(at * 7 % 1000 + row) };
+                ((at % 3) as u16, f64::from(at % 11), death)
+            })
+        };
+        let data = Diagrams::from_diagrams((0..400).map(diagram)).unwrap();
+        assert!(PointChunk::divide(&data, 1..400, false).len() > ROUND_TASKS);
+        let channels = Channels::of(&data, EssentialPoints::Drop).unwrap();
+        for (coordinates, cap) in
+            [(Coordinates::Raw, None), (Coordinates::Blend, None), (Coordinates::Power, Some(50))]
+        {
+            let preparation =
+                Preparation::fit_capped(coordinates, cap, &channels, &data, &[1, 2, 3]).unwrap();
+            let prepared = preparation.apply(&channels, &data).unwrap();
+            let [mut shared, mut alone] = [(); 2].map(|()| (vec![Point::default(); 2], vec![2]));
+            append_points(&prepared, &data, 1..400, &mut shared.0, &mut shared.1);
+            append_points_here(&prepared, 1..400, &mut Points::new(), &mut alone.0, &mut alone.1);
+            assert!(shared == alone && alone.0.len() < data.points().len(), "{coordinates:?}");
+        }
     }
 }

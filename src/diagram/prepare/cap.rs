@@ -14,6 +14,25 @@ const ROUNDING: f64 = 4.0 * f64::EPSILON;
 /// So do those this close relative to themselves: centring leaves small coordinates with larger errors.
 const SAME_LIFETIME: f64 = 1e-9;
 
+/// `room` is for sorting the points, if there is a cap.
+#[inline(always)]
+pub(super) fn for_each_capped(
+    diagram: Diagram,
+    max_points: Option<usize>,
+    room: &mut Points,
+    mut visit: impl FnMut(Point),
+) {
+    let mut given = diagram.iter();
+    let mut kept = max_points.map(|most| {
+        keep_longest_lived(diagram, most, room);
+        room.iter().copied()
+    });
+    // With one loop, `visit` is inlined.
+    while let Some(point) = kept.as_mut().map_or_else(|| given.next(), Iterator::next) {
+        visit(point);
+    }
+}
+
 /// Replaces `kept` with the essential points, and the `most` finite points of largest absolute lifetime
 /// in each channel. Neither the choice nor its order depends on the order or the units of `diagram`.
 pub(super) fn keep_longest_lived(diagram: Diagram, most: usize, kept: &mut Points) {

@@ -31,7 +31,7 @@ impl Power {
 }
 
 impl Map {
-    pub fn affine(origin: f64, unit: f64) -> Self {
+    pub const fn affine(origin: f64, unit: f64) -> Self {
         Self { power: None, origin, unit, quantiles: Vec::new() }
     }
 
@@ -57,9 +57,25 @@ impl Map {
             && matches!(self.quantiles[..], [] | [0.0, .., 1.0])
     }
 
+    pub fn is_affine(&self) -> bool {
+        self.power.is_none() && self.quantiles.is_empty()
+    }
+
+    /// The first of its three steps.
     #[inline]
-    pub fn of(&self, value: f64) -> f64 {
-        let place = (self.power.map_or(value, |power| power.of(value)) - self.origin) / self.unit;
+    pub fn bent(&self, value: f64) -> f64 {
+        self.power.map_or(value, |power| power.of(value))
+    }
+
+    /// The second.
+    #[inline]
+    pub fn placed(&self, bent: f64) -> f64 {
+        (bent - self.origin) / self.unit
+    }
+
+    /// The third.
+    #[inline(always)]
+    pub fn blended(&self, place: f64) -> f64 {
         if self.quantiles.is_empty() || !(0.0..1.0).contains(&place) {
             return place;
         }

@@ -6,14 +6,18 @@ use std::collections::{BTreeSet, HashMap};
 use bytemuck::Zeroable;
 use serde::{Deserialize, Serialize};
 
+use super::cap::for_each_capped;
 use super::flat_map::{FlatMap, FlatPreparation};
 use super::map::Map;
-use super::map_fit::fitted_maps;
+use super::map_fit::{FittedPoints, fitted_maps};
 use super::range::robust_ranges;
 use super::{Channels, Matches, cap};
-use crate::diagram::{Diagram, Diagrams, Points};
+use crate::diagram::{Diagrams, Points};
 use crate::names::by_name;
 use crate::{Error, Result};
+
+/// The points that go through a map's steps together.
+const BLOCK_POINTS: usize = 64;
 
 /// How births and deaths become a model's coordinates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +37,7 @@ pub enum Coordinates {
 
 impl Coordinates {
     /// Coordinates are clamped to this size, so that they and their phases are finite in f32.
+    #[inline]
     fn limit(self) -> f64 {
         match self {
             Self::Raw => 1e30,
@@ -86,29 +91,24 @@ impl Preparation {
         let (matches, diagrams) = (channels.matches(data), || rows.iter().map(|&row| data.diagram(row)));
         let keeps_diagonal =
             diagrams().any(|diagram| diagram.points.iter().any(|[birth, death]| birth == death));
+        let points = FittedPoints { data, rows, matches: &matches, max_points };
         let maps = match coordinates {
             Coordinates::Raw => {
-                let (mut maps, unchanged) = (vec![None; channels.len()], || Some(Map::affine(0.0, 1.0)));
-                let points = diagrams().flat_map(Diagram::iter);
-                points.for_each(|point| matches.values(point, |channel, _| maps[channel] = unchanged()));
-                maps
+                let mut is_used = vec![false; channels.len()];
+                // A cap empties no channel.
+                FittedPoints { max_points: None, ..points }.for_each(|_, channel, _| is_used[channel] = true);
+                is_used.into_iter().map(|is_used| is_used.then(|| Map::affine(0.0, 1.0))).collect()
             }
             Coordinates::Robust => Map::onto_unit_interval(&robust_ranges(channels.len(), |ranges| {
-                let mut add = |point| matches.values(point, |channel, value| ranges.add(channel, value));
-                diagrams()
-                    .for_each(|diagram| for_each_capped(diagram, max_points, &mut Points::new(), &mut add));
+                points.for_each(|_, channel, values| {
+                    values
+                        .into_iter()
+                        .filter(|value| value.is_finite())
+                        .for_each(|value| ranges.add(channel, value));
+                });
             })),
             Coordinates::Power | Coordinates::Blend => {
-                fitted_maps(channels.len(), rows.len(), coordinates == Coordinates::Blend, |place, visit| {
-                    let add = |(channel, birth, death): (u16, f64, f64)| {
-                        if let Some(channel) =
-                            matches.0[usize::from(channel)][usize::from(death.is_infinite())]
-                        {
-                            visit(channel as usize, birth, Some(death).filter(|death| death.is_finite()));
-                        }
-                    };
-                    for_each_capped(data.diagram(rows[place]), max_points, &mut Points::new(), add);
-                })
+                fitted_maps(channels.len(), points, coordinates == Coordinates::Blend)
             }
         };
         Ok(Self { coordinates, maps, keeps_diagonal, max_points })
@@ -118,7 +118,7 @@ impl Preparation {
     pub fn apply<'a>(&'a self, channels: &'a Channels, data: &'a Diagrams) -> Result<Prepared<'a>> {
         self.check(channels)?;
         self.check_sizes(data)?;
-        Ok(Prepared { preparation: self, data, channels, matches: channels.matches(data).0.into() })
+        Ok(self.prepared(channels, data, channels.matches(data).0.into()))
     }
 
     /// [`Self::apply`] without its checks or any allocation.
@@ -128,7 +128,22 @@ impl Preparation {
         data: &'a Diagrams,
         matches: &'a Matches,
     ) -> Prepared<'a> {
-        Prepared { preparation: self, data, channels, matches: Cow::from(&matches.0) }
+        self.prepared(channels, data, Cow::from(&matches.0))
+    }
+
+    fn prepared<'a>(
+        &'a self,
+        channels: &'a Channels,
+        data: &'a Diagrams,
+        matches: Cow<'a, [[Option<u32>; 2]]>,
+    ) -> Prepared<'a> {
+        Prepared {
+            preparation: self,
+            data,
+            channels,
+            matches,
+            is_affine: self.maps.iter().flatten().all(Map::is_affine),
+        }
     }
 
     pub(crate) fn check(&self, channels: &Channels) -> Result<()> {
@@ -166,23 +181,6 @@ impl Preparation {
     }
 }
 
-/// `room` is for sorting the points, if there is a cap.
-#[inline]
-fn for_each_capped(
-    diagram: Diagram,
-    max_points: Option<usize>,
-    room: &mut Points,
-    visit: impl FnMut((u16, f64, f64)),
-) {
-    match max_points {
-        None => diagram.iter().for_each(visit),
-        Some(most) => {
-            cap::keep_longest_lived(diagram, most, room);
-            room.iter().copied().for_each(visit);
-        }
-    }
-}
-
 /// A data set as seen through a [`Preparation`].
 ///
 /// Its methods panic on a row that the data set does not have.
@@ -194,6 +192,8 @@ pub struct Prepared<'a> {
     channels: &'a Channels,
     /// For each channel of the data, where its finite and its essential points go.
     matches: Cow<'a, [[Option<u32>; 2]]>,
+    /// Whether all the maps are.
+    is_affine: bool,
 }
 
 struct Target<'a> {
@@ -245,9 +245,11 @@ impl Prepared<'_> {
 
     /// Visits what [`append`](Self::append) would append. `room` is for sorting, if there is a cap.
     #[inline]
-    pub(crate) fn for_each(&self, row: usize, room: &mut Points, mut visit: impl FnMut([f32; 2], u32)) {
-        let max_points = self.preparation.max_points;
-        for_each_capped(self.data.diagram(row), max_points, room, |point| self.visit(point, &mut visit));
+    pub(crate) fn for_each(&self, row: usize, room: &mut Points, visit: impl FnMut([f32; 2], u32)) {
+        let diagram = self.data.diagram(row);
+        let Some(most) = self.preparation.max_points else { return self.map(diagram.iter(), visit) };
+        cap::keep_longest_lived(diagram, most, room);
+        self.map(room.iter().copied(), visit);
     }
 
     /// Whether a point's fate depends on the rest of its diagram.
@@ -255,20 +257,47 @@ impl Prepared<'_> {
         self.preparation.max_points.is_some()
     }
 
-    /// Visits one of the data's points after its map, unless it is dropped whatever the cap.
+    /// Visits some of the data's points after their maps, but for those that are dropped whatever the cap.
     #[inline]
-    pub(crate) fn visit(
+    pub(crate) fn map(
         &self,
-        point @ (_, birth, death): (u16, f64, f64),
-        visit: impl FnOnce([f32; 2], u32),
+        mut points: impl ExactSizeIterator<Item = (u16, f64, f64)>,
+        mut visit: impl FnMut([f32; 2], u32),
     ) {
-        if let Ok(Target { channel, map }) = self.target(point) {
-            let limit = self.preparation.coordinates.limit();
-            let mapped = |x| map.of(x).clamp(-limit, limit) as f32;
-            // A power takes longer than a wrong guess at a branch, and half of a graph's points may be diagonal.
-            let repeats = !death.is_finite() || (map.power.is_some() && death.to_bits() == birth.to_bits());
-            let first = mapped(birth);
-            visit([first, if repeats { first } else { mapped(death) }], channel);
+        static UNUSED: Map = Map::affine(0.0, 1.0);
+        let limit = self.preparation.coordinates.limit();
+        let narrowed = |value: f64| value.clamp(-limit, limit) as f32;
+        let pair =
+            |(_, birth, death): (u16, f64, f64)| [birth, if death.is_finite() { death } else { birth }];
+        if self.is_affine {
+            for point in points {
+                if let Ok(Target { channel, map }) = self.target(point) {
+                    visit(pair(point).map(|value| narrowed(map.placed(value))), channel);
+                }
+            }
+            return;
+        }
+        // Each step is a long chain of dependent instructions. In a loop of its own, those of several values overlap.
+        let (mut values, mut kept) = ([(0.0, &UNUSED); 2 * BLOCK_POINTS], [([0_u8; 2], 0); BLOCK_POINTS]);
+        while points.len() > 0 {
+            let (mut value_count, mut kept_count) = (0, 0);
+            for point in points.by_ref().take(BLOCK_POINTS) {
+                let (Ok(Target { channel, map }), [birth, death]) = (self.target(point), pair(point)) else {
+                    continue;
+                };
+                // Half of a graph's points may be diagonal, and those need one value.
+                let last = value_count + usize::from(birth.to_bits() != death.to_bits());
+                (values[value_count], values[last]) = ((birth, map), (death, map));
+                kept[kept_count] = ([value_count as u8, last as u8], channel);
+                (value_count, kept_count) = (last + 1, kept_count + 1);
+            }
+            let values = &mut values[..value_count];
+            values.iter_mut().for_each(|(value, map)| *value = map.bent(*value));
+            values.iter_mut().for_each(|(value, map)| *value = map.placed(*value));
+            values.iter_mut().for_each(|(value, map)| *value = map.blended(*value));
+            for &(places, channel) in &kept[..kept_count] {
+                visit(places.map(|place| narrowed(values[usize::from(place)].0)), channel);
+            }
         }
     }
 
@@ -328,9 +357,9 @@ impl Prepared<'_> {
         self.channels.check(self.data, &self.matches).map(|()| self.dropped(rows))
     }
 
-    #[inline]
+    #[inline(always)]
     fn target(&self, (channel, birth, death): (u16, f64, f64)) -> Result<Target<'_>, Omission> {
-        if birth == death && !self.preparation.keeps_diagonal {
+        if !self.preparation.keeps_diagonal && birth == death {
             return Err(Omission::Diagonal);
         }
         let [finite, essential] = self.matches[usize::from(channel)];

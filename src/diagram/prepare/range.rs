@@ -18,7 +18,7 @@ pub(super) fn robust_ranges(
     values(&mut finders);
     finders.finders = finders.counts.iter().copied().map(RangeFinder::new).collect();
     values(&mut finders);
-    finders.finders.into_iter().map(RangeFinder::finish).collect()
+    finders.finders.into_iter().map(|finder| finder.tails().range()).collect()
 }
 
 /// Counts the values in the first pass, and ranks them in the second.
@@ -58,11 +58,35 @@ impl RangeFinder {
         self.high.add(-value);
     }
 
+    fn tails(self) -> Tails {
+        Tails { low: self.low.finish(), high: self.high.finish().into_iter().map(|value| -value).collect() }
+    }
+}
+
+/// The values at either end that settle a robust range, with the innermost last.
+pub(super) struct Tails {
+    low: Vec<f64>,
+    high: Vec<f64>,
+}
+
+impl Tails {
+    /// `values` are all finite.
+    pub fn of(values: &[f64]) -> Self {
+        let mut finder = RangeFinder::new(values.len());
+        values.iter().for_each(|&value| finder.add(value));
+        finder.tails()
+    }
+
+    /// Those of the same values after a map that keeps their order.
+    pub fn mapped(&self, map: impl Fn(f64) -> f64) -> Self {
+        let [low, high] = [&self.low, &self.high].map(|tail| tail.iter().map(|&value| map(value)).collect());
+        Self { low, high }
+    }
+
     /// The least and greatest value that is not wild; they are equal for constant values.
-    fn finish(self) -> Option<(f64, f64)> {
-        let (low, high) = (self.low.finish(), self.high.finish());
-        let (bulk_low, bulk_high) = (*low.last()?, -*high.last()?);
-        let tails = low.into_iter().chain(high.into_iter().map(|value| -value));
+    pub fn range(&self) -> Option<(f64, f64)> {
+        let (bulk_low, bulk_high) = (*self.low.last()?, *self.high.last()?);
+        let tails = self.low.iter().chain(&self.high).copied();
         if !nearly_equal(bulk_low, bulk_high) {
             let reach = FENCE * (bulk_high - bulk_low);
             let tame = tails.filter(|value| (bulk_low - reach..=bulk_high + reach).contains(value));
@@ -72,13 +96,12 @@ impl RangeFinder {
         }
         // The bulk is one value, so the few others set the scale.
         let others: Vec<_> = tails.filter(|&value| !nearly_equal(value, bulk_low)).collect();
-        let mut finder = Self::new(others.len());
-        others.into_iter().for_each(|value| finder.add(value));
-        let (low, high) = finder.finish().unwrap_or((bulk_low, bulk_low));
+        let (low, high) = Self::of(&others).range().unwrap_or((bulk_low, bulk_low));
         Some((low.min(bulk_low), high.max(bulk_low)))
     }
 }
 
+#[inline]
 pub(super) fn nearly_equal(a: f64, b: f64) -> bool {
     (a - b).abs() <= ROUNDING * a.abs().max(b.abs())
 }
