@@ -44,6 +44,11 @@ impl<'a> Weighting<'a> {
         Self { classes: sizes.into_iter().map(weight).collect(), ..plain }
     }
 
+    /// Whether every row's weight is 1.
+    pub fn is_even(&self) -> bool {
+        self.samples.is_none() && self.classes.is_empty()
+    }
+
     /// The weight that the data gives `row`, where the training rows' mean is 1.
     pub fn of_sample(&self, row: usize) -> f64 {
         self.samples.map_or(1.0, |own| own[row] / self.unit)

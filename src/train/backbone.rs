@@ -54,7 +54,7 @@ pub fn fresh_backbone(data: &Diagrams, config: &Config) -> Result<Backbone> {
         network.tokenise(&mut points, &bounds, &mut sets);
         let weights = Weights::frozen(&Device::cpu(), network.parameters(), 1)?;
         let room = (&mut Batch::over(&Points::new(weights.device(), points)?), &Extent::default());
-        write_first_weights(&network, &[(0, run)], &weights, room, |_, row| sets[row])?;
+        write_first_weights(&network, &[(0, run)], &weights, room, |_| &sets)?;
         weights.read(0)
     };
     let weights = runs.iter().zip(&description.members).map(first_weights).collect::<Result<Vec<_>>>()?;

@@ -30,7 +30,7 @@ pub(super) struct CompatibleRuns<'a> {
 
 impl<'a> CompatibleRuns<'a> {
     /// There is at least one of `runs`. Each is given its coordinate map.
-    pub fn new(data: &'a Diagrams, runs: &mut [PendingRun], device: &'a Device) -> Result<Self> {
+    pub fn new<'r>(data: &'a Diagrams, runs: &mut [PendingRun<'r>], device: &'a Device) -> Result<Self> {
         let settings = runs[0].run.settings.of_group();
         let channels = match &runs[0].run.start {
             Some(start) => start.channels.clone(),
@@ -41,16 +41,22 @@ impl<'a> CompatibleRuns<'a> {
         let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?
             .with_frequency_rate(settings.frequency_rate as f32);
 
-        let input_of = |Run { settings, split, start, .. }: &Run| {
-            (settings.coordinates, split.mapped(), start.as_ref().map(|own| own.preparation.clone()))
+        let input_of = |Run { settings, split, start, .. }: &'r Run| {
+            (settings.coordinates, &**split, start.as_ref().map(|own| &own.preparation))
         };
-        let (inputs, input_places) = distinct(runs.iter().map(|own| input_of(own.run)));
-        let fitted = inputs.into_par_iter().map(|(coordinates, rows, kept)| match kept {
-            Some(map) => Ok(map),
+        // Many runs share a split, and its mapped rows take a while to list.
+        let (sources, source_places) = distinct(runs.iter().map(|own| input_of(own.run)));
+        let mapped =
+            sources.into_par_iter().map(|(coordinates, split, kept)| (coordinates, split.mapped(), kept));
+        let (inputs, input_places) = distinct(mapped.collect::<Vec<_>>());
+        let fitted = inputs.into_par_iter().with_max_len(1).map(|(coordinates, rows, kept)| match kept {
+            Some(map) => Ok(map.clone()),
             None => Preparation::fit_capped(coordinates, settings.max_points, &channels, data, &rows),
         });
         let (maps, map_places) = distinct(fitted.collect::<Result<Vec<_>>>()?);
-        runs.iter_mut().zip(input_places).for_each(|(own, input)| own.map = map_places[input]);
+        runs.iter_mut()
+            .zip(source_places)
+            .for_each(|(own, source)| own.map = map_places[input_places[source]]);
 
         let attended = capped_sizes(data, settings.architecture.token_cap(settings.max_points));
         let tokens = attended.map(|points| settings.architecture.most_tokens(points)).collect();

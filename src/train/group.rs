@@ -12,10 +12,10 @@ use super::memory::Capacity;
 use super::objective::Objective;
 use super::pending::PendingRun;
 use super::start::write_first_weights;
-use crate::Result;
 use crate::model::{Matrix, append_points};
 use crate::ops::{Batch, Points, Set, Step, Var, Weights};
 use crate::tape::Program;
+use crate::{Error, Result};
 
 pub(super) struct Group<'a> {
     compatible: &'a CompatibleRuns<'a>,
@@ -41,19 +41,31 @@ struct Resident {
 impl Resident {
     fn new(compatible: &CompatibleRuns, runs: &[PendingRun]) -> Result<(Self, Points)> {
         let (data, (maps, copies)) = (compatible.data, distinct(runs.iter().map(|own| own.map)));
-        let mut points = Vec::with_capacity(maps.len() * compatible.points);
+        let (device, room) = (compatible.device, maps.len() * compatible.points);
+        // A GPU takes the copies one by one, so the host needs memory for only one.
+        let on_gpu =
+            device.gpu().map(|gpu| Ok::<_, Error>((Points::uninitialised(device, room)?, gpu.stream()?)));
+        let (on_gpu, mut sent) = (on_gpu.transpose()?, 0);
+        let mut points = Vec::with_capacity(if on_gpu.is_some() { compatible.points } else { room });
         let mut sets = vec![Vec::new(); maps.len()];
         for (&map, sets) in maps.iter().zip(&mut sets) {
             let prepared = compatible.maps[map].apply(&compatible.channels, data)?;
             let mut bounds = vec![points.len()];
             append_points(&prepared, data, 0..data.len(), &mut points, &mut bounds);
             compatible.network.tokenise(&mut points, &bounds, sets);
+            if let Some((all, stream)) = &on_gpu {
+                all.write(stream, sent, &points)?;
+                sets.iter_mut().for_each(|set| *set = set.shifted(sent));
+                sent += points.len();
+                points.clear();
+            }
         }
-        Ok((Self { sets, copies }, Points::new(compatible.device, points)?))
+        Ok((Self { sets, copies }, on_gpu.map_or_else(|| Points::new(device, points), |(all, _)| Ok(all))?))
     }
 
-    fn set(&self, run: usize, row: usize) -> Set {
-        self.sets[self.copies[run]][row]
+    /// Each diagram's set, as `run` sees it.
+    fn sets(&self, run: usize) -> &[Set] {
+        &self.sets[self.copies[run]]
     }
 }
 
@@ -68,7 +80,7 @@ impl<'a> Group<'a> {
     ) -> Result<Self> {
         let CompatibleRuns { data, device, network, truth, covariates, .. } = compatible;
         let weights = Weights::trainable(device, network.parameters(), runs.len())?;
-        let mut learners: Vec<_> = runs.iter().map(|own| Learner::new(own.run, own.pause)).collect();
+        let mut learners: Vec<_> = runs.par_iter().map(|own| Learner::new(own.run, own.pause)).collect();
         let mut fresh = Vec::new();
         for (run, own) in runs.iter().enumerate() {
             if let Some((position, state)) = store.resume(own.key) {
@@ -78,10 +90,11 @@ impl<'a> Group<'a> {
                 fresh.push((run, own.run));
             }
         }
+        learners.par_iter_mut().for_each(Learner::shuffle);
         let (resident, points) = Resident::new(compatible, runs)?;
         let mut batch = Batch::over(&points);
-        write_first_weights(network, &fresh, &weights, (&mut batch, &capacity.training), |run, row| {
-            resident.set(run, row)
+        write_first_weights(network, &fresh, &weights, (&mut batch, &capacity.training), |run| {
+            resident.sets(run)
         })?;
 
         let mut training = compatible.training_tape()?.compile(&weights)?;
@@ -112,8 +125,7 @@ impl<'a> Group<'a> {
         for (run, learner) in self.learners.iter_mut().enumerate() {
             if let Some((step, rows)) = learner.step() {
                 let objective = &self.objectives[run];
-                let sets = rows.iter().map(|&row| objective.describe(self.resident.set(run, row), row));
-                self.batch.push_run(run, step, sets);
+                self.batch.push_run(run, step, objective.described(self.resident.sets(run), rows));
                 objective.append_values(rows.iter().copied(), self.batch.values_mut());
                 diagrams += rows.len();
             }
@@ -126,6 +138,8 @@ impl<'a> Group<'a> {
     }
 
     pub fn end_epoch(&mut self) -> Result<()> {
+        // A GPU is still busy with the last steps.
+        self.learners.par_iter_mut().for_each(Learner::shuffle);
         let logits =
             self.score(|learner| if learner.is_live() { learner.run.split.validation() } else { &[] })?;
         let results = self.weights.take_progress()?.into_par_iter().zip(logits).zip(&self.learners);
@@ -149,21 +163,24 @@ impl<'a> Group<'a> {
         let mut score = |part: usize| {
             self.score(|learner| if learner.has_stopped() { learner.run.predicted_rows()[part] } else { &[] })
         };
-        let parts = score(0)?.into_iter().zip(score(1)?).zip(score(2)?);
-        let logits = parts.map(|((test, held_out), validation)| Some([test?, held_out?, validation?]));
-        Ok(logits.enumerate().map(move |(run, logits)| match self.learners[run].has_stopped() {
-            true => Ok(Record::Finished(Arc::new(self.outcome(run, logits)?))),
+        let parts = (score(0)?, score(1)?, score(2)?).into_par_iter().zip(&self.objectives);
+        let predictions = parts.map(|((test, held_out, validation), objective)| {
+            Some([test?, held_out?, validation?].map(|logits| objective.predictions(&logits)))
+        });
+        let runs = predictions.collect::<Vec<_>>().into_iter().enumerate();
+        Ok(runs.map(move |(run, predictions)| match self.learners[run].has_stopped() {
+            true => Ok(Record::Finished(Arc::new(self.outcome(run, predictions)?))),
             false => Ok(self.learners[run].record(self.weights.state(run)?)),
         }))
     }
 
-    /// `logits` are those of its [predicted rows](super::Run::predicted_rows).
-    fn outcome(&self, run: usize, logits: Option<[Matrix; 3]>) -> Result<Outcome> {
+    /// `predictions` are those for its [predicted rows](super::Run::predicted_rows).
+    fn outcome(&self, run: usize, predictions: Option<[Matrix; 3]>) -> Result<Outcome> {
         let (Learner { position, .. }, objective) = (&self.learners[run], &self.objectives[run]);
         let weights = self.runs[run].run.keep_weights.then(|| self.weights.read(run)).transpose()?;
-        let finite = logits.is_some() && weights.iter().flatten().all(|value| value.is_finite());
+        let finite = predictions.is_some() && weights.iter().flatten().all(|value| value.is_finite());
         let best_epoch = position.best_epoch.filter(|_| finite);
-        let predictions = best_epoch.and(logits).map(|parts| parts.map(|own| objective.predictions(&own)));
+        let predictions = best_epoch.and(predictions);
         let (test_predictions, unseen) =
             predictions.map(|[test, held_out, validation]| (test, [held_out, validation])).unzip();
         Ok(Outcome {
@@ -185,26 +202,27 @@ impl<'a> Group<'a> {
         let mut passes: Vec<_> =
             self.runs.iter().zip(&rows).map(|(own, rows)| scoring_passes(own.run, rows.len())).collect();
         let mut logits: Vec<_> = rows.iter().map(|rows| vec![0.0; rows.len() * classes]).collect();
+        let mut fetched = Vec::new();
         loop {
-            // The run and the place of each of the batch's sets.
-            let mut origins = Vec::new();
-            self.batch.clear();
-            for (run, places) in
-                passes.iter_mut().enumerate().filter_map(|(run, own)| Some((run, own.next()?)))
-            {
-                let own = places.clone().map(|place| rows[run][place]);
-                self.batch.push_run(run, Step::default(), own.clone().map(|row| self.resident.set(run, row)));
-                self.objectives[run].append_values(own, self.batch.values_mut());
-                origins.extend(places.map(|place| (run, place)));
-            }
-            if origins.is_empty() {
+            let pass = passes.iter_mut().enumerate().filter_map(|(run, own)| Some((run, own.next()?)));
+            let pass = Vec::from_iter(pass);
+            if pass.is_empty() {
                 break;
+            }
+            self.batch.clear();
+            for (run, places) in pass.iter().cloned() {
+                let (own, sets) = (places.map(|place| rows[run][place]), self.resident.sets(run));
+                self.batch.push_run(run, Step::default(), own.clone().map(|row| sets[row]));
+                self.objectives[run].append_values(own, self.batch.values_mut());
             }
             self.scoring.load(&self.batch)?;
             self.scoring.run()?;
-            let fetched = self.scoring.read(self.logits)?;
-            for ((run, place), padded) in origins.into_iter().zip(fetched.chunks_exact(self.logits.cols())) {
-                logits[run][place * classes..][..classes].copy_from_slice(&padded[..classes]);
+            self.scoring.read_over(self.logits, &mut fetched)?;
+            let mut padded = fetched.chunks_exact(self.logits.cols());
+            for (run, places) in pass {
+                for (place, padded) in places.zip(&mut padded) {
+                    logits[run][place * classes..][..classes].copy_from_slice(&padded[..classes]);
+                }
             }
         }
         let finite =

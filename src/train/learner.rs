@@ -23,8 +23,10 @@ pub(super) struct Learner<'a> {
     pub position: Position,
     /// The epoch after which it waits.
     pause: usize,
-    /// The training rows; the epoch's steps shuffle them as they go.
+    /// The training rows, in the order of an epoch.
     order: Vec<usize>,
+    /// How many epochs have been given their order.
+    shuffled: usize,
     shuffler: Pcg64Mcg,
     dropout_seed: u64,
 }
@@ -36,6 +38,7 @@ impl<'a> Learner<'a> {
             position: Position::default(),
             pause,
             order: run.split.train().into(),
+            shuffled: 0,
             shuffler: Seed(run.seed).named("batches").generator(),
             dropout_seed: Seed(run.seed).named("dropout").0,
         }
@@ -77,16 +80,22 @@ impl<'a> Learner<'a> {
         (self.is_live() && self.position.steps < end_of_epoch).then(|| self.draw())
     }
 
+    /// Puts the rows in the order of the next step's epoch, unless they are.
+    pub fn shuffle(&mut self) {
+        if self.position.steps == self.shuffled * self.steps_per_epoch() {
+            let (order, mut shuffler) = (&mut self.order[..], self.shuffler.clone());
+            (0..order.len()).for_each(|place| order.swap(place, shuffler.random_range(place..order.len())));
+            (self.shuffled, self.shuffler) = (self.shuffled + 1, shuffler);
+        }
+    }
+
     /// Takes the next step, in whichever epoch it lies.
     pub fn draw(&mut self) -> (Step, &[usize]) {
+        self.shuffle();
         let (settings, count, steps_per_epoch) =
             (&self.run.settings, self.order.len(), self.steps_per_epoch());
         let first = self.position.steps % steps_per_epoch * settings.batch;
         let places = first..count.min(first + settings.batch);
-        // Shuffling step by step keeps this work out of the gap between epochs, when a GPU is idle.
-        for place in places.clone() {
-            self.order.swap(place, self.shuffler.random_range(place..count));
-        }
         let rate = settings.rate_at(self.position.steps, steps_per_epoch);
         self.position.steps += 1;
         let step = Step {

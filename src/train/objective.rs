@@ -37,9 +37,13 @@ impl<'a> Objective<'a> {
         }
     }
 
-    /// Gives `set`, which is the diagram in `row`, its label and its weight.
-    pub fn describe(&self, set: Set, row: usize) -> Set {
-        set.label(self.truth.class(row).unwrap_or(0)).weight(self.weighting.of(row) as f32)
+    /// The sets of `rows`, among those of all diagrams, with their labels and their weights.
+    pub fn described(&self, sets: &[Set], rows: &[usize]) -> impl Iterator<Item = Set> {
+        let (codes, weighting) = (self.truth.codes(), Some(&self.weighting).filter(|own| !own.is_even()));
+        rows.iter().map(move |&row| {
+            let set = sets[row].label(codes.get(row).copied().unwrap_or(0));
+            weighting.map_or(set, |own| set.weight(own.of(row) as f32))
+        })
     }
 
     /// Appends the covariates and targets of `rows`, for the batch.

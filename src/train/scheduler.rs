@@ -98,13 +98,15 @@ impl<'s, 'a> Scheduler<'s, 'a> {
     /// Equal runs train once. Gives each of them as if from its start, and each goal's place among them.
     pub(super) fn distinct<'r>(&self, goals: &[Goal<'r>]) -> (Vec<PendingRun<'r>>, Vec<usize>) {
         let (mut pending, mut known) = (Vec::new(), HashMap::new());
-        let place = |&(run, pause): &Goal<'r>| {
-            *known.entry(self.store.key(run)).or_insert_with_key(|&key| {
+        let store = &self.store;
+        let keys: Vec<_> = goals.par_iter().map(|(run, _)| store.key(run)).collect();
+        let place = |(&(run, pause), key): (&Goal<'r>, _)| {
+            *known.entry(key).or_insert_with_key(|&key| {
                 pending.push(PendingRun::new(run, key, pause, run.cost(self.data), pending.len()));
                 pending.len() - 1
             })
         };
-        let places = goals.iter().map(place).collect();
+        let places = goals.iter().zip(keys).map(place).collect();
         (pending, places)
     }
 

@@ -12,14 +12,14 @@ use crate::tape::Tape;
 /// The summary is fitted on at most this many training rows, from all along the data.
 const FITTED_ROWS: usize = 1024;
 
-/// `runs` come with their numbers in the group. `set` gives a run's set for a row of the data, among the
+/// `runs` come with their numbers in the group. `sets` gives a run's set for each row of the data, among the
 /// points of `batch`, and `extent` is the room of a training step.
-pub(super) fn write_first_weights(
+pub(super) fn write_first_weights<'a>(
     network: &Network,
     runs: &[(usize, &Run)],
     weights: &Weights,
     (batch, extent): (&mut Batch, &Extent),
-    set: impl Fn(usize, usize) -> Set,
+    sets: impl Fn(usize) -> &'a [Set],
 ) -> Result<()> {
     runs.par_iter().try_for_each(|&(number, run)| {
         if let Some(start) = &run.start {
@@ -40,11 +40,12 @@ pub(super) fn write_first_weights(
     let mut on_gpu = weights.device().is_cuda().then(on_gpu).transpose()?;
     on_gpu.iter().try_for_each(|own| program.move_to(&own.stream))?;
     program.reserve(extent)?;
-    let mut moments = vec![Moments::new(raw.cols()); runs.len()];
+    let mut moments = vec![Moments::new(raw.cols()); if on_gpu.is_some() { 0 } else { runs.len() }];
     for pass in (0..).take_while(|&pass| runs.iter().any(|(_, run)| fitted_rows(run, pass).len() > 0)) {
         batch.clear();
         for &(number, run) in runs.iter().filter(|(_, run)| fitted_rows(run, pass).len() > 0) {
-            batch.push_run(number, Step::default(), fitted_rows(run, pass).map(|row| set(number, row)));
+            let sets = sets(number);
+            batch.push_run(number, Step::default(), fitted_rows(run, pass).map(|row| sets[row]));
         }
         program.load(batch)?;
         program.run()?;
@@ -60,8 +61,9 @@ pub(super) fn write_first_weights(
             summaries.by_ref().take(fitted_rows(run, pass).len()).for_each(|summary| moments.add(summary));
         }
     }
-    let moments = on_gpu.map_or(Ok(moments), GpuMoments::finish)?;
-    runs.iter().zip(&moments).try_for_each(|(&(number, _), moments)| {
+    runs.par_iter().enumerate().try_for_each(|(place, &(number, _))| {
+        let fetched = on_gpu.as_ref().map(|own| own.of_run(place)).transpose()?;
+        let moments = fetched.as_ref().unwrap_or_else(|| &moments[place]);
         weights.write_table(number, summary.op.table(), &summary.standardising_table(moments))
     })
 }

@@ -58,14 +58,10 @@ impl GpuMoments {
         self.stream.synchronize()
     }
 
-    pub fn finish(self) -> Result<Vec<Moments>> {
-        let mut sums = vec![0.0; self.sums.len() / 8];
-        self.stream.download(&self.sums, 0, cast_slice_mut(&mut sums))?;
-        Ok(sums
-            .chunks(3 * self.cols)
-            .zip(self.rows)
-            .map(|(sums, rows)| Moments::of_sums(rows, sums))
-            .collect())
+    pub fn of_run(&self, run: usize) -> Result<Moments> {
+        let mut sums = vec![0.0; 3 * self.cols];
+        self.stream.download(&self.sums, run * size_of_val(&sums[..]), cast_slice_mut(&mut sums))?;
+        Ok(Moments::of_sums(self.rows[run], &sums))
     }
 }
 
@@ -82,7 +78,7 @@ fn check(gpu: &Device) -> Result<()> {
     let held = Memory::holding(gpu, &found.stream, cast_slice(&values))?;
     // SAFETY: it has these rows.
     unsafe { found.add(held.address(), [3, 5].into_iter()) }?;
-    if found.finish()? != wanted {
+    if wanted != [found.of_run(0)?, found.of_run(1)?] {
         return Err(Error::device("the moments of the summaries differ from the CPU's"));
     }
     Ok(())

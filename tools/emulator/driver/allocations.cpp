@@ -138,7 +138,8 @@ API cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, void* stream)
 API cuMemcpyHtoDAsync_v2(char* to, const char* from, size_t bytes, void* handle) try {
     std::shared_ptr<Stream> stream = Stream::get(handle);
     check_on_device(to, bytes);
-    if (stream->idles(0, bytes / 4096)) return SUCCESS;
+    // A check has no large buffer, whether that is filled at once or in parts.
+    if (stream->idles(0, allocation_near(to)->span.bytes / 4096)) return SUCCESS;
     if (is_in(Place::pinned, from, bytes)) {
         allocation_near(to)->number = 0;
         stream->enqueue([=] { memcpy(to, from, bytes); });
