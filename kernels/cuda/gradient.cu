@@ -56,19 +56,23 @@ template <class Chunking, int SIDE, int STAGES, bool COORDINATES> struct Partial
             if (top + first >= job.count[0] || left >= job.count[1]) break;
             const int output = job.first[0] + top + first;
             float* term = out + (output == 0 ? job.table_terms[0] : job.table_terms[1] + (output / 32 - 1) * 2 * width);
+            // Constant offsets from these take fewer registers than an address for each value.
+            const int first_input = job.first[1] + left + 2 * t;
+            const float *gains = weights + job.table + first_input, *matrix = weights + job.matrix + (Word)(output + g) * width + first_input;
+            term += first_input;
             UNROLL for (int c = 0; c < 8; c++) {
-                const int input = job.first[1] + left + c / 2 * 8 + 2 * t + c % 2;
-                const float gain = weights[job.table + input], shift = weights[job.table + width + input];
+                const int input = c / 2 * 8 + c % 2;
+                const float gain = gains[input], shift = (gains + width)[input];
                 float d_gain = 0.0f, d_shift = 0.0f;
                 UNROLL for (int r = 0; r < 4; r++) {
                     if (KIND == HEAD && top + first + 8 * r >= job.count[0]) break;
-                    const float weight = weights[job.matrix + (Word)(output + 8 * r + g) * width + input], total = totals[first + 8 * r];
+                    const float weight = (matrix + 8 * r * width)[input], total = totals[first + 8 * r];
                     float& sum = sums[first / 16 + r / 2][c / 2][r % 2 * 2 + c % 2];
                     d_gain = fmaf(weight, sum, d_gain), d_shift = fmaf(weight, total, d_shift);
                     sum = fmaf(gain, sum, shift * total);
                 }
                 UNROLL for (int lanes = 4; lanes < 32; lanes *= 2) d_gain += shuffle_xor(d_gain, lanes), d_shift += shuffle_xor(d_shift, lanes);
-                if (g == 0) term[input] = d_gain, term[width + input] = d_shift;
+                if (g == 0) term[input] = d_gain, (term + width)[input] = d_shift;
             }
         }
     }

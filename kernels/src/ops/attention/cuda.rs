@@ -180,7 +180,7 @@ impl Pass for Backward {
         open.fields.push(context.address(self.forward.y));
         let closing = [&query_sums[..], &[context.address(self.gradients[0])]].concat();
         Ok(vec![
-            open.call([pieces + short, 1], 32 * WARPS, tiling.resident, (WARPS * short_bytes).max(32)),
+            open.call([pieces + short, 1], 32 * WARPS, 2, (WARPS * short_bytes).max(32)),
             self.functor(context, tiling, "AttentionBackward", query_sums).call(
                 [long + short, 1],
                 32 * WARPS,
