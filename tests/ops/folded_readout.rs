@@ -99,6 +99,23 @@ fn one_layer_has_the_same_bits_beside_a_longer_run_and_a_set_in_any_place() {
     assert_eq!(in_front[0][0].matrix.row(0), behind[0][0].matrix.row(1));
 }
 
+#[test]
+fn a_norm_does_not_overwrite_rows_that_other_tiles_are_summing() {
+    let mut net = Net::new("sums, then a readout of the same rows");
+    let x = net.input("x", Tokens, 64, Full);
+    let x = net.push(Node::Gelu { x, dropout: false, full_precision: true });
+    let sums = net.push(Node::TokenSums { x, skips_first: false, counted: false });
+    let norm = Some(net.norm("tokens", 64));
+    let tokens = net.linear("kv", x, 128, Product { norm, frozen_bias: 0..64, ..Product::default() });
+    let queries = Some(net.linear("query", sums, 64, Product::default()));
+    let options = Attend { queries, folded: true, scale: Some(0.001), ..Attend::default() };
+    net.push(Node::Attention { tokens, heads: 2, options });
+    let kernels = net.tape(Mode::Upstream).kernels(4, &Extent::of_draws(&[300], 1, 1)).unwrap();
+    let launch_of = |stage| kernels.iter().position(|kernel| kernel.source.text.contains(stage)).unwrap();
+    assert!(launch_of("TokenSums<") < launch_of("Standardise"));
+    check(&net, Mode::Upstream, &[net.draw(0, &[300, 41])]);
+}
+
 /// The logits, then each named gradient, of one step with dropout.
 fn step(network: &Network, mut tape: Tape) -> Result<Vec<(String, Vec<f32>)>> {
     let logits = network.logits(&mut tape, true)?;

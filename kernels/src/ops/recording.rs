@@ -179,7 +179,11 @@ impl Recording {
         let last = self.work.iter().rposition(|work| work.tensors().concat().contains(&x));
         let place = last.map_or(0, |last| last + 1).max(self.pause.unwrap_or(0));
         let later = self.work.split_off(place.min(self.work.len()));
-        self.stage(stage);
+        match self.work.last() {
+            // It may read `x` across tiles.
+            Some(Work::Chain(chain)) if chain.pinned[0] => self.start_chain(stage, false),
+            _ => self.stage(stage),
+        }
         self.work.extend(later);
     }
 
