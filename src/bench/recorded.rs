@@ -24,7 +24,7 @@ impl Recorded {
     /// Forward and backward, then the optimiser if it `learns`.
     pub fn step(device: &Device, sample: &Sample, case: &Case, learns: bool) -> Result<Self> {
         let network =
-            sample.network(&case.architecture)?.with_frequency_rate(case.learned_frequencies.into());
+            sample.network(&case.architecture)?.with_final_frequency_rate(case.learned_frequencies.into());
         let mut tape = Tape::training(network.parameters()).for_device(device);
         let logits = network.logits(&mut tape, case.dropout > 0.0)?;
         let loss = tape.apply(CrossEntropy { logits, classes: network.outputs() })?;

@@ -176,11 +176,14 @@ impl Network {
 
     /// Makes its training tapes learn the frequencies, at `factor` times each step's rate and
     /// `1 / factor` times its decay. With 0, the default, they stay as drawn.
-    ///
-    /// Make the weights afterwards: a factor of 0 changes the [parameters](Self::parameters), so that a GPU
-    /// drops a copy that only the frequencies' gradient reads.
     #[must_use]
-    pub fn with_frequency_rate(mut self, factor: f32) -> Self {
+    pub fn with_frequency_rate(self, factor: f32) -> Self {
+        Self { frequency_rate: factor, ..self }
+    }
+
+    /// The same for weights that will never train at another rate. With 0, a GPU drops a copy that only the
+    /// frequencies' gradient reads.
+    pub(crate) fn with_final_frequency_rate(mut self, factor: f32) -> Self {
         use EncoderAndBody::{DeepSets, Query, Transformer};
         if let NetworkKind::Ppe {
             parts: Transformer(tokens, _) | DeepSets(tokens, ..) | Query(tokens, ..),
@@ -190,7 +193,7 @@ impl Network {
         {
             *embed = embed.constant_features(&mut self.parameters, factor == 0.0);
         }
-        Self { frequency_rate: factor, ..self }
+        self.with_frequency_rate(factor)
     }
 
     /// The sizes that it was made with.

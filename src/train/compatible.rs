@@ -39,7 +39,7 @@ impl<'a> CompatibleRuns<'a> {
         let (truth, covariates) = (Truth::of(data, settings.task)?, settings.covariates_of(data));
         let (outputs, inputs) = (truth.names().len(), covariates.map_or(0, |own| own.names().len()));
         let network = Network::with_covariates(&settings.architecture, channels.len(), outputs, inputs)?
-            .with_frequency_rate(settings.frequency_rate as f32);
+            .with_final_frequency_rate(settings.frequency_rate as f32);
 
         let input_of = |Run { settings, split, start, .. }: &'r Run| {
             (settings.coordinates, &**split, start.as_ref().map(|own| &own.preparation))
