@@ -25,7 +25,8 @@ pub(super) fn with_helpers(pool: Option<&ThreadPool>, helpers: usize, work: &(dy
     // SAFETY: helpers use it only under the lock, and nothing unwinds before it is taken back below.
     let lent = unsafe { std::mem::transmute::<&(dyn Fn() + Sync), &'static (dyn Fn() + Sync)>(caught) };
     let offer = Arc::new(RwLock::new(Some(lent)));
-    for offer in std::iter::repeat_n(&offer, helpers).cloned() {
+    for _ in 0..helpers {
+        let offer = Arc::clone(&offer);
         let help = move || {
             if let Ok(Some(work)) = offer.try_read().as_deref() {
                 work();
@@ -42,8 +43,9 @@ pub(super) fn with_helpers(pool: Option<&ThreadPool>, helpers: usize, work: &(dy
         std::thread::yield_now();
     }
     *offer.write().unwrap_or_else(std::sync::PoisonError::into_inner) = None;
-    let payload = lock(&panic).take();
-    payload.into_iter().for_each(|payload| resume_unwind(payload));
+    if let Some(payload) = lock(&panic).take() {
+        resume_unwind(payload);
+    }
 }
 
 #[cfg(test)]

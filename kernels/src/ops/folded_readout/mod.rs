@@ -70,6 +70,7 @@ enum KeysOrValues {
 /// A *wide* tensor has a row for each set, with a token's width for each head. Scores, probabilities and
 /// totals have a column for each head, padded to whole vectors.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a tape has a few, each in a box of its own")]
 enum Action {
     /// From the heads of `x` back through a matrix and a `norm`'s gain. The values' `x` is a gradient, and
     /// also gives that of the totals.
