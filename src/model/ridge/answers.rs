@@ -1,42 +1,36 @@
 //! The answers that a head is fitted to, with their gaps, weights and groups.
 //!
-//! Outputs that were measured on the same rows share one solution. A row's weight multiplies its
-//! squared error, which is a plain fit after scaling the row by the weight's root.
+//! Outputs that were measured on the same rows share one solution, and those with few gaps share most of the
+//! work. A row's weight multiplies its squared error, which is a plain fit after scaling the row by the weight's root.
 
 use std::collections::BTreeMap;
 
 use faer::Mat;
 
 use super::pair;
-use super::solve::{self, Solution};
+use super::solve::{self, Pattern, Solution};
 use crate::model::Matrix;
 
 /// A row that weighs less than this share of the mean counts as a gap.
 const LEAST_WEIGHT: f32 = 1e-12;
+/// With more gaps than this share of the rows, a pattern is quicker to solve alone.
+const MOST_GAPS: f32 = 0.3;
 
 pub(super) struct Answers {
     rows: usize,
     outputs: usize,
-    patterns: Vec<Pattern>,
+    families: Vec<Family>,
 }
 
-/// Some outputs, and the rows on which they were measured.
-struct Pattern {
-    outputs: Vec<usize>,
-    /// In ascending order.
+/// Patterns that are solved together.
+struct Family {
+    /// Those on which any was measured, in ascending order.
     rows: Vec<usize>,
-    /// The root of each row's weight.
+    /// The root of each row's weight. The patterns' answers are multiplied by it.
     roots: Vec<f32>,
-    /// `[rows, outputs]`, times those.
-    y: Mat<f32>,
-    /// The places of each group's rows.
-    groups: Vec<Vec<usize>>,
-}
-
-impl Pattern {
-    fn groups(&self) -> Vec<&[usize]> {
-        self.groups.iter().map(Vec::as_slice).collect()
-    }
+    patterns: Vec<Pattern>,
+    /// Each pattern's outputs.
+    outputs: Vec<Vec<usize>>,
 }
 
 impl Answers {
@@ -46,34 +40,56 @@ impl Answers {
         let mean =
             weights.map_or(1.0, |all| all.iter().map(|&own| f64::from(own)).sum::<f64>() / all.len() as f64);
         let weight = |row: usize| weights.map_or(1.0, |all| (f64::from(all[row]) / mean) as f32);
-        let mut measured = BTreeMap::<Vec<usize>, Vec<usize>>::new();
-        for output in 0..answers.columns() {
-            let counts = |&row: &usize| !answers.row(row)[output].is_nan() && weight(row) > LEAST_WEIGHT;
-            measured.entry((0..count).filter(counts).collect()).or_default().push(output);
-        }
-        let pattern = |(rows, outputs): (Vec<usize>, Vec<usize>)| {
-            let roots = Vec::from_iter(rows.iter().map(|&row| weight(row).sqrt()));
-            let y = |place: usize, own: usize| roots[place] * answers.row(rows[place])[outputs[own]];
-            let y = Mat::from_fn(rows.len(), outputs.len(), y);
-            let mut members = BTreeMap::<usize, Vec<usize>>::new();
-            rows.iter()
-                .enumerate()
-                .for_each(|(place, &row)| members.entry(groups[row]).or_default().push(place));
-            Pattern { outputs, rows, roots, y, groups: members.into_values().collect() }
+        let counts =
+            |row: usize, output: usize| !answers.row(row)[output].is_nan() && weight(row) > LEAST_WEIGHT;
+        let rows_of = |outputs: &[usize]| {
+            Vec::from_iter((0..count).filter(|&row| outputs.iter().any(|&output| counts(row, output))))
         };
-        let patterns = measured.into_iter().filter(|(rows, _)| !rows.is_empty()).map(pattern).collect();
-        Self { rows: count, outputs: answers.columns(), patterns }
+        let mut measured = BTreeMap::<Vec<usize>, Vec<usize>>::new();
+        (0..answers.columns())
+            .for_each(|output| measured.entry(rows_of(&[output])).or_default().push(output));
+        let least = (1.0 - MOST_GAPS) * rows_of(&Vec::from_iter(0..answers.columns())).len() as f32;
+        let mut families = vec![Vec::new()];
+        for (rows, outputs) in measured {
+            match rows.len() as f32 >= least {
+                true => families[0].push(outputs),
+                false => families.push(vec![outputs]),
+            }
+        }
+        let family = |outputs: Vec<Vec<usize>>| {
+            let rows = rows_of(&outputs.concat());
+            let roots = Vec::from_iter(rows.iter().map(|&row| weight(row).sqrt()));
+            let pattern = |outputs: &Vec<usize>| {
+                let (mut y, mut gaps) = (Mat::zeros(rows.len(), outputs.len()), Vec::new());
+                let mut members = BTreeMap::<usize, Vec<usize>>::new();
+                for (place, &row) in rows.iter().enumerate() {
+                    if !counts(row, outputs[0]) {
+                        gaps.push(place);
+                        continue;
+                    }
+                    members.entry(groups[row]).or_default().push(place);
+                    (0..outputs.len())
+                        .for_each(|at| y[(place, at)] = roots[place] * answers.row(row)[outputs[at]]);
+                }
+                Pattern { y, gaps, groups: members.into_values().collect() }
+            };
+            Family { patterns: outputs.iter().map(pattern).collect(), rows, roots, outputs }
+        };
+        let families = families.into_iter().map(family).filter(|own| !own.rows.is_empty()).collect();
+        Self { rows: count, outputs: answers.columns(), families }
     }
 
     /// Every row is a landmark. `kernel` is a triangle of their kernel.
     pub fn exact(&self, kernel: &[f32], penalty: f32) -> Option<Solution> {
-        self.solve(self.rows, |pattern @ Pattern { rows, roots, y, .. }, groups| {
-            let Solution { weights: scaled, held_out } =
-                solve::exact(self.kernel_of(pattern, kernel), penalty, y.as_ref(), groups)?;
-            let mut weights = Mat::zeros(self.rows, y.ncols());
-            (0..rows.len())
-                .for_each(|at| weights.row_mut(rows[at]).copy_from(scaled.row(at) * faer::Scale(roots[at])));
-            Some(Solution { weights, held_out })
+        self.solve(self.rows, |family @ Family { rows, roots, patterns, .. }| {
+            let mut solutions = solve::exact(self.kernel_of(family, kernel), penalty, patterns)?;
+            for Solution { weights, .. } in &mut solutions {
+                let scaled = std::mem::replace(weights, Mat::zeros(self.rows, weights.ncols()));
+                (0..rows.len()).for_each(|at| {
+                    weights.row_mut(rows[at]).copy_from(scaled.row(at) * faer::Scale(roots[at]))
+                });
+            }
+            Some(solutions)
         })
     }
 
@@ -81,9 +97,8 @@ impl Answers {
     /// in `kernel`. The error counts as a negative log likelihood would, with one observation for each group.
     pub fn slopes(&self, kernel: &[f32], penalty: f32) -> Option<(f32, Vec<f32>)> {
         let (mut error, mut of_penalty, mut of_pairs) = (0.0, 0.0, vec![0.0; kernel.len()]);
-        for pattern @ Pattern { rows, roots, y, .. } in &self.patterns {
-            let (own, slopes) =
-                solve::slopes(self.kernel_of(pattern, kernel), penalty, y.as_ref(), &pattern.groups())?;
+        for family @ Family { rows, roots, patterns, .. } in &self.families {
+            let (own, slopes) = solve::slopes(self.kernel_of(family, kernel), penalty, patterns)?;
             error += own;
             for (place, (&row, root)) in rows.iter().zip(roots).enumerate() {
                 let (slopes, out) = (slopes.col_as_slice(place), &mut of_pairs[pair(self.rows, row, 0)..]);
@@ -91,13 +106,14 @@ impl Answers {
                 (place + 1..rows.len()).for_each(|at| out[rows[at]] += 2.0 * root * roots[at] * slopes[at]);
             }
         }
-        let factor = self.patterns.iter().map(|own| own.groups.len()).max()? as f32 / error;
+        let patterns = self.families.iter().flat_map(|own| &own.patterns);
+        let factor = patterns.map(|own| own.groups.len()).max()? as f32 / error;
         of_pairs.iter_mut().zip(kernel).for_each(|(slope, value)| *slope *= factor * value);
         factor.is_finite().then_some((factor * of_penalty, of_pairs))
     }
 
-    /// The lower triangle of a pattern's own scaled kernel.
-    fn kernel_of(&self, Pattern { rows, roots, .. }: &Pattern, kernel: &[f32]) -> Mat<f32> {
+    /// The lower triangle of a family's own scaled kernel.
+    fn kernel_of(&self, Family { rows, roots, .. }: &Family, kernel: &[f32]) -> Mat<f32> {
         let mut own = Mat::zeros(rows.len(), rows.len());
         for (place, (&row, root)) in rows.iter().zip(roots).enumerate() {
             let (pairs, below) = (&kernel[pair(self.rows, row, 0)..], rows.iter().zip(roots).skip(place));
@@ -114,7 +130,7 @@ impl Answers {
         kernel: impl Fn(&[usize]) -> Mat<f32> + Sync,
         penalty: f32,
     ) -> Option<Solution> {
-        self.solve(whitener.nrows(), |Pattern { rows, roots, y, .. }, groups| {
+        self.solve(whitener.nrows(), |Family { rows, roots, patterns, .. }| {
             let scaled = |places: &[usize]| {
                 let mut columns = kernel(&Vec::from_iter(places.iter().map(|&place| rows[place])));
                 for (column, &place) in places.iter().enumerate() {
@@ -122,24 +138,21 @@ impl Answers {
                 }
                 columns
             };
-            solve::with_landmarks(whitener, scaled, penalty, y.as_ref(), groups)
+            solve::with_landmarks(whitener, scaled, penalty, patterns)
         })
     }
 
     /// Puts the patterns' solutions together. A gap is predicted as the mean.
-    fn solve(
-        &self,
-        landmarks: usize,
-        solve: impl Fn(&Pattern, &[&[usize]]) -> Option<Solution>,
-    ) -> Option<Solution> {
+    fn solve(&self, landmarks: usize, solve: impl Fn(&Family) -> Option<Vec<Solution>>) -> Option<Solution> {
         let [weights, held_out] = [landmarks, self.rows].map(|rows| Mat::zeros(rows, self.outputs));
         let mut all = Solution { weights, held_out };
-        for pattern in &self.patterns {
-            let own = solve(pattern, &pattern.groups())?;
-            for (column, &output) in pattern.outputs.iter().enumerate() {
-                all.weights.col_mut(output).copy_from(own.weights.col(column));
-                for (place, (&row, root)) in pattern.rows.iter().zip(&pattern.roots).enumerate() {
-                    all.held_out[(row, output)] = own.held_out[(place, column)] / root;
+        for family in &self.families {
+            for (own, outputs) in solve(family)?.iter().zip(&family.outputs) {
+                for (column, &output) in outputs.iter().enumerate() {
+                    all.weights.col_mut(output).copy_from(own.weights.col(column));
+                    for (place, (&row, root)) in family.rows.iter().zip(&family.roots).enumerate() {
+                        all.held_out[(row, output)] = own.held_out[(place, column)] / root;
+                    }
                 }
             }
         }
@@ -172,12 +185,23 @@ mod tests {
 
     #[test]
     fn an_output_with_gaps_is_fitted_as_on_its_measured_rows_alone() {
-        let gap = f32::NAN;
-        let both = fitted(&[0, 1, 2, 3], &[1.0, 0.5, -1.0, gap, 0.2, -2.0, 0.4, 1.0], None);
-        for (both, alone) in both.iter().zip(fitted(&[0, 2, 3], &[0.5, -2.0, 1.0], None)) {
-            assert!((both[0].col(1) - alone[0].col(0)).norm_max() < 1e-5 && alone[0].norm_max() > 0.5);
-            let expected = [alone[1][(0, 0)], 0.0, alone[1][(1, 0)], alone[1][(2, 0)]];
-            approx::assert_abs_diff_eq!(both[1].col_as_slice(1), &expected[..], epsilon = 1e-5);
+        // The first three outputs are solved together, and the last has too many gaps for that.
+        let measured: [&[usize]; 4] = [&[0, 1, 2, 3, 4, 5], &[0, 2, 3, 4, 5], &[0, 1, 2, 3, 5], &[1, 4, 5]];
+        let answer = |row: usize, output: usize| 2.0 * ((row + output) as f32).sin();
+        let cell =
+            |at: usize| if measured[at % 4].contains(&(at / 4)) { answer(at / 4, at % 4) } else { f32::NAN };
+        let together = fitted(measured[0], &Vec::from_iter((0..24).map(cell)), None);
+        for (output, rows) in measured.into_iter().enumerate() {
+            let alone = fitted(rows, &Vec::from_iter(rows.iter().map(|&row| answer(row, output))), None);
+            for (together, alone) in together.iter().zip(alone) {
+                assert!(
+                    (together[0].col(output) - alone[0].col(0)).norm_max() < 1e-5
+                        && alone[0].norm_max() > 0.5
+                );
+                let mut expected = [0.0; 6];
+                rows.iter().zip(alone[1].col_as_slice(0)).for_each(|(&row, &own)| expected[row] = own);
+                approx::assert_abs_diff_eq!(together[1].col_as_slice(output), &expected[..], epsilon = 1e-5);
+            }
         }
     }
 

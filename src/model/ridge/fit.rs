@@ -46,7 +46,15 @@ pub(crate) struct Examples<'a> {
 impl Ridge {
     /// About the most memory that a fit on this many rows takes.
     pub fn fitting_bytes(rows: usize) -> usize {
-        4096 * rows + (10 * rows.min(EXACT_ROWS).pow(2)).max(100 * rows.min(SAMPLE_ROWS[1]).pow(2))
+        let solving = match rows <= EXACT_ROWS {
+            true => 10 * rows.pow(2),
+            false => 4 * Self::affordable_landmarks(rows) * rows + 28 * LANDMARKS[1].pow(2),
+        };
+        4096 * rows + solving.max(100 * rows.min(SAMPLE_ROWS[1]).pow(2))
+    }
+
+    fn affordable_landmarks(rows: usize) -> usize {
+        (LANDMARK_WORK / rows).isqrt().clamp(LANDMARKS[0], LANDMARKS[1])
     }
 
     /// Also returns each row's prediction by the fit without its group, which is 0 at a gap or a weight of 0.
@@ -68,7 +76,7 @@ impl Ridge {
         });
         let codes = ridge.codes(&lines);
         let room = (MAX_BYTES / (size_of_val(codes.rows(0..1).lines) + outputs * size_of::<f32>())).max(1);
-        let affordable = (LANDMARK_WORK / rows.len()).isqrt().clamp(LANDMARKS[0], LANDMARKS[1]);
+        let affordable = Self::affordable_landmarks(rows.len());
         let count = if rows.len() <= EXACT_ROWS.min(room) { rows.len() } else { affordable.min(room) };
         let (landmarks, answers) = (codes.rows(0..count), Answers::new(answers, weights, groups));
         let own = ridge.own_kernel(landmarks);

@@ -3,6 +3,7 @@
 //! A diagram becomes a row of bytes in four parts. The kernel is `exp(-Σ scale × distance)` over the
 //! parts, where a distance is the sum of the bytes' absolute differences. It all runs on the host.
 
+mod algebra;
 mod answers;
 mod coder;
 mod counts;

@@ -1,79 +1,98 @@
 //! Kernel ridge regression in closed form, with each group's exact held-out predictions.
-//!
-//! Work is split into tasks of fixed sizes, and faer runs each on one thread. So the number of
-//! threads changes no bit.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
-use faer::linalg::matmul::matmul;
-use faer::linalg::matmul::triangular::BlockStructure::{Rectangular, TriangularLower, TriangularUpper};
-use faer::linalg::matmul::triangular::{self, BlockStructure};
-use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
 use faer::prelude::*;
-use faer::{Accum, Par};
 use rayon::prelude::*;
 
-/// The rows or columns of one task.
-const TASK: usize = 256;
-/// The rows whose features are held at once, with landmarks.
-const ROUND: usize = 16 * TASK;
+use super::algebra::{
+    add_lower, block, columns_of, divide, factorise, gram, inverse_factor, mirror, product, rows_of, solved,
+    square_of_lower,
+};
+
+/// The rows whose features are copied at once, with landmarks.
+const ROUND: usize = 4096;
 /// Added to the landmarks' own kernel, since two of them may be equal.
 const JITTER: f32 = 1e-3;
+
+/// Outputs that were measured on the same rows. The patterns of one call share the work on all their rows, and
+/// each then takes out its gaps. A pattern that is alone has none.
+pub(super) struct Pattern {
+    /// `[rows, outputs]`, with 0 at the gaps.
+    pub y: Mat<f32>,
+    pub gaps: Vec<usize>,
+    /// Each group's measured rows.
+    pub groups: Vec<Vec<usize>>,
+}
 
 pub(super) struct Solution {
     /// `[landmarks, outputs]`.
     pub weights: Mat<f32>,
-    /// `[rows, outputs]`: each row's prediction by the fit without its group.
+    /// `[rows, outputs]`: each row's prediction by the fit without its group, and 0 at a gap.
     pub held_out: Mat<f32>,
 }
 
 /// Every row is a landmark. Only the lower triangle of `kernel` is read. Absent if rounding
 /// outweighs `penalty`.
-pub(super) fn exact(kernel: Mat<f32>, penalty: f32, y: MatRef<f32>, groups: &[&[usize]]) -> Option<Solution> {
-    let inverse = inverse_factor(kernel, penalty)?;
-    let weights = product(inverse.transpose(), product(inverse.as_ref(), y).as_ref());
+pub(super) fn exact(kernel: Mat<f32>, penalty: f32, patterns: &[Pattern]) -> Option<Vec<Solution>> {
+    let factor = inverse_factor(kernel, penalty)?;
     // A group's errors are its weights, divided by its block of the inverse of the whole matrix.
-    let errors = |rows: &[usize]| {
-        let columns = Mat::from_fn(inverse.nrows(), rows.len(), |place, own| inverse[(place, rows[own])]);
-        divide(product(columns.transpose(), columns.as_ref()), pick(weights.as_ref(), rows))
-    };
-    let errors = groups.par_iter().map(|rows| errors(rows)).collect();
-    Some(solution(weights, y, groups, errors))
+    if let [pattern @ Pattern { y, groups, .. }] = patterns {
+        let weights = product(factor.transpose(), product(&factor, y));
+        let errors = |rows: &Vec<_>| divide(gram(columns_of(&factor, rows)), rows_of(&weights, rows));
+        let errors = groups.par_iter().map(errors).collect();
+        return Some(vec![solution(weights, pattern, errors)]);
+    }
+    let inverse = square_of_lower(factor);
+    solve_each(patterns, |pattern @ Pattern { y, gaps, groups }| {
+        let removal = removal(&inverse, gaps)?;
+        let mut weights = product(&inverse, y) - product(removal.transpose(), product(&removal, y));
+        gaps.iter().for_each(|&row| weights.row_mut(row).fill(0.0));
+        let errors = |rows: &Vec<_>| {
+            divide(block(&inverse, rows) - gram(columns_of(&removal, rows)), rows_of(&weights, rows))
+        };
+        let errors = groups.par_iter().map(errors).collect();
+        Some(solution(weights, pattern, errors))
+    })
+}
+
+/// A matrix V such that `inverse - Vᵀ V` is the inverse without the rows and columns of `gaps`, and 0 in those.
+fn removal(inverse: &Mat<f32>, gaps: &[usize]) -> Option<Mat<f32>> {
+    let (factor, all) = (factorise(block(inverse, gaps), 0.0)?, Vec::from_iter(0..inverse.nrows()));
+    Some(solved(&factor, &all, |own| Mat::from_fn(gaps.len(), own.len(), |a, b| inverse[(gaps[a], own[b])])))
 }
 
 /// The sum of the squared held-out errors of [`exact`], and the lower triangle of half its slopes along
 /// the entries of the kernel.
-pub(super) fn slopes(
-    kernel: Mat<f32>,
-    penalty: f32,
-    y: MatRef<f32>,
-    groups: &[&[usize]],
-) -> Option<(f32, Mat<f32>)> {
-    let (factor, rows) = (inverse_factor(kernel, penalty)?, y.nrows());
-    let mut inverse = Mat::zeros(rows, rows);
-    add_lower(&mut inverse, factor.transpose(), factor.as_ref(), [TriangularUpper, TriangularLower], 1.0);
-    let inverse = Mat::from_fn(rows, rows, |a, b| inverse[(a.max(b), a.min(b))]);
-    // With G the inverse, a group's errors are r = G_gg⁻¹ (G y)_g. For u = G_gg⁻¹ r and the blocks
-    // B = u rᵀ, the slopes are the symmetric part of G B G - G u (G y)ᵀ.
-    let weights = product(inverse.as_ref(), y);
-    let (mut error, mut all_u, mut gb) = (0.0, Mat::zeros(rows, y.ncols()), factor);
-    for &group in groups {
-        let block = Mat::from_fn(group.len(), group.len(), |a, b| inverse[(group[a], group[b])]);
-        let r = divide(block.clone(), pick(weights.as_ref(), group))?;
-        let u = divide(block, r.clone())?;
-        let b = product(u.as_ref(), r.transpose());
-        let columns = Mat::from_fn(rows, group.len(), |row, own| inverse[(row, group[own])]);
-        let own = product(columns.as_ref(), (&b + b.transpose()).as_ref());
-        for (place, &row) in group.iter().enumerate() {
-            gb.col_mut(row).copy_from(own.col(place));
-            all_u.row_mut(row).copy_from(u.row(place));
+pub(super) fn slopes(kernel: Mat<f32>, penalty: f32, patterns: &[Pattern]) -> Option<(f32, Mat<f32>)> {
+    let (whole, rows) = (square_of_lower(inverse_factor(kernel, penalty)?), patterns[0].y.nrows());
+    let (mut error, mut slopes) = (0.0, Mat::zeros(rows, rows));
+    for Pattern { y, gaps, groups } in patterns {
+        let own = (!gaps.is_empty()).then(|| {
+            let (removal, mut own) = (removal(&whole, gaps)?, whole.clone());
+            add_lower(&mut own, removal.transpose(), removal.as_ref(), -1.0);
+            Some(mirror(own))
+        });
+        let inverse = own.as_ref().map_or(Some(&whole), Option::as_ref)?;
+        // With G the inverse, a group's errors are r = G_gg⁻¹ (G y)_g. For u = G_gg⁻¹ r and the blocks
+        // B = u rᵀ, the slopes are the symmetric part of G B G - G u (G y)ᵀ.
+        let weights = product(inverse, y);
+        let (mut all_u, mut gb) = (Mat::zeros(rows, y.ncols()), Mat::zeros(rows, rows));
+        for group in groups {
+            let r = divide(block(inverse, group), rows_of(&weights, group))?;
+            let u = divide(block(inverse, group), r.clone())?;
+            let columns = columns_of(inverse, group);
+            let own =
+                product(product(&columns, &u), r.transpose()) + product(product(&columns, &r), u.transpose());
+            for (place, &row) in group.iter().enumerate() {
+                gb.col_mut(row).copy_from(own.col(place));
+                all_u.row_mut(row).copy_from(u.row(place));
+            }
+            error += r.squared_norm_l2();
         }
-        error += r.squared_norm_l2();
-    }
-    let (gu, mut slopes) = (product(inverse.as_ref(), all_u.as_ref()), Mat::zeros(rows, rows));
-    for (left, right, by) in [(&gb, &inverse, 0.5), (&gu, &weights, -0.5), (&weights, &gu, -0.5)] {
-        add_lower(&mut slopes, left.as_ref(), right.transpose(), [Rectangular; 2], by);
+        let gu = product(inverse, &all_u);
+        for (left, right, by) in [(&gb, inverse, 0.5), (&gu, &weights, -0.5), (&weights, &gu, -0.5)] {
+            add_lower(&mut slopes, left.as_ref(), right.transpose(), by);
+        }
     }
     Some((error, slopes))
 }
@@ -88,65 +107,59 @@ pub(super) fn with_landmarks(
     whitener: &Mat<f32>,
     kernel: impl Fn(&[usize]) -> Mat<f32> + Sync,
     penalty: f32,
-    y: MatRef<f32>,
-    groups: &[&[usize]],
-) -> Option<Solution> {
+    patterns: &[Pattern],
+) -> Option<Vec<Solution>> {
     let count = whitener.nrows();
-    let features = |factor: &Mat<f32>, rows: &[usize]| {
-        let mut features = Mat::zeros(count, rows.len());
-        let tasks: Vec<_> = columns(features.as_mut()).zip(rows.chunks(TASK)).collect();
-        tasks.into_par_iter().for_each(|(mut own, rows)| {
-            own.copy_from(kernel(rows));
-            solve_lower_triangular_in_place(factor.as_ref(), own, Par::Seq);
-        });
-        features
-    };
-    let (mut moments, mut weights) = (Mat::zeros(count, count), Mat::zeros(count, y.ncols()));
-    for rows in (0..y.nrows()).collect::<Vec<_>>().chunks(ROUND) {
-        let features = features(whitener, rows);
-        weights += product(features.as_ref(), pick(y, rows).as_ref());
-        columns(moments.as_mut()).collect::<Vec<_>>().into_par_iter().enumerate().for_each(
-            |(task, block)| {
-                let (first, width) = (task * TASK, block.ncols());
-                let (left, right) = (features.get(first.., ..), features.subrows(first, width).transpose());
-                matmul(block.get_mut(first.., ..), Accum::Add, left, right, 1.0, Par::Seq);
-            },
-        );
-    }
-    // After this factor too, the fit is a projection: y's prediction is Zᵀ Z y, for the features Z.
-    let second = factorise(moments, penalty)?;
-    solve_lower_triangular_in_place(second.as_ref(), weights.as_mut(), Par::Seq);
-    let mut factor = Mat::zeros(count, count);
-    add_lower(&mut factor, whitener.as_ref(), second.as_ref(), [TriangularLower; 2], 1.0);
-    let errors_of = |z: MatRef<f32>, rows: &[usize]| {
-        let errors = pick(y, rows) - product(z.transpose(), weights.as_ref());
-        let rest = |z: MatRef<f32>| Mat::<f32>::identity(z.nrows(), z.nrows()) - product(z, z.transpose());
-        if rows.len() <= count {
-            return divide(rest(z.transpose()), errors);
+    let features = solved(whitener, &Vec::from_iter(0..patterns[0].y.nrows()), kernel);
+    let mut moments = Mat::zeros(count, count);
+    add_lower(&mut moments, features.as_ref(), features.transpose(), 1.0);
+    solve_each(patterns, |pattern @ Pattern { y, gaps, groups }| {
+        let mut moments = moments.clone();
+        for own in gaps.chunks(ROUND).map(|rows| columns_of(&features, rows)) {
+            add_lower(&mut moments, own.as_ref(), own.transpose(), -1.0);
         }
-        // The same by Woodbury's identity, in time linear in the group.
-        Some(product(z.transpose(), divide(rest(z), product(z, errors.as_ref()))?.as_ref()) + errors)
-    };
-    let (mut errors, mut left) = (Vec::new(), groups);
-    while !left.is_empty() {
-        let mut starts = vec![0];
-        while let Some(group) = left.get(starts.len() - 1).filter(|_| starts[starts.len() - 1] < ROUND) {
-            starts.push(starts[starts.len() - 1] + group.len());
+        // After this factor too, the fit is a projection: y's prediction is Zᵀ Z y, for the features Z.
+        let (second, mut weights) = (factorise(moments, penalty)?, product(&features, y));
+        solve_lower_triangular_in_place(second.as_ref(), weights.as_mut(), Par::Seq);
+        let errors_of = |z: MatRef<f32>, rows: &[usize]| {
+            let errors = rows_of(y, rows) - product(z.transpose(), &weights);
+            let rest = |z: MatRef<f32>| Mat::<f32>::identity(z.ncols(), z.ncols()) - gram(z);
+            if rows.len() <= count {
+                return divide(rest(z), errors);
+            }
+            // The same by Woodbury's identity, in time linear in the group.
+            Some(product(z.transpose(), divide(rest(z.transpose()), product(z, &errors))?) + errors)
+        };
+        let (mut errors, mut left) = (Vec::new(), &groups[..]);
+        while !left.is_empty() {
+            let mut starts = vec![0];
+            while let Some(group) = left.get(starts.len() - 1).filter(|_| starts[starts.len() - 1] < ROUND) {
+                starts.push(starts[starts.len() - 1] + group.len());
+            }
+            let round = left.split_off(..starts.len() - 1)?;
+            let z = solved(&second, &round.concat(), |rows| columns_of(&features, rows));
+            let own = round.par_iter().zip(starts);
+            errors.par_extend(own.map(|(rows, start)| errors_of(z.subcols(start, rows.len()), rows)));
         }
-        let round = left.split_off(..starts.len() - 1)?;
-        let z = features(&factor, &round.concat());
-        let own = round.par_iter().zip(starts);
-        errors.par_extend(own.map(|(rows, start)| errors_of(z.subcols(start, rows.len()), rows)));
-    }
-    solve_upper_triangular_in_place(factor.transpose(), weights.as_mut(), Par::Seq);
-    Some(solution(weights, y, groups, errors))
+        for factor in [&second, whitener] {
+            solve_upper_triangular_in_place(factor.transpose(), weights.as_mut(), Par::Seq);
+        }
+        Some(solution(weights, pattern, errors))
+    })
+}
+
+/// Two at a time: one's factorisation leaves the other threads free, and more would take more memory.
+fn solve_each(
+    patterns: &[Pattern],
+    solve: impl Fn(&Pattern) -> Option<Solution> + Sync,
+) -> Option<Vec<Solution>> {
+    patterns.chunks(2).flat_map(|two| two.par_iter().map(&solve).collect::<Vec<_>>()).collect()
 }
 
 /// A group without errors, which rounding has spoilt, is predicted as the mean.
 fn solution(
     weights: Mat<f32>,
-    y: MatRef<f32>,
-    groups: &[&[usize]],
+    Pattern { y, groups, .. }: &Pattern,
     errors: Vec<Option<Mat<f32>>>,
 ) -> Solution {
     let mut held_out = Mat::zeros(y.nrows(), y.ncols());
@@ -156,63 +169,6 @@ fn solution(
         }
     }
     Solution { weights, held_out }
-}
-
-/// The lower Cholesky factor of `matrix + ridge × I`.
-fn factorise(mut matrix: Mat<f32>, ridge: f32) -> Option<Mat<f32>> {
-    (0..matrix.nrows()).for_each(|place| matrix[(place, place)] += ridge);
-    let mut room = MemBuffer::new(cholesky_in_place_scratch::<f32>(matrix.nrows(), Par::Seq, default()));
-    cholesky_in_place(matrix.as_mut(), default(), Par::Seq, MemStack::new(&mut room), default()).ok()?;
-    (0..matrix.ncols()).for_each(|column| matrix.col_as_slice_mut(column)[..column].fill(0.0));
-    Some(matrix)
-}
-
-fn inverse_factor(matrix: Mat<f32>, ridge: f32) -> Option<Mat<f32>> {
-    let factor = factorise(matrix, ridge)?;
-    let mut inverse = Mat::zeros(factor.nrows(), factor.nrows());
-    invert_lower_triangular(inverse.as_mut(), factor.as_ref(), Par::Seq);
-    Some(inverse)
-}
-
-/// `matrix⁻¹ × right`, for a positive definite matrix.
-fn divide(matrix: Mat<f32>, mut right: Mat<f32>) -> Option<Mat<f32>> {
-    let factor = factorise(matrix, 0.0)?;
-    solve_lower_triangular_in_place(factor.as_ref(), right.as_mut(), Par::Seq);
-    solve_upper_triangular_in_place(factor.transpose(), right.as_mut(), Par::Seq);
-    Some(right)
-}
-
-fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
-    let mut product = Mat::zeros(left.nrows(), right.ncols());
-    matmul(product.as_mut(), Accum::Replace, left, right, 1.0, Par::Seq);
-    product
-}
-
-/// Adds `by` times a product to the lower triangle of `out`.
-fn add_lower(
-    out: &mut Mat<f32>,
-    left: MatRef<f32>,
-    right: MatRef<f32>,
-    shapes: [BlockStructure; 2],
-    by: f32,
-) {
-    triangular::matmul(out, TriangularLower, Accum::Add, left, shapes[0], right, shapes[1], by, Par::Seq)
-}
-
-fn pick(matrix: MatRef<f32>, rows: &[usize]) -> Mat<f32> {
-    Mat::from_fn(rows.len(), matrix.ncols(), |place, column| matrix[(rows[place], column)])
-}
-
-/// The columns of `matrix`, a task's worth at a time.
-fn columns(matrix: MatMut<'_, f32>) -> impl Iterator<Item = MatMut<'_, f32>> {
-    let mut rest = Some(matrix);
-    std::iter::from_fn(move || {
-        let matrix = rest.take().filter(|matrix| matrix.ncols() > 0)?;
-        let width = matrix.ncols().min(TASK);
-        let (first, others) = matrix.split_at_col_mut(width);
-        rest = Some(others);
-        Some(first)
-    })
 }
 
 #[cfg(test)]
@@ -232,8 +188,17 @@ mod tests {
         (kernel, Mat::from_fn(rows, 2, |row, _| places[row].sin() + random.random_range(-0.3..0.3)))
     }
 
-    fn block(kernel: &Mat<f32>, rows: &[usize], columns: &[usize]) -> Mat<f32> {
+    fn part(kernel: &Mat<f32>, rows: &[usize], columns: &[usize]) -> Mat<f32> {
         Mat::from_fn(rows.len(), columns.len(), |a, b| kernel[(rows[a], columns[b])])
+    }
+
+    fn pattern(y: &Mat<f32>, gaps: &[usize], groups: &[&[usize]]) -> Pattern {
+        let y = Mat::from_fn(
+            y.nrows(),
+            y.ncols(),
+            |row, own| if gaps.contains(&row) { 0.0 } else { y[(row, own)] },
+        );
+        Pattern { y, gaps: gaps.into(), groups: groups.iter().map(|&own| own.into()).collect() }
     }
 
     /// `fit` gives the landmarks and the solution for some rows in groups, numbered by their places.
@@ -249,8 +214,8 @@ mod tests {
         for group in groups {
             let others: Vec<_> = all.iter().copied().filter(|row| !group.contains(row)).collect();
             let (landmarks, refitted) = fit(&others, &[]);
-            let expected = product(block(kernel, group, &landmarks).as_ref(), refitted.weights.as_ref());
-            let error = (pick(held_out.as_ref(), group) - &expected).norm_max();
+            let expected = product(part(kernel, group, &landmarks), &refitted.weights);
+            let error = (rows_of(&held_out, group) - &expected).norm_max();
             assert!(error < 2e-3 && expected.norm_max() > 0.02, "{} rows are off by {error}", group.len());
         }
     }
@@ -260,18 +225,23 @@ mod tests {
         let (kernel, y) = problem(40);
         assert_held_out_is_refitting(&kernel, &[1, 1, 5, 20, 1, 12], |rows, groups| {
             let solution =
-                exact(block(&kernel, rows, rows), PENALTY, pick(y.as_ref(), rows).as_ref(), groups);
-            (rows.into(), solution.unwrap())
+                exact(part(&kernel, rows, rows), PENALTY, &[pattern(&rows_of(&y, rows), &[], groups)]);
+            (rows.into(), solution.unwrap().remove(0))
         });
     }
 
     #[test]
     fn the_slopes_are_those_of_the_held_out_error() {
         let ((kernel, y), all) = (problem(12), Vec::from_iter(0..12));
-        let groups = [&all[..1], &all[1..2], &all[2..7], &all[7..]];
-        let error =
-            |kernel| (exact(kernel, PENALTY, y.as_ref(), &groups).unwrap().held_out - &y).squared_norm_l2();
-        let (here, slopes) = slopes(kernel.clone(), PENALTY, y.as_ref(), &groups).unwrap();
+        let patterns = [
+            pattern(&y, &[], &[&all[..1], &all[1..2], &all[2..7], &all[7..]]),
+            pattern(&y, &[1, 2, 11], &[&all[..1], &all[3..7], &all[7..11]]),
+        ];
+        let error = |kernel| {
+            let each = exact(kernel, PENALTY, &patterns).unwrap().into_iter().zip(&patterns);
+            each.map(|(own, pattern)| (own.held_out - &pattern.y).squared_norm_l2()).sum::<f32>()
+        };
+        let (here, slopes) = slopes(kernel.clone(), PENALTY, &patterns).unwrap();
         approx::assert_relative_eq!(here, error(kernel.clone()), max_relative = 1e-4);
         assert!(slopes.norm_max() > 0.1);
         for (row, column) in (0..12).flat_map(|row| (0..=row).map(move |column| (row, column))) {
@@ -290,12 +260,13 @@ mod tests {
         let ((kernel, y), landmarks) = (problem(600), Vec::from_iter(0..24));
         assert_held_out_is_refitting(&kernel, &[1, 7, 24, 25, 300, 243], |rows, groups| {
             let columns = |places: &[usize]| {
-                block(&kernel, &landmarks, &Vec::from_iter(places.iter().map(|&at| rows[at])))
+                part(&kernel, &landmarks, &Vec::from_iter(places.iter().map(|&at| rows[at])))
             };
-            let (own, y) = (block(&kernel, &landmarks, &landmarks), pick(y.as_ref(), rows));
+            let (own, y) =
+                (part(&kernel, &landmarks, &landmarks), [pattern(&rows_of(&y, rows), &[], groups)]);
             (
                 landmarks.clone(),
-                with_landmarks(&whitener(own).unwrap(), columns, PENALTY, y.as_ref(), groups).unwrap(),
+                with_landmarks(&whitener(own).unwrap(), columns, PENALTY, &y).unwrap().remove(0),
             )
         });
     }
@@ -303,15 +274,14 @@ mod tests {
     #[test]
     fn all_rows_as_landmarks_give_nearly_the_exact_fit() {
         let ((kernel, y), all) = (problem(300), Vec::from_iter(0..300));
-        let groups: Vec<_> = all.chunks(1).collect();
+        let patterns = [pattern(&y, &[], &Vec::from_iter(all.chunks(1)))];
         let near = with_landmarks(
             &whitener(kernel.clone()).unwrap(),
-            |rows| block(&kernel, &all, rows),
+            |rows| part(&kernel, &all, rows),
             PENALTY,
-            y.as_ref(),
-            &groups,
+            &patterns,
         );
-        let exact = exact(kernel, PENALTY, y.as_ref(), &groups);
-        assert!((near.unwrap().held_out - exact.unwrap().held_out).norm_max() < 0.02);
+        let exact = exact(kernel, PENALTY, &patterns);
+        assert!((&near.unwrap()[0].held_out - &exact.unwrap()[0].held_out).norm_max() < 0.02);
     }
 }
