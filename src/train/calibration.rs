@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::leaks::copies;
 use crate::Diagrams;
 use crate::config::Settings;
 use crate::model::{Blend, Matrix, Parts, Term};
@@ -22,6 +23,8 @@ pub(super) struct Calibration<'a> {
     /// Whether each class's rows have a say in the blend. A class of one group is unknown to whatever
     /// left that group out, so its rows would count against any model. One class alone tells nothing.
     has_say: Vec<bool>,
+    /// What is left out together: the data's groups, or else the copies of a diagram.
+    pub groups: Option<Cow<'a, [u32]>>,
     /// Whether the data's groups leave no class a say.
     pub groups_are_classes: bool,
 }
@@ -47,11 +50,23 @@ impl<'a> Calibration<'a> {
                 (scales, terms)
             }
         };
-        let has_say = recurring_classes(data, truth, train);
-        let groups_are_classes =
-            data.groups().is_some() && truth.task().has_classes() && !has_say.contains(&true);
+        let are_classes = |own: &[u32]| {
+            truth.task().has_classes() && !recurring_classes(Some(own), truth, train).contains(&true)
+        };
+        let groups = match data.groups() {
+            Some(own) => Some(own.codes().into()),
+            None => copies(data, settings.covariates_of(data), train)
+                .filter(|own| !are_classes(own))
+                .map(Cow::from),
+        };
+        let has_say = recurring_classes(groups.as_deref(), truth, train);
+        let groups_are_classes = groups.as_deref().is_some_and(are_classes);
         let is_balanced = settings.class_weights == ClassWeights::Balanced;
-        Self { aim, weighting, scales, terms, is_balanced, has_say, groups_are_classes }
+        Self { aim, weighting, scales, terms, is_balanced, has_say, groups, groups_are_classes }
+    }
+
+    pub fn group(&self, row: usize) -> usize {
+        self.groups.as_ref().map_or(row, |own| own[row] as usize)
     }
 
     /// How far the answers of `rows` lie from their mean: each class as 0 or 1, and each target in
@@ -114,11 +129,12 @@ pub(super) fn group(data: &Diagrams, row: usize) -> usize {
     data.groups().map_or(row, |own| own.codes()[row] as usize)
 }
 
-fn recurring_classes(data: &Diagrams, truth: &Truth, train: &[usize]) -> Vec<bool> {
+fn recurring_classes(groups: Option<&[u32]>, truth: &Truth, train: &[usize]) -> Vec<bool> {
     let classes = truth.names().len();
     let (mut first_groups, mut recurs) = (vec![None; classes], vec![false; classes]);
     for &row in train {
-        let (class, group) = (truth.class(row).unwrap_or(0) as usize, group(data, row));
+        let (class, group) =
+            (truth.class(row).unwrap_or(0) as usize, groups.map_or(row, |own| own[row] as usize));
         recurs[class] |= *first_groups[class].get_or_insert(group) != group;
     }
     if recurs.iter().filter(|&&own| own).count() < 2 { vec![false; classes] } else { recurs }

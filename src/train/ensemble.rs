@@ -103,17 +103,18 @@ impl<'a> Ensemble<'a> {
         seed: Seed,
     ) -> Self {
         let mut member_splits = vec![Arc::clone(&split); settings.members];
-        if settings.calibrate && settings.members > 0 {
+        let calibration = settings.calibrate.then(|| Calibration::new(data, truth, &settings, split.train()));
+        if let Some(calibration) = calibration.as_ref().filter(|_| settings.members > 0) {
             let count = if settings.members == 1 { LONE_PARTS } else { settings.members };
-            // The test rows' targets must have no say in the shares.
-            let strata = Strata::among(truth, data.groups(), Some(split.train()));
-            let parts = strata.deal(split.train().into(), count, seed.named("held out"));
+            // The answers of test rows, and of rows of no weight, must have no say in the shares.
+            let rows = Vec::from_iter(split.train().iter().copied().filter(|&row| data.counts(row)));
+            let strata = Strata::among(truth, calibration.groups.as_deref(), Some(&rows));
+            let parts = strata.deal(rows, count, seed.named("held out"));
             member_splits
                 .iter_mut()
                 .zip(parts)
                 .for_each(|(own, part)| *own = Arc::new(split.leaving_out(part)));
         }
-        let calibration = settings.calibrate.then(|| Calibration::new(data, truth, &settings, split.train()));
         // With a single group, nothing can be held out.
         let is_unseen = split.mapped().iter().any(|&row| group(data, row) != group(data, split.train()[0]));
         let is_known =
@@ -163,10 +164,12 @@ impl<'a> Ensemble<'a> {
 
     /// The targets that one group alone teaches. Leaving it out says nothing of them, since their mean is its own.
     fn lone_targets(&self) -> Vec<usize> {
-        let Some(targets) = self.truth.targets() else { return Vec::new() };
+        let Some((targets, calibration)) = self.truth.targets().zip(self.calibration.as_ref()) else {
+            return Vec::new();
+        };
         let is_lone = |&column: &usize| {
             let teaches = |&&row: &&usize| self.data.counts(row) && !targets.row(row)[column].is_nan();
-            let mut groups = self.split.train().iter().filter(teaches).map(|&row| group(self.data, row));
+            let mut groups = self.split.train().iter().filter(teaches).map(|&row| calibration.group(row));
             groups.next().is_none_or(|first| groups.all(|own| own == first))
         };
         (0..targets.names().len()).filter(is_lone).collect()
@@ -191,7 +194,7 @@ impl<'a> Ensemble<'a> {
         // Where every group's answers are a surprise, they would only choose the largest penalty.
         let groups: Vec<_> = rows
             .iter()
-            .map(|&row| if calibration.groups_are_classes { row } else { group(data, row) })
+            .map(|&row| if calibration.groups_are_classes { row } else { calibration.group(row) })
             .collect();
         let answers = calibration.deviations(&rows);
         let weight = |&row: &usize| calibration.weighting.of_sample(row) as f32;

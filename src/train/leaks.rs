@@ -15,6 +15,8 @@ use crate::{Diagrams, Error, Message, Result, flag, message};
 /// Values are compared without this many of their last bits, which leaves about nine digits:
 /// isomorphic graphs give diagrams that differ by rounding.
 const NOISE_BITS: u32 = 22;
+/// Equal diagrams that make up over one in this many rows are a common diagram, and not copies of one sample.
+const ROWS_PER_COPY: usize = 20;
 
 /// Refuses a covariate that is a target under another name.
 pub(crate) fn check_covariates(data: &Diagrams, truth: &Truth, settings: &Settings) -> Result<()> {
@@ -88,6 +90,15 @@ pub(crate) fn duplicate_warnings(
         ));
     }
     warnings
+}
+
+/// Groups that keep together the copies of a diagram among `rows`, such as oversampling makes. Absent if there are none.
+pub(super) fn copies(data: &Diagrams, covariates: Option<&Variables>, rows: &[usize]) -> Option<Vec<u32>> {
+    let (firsts, mut sizes) = (first_equal_rows(data, covariates), vec![0; data.len()]);
+    rows.iter().for_each(|&row| sizes[firsts[row] as usize] += 1);
+    let are_copies = |size: &usize| (2..=rows.len() / ROWS_PER_COPY).contains(size);
+    let group = |(row, &first): (u32, &u32)| if are_copies(&sizes[first as usize]) { first } else { row };
+    sizes.iter().any(are_copies).then(|| (0..).zip(&firsts).map(group).collect())
 }
 
 /// For each diagram, the first that has the same points, in any order, and the same covariates.

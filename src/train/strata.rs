@@ -20,16 +20,16 @@ pub(crate) struct Strata<'a> {
     codes: Vec<u32>,
     /// With several labels, all the strata that each diagram lies in. The rarer a stratum, the lower its code.
     several: Option<Vec<Vec<u32>>>,
-    groups: Option<&'a Categories>,
+    groups: Option<&'a [u32]>,
 }
 
 impl<'a> Strata<'a> {
     pub fn new(truth: &Truth, groups: Option<&'a Categories>) -> Self {
-        Self::among(truth, groups, None)
+        Self::among(truth, groups.map(Categories::codes), None)
     }
 
     /// With the quantiles and the rarities of `rows` alone, if they are given.
-    pub fn among(truth: &Truth, groups: Option<&'a Categories>, rows: Option<&[usize]>) -> Self {
+    pub fn among(truth: &Truth, groups: Option<&'a [u32]>, rows: Option<&[usize]>) -> Self {
         let rows = rows.map_or_else(|| Vec::from_iter(0..truth.rows()), Vec::from);
         let (codes, several) = match truth {
             Truth::Classes { codes, .. } => (codes.clone(), None),
@@ -59,7 +59,7 @@ impl<'a> Strata<'a> {
     /// The largest group first, each to the part that has least of its strata. Without groups, each row is one.
     fn deal_groups(&self, mut rows: Vec<usize>, parts: &mut [Vec<usize>], seed: Seed) {
         let (totals, group) =
-            (self.sizes(&rows), |row: usize| self.groups.map_or(row, |own| own.codes()[row] as usize));
+            (self.sizes(&rows), |row: usize| self.groups.map_or(row, |own| own[row] as usize));
         rows.sort_by_key(|&row| group(row));
         let mut members: Vec<_> = rows.chunk_by(|&a, &b| group(a) == group(b)).collect();
         members.shuffle(&mut seed.generator());

@@ -89,11 +89,13 @@ fn held_out_predictions_keep_groups_whole() {
         let [network, ridge] = fitted.validation_alone.unwrap();
         [fitted.validation_score(), network, ridge].map(Option::unwrap)
     };
-    let (leaked, grouped) =
-        (scores(&data), scores(&data.clone().with_groups((0..240).map(|row| row / 4)).unwrap()));
+    let [leaked, grouped] =
+        [1, 4].map(|size| scores(&data.clone().with_groups((0..240).map(|row| row / size)).unwrap()));
+    // Without groups, the equal diagrams are kept together.
+    let copies = scores(&data);
     assert!(
-        leaked.iter().all(|&score| score > 0.85) && grouped.iter().all(|&score| score < 0.68),
-        "{leaked:?} {grouped:?}"
+        leaked.iter().all(|&score| score > 0.85) && grouped.iter().chain(&copies).all(|&score| score < 0.68),
+        "{leaked:?} {grouped:?} {copies:?}"
     );
     assert_eq!(fitted(&data.with_groups([0; 240]).unwrap(), "epochs = 1").validation_score(), None);
 }

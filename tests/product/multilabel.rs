@@ -172,6 +172,15 @@ fn sample_weights_move_every_task_and_every_part() {
 }
 
 #[test]
+fn answers_of_no_weight_change_no_prediction() {
+    let data = assays(60, 1).with_weights([0.0, 1.0].repeat(30)).unwrap();
+    let other = edited(&data, |row, _, own| if row % 2 == 0 { 1.0 - own } else { own });
+    let [one, other] = [&data, &other].map(|own| fitted(own, "epochs = 2").model);
+    let [one, other] = [&one, &other].map(|own| own.predict(&data).unwrap());
+    assert_close(one.values().values(), other.values().values(), 1e-6);
+}
+
+#[test]
 fn a_checkpoint_serves_the_same_gaps_and_weights_only() {
     let (folder, data) = (tempfile::tempdir().unwrap(), assays(24, 1).with_weights([1.0; 24]).unwrap());
     let fit = |data: &Diagrams| {
