@@ -19,7 +19,7 @@ const TAIL_GAPS: f32 = 4.3;
 const LEAST_HEAD_LIMIT: f32 = 0.75;
 const LEAST_SIZES_LIMIT: f32 = 3.0;
 
-/// A diagram's novelty is the greater of two distances, each over its limit.
+/// A diagram's novelty is the greatest of three distances, each over its limit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Novelty {
@@ -29,6 +29,9 @@ pub(crate) struct Novelty {
     sizes_limit: f32,
     /// For each model channel, that of the number of points and that of the sum of their lifetimes.
     sizes: Vec<Size>,
+    /// The model channels in which every training diagram has a point.
+    #[serde(default)]
+    filled: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -60,11 +63,13 @@ impl Novelty {
             limit(all.chunks(width).map(|own| distance(&sizes, own))).unwrap_or(0.0).max(LEAST_SIZES_LIMIT);
         let head_limit =
             limit(of_head.iter().copied().map(head_distance)).map(|own| own.max(LEAST_HEAD_LIMIT));
-        Self { head_limit, sizes_limit, sizes }
+        let is_filled = |channel: &usize| all.chunks(width).all(|own| own[2 * channel] > 0.0);
+        Self { head_limit, sizes_limit, sizes, filled: (0..channels.len()).filter(is_filled).collect() }
     }
 
     pub(super) fn suits(&self, channels: usize) -> bool {
         self.sizes.len() == 2 * channels
+            && self.filled.iter().all(|&own| own < channels)
             && self.head_limit.into_iter().chain([self.sizes_limit]).all(|own| own > 0.0)
     }
 
@@ -77,7 +82,10 @@ impl Novelty {
     pub(super) fn of(&self, matches: &Matches, diagram: Diagram, of_head: f32, room: &mut [f64]) -> f32 {
         measure(matches, diagram, room);
         let by_head = self.head_limit.map_or(0.0, |limit| head_distance(of_head) / limit);
-        by_head.max(distance(&self.sizes, room) / self.sizes_limit).min(f32::MAX)
+        // No size falls below 0, so emptiness never reaches the sizes' limit.
+        let empty = self.filled.iter().filter(|&&channel| room[2 * channel] == 0.0).count() as f32;
+        let most_empty = if self.filled.len() == 1 { 0.5 } else { (self.filled.len() as f32 / 4.0).max(1.0) };
+        by_head.max(distance(&self.sizes, room) / self.sizes_limit).max(empty / most_empty).min(f32::MAX)
     }
 }
 

@@ -93,6 +93,32 @@ fn intervals_and_sets_hold_their_share_of_new_answers_and_little_more() {
 }
 
 #[test]
+fn copies_of_a_diagram_do_not_vouch_for_each_other() {
+    let (data, new) = (noisy("regression", 200, 1), noisy("regression", 1000, 2));
+    let twice = data.subset(&Vec::from_iter((0..400).map(|row| row % 200))).unwrap();
+    let model = model(&twice, "epochs = 3");
+    let predictions = model.predict(&new).unwrap();
+    let coverage = model.conformal(0.9).unwrap().coverage(&predictions, &new).unwrap();
+    assert!((0.85..0.95).contains(&coverage), "{coverage}");
+    assert_eq!(predictions.warning(&new), None);
+}
+
+#[test]
+fn a_diagram_without_what_every_training_diagram_has_is_strange() {
+    let empty = Diagrams::from_diagrams([Vec::<Point>::new()]).unwrap();
+    // The diagrams differ so much in size that an empty one is within three deviations.
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let mut diagram = |row: usize| Vec::from_iter((0..1 + row % 4 * 3).flat_map(|_| bars(&mut random, 0.3)));
+    let mut diagrams = Vec::from_iter((0..60).map(&mut diagram));
+    for is_strange in [true, false] {
+        let data = Diagrams::from_diagrams(diagrams.clone()).unwrap().with_labels((0..60).map(|row| row % 2));
+        let model = model(&data.unwrap(), "ridge = false\nepochs = 1");
+        assert_eq!(model.predict(&empty).unwrap().warning(&empty).is_some(), is_strange);
+        diagrams[0].clear();
+    }
+}
+
+#[test]
 fn a_binary_task_covers_its_rare_class_too() {
     let (model, new) =
         (model(&noisy("binary", 600, 1), "task = 'binary'\nmethod = 'ridge'"), noisy("binary", 2000, 2));
