@@ -25,10 +25,17 @@ impl Model {
             ))
             .help(message!("choose the channels that they share with {}, or train afresh", flag("channels"))));
         }
+        let is_expected = |channel| range.is_some_and(|own| own.expects(channel, data.len()));
+        if data.channel_names().is_none() && !channels.absent_from(data, is_expected).is_empty() {
+            let (count, names) = (data.channel_span(), channels.names());
+            return Err(Error::input(format!(
+                "the data has {count} channel(s) without names, but the starting model has {names:?}"
+            ))
+            .help("give the channels the names that they have in the model, or train afresh"));
+        }
         // The record is of whole diagrams.
-        let is_expected =
-            |channel| self.seen.is_some() && range.is_some_and(|own| own.expects(channel, data.len()));
-        let mut is_lacking = Vec::from_iter((0..channels.len()).map(is_expected));
+        let mut is_lacking =
+            Vec::from_iter((0..channels.len()).map(|channel| self.seen.is_some() && is_expected(channel)));
         let mut room = Points::new();
         for row in 0..data.len() {
             if is_lacking.contains(&true) {

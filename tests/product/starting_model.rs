@@ -131,6 +131,15 @@ fn what_cannot_be_kept_is_refused() {
         (named(["H0", "H1"]), |result, words| drop(assert_refused(result, ErrorKind::Input, words)));
     let start = afresh(&data, "epochs = 1");
     refuses(from(&start, &named(["H0", "H2"]), ""), "channel(s) [\"H2\"], which the starting model lacks");
+    let wider =
+        Diagrams::from_diagrams((1..40).map(|row| [(0, 0.0, f64::from(row)), (1, 0.0, 1.0)])).unwrap();
+    let wider = wider.with_labels((1..40).map(|row| row % 2)).unwrap();
+    let unnamed = Diagrams::from_diagrams((1..40).map(|row| [(0, 0.0, f64::from(row))])).unwrap();
+    let of_two = afresh(&wider.with_channel_names(["height H0", "grey H0"]).unwrap(), "epochs = 1");
+    refuses(
+        from(&of_two, &unnamed.with_labels((1..40).map(|row| row % 2)).unwrap(), ""),
+        "1 channel(s) without names",
+    );
     refuses(from(&start, &data, "width = 64"), "`width` is 64, but the starting model has 32");
     refuses(from(&start, &data, "max_points = 4"), "`max_points` is 4");
     refuses(from(&start, &data, "method = 'ridge'"), "`method` is \"ridge\"");

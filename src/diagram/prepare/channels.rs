@@ -88,19 +88,22 @@ impl Channels {
         self.used.iter().map(|channel| channel.essential)
     }
 
-    /// The filtrations of which `data`, if it names its channels, has no dimension at all, though
-    /// one of their channels `is_expected`.
+    /// The filtrations of which `data` has no dimension at all, though one of their channels `is_expected`.
     pub(crate) fn absent_from<'a>(
         &'a self,
         data: &'a Diagrams,
         is_expected: impl Fn(usize) -> bool,
     ) -> Vec<&'a str> {
-        let Some(given) = data.channel_names() else { return Vec::new() };
+        let by_number = self.used.iter().filter(|own| usize::from(own.number) < data.channel_span());
+        let given: Vec<_> = match data.channel_names() {
+            Some(names) => names.iter().collect(),
+            None => by_number.filter_map(|own| own.name.as_ref()).collect(),
+        };
         let whole = |name: &'a String| filtration(name).unwrap_or(name);
         let expected = (0..self.len()).filter(|&channel| is_expected(channel));
         let mut absent: Vec<_> =
             expected.filter_map(|channel| self.used[channel].name.as_ref()).map(whole).collect();
-        absent.retain(|&name| !name.is_empty() && !given.iter().any(|own| whole(own) == name));
+        absent.retain(|&name| !name.is_empty() && !given.iter().any(|&own| whole(own) == name));
         absent.dedup();
         absent
     }
