@@ -17,7 +17,7 @@ pub use truth::Truth;
 pub use weighting::ClassWeights;
 pub(crate) use weighting::Weighting;
 
-use crate::diagram::Categories;
+use crate::diagram::{Categories, Variables};
 use crate::names::by_name;
 use crate::{Diagrams, Error, Flag, Message, Result, flag, message};
 
@@ -48,10 +48,14 @@ pub enum Task {
 impl Task {
     /// The task that `data` calls for. Whole numbers that could be classes or amounts are an error.
     pub fn of(data: &Diagrams) -> Result<Self> {
+        let are_labels = |own: &Variables| {
+            (own.names().len() > 1 || own.values().iter().any(|value| value.is_nan()))
+                && truth::first_amount(own).is_none()
+        };
         let Some(labels) = data.labels() else {
             return Ok(match data.targets() {
                 None => Self::Classes,
-                Some(own) if own.names().len() > 1 && truth::first_amount(own).is_none() => Self::Multilabel,
+                Some(own) if are_labels(own) => Self::Multilabel,
                 Some(_) => Self::Regression,
             });
         };

@@ -65,7 +65,8 @@ mod tables {
 
     fn joined(table: &str, columns: &str) -> ppe::Result<Diagrams> {
         read_bytes(table.as_bytes(), |labels| {
-            let reader = Reader::new().labels(labels).label_columns(columns.parse()?);
+            let columns = if columns.is_empty() { Default::default() } else { columns.parse()? };
+            let reader = Reader::new().labels(labels).label_columns(columns);
             read_bytes(POINTS.as_bytes(), |path| Ok(reader.read(&[path])?.diagrams))
         })
     }
@@ -133,6 +134,18 @@ mod tables {
                 assert_eq!(found.unwrap().weights(), is_weight.then_some(&[3.0, 4.0][..]), "{header}");
             }
         }
+    }
+
+    #[test]
+    fn columns_of_flags_are_labels_and_a_stray_cell_among_them_is_named() {
+        let several = joined("id,one,two\na,1,\nb,0,true\n", "").unwrap();
+        assert_eq!(several.targets(), Some(&variables(&["one", "two"], &[1.0, f64::NAN, 0.0, 1.0])));
+        let lone = joined("id,assay\na,1\nb,\n", "").unwrap();
+        assert_eq!(lone.targets(), Some(&variables(&["assay"], &[1.0, f64::NAN])));
+        assert_eq!(ppe::task::Task::of(&lone).unwrap(), ppe::task::Task::Multilabel);
+        assert!(joined("id,assay\na,1\nb,0\n", "").unwrap().labels().is_some());
+        let stray = joined("id,one,two,three\na,1,0,1\nb,0,unclear,\n", "");
+        assert_refused(stray, "row 2: the label \"two\" is \"unclear\"");
     }
 
     #[test]

@@ -158,7 +158,7 @@ fn tree_records<'a>(root: &'a Node, columns: &Columns) -> Records<'a> {
 }
 
 /// What is not named is the id if it comes first, and the label if it is all that is left and the data has none.
-/// If several columns are left and all hold only 0, 1 and gaps, they are several labels.
+/// If several columns are left and all hold only 0, 1 and gaps, they are several labels, as is one such with gaps.
 fn roles(records: &Records, columns: &Columns, draft: &Draft) -> Result<Vec<Role>> {
     let (names, width, diagrams) = (&records.names, records.columns.len(), &draft.diagrams);
     let advice = || {
@@ -199,16 +199,34 @@ fn roles(records: &Records, columns: &Columns, draft: &Draft) -> Result<Vec<Role
         cell.number().or(cell.truth_value()).is_some_and(|own| own == 0.0 || own == 1.0 || own.is_nan())
     };
     let are_flags = || spare.iter().all(|&column| records.columns[column].iter().all(is_flag));
+    let has_some_gaps = |cells: &Vec<Cell>| {
+        (1..cells.len()).contains(&cells.iter().filter(|cell| cell.number().is_some_and(f64::is_nan)).count())
+    };
+    let may_be_several = !names.is_empty()
+        && !has_answers
+        && (spare.len() > 1 || spare.iter().any(|&column| has_some_gaps(&records.columns[column])));
     match spare[..] {
         _ if roles.iter().any(|role| matches!(role, Role::Label | Role::Target)) => {}
+        _ if may_be_several && are_flags() => spare.iter().for_each(|&column| roles[column] = Role::Target),
         [column] if names.is_empty() || !has_answers => roles[column] = Role::Label,
-        _ if !names.is_empty() && !has_answers && are_flags() => {
-            spare.iter().for_each(|&column| roles[column] = Role::Target)
-        }
         _ => {}
     }
     if roles.iter().any(|role| role.is_fact()) {
         return Ok(roles);
+    }
+    let is_mostly_flags = |&column: &usize| {
+        2 * records.columns[column].iter().filter(|cell| is_flag(cell)).count()
+            > records.columns[column].len()
+    };
+    let stray =
+        |&column: &usize| Some((records.columns[column].iter().position(|cell| !is_flag(cell))?, column));
+    if may_be_several
+        && 2 * spare.iter().filter(|column| is_mostly_flags(column)).count() > spare.len()
+        && let Some((row, column)) = spare.iter().find_map(stray)
+    {
+        let (name, cell) = (&names[column], records.cell(row, column).quoted());
+        return Err(Error::input(format!("row {}: the label {name:?} is {cell}", row + 1))
+            .help(message!("give 0, 1, or nothing where it was not measured, or {}", advice())));
     }
     let first = if names.is_empty() {
         (0..width).map(|at| records.cell(0, at).quoted()).collect::<Vec<_>>().join(", ")

@@ -76,7 +76,10 @@ pub(super) fn settle(
     let unused: Vec<_> =
         spare.filter(|fact| !fact.name.is_empty() && !is_used(fact)).map(|fact| &fact.name).collect();
     if !unused.is_empty() {
-        log.note(format!("left out {}, whose values do not tell samples apart", listing(&unused)));
+        log.note(format!(
+            "left out {}, which no option names and which cannot give the groups",
+            listing(&unused)
+        ));
     }
     let Some((fact, column, _)) = chosen else { return Ok(diagrams) };
     let (name, dismissal) = (&fact.name, flag(fact.option).with(format!("_={}", fact.name)));
