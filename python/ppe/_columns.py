@@ -24,7 +24,10 @@ def texts(name: str, values: ArrayLike) -> list[str]:
     for missing in {"None", "nan", "<NA>", "NaT"}.intersection(words):
         for row, (item, word) in enumerate(zip(items, words, strict=True)):
             if word == missing and not isinstance(item, str | bytes):
-                raise ValueError(f"`{name}`[{row}] is {word}\nhelp: fill it in, or leave the diagram out")
+                gaps = '; a label of 0 and 1 may have gaps as y={"NAME": values}' if name == "y" else ""
+                raise ValueError(
+                    f"`{name}`[{row}] is {word}\nhelp: fill it in, or leave the diagram out{gaps}"
+                )
     if column.dtype.kind not in "Of":
         return words
     # Equal values are one class or group, although 1 and 1.0, or 0.0 and -0.0, print differently.

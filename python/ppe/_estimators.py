@@ -257,7 +257,11 @@ class _Predictor(_Estimator):
 
     def _mean_score(self, metric: Callable[..., float], X: Any, y: Any, weights: ArrayLike | None) -> float:
         """The mean of each target's score on its measured rows, among the targets that define one."""
-        truth, found = _columns.table("y", y)[1], self.predict(X)
+        (names, truth), found = _columns.table("y", y, self._targets), self.predict(X)
+        if set(names) & set(self._targets):
+            if sorted(names) != sorted(self._targets):
+                raise ValueError(f"y has the columns {names}\nhelp: give one for each of {self._targets}")
+            truth = truth[:, [names.index(name) for name in self._targets]]
         found = found.reshape(len(found), -1)
         if truth.shape != found.shape:
             raise ValueError(f"y has shape {truth.shape}, but the predictions have {found.shape}")
@@ -403,14 +407,20 @@ class PPEEncoder(_Estimator):
         What y is. By default that follows from its values.
     pool : {{"sum", "mean", "lifetime", "ranks"}}
         How the features are pooled without a model. Distances between "ranks" need no scaling, and their
-        columns are named by channel.{DOCUMENTATION}"""
+        columns are named by channel. They ignore y.{DOCUMENTATION}"""
 
     supervised: bool | None = None
     task: str | None = None
     pool: str = "sum"
 
     def _fit(self, data: Diagrams, y: ArrayLike | None, job: Job) -> None:
-        if not (y is not None if self.supervised is None else self.supervised):
+        if self.supervised and self.pool == "ranks":
+            raise ValueError('ranks are made without labels\nhelp: leave out `supervised` or pool="ranks"')
+        if not (y is not None and self.pool != "ranks" if self.supervised is None else self.supervised):
+            if self.precision == "bf16":
+                raise ValueError(
+                    "encoding without a model has no products in bf16\nhelp: leave out `precision`"
+                )
             if job.start is not None:
                 raise ValueError(
                     "`from_model` needs labels or targets to learn\nhelp: give y, or use its `transform`"

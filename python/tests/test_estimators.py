@@ -343,3 +343,12 @@ def test_the_precision_is_that_of_the_fitted_model_alone(data, classifier):
         ppe.PPEClassifier(**TINY | {"device": "cuda"}, precision="f32").fit(X, y)
     with pytest.raises(ValueError, match="`precision` is 'half'"):
         ppe.PPEClassifier(**TINY, precision="half").fit(X, y)
+
+
+def test_ranks_ignore_y_and_have_no_bf16():
+    X, y = toy(20)
+    ranks = ppe.PPEEncoder(pool="ranks")
+    assert np.array_equal(clone(ranks).fit_transform(X, y), clone(ranks).fit_transform(X))
+    for params, words in [({"supervised": True}, "without labels"), ({"precision": "bf16"}, "no products")]:
+        with pytest.raises(ValueError, match=words):
+            clone(ranks).set_params(**params).fit(X, y)

@@ -32,6 +32,20 @@ def test_a_matrix_of_labels_gives_a_column_for_each(tmp_path):
         ppe.PPERegressor.load(tmp_path / "model.safetensors")
 
 
+def test_a_score_takes_a_frames_columns_by_name():
+    frame = pd.DataFrame(Y, columns=["long", "many"])
+    model = ppe.PPEClassifier(**RIDGE).fit(X, frame)
+    assert model.score(X, frame[["many", "long"]]) == model.score(X, Y) > model.score(X, Y[:, ::-1])
+    with pytest.raises(ValueError, match="give one for each of"):
+        model.score(X, frame.set_axis(["many", "other"], axis=1))
+
+
+def test_one_label_with_gaps_needs_a_name():
+    with pytest.raises(ValueError, match=r'y=\{"NAME": values\}'):
+        ppe.PPEClassifier(**RIDGE).fit(X, Y[:, 0])
+    assert ppe.PPEClassifier(**RIDGE).fit(X, {"long": Y[:, 0]}).score(X, WHOLE[:, 0]) > 0.9
+
+
 def test_every_way_to_write_a_gap_is_one(tmp_path):
     wanted = ppe.Diagrams(X, targets=Y)
     frame = pd.DataFrame(Y).astype("boolean")
