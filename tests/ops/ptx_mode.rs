@@ -12,6 +12,6 @@ fn direct_calls_and_custom_ops_have_no_race() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn attention_inside_a_chain_has_no_race() {
-    run_tests(&["groups::a_chain_with_attention"], &Coverage::new().variables());
+fn attention_inside_a_chain_and_the_other_tunings_have_no_race() {
+    run_tests(&["groups::a_chain_with_attention", "groups::every_tuning"], &Coverage::new().variables());
 }

@@ -106,7 +106,8 @@ fn changed(config: &Config, part: &str) -> Result<Config> {
         None => {
             let named = NAMING_KEYS.iter().find_map(|key| with_values(config, &setting(key, part)).ok());
             let known = Method::ALL.join(", ");
-            return named.ok_or_else(|| Error::input(format!("{part:?} is not one of {known}")).help(SYNTAX));
+            let help = format!("{SYNTAX}; the baselines are in Python's `ppe.compare`");
+            return named.ok_or_else(|| Error::input(format!("{part:?} is not one of {known}")).help(help));
         }
     };
     if values.get("seed").is_some_and(|seed| seed.as_integer() != i64::try_from(config.seed).ok()) {

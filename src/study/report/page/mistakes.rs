@@ -21,6 +21,10 @@ pub(super) fn section(html: &mut Html, report: &Report, tested: &Evaluation) -> 
         Task::Multilabel => "Predictions",
         _ => "Confusion matrix",
     };
+    // A study has given each label's scores already.
+    if report.task == Task::Multilabel && report.scores.is_some() {
+        return Ok(());
+    }
     html.element("h2", heading);
     let rows = match tested.rows {
         EvaluatedRows::OutOfFold => "test diagrams, each by the mean of the models that never saw it",
