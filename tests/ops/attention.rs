@@ -180,6 +180,14 @@ fn scores_far_beyond_the_range_of_exp() {
 }
 
 #[test]
+fn the_cpu_raises_a_long_sets_top_scores_seldom_or_often() {
+    for scale in [1.0, 6.0] {
+        let net = Case { scale: Some(scale), ..Case::within(32).dropping() }.net();
+        on_device(Device::cpu(), || check(&net, Mode::Upstream, &[net.draw(0, &[530])]));
+    }
+}
+
+#[test]
 fn a_set_longer_than_a_block_of_queries() {
     for case in [Case::within(16).dropping(), Case::within(16).weighted()] {
         let net = case.net();

@@ -29,6 +29,17 @@ pub(crate) fn multiply(y: Block, a: Left, b: Block, addend: Option<Block>) {
     Product::new(y, a, b, addend).compute();
 }
 
+/// As [`multiply`], where `strips` holds each vector of columns of `b` below the ones before. In wider rows, a
+/// strip would fall into only some sets of the first-level cache.
+#[inline(always)]
+pub(crate) fn multiply_strips(y: Block, a: Block, strips: Block, addend: Block) {
+    let (depth, vectors) = (a.cols(), y.cols() / LANES);
+    assert!((strips.rows(), strips.pitch(), vectors * LANES) == (vectors * depth, LANES, y.cols()));
+    let first = Product::new(y.sub_cols(0..LANES), Left::Plain(a), strips.sub_rows(0..depth), None);
+    assert!((addend.rows(), addend.cols()) == (y.rows(), y.cols()));
+    Product { y, vector_step: depth * LANES, addend: Some(addend), ..first }.compute();
+}
+
 /// Calls `multiply` for each [`PANEL`] columns of `y`. `panels` holds those of `b`, each below the ones before.
 #[inline(always)]
 pub(crate) fn by_panels(
@@ -68,6 +79,8 @@ pub(super) struct Product<'a> {
     /// Through `a`: to the next row of `y`, and along the depth.
     steps: [usize; 2],
     b: Block<'a>,
+    /// Through the cells of `b`, to the next vector of columns.
+    vector_step: usize,
     addend: Option<Block<'a>>,
 }
 
@@ -80,7 +93,7 @@ impl<'a> Product<'a> {
         };
         assert!(shape == (y.rows(), b.rows()) && b.cols() == y.cols() && y.cols().is_multiple_of(LANES));
         assert!(addend.is_none_or(|addend| (addend.rows(), addend.cols()) == (y.rows(), y.cols())));
-        Self { y, a, steps, b, addend }
+        Self { y, a, steps, b, vector_step: LANES, addend }
     }
 
     #[inline(never)]
@@ -202,12 +215,13 @@ impl<'a> Product<'a> {
         [top, live, first]: [usize; 3],
         depth: usize,
     ) {
-        let (Self { a, steps, b, .. }, simd) = (self, sums[0][0].simd);
+        let (Self { a, steps, b, vector_step, .. }, simd) = (self, sums[0][0].simd);
         let corner = a.cells().as_ptr().wrapping_add(top * steps[0]);
         let mut right = [splat(simd, 0.0); VECTORS];
         for (vector, right) in right.iter_mut().enumerate() {
-            // SAFETY: `b` has this row, and as many vectors as `y`.
-            *right = load(simd, unsafe { b.lanes_unchecked(depth, first + vector) });
+            let place = depth * b.pitch() + (first + vector) * vector_step;
+            // SAFETY: the cells of `b` have this row, with as many vectors as `y`.
+            *right = load(simd, unsafe { &*b.cells().as_ptr().add(place).cast() });
         }
         for (row, sums) in sums.iter_mut().enumerate() {
             // SAFETY: `a` has a value for each row of `y` and each row of `b`.

@@ -6,7 +6,7 @@ use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Progress, RunState, Storage};
 use crate::ops::cpu::{
-    Bf16, Block, Buffer, LANES, Left, PANEL, Scratch, by_panels, multiply, pair_columns, pair_rows,
+    Bf16, Block, Buffer, LANES, Left, PANEL, Scratch, by_panels, multiply_strips, pair_columns, pair_rows,
 };
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::{Affine, Param, Parameters};
@@ -16,12 +16,12 @@ use crate::{Device, Result};
 const PAIRED_DEPTH: usize = 256;
 
 /// The arrays of one run, each as long as its flat weights. Frozen weights have the first two, and for
-/// bf16 products half of one more: the panels with their rows in pairs.
+/// bf16 products half of one more: the transpose of each [`PANEL`] rows, with its rows in pairs.
 #[derive(Clone, Copy)]
 pub(crate) enum Array {
     Values,
-    /// In the place of each [`PANEL`] rows of a matrix, their transpose.
-    Panels,
+    /// In the place of each [`LANES`] rows of a matrix, their transpose.
+    Strips,
     FirstMoments,
     SecondMoments,
     Snapshot,
@@ -66,8 +66,8 @@ impl<'a> Arrays<'a> {
         Block::new(&self.get(Array::Values)[param.range()], param.rows, param.cols)
     }
 
-    fn panels(self, param: Param) -> Block<'a> {
-        Block::new(&self.get(Array::Panels)[param.range()], param.rows / PANEL * param.cols, PANEL)
+    fn strips(self, param: Param) -> Block<'a> {
+        Block::new(&self.get(Array::Strips)[param.range()], param.rows / LANES * param.cols, LANES)
     }
 
     fn pairs(self, param: Param) -> Block<'a> {
@@ -75,18 +75,24 @@ impl<'a> Arrays<'a> {
     }
 
     /// Lets `change` work on the ranges of the flat weights that make up `param` and its gap, if they start
-    /// in `share`, and refreshes each one's panel while it is in cache.
+    /// in `share`, and refreshes each one's strips while it is in cache.
     pub fn update(self, param: Param, share: &Range<usize>, mut change: impl FnMut(Range<usize>)) {
         let len = if param.packed { PANEL * param.cols } else { param.padded_len() };
         let starts = (param.offset..param.range().end).step_by(len).enumerate();
         for (panel, start) in starts.filter(|(_, start)| share.contains(start)) {
             change(start..start + len);
-            if param.packed {
-                let own = |block: Block<'a>, rows: usize| block.sub_rows(panel * rows..(panel + 1) * rows);
-                let transposed = own(self.panels(param), param.cols);
-                transposed.set_transpose(own(self.matrix(param), PANEL));
+            let part = |block: Block<'a>, index: usize, rows: usize| {
+                block.sub_rows(index * rows..(index + 1) * rows)
+            };
+            for left in [0, LANES].into_iter().filter(|_| param.packed) {
+                let strip = (panel * PANEL + left) / LANES;
+                let transposed = part(self.strips(param), strip, param.cols);
+                transposed.set_transpose(part(self.matrix(param), strip, LANES));
                 if self.has_pairs {
-                    pair_rows(own(self.pairs(param), param.cols / 2), transposed);
+                    pair_rows(
+                        part(self.pairs(param), panel, param.cols / 2).sub_cols(left..left + LANES),
+                        transposed,
+                    );
                 }
             }
         }
@@ -113,15 +119,14 @@ impl<'a> Values<'a> {
 
     /// One vector of columns of `weightᵀ`, from a multiple of [`LANES`] on.
     pub fn transposed(&self, weight: Param, first: usize) -> Block<'_> {
-        let (top, left) = (first / PANEL * weight.cols, first % PANEL);
-        self.arrays.panels(weight).sub_rows(top..top + weight.cols).sub_cols(left..left + LANES)
+        let top = first / LANES * weight.cols;
+        self.arrays.strips(weight).sub_rows(top..top + weight.cols)
     }
 
     /// `y = x weightᵀ + addend`, for the rows of one tile.
     pub fn project(&self, y: Block, x: Block, weight: Param, addend: Block) {
         let Some((bf16, room)) = self.bf16 else {
-            let panels = self.arrays.panels(weight);
-            return by_panels(y, panels, addend, |y, b, addend| multiply(y, Left::Plain(x), b, addend));
+            return multiply_strips(y, x, self.arrays.strips(weight), addend);
         };
         for first in (0..x.cols()).step_by(PAIRED_DEPTH) {
             let end = x.cols().min(first + PAIRED_DEPTH);
@@ -156,7 +161,7 @@ impl Store {
     }
 
     fn run_len(device: &Device, parameters: &Parameters, trainable: bool) -> usize {
-        let last = if trainable { Array::Snapshot } else { Array::Panels };
+        let last = if trainable { Array::Snapshot } else { Array::Strips };
         let pairs = if !trainable && device.bf16().is_some() { parameters.len() / 2 } else { 0 };
         parameters.len().saturating_mul(last as usize + 1).saturating_add(pairs)
     }

@@ -9,26 +9,75 @@ use super::readout;
 use crate::ops::attention::Forward;
 use crate::ops::cpu::math::exp2;
 use crate::ops::cpu::{
-    Block, LANES, Left, PANEL, Pass, RunView, Scratch, factors, hashes, load, multiply, pair_columns,
+    Block, LANES, Left, PANEL, Pass, RunView, Scratch, Vector, factors, hashes, load, multiply, pair_columns,
     pair_rows, splat, store, vectorised,
 };
 use crate::ops::dropout::Mask;
 
 /// The rows of the state, which has a column for each query.
-const TOP: usize = 0;
+const MINUS_TOP: usize = 0;
 const SUM: usize = 1;
 const HASH: usize = 2;
 
 /// In a long set, a query keeps its top until a score is this much higher, so that few blocks rescale anything.
-const HEADROOM: f32 = 4.0;
+const HEADROOM: f32 = 16.0;
 
-/// Turns a strip's scores into dropped, unnormalised probabilities, and brings the state and the
+/// Turns one vector of each key's scores, less the `top`, into dropped, unnormalised probabilities. Returns
+/// their sum before dropout, and the highest exponent.
+#[inline(always)]
+fn exponentiate<S: Simd>(
+    simd: S,
+    [scores, state]: [Block; 2],
+    vector: usize,
+    keys: Keys,
+    mask: Option<Mask>,
+    top: Option<Vector<S>>,
+) -> [Vector<S>; 2] {
+    let (query_hashes, [mut sum, mut highest]) =
+        (hashes(simd, &state.lanes(HASH)[vector]), [splat(simd, 0.0); 2]);
+    for (score, (_, hash)) in scores.column(vector).zip(keys.iter()) {
+        let exponent = if let Some(top) = top { load(simd, score) - top } else { load(simd, score) };
+        let mut probability = exp2(exponent);
+        (sum, highest) = (sum + probability, highest.max(exponent));
+        if let Some(mask) = mask {
+            probability *= factors(mask, query_hashes, hash);
+        }
+        store(score, probability);
+    }
+    [sum, highest]
+}
+
+/// As [`soften`] in one pass, for unweighted scores from which the old tops have been taken. If one of
+/// those has to rise, it spoils the scores, leaves the state alone and returns false.
+fn soften_under_old_tops(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, headroom: f32) -> bool {
+    vectorised!(|simd| {
+        let mut sums = [splat(simd, 0.0); PANEL / LANES];
+        for (vector, sum) in sums[..scores.cols() / LANES].iter_mut().enumerate() {
+            // A loop of its own without dropout keeps its constants in registers.
+            let [own, highest] = match mask {
+                None => exponentiate(simd, [scores, state], vector, keys, None, None),
+                Some(_) => exponentiate(simd, [scores, state], vector, keys, mask, None),
+            };
+            if highest.simd_gt(headroom).any_true() {
+                return false;
+            }
+            *sum = own;
+        }
+        for (total, sum) in state.lanes(SUM).iter().zip(sums) {
+            store(total, load(simd, total) + sum);
+        }
+        true
+    })
+}
+
+/// Turns a strip's scores into probabilities, and brings the state and the
 /// weighted sums so far, if there are any, to the new top score.
 fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Option<Block>, headroom: f32) {
     vectorised!(|simd| for vector in 0..scores.cols() / LANES {
-        let (old_top, total) = (&state.lanes(TOP)[vector], &state.lanes(SUM)[vector]);
+        let (minus_top, total) = (&state.lanes(MINUS_TOP)[vector], &state.lanes(SUM)[vector]);
+        let old_top = -load(simd, minus_top);
         // Two chains hide the latency of the maximum.
-        let mut tops = [load(simd, old_top); 2];
+        let mut tops = [old_top; 2];
         if keys.are_weighted {
             for (score, (bias, _)) in scores.column(vector).zip(keys.iter()) {
                 store(score, load(simd, score) + bias);
@@ -37,25 +86,17 @@ fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Opt
         for score in scores.column(vector) {
             tops = [tops[1], tops[0].max(load(simd, score))];
         }
-        let (highest, query_hashes) = (tops[0].max(tops[1]), hashes(simd, &state.lanes(HASH)[vector]));
-        let rises = (highest - load(simd, old_top)).simd_gt(headroom);
-        let top = rises.select(highest, load(simd, old_top));
-        let mut sum = splat(simd, 0.0);
-        for (score, (_, hash)) in scores.column(vector).zip(keys.iter()) {
-            let mut probability = exp2(load(simd, score) - top);
-            sum += probability;
-            if let Some(mask) = mask {
-                probability *= factors(mask, query_hashes, hash);
-            }
-            store(score, probability);
-        }
+        let highest = tops[0].max(tops[1]);
+        let rises = (highest - old_top).simd_gt(headroom);
+        let top = rises.select(highest, old_top);
+        let [sum, _] = exponentiate(simd, [scores, state], vector, keys, mask, Some(top));
         if !rises.any_true() {
             store(total, load(simd, total) + sum);
             continue;
         }
-        let fade = exp2(load(simd, old_top) - top);
+        let fade = exp2(old_top - top);
         store(total, load(simd, total).mul_add(fade, sum));
-        store(old_top, top);
+        store(minus_top, -top);
         if let Some(sums) = sums {
             for sum in sums.column(vector) {
                 store(sum, load(simd, sum) * fade);
@@ -87,7 +128,7 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
     let [queries, sums] = [(); 2].map(|()| Strips::new(rows.len(), op.head_size, &mut scratch));
     queries.gather(head.queries(), rows, head.score_factor());
     let (state, scores) = (scratch.take(3, queries.rows.rows()), scratch.take(KEY_BLOCK, PANEL));
-    state.sub_rows(TOP..TOP + 1).fill(f32::NEG_INFINITY);
+    state.sub_rows(MINUS_TOP..MINUS_TOP + 1).fill(f32::INFINITY);
     state.sub_rows(SUM..SUM + 1).fill(0.0);
     if let Some(mask) = mask {
         Head::hash_queries(mask, rows, state.row(HASH));
@@ -116,12 +157,19 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
         for lanes in queries.lanes() {
             let scores = scores.sub_rows(0..keys.rows.len()).sub_cols(0..lanes.len());
             let (queries, sums) = (queries.strip(&lanes).sub_rows(0..depth), sums.strip(&lanes));
-            let so_far = has_keys.then_some(sums);
-            match bf16 {
-                None => multiply(scores, key_rows, queries, None),
-                Some(bf16) => bf16.multiply(scores, key_rows, queries, None),
+            let (so_far, state) = (has_keys.then_some(sums), state.sub_cols(lanes));
+            let score = |addend| match bf16 {
+                None => multiply(scores, key_rows, queries, addend),
+                Some(bf16) => bf16.multiply(scores, key_rows, queries, addend),
+            };
+            let tops_hold = has_keys && headroom > 0.0 && !keys.are_weighted && {
+                score(Some(state.sub_rows(MINUS_TOP..MINUS_TOP + 1).repeated(scores.rows())));
+                soften_under_old_tops(scores, keys, mask, state, headroom)
+            };
+            if !tops_hold {
+                score(None);
+                soften(scores, keys, mask, state, so_far, headroom);
             }
-            soften(scores, keys, mask, state.sub_cols(lanes), so_far, headroom);
             match bf16 {
                 None => multiply(sums, value_rows, scores, so_far),
                 Some(bf16) => bf16.multiply(sums, value_rows, pair_rows(scores, scores), so_far),
@@ -133,8 +181,8 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
     sums.lanes().for_each(|lanes| divide(sums.strip(&lanes), state.sub_rows(SUM..SUM + 1).sub_cols(lanes)));
     sums.scatter(y, rows, 1.0, false);
     if let Some(log_sums) = log_sums {
-        for ((row, top), sum) in rows.iter().zip(state.row(TOP)).zip(state.row(SUM)) {
-            log_sums.row(row.get() as usize)[0].set(top.get() + sum.get().log2());
+        for ((row, minus_top), sum) in rows.iter().zip(state.row(MINUS_TOP)).zip(state.row(SUM)) {
+            log_sums.row(row.get() as usize)[0].set(sum.get().log2() - minus_top.get());
         }
     }
 }
