@@ -135,6 +135,7 @@ def test_a_data_frames_columns_are_taken_by_name(order):
         ppe.Diagrams([frames[0], frames[1].rename(columns={"Death": "lifetime"})])
 
 
+@pytest.mark.filterwarnings("ignore:1 of 1 diagrams are unlike all of the training data")
 def test_one_diagrams_dimensions_are_not_taken_for_several_diagrams(data):
     X = [[own / 2, own] for own in data[0]]
     model = ppe.PPEClassifier(**TINY | {"epochs": 1}).fit(X, data[1])
@@ -201,9 +202,12 @@ def test_no_call_changes_its_input(data):
 )
 def test_empty_diagrams(empty, data, classifier):
     assert points([empty, PAIRS[:1], [empty, PAIRS[:1]]]) == [[], [(0, 0, 1)], [(1, 0, 1)]]
-    alone = classifier.predict_proba([empty])
+    with pytest.warns(ppe.PPEWarning, match="diagram 0 has a novelty"):
+        alone = classifier.predict_proba([empty])
+    with pytest.warns(ppe.PPEWarning, match="diagram 1 has a novelty"):
+        together = classifier.predict_proba([data[0][0], empty])
     assert np.isfinite(alone).all()
-    np.testing.assert_allclose(classifier.predict_proba([data[0][0], empty])[1:], alone, atol=1e-6)
+    np.testing.assert_allclose(together[1:], alone, atol=1e-6)
 
 
 def test_an_empty_batch_has_no_rows(classifier):
