@@ -195,19 +195,21 @@ impl Rectangle<'_> {
 }
 
 impl Gradients {
-    fn shares_a_parameter(&self) -> bool {
-        let params = || self.jobs.iter().flat_map(GradientJob::params);
-        params().enumerate().any(|(index, param)| params().take(index).any(|earlier| earlier == param))
+    /// The end of the jobs from `first` on that share no parameter, and so may run side by side.
+    fn end_of_wave(&self, first: usize) -> usize {
+        let waits = |&next: &usize| {
+            let mut used = self.jobs[first..next].iter().flat_map(GradientJob::params);
+            used.any(|used| self.jobs[next].params().any(|own| own == used))
+        };
+        (first + 1..self.jobs.len()).find(waits).unwrap_or(self.jobs.len())
     }
-}
 
-impl Pass for Gradients {
-    fn compute(&self, run: &RunView) {
+    fn compute_wave(&self, run: &RunView, wave: Range<usize>) {
         let cost = |job: &GradientJob| match job {
             GradientJob::Product { dy, weight, .. } => weight.range().len().saturating_mul(run.rows(dy.rows)),
             GradientJob::Bands { .. } | GradientJob::Heads(_) => 0,
         };
-        let total = self.jobs.iter().map(cost).fold(0, usize::saturating_add);
+        let total = self.jobs[wave.clone()].iter().map(cost).fold(0, usize::saturating_add);
         let piece_cost = (total / (PIECES_PER_THREAD * run.threads).max(1)).max(1);
         let cuts = |job: &GradientJob| match job {
             GradientJob::Product { x, weight, .. } => grid(*x, *weight, cost(job) / piece_cost),
@@ -229,17 +231,24 @@ impl Pass for Gradients {
                 run.with_scratch(|scratch| own.product(part, (*dy, *x), *weight, bias.as_ref(), scratch));
             }
         };
-        if self.shares_a_parameter() {
-            let jobs = self.jobs.iter().enumerate();
-            return jobs.for_each(|(index, job)| run.spread(pieces(job), &|piece| task(index, piece)));
-        }
-        run.spread(self.jobs.iter().map(pieces).sum(), &|mut piece| {
-            let mut index = 0;
+        run.spread(self.jobs[wave.clone()].iter().map(pieces).sum(), &|mut piece| {
+            let mut index = wave.start;
             while let Some(rest) = piece.checked_sub(pieces(&self.jobs[index])) {
                 (index, piece) = (index + 1, rest);
             }
             task(index, piece);
         });
+    }
+}
+
+impl Pass for Gradients {
+    fn compute(&self, run: &RunView) {
+        let mut end = 0;
+        while end < self.jobs.len() {
+            let wave = end..self.end_of_wave(end);
+            end = wave.end;
+            self.compute_wave(run, wave);
+        }
     }
 
     fn scratch_len(&self) -> usize {
