@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u32x16};
 
 use super::product::{Product, Term};
-use super::{Block, LANES, Left, Vector, load, splat, store, vectorised};
+use super::{Block, LANES, Vector, load, splat, store, vectorised};
 
 const HIGH_HALF: u32 = 0xffff_0000;
 
@@ -30,14 +30,12 @@ impl Bf16 {
         None
     }
 
-    /// As [`multiply`](super::multiply), for operands in pairs.
     #[inline(never)]
-    pub fn multiply(self, y: Block, a: Left, b: Block, addend: Option<Block>) {
-        let product = Product::new(y, a, b, addend);
+    pub(super) fn compute(self, product: &Product) {
         match self {
             #[cfg(target_arch = "x86_64")]
-            Self::Instruction(instruction) => instruction.compute(&product),
-            Self::Model => dispatch!(Level::baseline(), simd => model(simd, &product)),
+            Self::Instruction(instruction) => instruction.compute(product),
+            Self::Model => dispatch!(Level::baseline(), simd => model(simd, product)),
         }
     }
 }
@@ -76,6 +74,8 @@ mod hardware {
     }
 
     impl Term<Avx512> for Instruction {
+        const DEPTH: usize = 2;
+
         #[inline(always)]
         fn add(self, sum: Vector<Avx512>, left: Vector<Avx512>, right: Vector<Avx512>) -> Vector<Avx512> {
             // SAFETY: `self` proves the feature, and any bits are a value of either type.
@@ -98,6 +98,8 @@ fn model<S: Simd>(simd: S, product: &Product) {
 }
 
 impl<S: Simd> Term<S> for Model {
+    const DEPTH: usize = 2;
+
     #[inline(never)]
     fn add(self, sum: Vector<S>, left: Vector<S>, right: Vector<S>) -> Vector<S> {
         let flushed = |x: Vector<S>| x.abs().simd_lt(f32::MIN_POSITIVE).select(splat(x.simd, 0.0), x);
@@ -111,7 +113,7 @@ impl<S: Simd> Term<S> for Model {
 
 /// Rounds both to the nearest bf16, and a tie away from zero.
 #[inline(always)]
-fn pair<S: Simd>(first: Vector<S>, second: Vector<S>) -> Vector<S> {
+pub(crate) fn pair<S: Simd>(first: Vector<S>, second: Vector<S>) -> Vector<S> {
     const HALF_A_STEP: u32 = 0x8000;
     let (first, second) = (first.bitcast::<u32x16<S>>(), second.bitcast::<u32x16<S>>());
     (((first + HALF_A_STEP) >> 16) | ((second + HALF_A_STEP) & HIGH_HALF)).bitcast()
@@ -134,14 +136,13 @@ pub(crate) fn pair_columns<'a>(to: Block<'a>, from: Block) -> Block<'a> {
 pub(crate) fn pair_rows<'a>(to: Block<'a>, from: Block) -> Block<'a> {
     assert!(from.cols().is_multiple_of(LANES) && to.cols() == from.cols());
     let to = to.sub_rows(0..from.rows().div_ceil(2));
+    let [even, odd] = from.even_and_odd_rows();
     vectorised!(|simd| for vector in 0..from.cols() / LANES {
-        let mut rows = from.column(vector);
-        for to in to.column(vector) {
-            let mut both = [splat(simd, 0.0); 2];
-            for (own, lanes) in both.iter_mut().zip(&mut rows) {
-                *own = load(simd, lanes);
-            }
-            store(to, pair(both[0], both[1]));
+        for ((to, first), second) in to.column(vector).zip(even.column(vector)).zip(odd.column(vector)) {
+            store(to, pair(load(simd, first), load(simd, second)));
+        }
+        for row in odd.rows()..even.rows() {
+            store(&to.lanes(row)[vector], pair(load(simd, &even.lanes(row)[vector]), splat(simd, 0.0)));
         }
     });
     to
@@ -151,6 +152,7 @@ pub(crate) fn pair_rows<'a>(to: Block<'a>, from: Block) -> Block<'a> {
 mod tests {
     use std::cell::Cell;
 
+    use super::super::Left;
     use super::super::product::tests::{assert_is_product, noise};
     use super::*;
 
@@ -196,7 +198,7 @@ mod tests {
             for bf16 in [Some(Bf16::Model), Bf16::detect()].into_iter().flatten() {
                 let cells = noise(rows * cols);
                 let y = Block::new(&cells, rows, cols);
-                bf16.multiply(y, left, right, Some(addend));
+                bf16.compute(&Product::new(y, left, right, Some(addend)));
                 assert_is_product(y, wanted, Block::new(&b_rounded, depth, cols), addend);
             }
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
+use super::simd::prefetch;
 use super::{LANES, Lanes, Vector, load, splat, store, vectorised};
 
 /// Every one of its rows lies within `cells`.
@@ -88,6 +89,12 @@ impl<'a> Block<'a> {
         Self { cells: &self.cells[cols.start.min(self.cells.len())..], cols: cols.len(), ..self }
     }
 
+    #[inline(always)]
+    pub fn even_and_odd_rows(self) -> [Self; 2] {
+        let halved = |own: Self| Self { rows: own.rows.div_ceil(2), pitch: 2 * own.pitch, ..own };
+        [halved(self), halved(self.sub_rows(self.rows.min(1)..self.rows))]
+    }
+
     /// Its first row, `rows` times.
     #[inline(always)]
     pub fn repeated(self, rows: usize) -> Self {
@@ -102,6 +109,12 @@ impl<'a> Block<'a> {
         for row in 0..self.rows {
             self.row(row).iter().for_each(|cell| cell.set(value));
         }
+    }
+
+    /// Starts to fetch its whole vectors.
+    #[inline]
+    pub fn prefetch(self) {
+        (0..self.rows).for_each(|row| self.lanes(row).iter().for_each(prefetch));
     }
 
     /// Becomes `a + b`, or a copy of `a`. Rows are whole vectors, and either operand may be `self`.

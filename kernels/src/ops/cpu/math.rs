@@ -1,4 +1,5 @@
-//! Elementary functions on vectors, to within 1e-6. NaN stays NaN.
+//! Elementary functions on vectors, to within 1e-6. The rough ones serve results that are rounded to bf16.
+//! NaN stays NaN.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
@@ -21,29 +22,34 @@ fn polynomial<S: Simd, const N: usize>(x: Vector<S>, coefficients: [f32; N]) -> 
     sum
 }
 
-const fn times<const N: usize>(mut values: [f32; N], factor: f32) -> [f32; N] {
-    let mut index = 0;
-    while index < N {
-        values[index] *= factor;
-        index += 1;
-    }
-    values
-}
-
 /// 2ˣ, for x below 127.
 #[inline(always)]
 pub(crate) fn exp2<S: Simd>(x: Vector<S>) -> Vector<S> {
+    #[expect(clippy::approx_constant, reason = "the fitted slope is near ln 2, not equal to it")]
+    const FIT: [f32; 6] = [0.001_326_474_2, 0.009_671_518, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+    exp2_by(x, FIT)
+}
+
+/// To within 0.18%, which is less than rounding to bf16 can change it.
+#[inline(always)]
+pub(crate) fn rough_exp2<S: Simd>(x: Vector<S>) -> Vector<S> {
+    exp2_by(x, [0.238_428_94, 0.703_448, 1.000_443_1])
+}
+
+/// 2ˣ from its minimax `fit` on [-1/2, 1/2].
+#[inline(always)]
+fn exp2_by<S: Simd, const N: usize>(x: Vector<S>, mut fit: [f32; N]) -> Vector<S> {
     /// Adding it leaves the nearest integer's height above the least exponent in the lowest bits. As
     /// the bits of an exponent, that makes zero of the least, and 2⁻⁷⁹ times too little of the others.
     const ROUNDER: f32 = 12_582_912.0 - LEAST_EXPONENT;
     const SHORTFALL: f32 = (1_u128 << (127.0 + LEAST_EXPONENT) as u32) as f32;
-    /// The minimax fit on [-1/2, 1/2].
-    #[expect(clippy::approx_constant, reason = "the fitted slope is near ln 2, not equal to it")]
-    const FIT: [f32; 6] = [0.001_326_474_2, 0.009_671_518, 0.055_507_336, 0.240_222_42, 0.693_147, 1.0];
+    for coefficient in &mut fit {
+        *coefficient *= SHORTFALL;
+    }
     // In this order, the maximum keeps a NaN on x86 and on ARM.
     let x = splat(x.simd, LEAST_EXPONENT).max(x);
     let power: Vector<S> = ((x + ROUNDER).bitcast::<u32x16<S>>() << 23).bitcast();
-    polynomial(x - x.round_ties_even(), const { times(FIT, SHORTFALL) }) * power
+    polynomial(x - x.round_ties_even(), fit) * power
 }
 
 /// `a b` less the nearest integer. The fused product keeps the fraction's low bits.
@@ -81,6 +87,17 @@ pub(crate) fn gelu<S: Simd>(x: Vector<S>) -> (Vector<S>, Vector<S>) {
     (x * below, x.mul_add(density, below))
 }
 
+/// The erf GELU, to within 6e-4.
+#[inline(always)]
+pub(crate) fn rough_gelu<S: Simd>(x: Vector<S>) -> Vector<S> {
+    /// The minimax fit of (Φ(x) - 1/2) / x in x², up to the reach. Beyond that, Φ goes straight on to 0 or 1.
+    const FIT: [f32; 6] =
+        [-5.273_325e-7, 2.844_402_5e-5, -6.418_963e-4, 0.008_026_049, -0.063_171_43, 0.397_145_54];
+    const REACH: f32 = 3.75;
+    let below = polynomial((x * x).min(REACH * REACH), FIT).mul_add(x, 0.5);
+    x * below.max(0.0).min(1.0)
+}
+
 #[cfg(test)]
 mod tests {
     use std::f64::consts::{PI, TAU};
@@ -106,6 +123,19 @@ mod tests {
             }
             assert_eq!([0.0, -130.0, -1e30, f32::NEG_INFINITY].map(exp2), [1.0, 0.0, 0.0, 0.0]);
             assert!(exp2(f32::NAN).is_nan());
+        }
+    }
+
+    #[test]
+    fn the_rough_functions_keep_their_bounds() {
+        for level in levels() {
+            let both = |x: f32| dispatch!(level, simd => [rough_exp2(splat(simd, x))[0], rough_gelu(splat(simd, x))[0]]);
+            for x in grid(47.3).chain(grid(5.0)) {
+                let ([power, value], exact) = (both(x), dispatch!(level, simd => gelu(splat(simd, x)).0[0]));
+                assert!((power / x.exp2() - 1.0).abs() < 1.8e-3 && (value - exact).abs() < 6e-4, "{x}");
+            }
+            assert_eq!((both(-1e30), both(1e30)[1]), ([0.0; 2], 1e30));
+            assert!(both(f32::NAN).iter().all(|value| value.is_nan()));
         }
     }
 

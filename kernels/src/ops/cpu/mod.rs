@@ -10,11 +10,11 @@ mod product;
 mod run;
 mod simd;
 
-pub(crate) use bf16::{Bf16, pair_columns, pair_rows};
+pub(crate) use bf16::{Bf16, pair, pair_columns, pair_rows};
 pub(crate) use block::Block;
 pub(crate) use buffer::{Buffer, zeroed};
 pub(crate) use dropout::{TileDropout, factors, hashes};
-pub(crate) use product::{Left, PANEL, by_panels, multiply, multiply_strips};
+pub(crate) use product::{Left, PANEL, Product, multiply};
 pub(crate) use run::{Place, RunView, Scratch, ScratchPool, Tile};
 pub(crate) use simd::{LANES, Lanes, Vector, inlined, load, splat, store, vectorised};
 

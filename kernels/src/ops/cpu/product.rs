@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 
 use super::simd::prefetch;
-use super::{Block, LANES, Vector, load, splat, store, vectorised};
+use super::{Bf16, Block, LANES, Vector, load, splat, store, vectorised};
 
 /// The columns that one pass over the left operand serves.
 pub(crate) const PANEL: usize = 2 * LANES;
@@ -29,35 +29,11 @@ pub(crate) fn multiply(y: Block, a: Left, b: Block, addend: Option<Block>) {
     Product::new(y, a, b, addend).compute();
 }
 
-/// As [`multiply`], where `strips` holds each vector of columns of `b` below the ones before. In wider rows, a
-/// strip would fall into only some sets of the first-level cache.
-#[inline(always)]
-pub(crate) fn multiply_strips(y: Block, a: Block, strips: Block, addend: Block) {
-    let (depth, vectors) = (a.cols(), y.cols() / LANES);
-    assert!((strips.rows(), strips.pitch(), vectors * LANES) == (vectors * depth, LANES, y.cols()));
-    let first = Product::new(y.sub_cols(0..LANES), Left::Plain(a), strips.sub_rows(0..depth), None);
-    assert!((addend.rows(), addend.cols()) == (y.rows(), y.cols()));
-    Product { y, vector_step: depth * LANES, addend: Some(addend), ..first }.compute();
-}
-
-/// Calls `multiply` for each [`PANEL`] columns of `y`. `panels` holds those of `b`, each below the ones before.
-#[inline(always)]
-pub(crate) fn by_panels(
-    y: Block,
-    panels: Block,
-    addend: Block,
-    multiply: impl Fn(Block, Block, Option<Block>),
-) {
-    let depth = panels.rows() / (y.cols() / PANEL);
-    for panel in 0..y.cols() / PANEL {
-        let cols = panel * PANEL..(panel + 1) * PANEL;
-        let b = panels.sub_rows(panel * depth..(panel + 1) * depth);
-        multiply(y.sub_cols(cols.clone()), b, Some(addend.sub_cols(cols)));
-    }
-}
-
 /// One step along the depth.
 pub(super) trait Term<S: Simd>: Copy {
+    /// How many values of the depth a cell holds.
+    const DEPTH: usize;
+
     fn add(self, sum: Vector<S>, left: Vector<S>, right: Vector<S>) -> Vector<S>;
 }
 
@@ -65,6 +41,8 @@ pub(super) trait Term<S: Simd>: Copy {
 struct MultiplyAdd;
 
 impl<S: Simd> Term<S> for MultiplyAdd {
+    const DEPTH: usize = 1;
+
     #[inline(always)]
     fn add(self, sum: Vector<S>, left: Vector<S>, right: Vector<S>) -> Vector<S> {
         right.mul_add(left, sum)
@@ -73,7 +51,7 @@ impl<S: Simd> Term<S> for MultiplyAdd {
 
 /// Operands whose shapes agree.
 #[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
+pub(crate) struct Product<'a> {
     y: Block<'a>,
     a: Block<'a>,
     /// Through `a`: to the next row of `y`, and along the depth.
@@ -81,10 +59,12 @@ pub(super) struct Product<'a> {
     b: Block<'a>,
     /// Through the cells of `b`, to the next vector of columns.
     vector_step: usize,
-    addend: Option<Block<'a>>,
+    /// They are added last, in turn.
+    addends: [Option<Block<'a>>; 2],
 }
 
 impl<'a> Product<'a> {
+    /// The one that [`multiply`] computes.
     #[inline(always)]
     pub fn new(y: Block<'a>, a: Left<'a>, b: Block<'a>, addend: Option<Block<'a>>) -> Self {
         let (shape, a, steps) = match a {
@@ -92,8 +72,36 @@ impl<'a> Product<'a> {
             Left::Transposed(a) => ((a.cols(), a.rows()), a, [1, a.pitch()]),
         };
         assert!(shape == (y.rows(), b.rows()) && b.cols() == y.cols() && y.cols().is_multiple_of(LANES));
-        assert!(addend.is_none_or(|addend| (addend.rows(), addend.cols()) == (y.rows(), y.cols())));
-        Self { y, a, steps, b, vector_step: LANES, addend }
+        Self { y, a, steps, b, vector_step: LANES, addends: [None; 2] }.plus([addend, None])
+    }
+
+    /// `y = a b`, where `b` is the rows from `top` on of a matrix in `strips`: each vector of its columns lies
+    /// below the ones before. In wider rows, a strip would fall into only some sets of the first-level cache.
+    #[inline(always)]
+    pub fn of_strips(y: Block<'a>, a: Block<'a>, strips: Block<'a>, top: usize) -> Self {
+        let depth = strips.rows() / (y.cols() / LANES);
+        assert!(top + a.cols() <= depth && strips.pitch() == LANES && y.cols().is_multiple_of(LANES));
+        let first =
+            Self::new(y.sub_cols(0..LANES), Left::Plain(a), strips.sub_rows(top..top + a.cols()), None);
+        Self { y, vector_step: depth * LANES, ..first }
+    }
+
+    /// Either of the `addends` may be `y`.
+    #[inline(always)]
+    pub fn plus(self, addends: [Option<Block<'a>>; 2]) -> Self {
+        for addend in addends.iter().flatten() {
+            assert!((addend.rows(), addend.cols()) == (self.y.rows(), self.y.cols()));
+        }
+        Self { addends, ..self }
+    }
+
+    /// With `bf16`, its operands are in pairs.
+    #[inline(always)]
+    pub fn compute_in(&self, bf16: Option<Bf16>) {
+        match bf16 {
+            Some(bf16) => bf16.compute(self),
+            None => self.compute(),
+        }
     }
 
     #[inline(never)]
@@ -113,12 +121,15 @@ impl<'a> Product<'a> {
         }
     }
 
-    /// The sums of a patch fill 16 of AVX-512's registers.
+    /// The sums of a patch fill up to 24 of AVX-512's registers. The squarer it is, the less it loads.
     #[inline(always)]
-    pub fn in_wide_patches<S: Simd>(self, simd: S, term: impl Term<S>) {
+    pub(super) fn in_wide_patches<S: Simd>(self, simd: S, term: impl Term<S>) {
         let vectors = self.y.cols() / LANES;
-        for pair in 0..vectors / 2 {
-            self.strip::<S, 8, 2>(simd, term, 0, 2 * pair);
+        for four in 0..vectors / 4 {
+            self.strip::<S, 6, 4>(simd, term, 0, 4 * four);
+        }
+        if vectors % 4 >= 2 {
+            self.strip::<S, 8, 2>(simd, term, 0, vectors / 4 * 4);
         }
         if vectors % 2 == 1 {
             self.strip::<S, 8, 1>(simd, term, 0, vectors - 1);
@@ -132,12 +143,12 @@ impl<'a> Product<'a> {
         let (rows, vectors) = (self.y.rows(), self.y.cols() / LANES);
         let pairs = if rows == 1 { vectors / 2 } else { 0 };
         for pair in 0..pairs {
-            self.patch::<S, 1, 2>(simd, MultiplyAdd, 0, 1, 2 * pair);
+            self.patch::<S, _, 1, 2>(simd, MultiplyAdd, 0, 1, 2 * pair);
         }
         let fives = Some(rows.next_multiple_of(6) - rows).filter(|fives| 5 * fives <= rows).unwrap_or(0);
         for vector in 2 * pairs..vectors {
             for patch in 0..fives {
-                self.patch::<S, 5, 1>(simd, MultiplyAdd, 5 * patch, 5, vector);
+                self.patch::<S, _, 5, 1>(simd, MultiplyAdd, 5 * patch, 5, vector);
             }
             self.strip::<S, 6, 1>(simd, MultiplyAdd, 5 * fives, vector);
         }
@@ -153,30 +164,33 @@ impl<'a> Product<'a> {
         first: usize,
     ) {
         while top + ROWS <= self.y.rows() {
-            self.patch::<S, ROWS, VECTORS>(simd, term, top, ROWS, first);
+            self.patch::<S, _, ROWS, VECTORS>(simd, term, top, ROWS, first);
             top += ROWS;
         }
         while top < self.y.rows() {
-            self.patch::<S, 4, VECTORS>(simd, term, top, (self.y.rows() - top).min(4), first);
+            self.patch::<S, _, 4, VECTORS>(simd, term, top, (self.y.rows() - top).min(4), first);
             top += 4;
         }
     }
 
     /// Rows past the `live` ones repeat the last, and are not stored.
     #[inline(always)]
-    fn patch<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    fn patch<S: Simd, T: Term<S>, const ROWS: usize, const VECTORS: usize>(
         self,
         simd: S,
-        term: impl Term<S>,
+        term: T,
         top: usize,
         live: usize,
         first: usize,
     ) {
-        let (Self { y, b, addend, .. }, mut sums) = (self, [[splat(simd, 0.0); VECTORS]; ROWS]);
+        let (Self { y, b, addends, .. }, mut sums) = (self, [[splat(simd, 0.0); VECTORS]; ROWS]);
         let rounds = if const { S::f32s::LEN == LANES } { 0 } else { b.rows() / UNROLLED };
-        if rounds * UNROLLED >= DEEP {
-            // SAFETY: as for the stores below.
-            (top..top + live).for_each(|row| prefetch(unsafe { y.lanes_unchecked(row, first) }));
+        if b.rows() * T::DEPTH >= DEEP {
+            for row in top..top + live {
+                // SAFETY: as for the stores below.
+                (first..first + VECTORS)
+                    .for_each(|vector| prefetch(unsafe { y.lanes_unchecked(row, vector) }));
+            }
         }
         for round in 0..rounds {
             for step in 0..UNROLLED {
@@ -186,7 +200,8 @@ impl<'a> Product<'a> {
         for depth in rounds * UNROLLED..b.rows() {
             self.step(term, &mut sums, [top, live, first], depth);
         }
-        if let Some(addend) = addend {
+        for addend in addends {
+            let Some(addend) = addend else { continue };
             for (row, sums) in sums.iter_mut().enumerate() {
                 for (vector, sum) in sums.iter_mut().enumerate() {
                     // SAFETY: `addend` has the shape of `y`.
@@ -259,7 +274,7 @@ pub(super) mod tests {
 
     #[test]
     fn both_shapes_of_patch_give_the_product_in_the_same_bits() {
-        for (rows, cols) in (0..=33).flat_map(|rows| [16, 32, 48].map(|cols| (rows, cols))) {
+        for (rows, cols) in (0..=33).flat_map(|rows| [16, 32, 48, 112].map(|cols| (rows, cols))) {
             let [a, b, addend, narrow, wide] =
                 [rows * 7, 7 * cols, rows * cols, rows * cols, rows * cols].map(noise);
             let (b, addend) = (Block::new(&b, 7, cols), Block::new(&addend, rows, cols));

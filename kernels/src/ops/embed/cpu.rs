@@ -121,7 +121,7 @@ impl Stage for Forward {
         };
         let features = scratch.take(y.rows(), weight.cols);
         fourier(features, tokens, &tile.weights, frequencies);
-        tile.weights.project(y, features, weight, addend);
+        tile.weights.project(y, features, weight, addend, None);
     }
 
     fn scratch_len(&self) -> usize {

@@ -1,7 +1,7 @@
 use super::{Backward, Forward};
 use crate::ops::cpu::{Left, Stage, Tile, TileDropout, load, multiply, store, vectorised};
-use crate::ops::gelu::cpu::activate;
-use crate::ops::linear::cpu::propagate;
+use crate::ops::gelu::cpu::{activate, activate_roughly};
+use crate::ops::linear::cpu::{dropped_product, propagate};
 use crate::ops::plan::TILE_ROWS;
 
 impl Stage for Forward {
@@ -15,20 +15,19 @@ impl Stage for Forward {
             None => (raised, None),
         };
         self.norm.normalise(tile, operand);
-        tile.weights.affine(raised, operand, self.up);
-        activate(
-            raised,
-            hidden,
-            slope,
-            TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch),
-        );
-        tile.weights.affine(operand, hidden, self.down);
-        TileDropout::apply(
-            TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch),
-            y,
-            operand,
-            Some(x),
-        );
+        tile.weights.affine(raised, operand, self.up, None);
+        if tile.run.bf16.is_some() && slope.is_none() {
+            activate_roughly(hidden);
+        } else {
+            activate(
+                raised,
+                hidden,
+                slope,
+                TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch),
+            );
+        }
+        let dropout = TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch);
+        dropped_product(tile, [y, operand], (hidden, self.down), dropout, Some(x));
     }
 
     fn scratch_len(&self) -> usize {

@@ -1,5 +1,5 @@
 use super::{Backward, Forward};
-use crate::ops::cpu::math::gelu;
+use crate::ops::cpu::math::{gelu, rough_gelu};
 use crate::ops::cpu::{Block, Stage, Tile, TileDropout, load, store, vectorised};
 
 /// `hidden = dropout(gelu(x))`, and its derivative. Only a tape with slopes has dropout.
@@ -21,6 +21,15 @@ pub(crate) fn activate(x: Block, hidden: Block, slope: Option<Block>, dropout: O
             }
             store(hidden, value);
             store(slope, derivative);
+        }
+    });
+}
+
+/// In place, for the operand of a bf16 product.
+pub(crate) fn activate_roughly(x: Block) {
+    vectorised!(|simd| for row in 0..x.rows() {
+        for x in x.lanes(row) {
+            store(x, rough_gelu(load(simd, x)));
         }
     });
 }

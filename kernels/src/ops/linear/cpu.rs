@@ -1,9 +1,9 @@
 use super::{Backward, Forward};
-use crate::ops::Param;
 use crate::ops::cpu::{Block, Left, Scratch, Stage, Tile, TileDropout, multiply};
 use crate::ops::norm::NormGradient;
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::work::Target;
+use crate::ops::{Affine, Param};
 
 /// Takes the gradient of a product back through `weight` and the norm before it. A norm takes a
 /// tile of scratch.
@@ -26,6 +26,21 @@ pub(crate) fn propagate(
     }
 }
 
+/// `y = dropout(x weightᵀ + bias) + residual`. The `product` is room for what is dropped.
+pub(crate) fn dropped_product(
+    tile: &Tile,
+    [y, product]: [Block; 2],
+    (x, affine): (Block, Affine),
+    dropout: Option<TileDropout>,
+    residual: Option<Block>,
+) {
+    if dropout.is_none() {
+        return tile.weights.affine(y, x, affine, residual);
+    }
+    tile.weights.affine(product, x, affine, None);
+    TileDropout::apply(dropout, y, product, residual);
+}
+
 impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (x, y, mut scratch) = (tile.of(self.x), tile.of(self.y), tile.scratch);
@@ -36,12 +51,10 @@ impl Stage for Forward {
         } else {
             self.operand.map(|var| tile.of(var)).inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
         };
-        let product = if self.residual.is_some() { scratch.take(y.rows(), y.cols()) } else { y };
-        tile.weights.affine(product, operand, self.affine);
+        let residual = self.residual.map(|var| tile.of(var));
+        let product = residual.map_or(y, |_| scratch.take(y.rows(), y.cols()));
         let dropout = TileDropout::new(tile, self.site, y.cols(), &mut scratch);
-        if dropout.is_some() || self.residual.is_some() {
-            TileDropout::apply(dropout, y, product, self.residual.map(|var| tile.of(var)));
-        }
+        dropped_product(tile, [y, product], (operand, self.affine), dropout, residual);
     }
 
     fn scratch_len(&self) -> usize {

@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use super::{Progress, RunState, Storage};
-use crate::ops::cpu::{
-    Bf16, Block, Buffer, LANES, Left, PANEL, Scratch, by_panels, multiply_strips, pair_columns, pair_rows,
-};
+use crate::ops::cpu::{Bf16, Block, Buffer, LANES, PANEL, Product, Scratch, pair_columns, pair_rows};
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::{Affine, Param, Parameters};
 use crate::{Device, Result};
@@ -16,7 +14,7 @@ use crate::{Device, Result};
 const PAIRED_DEPTH: usize = 256;
 
 /// The arrays of one run, each as long as its flat weights. Frozen weights have the first two, and for
-/// bf16 products half of one more: the transpose of each [`PANEL`] rows, with its rows in pairs.
+/// bf16 products half of one more: the strips, with their rows in pairs.
 #[derive(Clone, Copy)]
 pub(crate) enum Array {
     Values,
@@ -71,7 +69,7 @@ impl<'a> Arrays<'a> {
     }
 
     fn pairs(self, param: Param) -> Block<'a> {
-        Block::new(&self.cells[2 * self.len + param.offset / 2..], param.rows / PANEL * param.cols / 2, PANEL)
+        Block::new(&self.cells[2 * self.len + param.offset / 2..], param.rows / LANES * param.cols / 2, LANES)
     }
 
     /// Lets `change` work on the ranges of the flat weights that make up `param` and its gap, if they start
@@ -89,10 +87,7 @@ impl<'a> Arrays<'a> {
                 let transposed = part(self.strips(param), strip, param.cols);
                 transposed.set_transpose(part(self.matrix(param), strip, LANES));
                 if self.has_pairs {
-                    pair_rows(
-                        part(self.pairs(param), panel, param.cols / 2).sub_cols(left..left + LANES),
-                        transposed,
-                    );
+                    pair_rows(part(self.pairs(param), strip, param.cols / 2), transposed);
                 }
             }
         }
@@ -123,23 +118,24 @@ impl<'a> Values<'a> {
         self.arrays.strips(weight).sub_rows(top..top + weight.cols)
     }
 
-    /// `y = x weightᵀ + addend`, for the rows of one tile.
-    pub fn project(&self, y: Block, x: Block, weight: Param, addend: Block) {
+    /// `y = x weightᵀ + addend + residual`, for the rows of one tile. Either of the last two may be `y`.
+    pub fn project(&self, y: Block, x: Block, weight: Param, addend: Block, residual: Option<Block>) {
+        let mut addends = [Some(addend), residual];
         let Some((bf16, room)) = self.bf16 else {
-            return multiply_strips(y, x, self.arrays.strips(weight), addend);
+            return Product::of_strips(y, x, self.arrays.strips(weight), 0).plus(addends).compute_in(None);
         };
         for first in (0..x.cols()).step_by(PAIRED_DEPTH) {
-            let end = x.cols().min(first + PAIRED_DEPTH);
-            let x = Left::Plain(pair_columns(room, x.sub_cols(first..end)));
-            by_panels(y, self.arrays.pairs(weight), if first == 0 { addend } else { y }, |y, b, addend| {
-                bf16.multiply(y, x, b.sub_rows(first / 2..end / 2), addend);
-            });
+            let x = pair_columns(room, x.sub_cols(first..x.cols().min(first + PAIRED_DEPTH)));
+            Product::of_strips(y, x, self.arrays.pairs(weight), first / 2)
+                .plus(addends)
+                .compute_in(Some(bf16));
+            addends = [Some(y), None];
         }
     }
 
-    /// `y = x weightᵀ + bias`.
-    pub fn affine(&self, y: Block, x: Block, affine: Affine) {
-        self.project(y, x, affine.weight, self.of(affine.bias).repeated(y.rows()));
+    /// `y = x weightᵀ + bias + residual`.
+    pub fn affine(&self, y: Block, x: Block, affine: Affine, residual: Option<Block>) {
+        self.project(y, x, affine.weight, self.of(affine.bias).repeated(y.rows()), residual);
     }
 }
 

@@ -7,10 +7,10 @@ use fearless_simd::prelude::*;
 use super::head::{Head, KEY_BLOCK, Keys, QUERY_BLOCK, Strips, blocks};
 use super::readout;
 use crate::ops::attention::Forward;
-use crate::ops::cpu::math::exp2;
+use crate::ops::cpu::math::{exp2, rough_exp2};
 use crate::ops::cpu::{
-    Block, LANES, Left, PANEL, Pass, RunView, Scratch, Vector, factors, hashes, load, multiply, pair_columns,
-    pair_rows, splat, store, vectorised,
+    Block, LANES, Left, PANEL, Pass, Product, RunView, Scratch, Vector, factors, hashes, load, pair,
+    pair_columns, pair_rows, splat, store, vectorised,
 };
 use crate::ops::dropout::Mask;
 
@@ -22,19 +22,44 @@ const HASH: usize = 2;
 /// In a long set, a query keeps its top until a score is this much higher, so that few blocks rescale anything.
 const HEADROOM: f32 = 16.0;
 
+/// What the scores of one block of keys are softened with.
+#[derive(Clone, Copy)]
+struct Softmax<'a> {
+    keys: Keys<'a>,
+    mask: Option<Mask>,
+    /// For a bf16 product, which never has a mask.
+    in_pairs: bool,
+    headroom: f32,
+}
+
 /// Turns one vector of each key's scores, less the `top`, into dropped, unnormalised probabilities. Returns
-/// their sum before dropout, and the highest exponent.
+/// their sum before dropout, and the highest exponent. With `in_pairs`, it leaves them as [`pair_rows`] would.
 #[inline(always)]
 fn exponentiate<S: Simd>(
     simd: S,
     [scores, state]: [Block; 2],
     vector: usize,
-    keys: Keys,
-    mask: Option<Mask>,
+    Softmax { keys, mask, in_pairs, .. }: Softmax,
     top: Option<Vector<S>>,
 ) -> [Vector<S>; 2] {
-    let (query_hashes, [mut sum, mut highest]) =
-        (hashes(simd, &state.lanes(HASH)[vector]), [splat(simd, 0.0); 2]);
+    let (query_hashes, zero) = (hashes(simd, &state.lanes(HASH)[vector]), splat(simd, 0.0));
+    let (mut sum, mut highest) = (zero, zero);
+    if in_pairs {
+        let (top, [even, odd]) = (top.unwrap_or(zero), scores.even_and_odd_rows());
+        for ((to, first), second) in scores.column(vector).zip(even.column(vector)).zip(odd.column(vector)) {
+            let (first, second) = (load(simd, first) - top, load(simd, second) - top);
+            highest = highest.max(first.max(second));
+            let (first, second) = (rough_exp2(first), rough_exp2(second));
+            sum += first + second;
+            store(to, pair(first, second));
+        }
+        for row in odd.rows()..even.rows() {
+            let exponent = load(simd, &even.lanes(row)[vector]) - top;
+            store(&scores.lanes(row)[vector], pair(rough_exp2(exponent), zero));
+            (sum, highest) = (sum + rough_exp2(exponent), highest.max(exponent));
+        }
+        return [sum, highest];
+    }
     for (score, (_, hash)) in scores.column(vector).zip(keys.iter()) {
         let exponent = if let Some(top) = top { load(simd, score) - top } else { load(simd, score) };
         let mut probability = exp2(exponent);
@@ -49,16 +74,16 @@ fn exponentiate<S: Simd>(
 
 /// As [`soften`] in one pass, for unweighted scores from which the old tops have been taken. If one of
 /// those has to rise, it spoils the scores, leaves the state alone and returns false.
-fn soften_under_old_tops(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, headroom: f32) -> bool {
+fn soften_under_old_tops(scores: Block, softmax: Softmax, state: Block) -> bool {
     vectorised!(|simd| {
         let mut sums = [splat(simd, 0.0); PANEL / LANES];
         for (vector, sum) in sums[..scores.cols() / LANES].iter_mut().enumerate() {
             // A loop of its own without dropout keeps its constants in registers.
-            let [own, highest] = match mask {
-                None => exponentiate(simd, [scores, state], vector, keys, None, None),
-                Some(_) => exponentiate(simd, [scores, state], vector, keys, mask, None),
+            let [own, highest] = match softmax.mask {
+                None => exponentiate(simd, [scores, state], vector, Softmax { mask: None, ..softmax }, None),
+                Some(_) => exponentiate(simd, [scores, state], vector, softmax, None),
             };
-            if highest.simd_gt(headroom).any_true() {
+            if highest.simd_gt(softmax.headroom).any_true() {
                 return false;
             }
             *sum = own;
@@ -72,7 +97,8 @@ fn soften_under_old_tops(scores: Block, keys: Keys, mask: Option<Mask>, state: B
 
 /// Turns a strip's scores into probabilities, and brings the state and the
 /// weighted sums so far, if there are any, to the new top score.
-fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Option<Block>, headroom: f32) {
+fn soften(scores: Block, softmax: Softmax, state: Block, sums: Option<Block>) {
+    let Softmax { keys, headroom, .. } = softmax;
     vectorised!(|simd| for vector in 0..scores.cols() / LANES {
         let (minus_top, total) = (&state.lanes(MINUS_TOP)[vector], &state.lanes(SUM)[vector]);
         let old_top = -load(simd, minus_top);
@@ -89,7 +115,7 @@ fn soften(scores: Block, keys: Keys, mask: Option<Mask>, state: Block, sums: Opt
         let highest = tops[0].max(tops[1]);
         let rises = (highest - old_top).simd_gt(headroom);
         let top = rises.select(highest, old_top);
-        let [sum, _] = exponentiate(simd, [scores, state], vector, keys, mask, Some(top));
+        let [sum, _] = exponentiate(simd, [scores, state], vector, softmax, Some(top));
         if !rises.any_true() {
             store(total, load(simd, total) + sum);
             continue;
@@ -135,7 +161,7 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
     }
 
     // A backward pass would make other probabilities of f32 operands.
-    let (size, bf16) = (op.head_size, head.run.bf16.filter(|_| log_sums.is_none()));
+    let (size, bf16) = (op.head_size, head.run.bf16.filter(|_| log_sums.is_none() && mask.is_none()));
     if bf16.is_some() {
         for strip in queries.lanes().map(|lanes| queries.strip(&lanes)) {
             pair_rows(strip, strip);
@@ -145,35 +171,31 @@ fn attend(head: Head, block: Range<usize>, mut scratch: Scratch) {
     let (headroom, mut has_keys) = (if head.parts() > 1 { HEADROOM } else { 0.0 }, false);
     for key_block in blocks(0..head.token_count(), KEY_BLOCK) {
         let mut scratch = scratch;
+        head.prefetch_keys(key_block.end);
         let Some(keys) = head.keys(key_block, mask, &mut scratch) else { continue };
+        let softmax = Softmax { keys, mask, in_pairs: bf16.is_some(), headroom };
         let [mut key_rows, mut value_rows] =
             head.copy(keys, bf16.map_or(size, |_| size.next_multiple_of(PANEL)), &mut scratch);
         if bf16.is_some() {
             key_rows = pair_columns(key_rows, key_rows).sub_cols(0..size / 2);
             value_rows = pair_rows(value_rows, value_rows).sub_cols(0..size);
         }
-        let (depth, key_rows, value_rows) =
-            (key_rows.cols(), Left::Plain(key_rows), Left::Transposed(value_rows));
+        let (depth, key_rows) = (key_rows.cols(), Left::Plain(key_rows));
         for lanes in queries.lanes() {
             let scores = scores.sub_rows(0..keys.rows.len()).sub_cols(0..lanes.len());
             let (queries, sums) = (queries.strip(&lanes).sub_rows(0..depth), sums.strip(&lanes));
             let (so_far, state) = (has_keys.then_some(sums), state.sub_cols(lanes));
-            let score = |addend| match bf16 {
-                None => multiply(scores, key_rows, queries, addend),
-                Some(bf16) => bf16.multiply(scores, key_rows, queries, addend),
-            };
+            let score = |addend| Product::new(scores, key_rows, queries, addend).compute_in(bf16);
             let tops_hold = has_keys && headroom > 0.0 && !keys.are_weighted && {
                 score(Some(state.sub_rows(MINUS_TOP..MINUS_TOP + 1).repeated(scores.rows())));
-                soften_under_old_tops(scores, keys, mask, state, headroom)
+                soften_under_old_tops(scores, softmax, state)
             };
             if !tops_hold {
                 score(None);
-                soften(scores, keys, mask, state, so_far, headroom);
+                soften(scores, softmax, state, so_far);
             }
-            match bf16 {
-                None => multiply(sums, value_rows, scores, so_far),
-                Some(bf16) => bf16.multiply(sums, value_rows, pair_rows(scores, scores), so_far),
-            }
+            Product::new(sums, Left::Transposed(value_rows), scores.sub_rows(0..value_rows.rows()), so_far)
+                .compute_in(bf16);
         }
         has_keys = true;
     }

@@ -312,6 +312,26 @@ impl<'a> Head<'a> {
         Some(Keys { rows, biases, are_weighted, hashes })
     }
 
+    /// Starts to fetch the block of keys and values from `top` on. The processor does not foresee such short rows.
+    pub fn prefetch_keys(self, top: usize) {
+        if top < self.token_count() {
+            let rows = top..self.token_count().min(top + KEY_BLOCK);
+            self.of_keys(self.op.inputs).iter().for_each(|all| all.sub_rows(rows.clone()).prefetch());
+        }
+    }
+
+    /// Starts to fetch the first rows of the head that follows it, in this set or the next.
+    fn prefetch_next(self) {
+        let (heads, index) = (self.op.heads, self.index + 1);
+        let next = Self { set: self.set + index / heads, index: index % heads, ..self };
+        if next.set < self.run.sets().len() && !self.op.is_readout() {
+            next.prefetch_keys(0);
+            for all in [next.queries(), next.of_queries(self.op.y)] {
+                all.sub_rows(0..all.rows().min(KEY_BLOCK)).prefetch();
+            }
+        }
+    }
+
     /// Copies of these keys and of their values, which unlike the originals do not collide in cache.
     /// Each row has `pitch` columns, of which those past the head's are stale.
     #[inline]
@@ -341,7 +361,10 @@ impl Forward {
             // The heads of a small set share cache lines, and are not worth a task each unless it is alone.
             if self.is_readout() || (head(0).token_count() <= 2 * KEY_BLOCK && run.sets().len() > 1) {
                 return run.with_scratch(|scratch| {
-                    (0..self.heads).for_each(|index| task(head(index), [0, 0], scratch))
+                    for index in 0..self.heads {
+                        head(index).prefetch_next();
+                        task(head(index), [0, 0], scratch);
+                    }
                 });
             }
             run.spread(self.heads, &|index| {
