@@ -16,11 +16,16 @@ const ROUND: usize = 12 << 10;
 
 pub(super) fn measure(device: &Device, copy_bytes: usize) -> Result<Limits> {
     let (threads, seeds) = (rayon::current_num_threads(), noise(16, 1.0));
-    let operations = rate(threads * 2 * LANES * ROUND, |rounds| {
-        let seeds = seeds.as_slice();
-        rayon::broadcast(|_| dispatch!(Level::new(), simd => multiply_add(simd, black_box(seeds), rounds)));
-        Ok(())
-    })?;
+    let operations = || {
+        rate(threads * 2 * LANES * ROUND, |rounds| {
+            let seeds = seeds.as_slice();
+            rayon::broadcast(
+                |_| dispatch!(Level::new(), simd => multiply_add(simd, black_box(seeds), rounds)),
+            );
+            Ok(())
+        })
+    };
+    let at_first = operations()?;
 
     let _held = device.reserve(2 * copy_bytes)?;
     let from: Vec<f32> = seeds.iter().copied().cycle().take(copy_bytes / 4).collect();
@@ -32,7 +37,8 @@ pub(super) fn measure(device: &Device, copy_bytes: usize) -> Result<Limits> {
         }
         Ok(())
     })?;
-    Ok(Limits { operations, exponentials: None, bytes })
+    // New threads often share one core for a while, which halves the first rate.
+    Ok(Limits { operations: operations()?.max(at_first), exponentials: None, bytes })
 }
 
 /// Enough chains to hide the latency, and few enough to stay in registers.
