@@ -31,6 +31,12 @@ fn attention_of_every_head_size_with_odd_and_masked_keys() {
 }
 
 #[test]
+fn attention_in_a_set_so_long_that_queries_keep_their_top_scores() {
+    let net = Case { weights: false, ..Case::within(32) }.net();
+    check_in_bf16(&net, &[net.draw(0, &[578, 3])]);
+}
+
+#[test]
 fn a_product_that_is_deeper_than_one_round_of_pairs() {
     let mut net = Net::new("a deep product");
     let x = net.input("x", Rows::Tokens, 288, Precision::Half);
