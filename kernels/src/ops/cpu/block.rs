@@ -112,7 +112,7 @@ impl<'a> Block<'a> {
     }
 
     /// Starts to fetch its whole vectors.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(self) {
         (0..self.rows).for_each(|row| self.lanes(row).iter().for_each(prefetch));
     }

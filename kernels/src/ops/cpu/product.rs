@@ -5,7 +5,6 @@
 
 use fearless_simd::prelude::*;
 
-use super::simd::prefetch;
 use super::{Bf16, Block, LANES, Vector, load, splat, store, vectorised};
 
 /// The columns that one pass over the left operand serves.
@@ -186,11 +185,7 @@ impl<'a> Product<'a> {
         let (Self { y, b, addends, .. }, mut sums) = (self, [[splat(simd, 0.0); VECTORS]; ROWS]);
         let rounds = if const { S::f32s::LEN == LANES } { 0 } else { b.rows() / UNROLLED };
         if b.rows() * T::DEPTH >= DEEP {
-            for row in top..top + live {
-                // SAFETY: as for the stores below.
-                (first..first + VECTORS)
-                    .for_each(|vector| prefetch(unsafe { y.lanes_unchecked(row, vector) }));
-            }
+            y.sub_rows(top..top + live).sub_cols(first * LANES..(first + VECTORS) * LANES).prefetch();
         }
         for round in 0..rounds {
             for step in 0..UNROLLED {

@@ -8,8 +8,8 @@ impl Stage for Forward {
     fn compute(&self, tile: &Tile) {
         let (x, y, mut scratch) = (tile.of(self.norm.x), tile.of(self.y), tile.scratch);
         let raised = scratch.take(x.rows(), self.up.weight.rows);
-        // Holds the operand, and then the last product.
-        let operand = scratch.take(x.rows(), x.cols());
+        // Its room is free again after the first product.
+        let operand = { scratch }.take(x.rows(), x.cols());
         let (hidden, slope) = match self.saved {
             Some(saved) => (tile.of(saved.hidden), Some(tile.of(saved.slope))),
             None => (raised, None),
@@ -19,15 +19,10 @@ impl Stage for Forward {
         if tile.run.bf16.is_some() && slope.is_none() {
             activate_roughly(hidden);
         } else {
-            activate(
-                raised,
-                hidden,
-                slope,
-                TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut scratch),
-            );
+            let dropout = TileDropout::new(tile, self.hidden_site, hidden.cols(), &mut { scratch });
+            activate(raised, hidden, slope, dropout);
         }
-        let dropout = TileDropout::new(tile, self.outer_site, y.cols(), &mut scratch);
-        dropped_product(tile, [y, operand], (hidden, self.down), dropout, Some(x));
+        dropped_product(tile, y, hidden, self.down, self.outer_site, Some(x), scratch);
     }
 
     fn scratch_len(&self) -> usize {

@@ -1,5 +1,6 @@
 use super::{Backward, Forward};
 use crate::ops::cpu::{Block, Left, Scratch, Stage, Tile, TileDropout, multiply};
+use crate::ops::dropout::Site;
 use crate::ops::norm::NormGradient;
 use crate::ops::plan::TILE_ROWS;
 use crate::ops::work::Target;
@@ -26,17 +27,21 @@ pub(crate) fn propagate(
     }
 }
 
-/// `y = dropout(x weightᵀ + bias) + residual`. The `product` is room for what is dropped.
+/// `y = dropout(x weightᵀ + bias) + residual`. Dropout takes a row of scratch, and with a residual a tile more.
 pub(crate) fn dropped_product(
     tile: &Tile,
-    [y, product]: [Block; 2],
-    (x, affine): (Block, Affine),
-    dropout: Option<TileDropout>,
+    y: Block,
+    x: Block,
+    affine: Affine,
+    site: Option<Site>,
     residual: Option<Block>,
+    mut scratch: Scratch,
 ) {
+    let dropout = TileDropout::new(tile, site, y.cols(), &mut scratch);
     if dropout.is_none() {
         return tile.weights.affine(y, x, affine, residual);
     }
+    let product = if residual.is_some() { scratch.take(y.rows(), y.cols()) } else { y };
     tile.weights.affine(product, x, affine, None);
     TileDropout::apply(dropout, y, product, residual);
 }
@@ -52,9 +57,7 @@ impl Stage for Forward {
             self.operand.map(|var| tile.of(var)).inspect(|saved| saved.set_sum(x, None)).unwrap_or(x)
         };
         let residual = self.residual.map(|var| tile.of(var));
-        let product = residual.map_or(y, |_| scratch.take(y.rows(), y.cols()));
-        let dropout = TileDropout::new(tile, self.site, y.cols(), &mut scratch);
-        dropped_product(tile, [y, product], (operand, self.affine), dropout, residual);
+        dropped_product(tile, y, operand, self.affine, self.site, residual, scratch);
     }
 
     fn scratch_len(&self) -> usize {

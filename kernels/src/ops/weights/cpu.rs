@@ -79,11 +79,13 @@ impl<'a> Arrays<'a> {
         let starts = (param.offset..param.range().end).step_by(len).enumerate();
         for (panel, start) in starts.filter(|(_, start)| share.contains(start)) {
             change(start..start + len);
+            if !param.packed {
+                continue;
+            }
             let part = |block: Block<'a>, index: usize, rows: usize| {
                 block.sub_rows(index * rows..(index + 1) * rows)
             };
-            for left in [0, LANES].into_iter().filter(|_| param.packed) {
-                let strip = (panel * PANEL + left) / LANES;
+            for strip in panel * PANEL / LANES..(panel + 1) * PANEL / LANES {
                 let transposed = part(self.strips(param), strip, param.cols);
                 transposed.set_transpose(part(self.matrix(param), strip, LANES));
                 if self.has_pairs {

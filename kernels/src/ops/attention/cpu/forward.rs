@@ -33,7 +33,7 @@ struct Softmax<'a> {
 }
 
 /// Turns one vector of each key's scores, less the `top`, into dropped, unnormalised probabilities. Returns
-/// their sum before dropout, and the highest exponent. With `in_pairs`, it leaves them as [`pair_rows`] would.
+/// their sum before dropout, and the highest exponent.
 #[inline(always)]
 fn exponentiate<S: Simd>(
     simd: S,
@@ -42,24 +42,11 @@ fn exponentiate<S: Simd>(
     Softmax { keys, mask, in_pairs, .. }: Softmax,
     top: Option<Vector<S>>,
 ) -> [Vector<S>; 2] {
-    let (query_hashes, zero) = (hashes(simd, &state.lanes(HASH)[vector]), splat(simd, 0.0));
-    let (mut sum, mut highest) = (zero, zero);
     if in_pairs {
-        let (top, [even, odd]) = (top.unwrap_or(zero), scores.even_and_odd_rows());
-        for ((to, first), second) in scores.column(vector).zip(even.column(vector)).zip(odd.column(vector)) {
-            let (first, second) = (load(simd, first) - top, load(simd, second) - top);
-            highest = highest.max(first.max(second));
-            let (first, second) = (rough_exp2(first), rough_exp2(second));
-            sum += first + second;
-            store(to, pair(first, second));
-        }
-        for row in odd.rows()..even.rows() {
-            let exponent = load(simd, &even.lanes(row)[vector]) - top;
-            store(&scores.lanes(row)[vector], pair(rough_exp2(exponent), zero));
-            (sum, highest) = (sum + rough_exp2(exponent), highest.max(exponent));
-        }
-        return [sum, highest];
+        return exponentiate_in_pairs(simd, scores, vector, top.unwrap_or(splat(simd, 0.0)));
     }
+    let query_hashes = hashes(simd, &state.lanes(HASH)[vector]);
+    let [mut sum, mut highest] = [splat(simd, 0.0); 2];
     for (score, (_, hash)) in scores.column(vector).zip(keys.iter()) {
         let exponent = if let Some(top) = top { load(simd, score) - top } else { load(simd, score) };
         let mut probability = exp2(exponent);
@@ -68,6 +55,26 @@ fn exponentiate<S: Simd>(
             probability *= factors(mask, query_hashes, hash);
         }
         store(score, probability);
+    }
+    [sum, highest]
+}
+
+/// As [`exponentiate`] to bf16's accuracy. It leaves the probabilities as [`pair_rows`] would.
+#[inline(always)]
+fn exponentiate_in_pairs<S: Simd>(simd: S, scores: Block, vector: usize, top: Vector<S>) -> [Vector<S>; 2] {
+    let ([even, odd], zero) = (scores.even_and_odd_rows(), splat(simd, 0.0));
+    let (mut sum, mut highest) = (zero, zero);
+    for ((to, first), second) in scores.column(vector).zip(even.column(vector)).zip(odd.column(vector)) {
+        let (first, second) = (load(simd, first) - top, load(simd, second) - top);
+        highest = highest.max(first.max(second));
+        let (first, second) = (rough_exp2(first), rough_exp2(second));
+        sum += first + second;
+        store(to, pair(first, second));
+    }
+    for row in odd.rows()..even.rows() {
+        let exponent = load(simd, &even.lanes(row)[vector]) - top;
+        store(&scores.lanes(row)[vector], pair(rough_exp2(exponent), zero));
+        (sum, highest) = (sum + rough_exp2(exponent), highest.max(exponent));
     }
     [sum, highest]
 }
