@@ -37,7 +37,7 @@ pub(super) fn measure(device: &Device, copy_bytes: usize) -> Result<Limits> {
         }
         Ok(())
     })?;
-    // New threads often share one core for a while, which halves the first rate.
+    // Early in a process, the rate is at times only half of the peak.
     Ok(Limits { operations: operations()?.max(at_first), exponentials: None, bytes })
 }
 
